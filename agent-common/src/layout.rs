@@ -1,0 +1,124 @@
+//! Where the running kernel keeps the struct members that the probes read.
+//!
+//! Each field is a byte offset unless it says otherwise. The agent fills them in from BTF.
+
+/// Declares a group of offsets. Each names its member as a path from a struct, with `|` between
+/// the spellings of different kernels.
+macro_rules! offsets {
+    ($(#[$meta:meta])* $name:ident { $($field:ident: $member:literal,)* }) => {
+        wire! {
+            $(#[$meta])*
+            pub struct $name { $(#[doc = concat!("`", $member, "`")] pub $field: u32,)* }
+        }
+
+        #[cfg(feature = "user")]
+        impl $name {
+            /// Fills in each field with what `find` makes of its member.
+            pub fn resolve<E>(find: impl Fn(&str) -> Result<u32, E>) -> Result<Self, E> {
+                Ok(Self { $($field: find($member)?,)* })
+            }
+        }
+    };
+}
+
+offsets! {
+    /// What every probe needs to name a process and its cgroup.
+    TaskLayout {
+        tid: "task_struct.pid",
+        tgid: "task_struct.tgid",
+        comm: "task_struct.comm",
+        leader: "task_struct.group_leader",
+        signal: "task_struct.signal",
+        live_threads: "signal_struct.live",
+        pids: "task_struct.thread_pid",
+        pid_level: "pid.level",
+        pid_numbers: "pid.numbers",
+        upid_size: "sizeof upid",
+        upid_number: "upid.nr",
+        upid_namespace: "upid.ns",
+        namespace_inode: "pid_namespace.ns.inum",
+        cgroups: "task_struct.cgroups",
+        unified_cgroup: "css_set.dfl_cgrp",
+        states: "css_set.subsys",
+        state_cgroup: "cgroup_subsys_state.cgroup",
+        state_parent: "cgroup_subsys_state.parent",
+        cgroup_parent_state: "cgroup.self.parent",
+        cgroup_node: "cgroup.kn",
+        cgroup_root: "cgroup.root",
+        hierarchy_id: "cgroup_root.hierarchy_id",
+        node_id: "kernfs_node.id",
+        node_name: "kernfs_node.name",
+    }
+}
+
+offsets! {
+    /// What the file probes need.
+    FileLayout {
+        name: "filename.name",
+        open_flags: "open_flags.open_flag",
+        inode: "file.f_inode",
+        position: "file.f_pos",
+        references: "file.f_count|file.f_ref",
+        one_reference: "has file.f_count",
+        dentry: "file.f_path.dentry",
+        path: "file.f_path",
+        path_dentry: "path.dentry",
+        path_mount: "path.mnt",
+        inode_mode: "inode.i_mode",
+        inode_number: "inode.i_ino",
+        inode_size: "inode.i_size",
+        dentry_parent: "dentry.d_parent",
+        dentry_name: "dentry.d_name.name",
+        dentry_name_len: "dentry.d_name.len",
+        mount_root: "vfsmount.mnt_root",
+        mount_public: "mount.mnt",
+        mount_parent: "mount.mnt_parent",
+        mount_point: "mount.mnt_mountpoint",
+        task_fs: "task_struct.fs",
+        fs_root: "fs_struct.root",
+        fs_cwd: "fs_struct.pwd",
+        task_files: "task_struct.files",
+        files_table: "files_struct.fdt",
+        table_len: "fdtable.max_fds",
+        table_files: "fdtable.fd",
+    }
+}
+
+offsets! {
+    /// What the OOM probes need. The victim's RSS counters became per-CPU in Linux 6.2.
+    MemoryLayout {
+        controller: "enum cgroup_subsys_id.memory_cgrp_id",
+        oom_memcg: "oom_control.memcg",
+        memcg_state: "mem_cgroup.css",
+        usage: "mem_cgroup.memory.usage",
+        max: "mem_cgroup.memory.max",
+        swap_usage: "mem_cgroup.swap.usage",
+        swap_max: "mem_cgroup.swap.max",
+        oom_group: "mem_cgroup.oom_group",
+        task_mm: "task_struct.mm",
+        file_pages: "mm_struct.rss_stat.0.count|mm_struct.rss_stat.count.0",
+        anon_pages: "mm_struct.rss_stat.1.count|mm_struct.rss_stat.count.1",
+        shmem_pages: "mm_struct.rss_stat.3.count|mm_struct.rss_stat.count.3",
+    }
+}
+
+offsets! {
+    /// What the stall probes need.
+    StallLayout {
+        in_memstall: "bit task_struct.in_memstall",
+    }
+}
+
+wire! {
+    /// Every group. One that could not be resolved is all zeros, and its probes stay off.
+    pub struct Layout {
+        /// Processes and cgroups.
+        pub task: TaskLayout,
+        /// Files.
+        pub file: FileLayout,
+        /// Memory.
+        pub memory: MemoryLayout,
+        /// Stalls.
+        pub stall: StallLayout,
+    }
+}

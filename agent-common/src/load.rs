@@ -1,0 +1,89 @@
+//! Config loads, and the automaton that picks them out by path.
+
+use crate::Process;
+
+/// Room for a path. A longer one keeps its end.
+pub const PATH_LEN: usize = 512;
+/// How many of a search's missing paths are listed.
+pub const MISSES_LISTED: usize = 4;
+/// Room for each of those, with its NUL.
+pub const MISS_LEN: usize = 128;
+
+/// How long a file may stay open before its load is reported anyway.
+pub const OPEN_PATIENCE_NS: u64 = 4_400_000_000;
+/// How long a process may pause between two names of one search.
+pub const SEARCH_PAUSE_NS: u64 = 1_000_000_000;
+
+/// Values of [`Load::ending`].
+pub mod ending {
+    /// The open failed, or the file was released.
+    pub const FINISHED: u8 = 0;
+    /// The file is still open.
+    pub const STILL_OPEN: u8 = 1;
+    /// The release was not seen, so the duration and the position are unknown.
+    pub const UNSEEN: u8 = 2;
+}
+
+/// The path filter: an automaton that reads a path from its last byte to its first.
+///
+/// The `FILTER` map has a row for each state, and a row has a step for each byte. A step holds
+/// the next state and what is known on reaching it. State 0 is the start.
+pub mod step {
+    /// The bits that hold the next state.
+    pub const STATE: u16 = 0x0fff;
+    /// More bytes, or none, could make this a config file by name.
+    pub const VIABLE: u16 = 1 << 12;
+    /// A path that starts here is a config file by name.
+    pub const NAMED: u16 = 1 << 13;
+    /// A path that starts here is no config file, even in a kubelet volume.
+    pub const EXCLUDED: u16 = 1 << 14;
+}
+
+/// One state of the path filter: see [`step`].
+pub type FilterRow = [u16; 256];
+
+wire! {
+    /// One config load.
+    pub struct Load {
+        /// Who loaded it.
+        pub process: Process,
+        /// When the open began.
+        pub started: u64,
+        /// When the open returned.
+        pub opened: u64,
+        /// When the load ended, or was last seen.
+        pub ended: u64,
+        /// The file position at that time.
+        pub position: u64,
+        /// The file's size when it was opened.
+        pub size: u64,
+        /// The file's inode number.
+        pub inode: u64,
+        /// Why the open failed; 0 if it did not.
+        pub errno: u32,
+        /// How many missing names the process tried.
+        pub misses: u32,
+        /// A hash of the path.
+        pub path_hash: u32,
+        /// A hash of the file's name without its ending; 0 for a search that tried several.
+        pub stem_hash: u32,
+        /// The bytes used in `path`.
+        pub path_len: u32,
+        /// Whether the start of the path is missing.
+        pub path_cut: u8,
+        /// One of [`ending`].
+        pub ending: u8,
+        /// Unused.
+        pub padding: [u8; 2],
+        /// The absolute path.
+        pub path: [u8; PATH_LEN],
+    }
+
+    /// A load, and the names tried first. The ring gets only `load` when there were none.
+    pub struct LoadRecord {
+        /// The load.
+        pub load: Load,
+        /// The first missing paths. One that does not fit is left empty.
+        pub missed: [[u8; MISS_LEN]; MISSES_LISTED],
+    }
+}

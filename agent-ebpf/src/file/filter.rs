@@ -1,0 +1,118 @@
+//! Telling a config load from every other open.
+
+use agent_common::{
+    COMM_LEN, Process,
+    load::{FilterRow, Load, PATH_LEN, step},
+};
+use aya_ebpf::{
+    macros::map,
+    maps::{Array, HashMap},
+};
+
+use super::path::PathBuffer;
+use crate::kernel::{Access, follow, opaque, read};
+
+/// The automaton compiled from the globs. The agent sizes it.
+#[map]
+static FILTER: Array<FilterRow> = Array::with_max_entries(1, 0);
+
+/// The names of the processes whose reads are plumbing: kubelet, the runtimes, the agent.
+#[map]
+static IGNORED: HashMap<[u8; COMM_LEN], u8> = HashMap::with_max_entries(64, 0);
+
+/// How much of a name's end the quick test reads.
+const ENDING_LEN: u32 = 12;
+/// How far below its volume's data folder a file can lie.
+const VOLUME_DEPTH: usize = 4;
+
+#[inline(always)]
+pub fn is_for_reading(flags: u32) -> bool {
+    const O_WRONLY: u32 = 0o1;
+    const FMODE_EXEC: u32 = 0o40;
+    const O_EXCL: u32 = 0o200;
+    const O_TRUNC: u32 = 0o1000;
+    const O_APPEND: u32 = 0o2000;
+    const O_DIRECTORY: u32 = if cfg!(bpf_target_arch = "aarch64") { 0o40_000 } else { 0o200_000 };
+    const O_PATH: u32 = 0o10_000_000;
+    flags & (O_WRONLY | FMODE_EXEC | O_EXCL | O_TRUNC | O_APPEND | O_DIRECTORY | O_PATH) == 0
+}
+
+#[inline(always)]
+fn advance(from: u16, byte: u8) -> u16 {
+    FILTER.get((from & step::STATE).into()).map_or(0, |row| row[usize::from(byte)])
+}
+
+/// The quick test: false when the last few bytes of the name rule out every glob.
+#[inline(always)]
+pub fn ends_like_config(name: &PathBuffer) -> bool {
+    let mut state = 0;
+    for back in 0..ENDING_LEN {
+        // What comes before a slash may be `..`, so only the absolute path can judge it.
+        let Some(byte) = name.byte_from_end(back).filter(|byte| *byte != b'/') else { break };
+        state = advance(state, byte);
+        if state & step::VIABLE == 0 {
+            return false;
+        }
+    }
+    true
+}
+
+/// The full test, on the absolute path. It also hashes the path, to save a second pass.
+#[inline(never)]
+pub fn accepts(load: &mut Load, in_volume: bool) -> bool {
+    let (mut state, mut hash) = (0, 0u32);
+    for back in 0..PATH_LEN as u32 {
+        let Some(byte) = byte_from_end(load, back) else { break };
+        state = advance(state, byte);
+        hash = hash.wrapping_mul(31).wrapping_add(byte.into());
+    }
+    load.path_hash = hash;
+    state & step::NAMED != 0 || (in_volume && state & step::EXCLUDED == 0)
+}
+
+#[inline(always)]
+pub fn byte_from_end(load: &Load, back: u32) -> Option<u8> {
+    // Reading the length twice keeps the compiler from proving the mask needless.
+    if back >= opaque(&load.path_len) {
+        return None;
+    }
+    Some(load.path[opaque(&load.path_len).wrapping_sub(back + 1) as usize % PATH_LEN])
+}
+
+#[inline(always)]
+pub fn is_ignored(process: &Process) -> bool {
+    let name: &[u8; COMM_LEN] = &process.comm;
+    IGNORED.get_ptr(name).is_some()
+}
+
+/// Whether a file lies in the folder that a kubelet volume's `..data` points to. This looks at
+/// where the file really is, so it holds through bind mounts and `subPath`.
+#[inline(always)]
+pub fn is_in_volume<A: Access>(file: u64) -> bool {
+    let mut dentry: u64 = A::get(file + at!(file.dentry));
+    for _ in 0..VOLUME_DEPTH {
+        dentry = A::get(dentry + at!(file.dentry_parent));
+        // The length of `..2006_01_02_15_04_05.` and up to ten digits.
+        if (22..=32).contains(&A::get::<u32>(dentry + at!(file.dentry_name_len)))
+            && read::<[u8; 2]>(A::get(dentry + at!(file.dentry_name))) == *b".."
+        {
+            return is_config_volume(A::get(dentry + at!(file.dentry_parent)));
+        }
+    }
+    false
+}
+
+#[inline(always)]
+fn is_config_volume(volume: u64) -> bool {
+    let kind = follow(volume + at!(file.dentry_parent));
+    // Secrets get a tmpfs each, and from inside one its mount point cannot be seen.
+    if kind == volume {
+        return true;
+    }
+    let words = |text: &[u8; 8]| u64::from_ne_bytes(*text);
+    let [first, second] = read::<[u64; 2]>(follow(kind + at!(file.dentry_name)));
+    first == words(b"kubernet")
+        && (second == words(b"es.io~co")
+            || second == words(b"es.io~se")
+            || second == words(b"es.io~pr"))
+}

@@ -1,0 +1,173 @@
+//! The entries of the file probes.
+//!
+//! | Kind | Open | Release |
+//! |---|---|---|
+//! | fentry, kprobe | entry and exit of `do_filp_open` (`do_file_open` from Linux 7.0) | `__fput` |
+//! | tracepoint | entry and exit of `open`, `openat` and `openat2` | `close`, `exit_group` |
+
+use agent_common::{Loss, load::ending};
+use aya_ebpf::{
+    helpers::bpf_probe_read_user,
+    macros::{fentry, fexit, kprobe, kretprobe, map, tracepoint},
+    maps::{Array, HashMap},
+    programs::{FEntryContext, FExitContext, ProbeContext, RetProbeContext, TracePointContext},
+};
+
+use super::{Name, Open, end, file_of, filter, opened, path::AT_FDCWD, references};
+use crate::{
+    kernel::{Access, Direct, Probed, entry, follow, now, read},
+    tally::lose,
+    task::current_thread,
+};
+
+/// When a thread last began an open. It fills a cache line, so that CPUs do not contend.
+#[repr(C)]
+struct Start {
+    thread: u64,
+    time: u64,
+    padding: [u64; 6],
+}
+
+const START_SLOTS: u32 = 4096;
+
+/// Indexed by thread id, which is far cheaper than a hash map. Two threads that share a slot
+/// cost one of them the duration of its open, and nothing else.
+#[map]
+static STARTS: Array<Start> = Array::with_max_entries(START_SLOTS, 0);
+
+#[fentry]
+fn open_fentry(_: FEntryContext) {
+    let thread = current_thread();
+    if let Some(start) = entry(STARTS.get_ptr_mut(thread % START_SLOTS)) {
+        start.thread = thread.into();
+        start.time = now();
+    }
+}
+
+#[fexit]
+fn open_fexit(ctx: FExitContext) {
+    let open = Open {
+        dirfd: ctx.arg(0),
+        name: Name::Kernel(Direct::get(ctx.arg::<u64>(1) + at!(file.name))),
+        flags: Direct::get(ctx.arg::<u64>(2) + at!(file.open_flags)),
+        // The result follows the arguments. The helper that finds it needs Linux 5.17.
+        result: ctx.arg(3),
+    };
+    opened::<Direct>(open, || {
+        let thread = current_thread();
+        match STARTS.get(thread % START_SLOTS) {
+            Some(start) if start.thread == u64::from(thread) => start.time,
+            _ => now(),
+        }
+    });
+}
+
+#[fentry]
+fn release_fentry(ctx: FEntryContext) {
+    end(ctx.arg(0), ending::FINISHED);
+}
+
+/// The arguments of an open, for the kinds of hook that cannot see them at its exit.
+#[derive(Clone, Copy)]
+struct Call {
+    started: u64,
+    name: u64,
+    dirfd: i32,
+    flags: u32,
+}
+
+#[map]
+static CALLS: HashMap<u32, Call> = HashMap::with_max_entries(2048, 0);
+
+#[inline(always)]
+fn remember(dirfd: i32, name: u64, flags: u32) {
+    if filter::is_for_reading(flags)
+        && CALLS.insert(current_thread(), Call { started: now(), name, dirfd, flags }, 0).is_err()
+    {
+        lose(Loss::TrackingFull);
+    }
+}
+
+#[inline(always)]
+fn recall() -> Option<Call> {
+    let thread = current_thread();
+    let call = *entry(CALLS.get_ptr_mut(thread))?;
+    let _ = CALLS.remove(thread);
+    Some(call)
+}
+
+#[kprobe]
+fn open_kprobe(ctx: ProbeContext) {
+    let arg = |n| ctx.arg::<u64>(n).unwrap_or(0);
+    remember(arg(0) as i32, follow(arg(1) + at!(file.name)), read(arg(2) + at!(file.open_flags)));
+}
+
+#[kretprobe]
+fn open_kretprobe(ctx: RetProbeContext) {
+    let Some(Call { started, name, dirfd, flags }) = recall() else { return };
+    opened::<Probed>(Open { dirfd, name: Name::Kernel(name), flags, result: ctx.ret() }, || {
+        started
+    });
+}
+
+#[kprobe]
+fn release_kprobe(ctx: ProbeContext) {
+    end(ctx.arg(0).unwrap_or(0), ending::FINISHED);
+}
+
+/// An argument of a system call; at its exit, the first is the result.
+#[inline(always)]
+fn syscall_arg(ctx: &TracePointContext, n: usize) -> u64 {
+    // SAFETY: the helper checks the address.
+    unsafe { ctx.read_at(16 + 8 * n) }.unwrap_or(0)
+}
+
+#[tracepoint]
+fn enter_open(ctx: TracePointContext) {
+    remember(AT_FDCWD, syscall_arg(&ctx, 0), syscall_arg(&ctx, 1) as u32);
+}
+
+#[tracepoint]
+fn enter_openat(ctx: TracePointContext) {
+    remember(syscall_arg(&ctx, 0) as i32, syscall_arg(&ctx, 1), syscall_arg(&ctx, 2) as u32);
+}
+
+#[tracepoint]
+fn enter_openat2(ctx: TracePointContext) {
+    // SAFETY: the helper checks the address. The flags come first in `struct open_how`.
+    let flags = unsafe { bpf_probe_read_user(syscall_arg(&ctx, 2) as *const u64) }.unwrap_or(0);
+    remember(syscall_arg(&ctx, 0) as i32, syscall_arg(&ctx, 1), flags as u32);
+}
+
+/// The name is read here and not at entry, where its page may not be mapped yet.
+#[tracepoint]
+fn exit_open(ctx: TracePointContext) {
+    let Some(Call { started, name, dirfd, flags }) = recall() else { return };
+    let result = match syscall_arg(&ctx, 0) {
+        fd if fd as i64 >= 0 => file_of(fd as u32),
+        error => error,
+    };
+    opened::<Probed>(Open { dirfd, name: Name::User(name), flags, result }, || started);
+}
+
+#[tracepoint]
+fn enter_close(ctx: TracePointContext) {
+    closing(syscall_arg(&ctx, 0) as u32);
+}
+
+/// Many programs leave their files for the kernel to close. Those on higher descriptors, and
+/// those of a process that a signal ends, wait for the sweep.
+#[tracepoint]
+fn enter_exit_group(_: TracePointContext) {
+    for fd in 0..32 {
+        closing(fd);
+    }
+}
+
+#[inline(never)]
+fn closing(fd: u32) {
+    let file = file_of(fd);
+    if file != 0 && references(file) == 1 {
+        end(file, ending::FINISHED);
+    }
+}

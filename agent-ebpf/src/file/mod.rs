@@ -1,0 +1,186 @@
+//! Config loads, from the open to the file's release.
+//!
+//! [`hooks`] has the entries. An open goes through [`filter`], gets its absolute name from
+//! [`path`], may end a [`search`], waits in `OPEN_FILES`, and leaves through [`report`].
+//! Nothing hooks reads: the file position at release gives the bytes.
+
+mod filter;
+mod hooks;
+mod path;
+mod report;
+pub mod search;
+
+use agent_common::{
+    Loss,
+    load::{Load, LoadRecord, OPEN_PATIENCE_NS, ending},
+};
+use aya_ebpf::{
+    macros::{map, raw_tracepoint},
+    maps::{HashMap, PerCpuArray},
+    programs::RawTracePointContext,
+};
+
+use self::path::PathBuffer;
+use crate::{
+    kernel::{Access, entry, follow, now, opaque, read},
+    tally::lose,
+    task::{Task, current_process},
+};
+
+/// The loads in progress, by the address of their `struct file`. That is the key because the
+/// release can happen in another task.
+#[map]
+static OPEN_FILES: HashMap<u64, LoadRecord> = HashMap::with_max_entries(1024, 0);
+
+/// Room that the 512-byte stack lacks. Only one program uses it, and none runs twice on a CPU.
+#[map]
+static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
+
+struct Scratch {
+    dirfd: i64,
+    result: u64,
+    record: LoadRecord,
+    path: PathBuffer,
+}
+
+const MAX_ERRNO: u64 = 4095;
+const ENOENT: u32 = 2;
+const ENOTDIR: u32 = 20;
+
+/// An open that has just returned.
+struct Open {
+    dirfd: i32,
+    name: Name,
+    flags: u32,
+    /// A `struct file`, or a negative error.
+    result: u64,
+}
+
+/// Where the name that was opened is.
+enum Name {
+    Kernel(u64),
+    User(u64),
+}
+
+/// Runs for every open on the node, so it turns nearly all of them away before doing any work.
+#[inline(always)]
+fn opened<A: Access>(open: Open, started: impl FnOnce() -> u64) -> Option<()> {
+    if !filter::is_for_reading(open.flags) {
+        return None;
+    }
+    let scratch = entry(SCRATCH.get_ptr_mut(0))?;
+    scratch.path.set_name(open.name)?;
+    let failed = open.result >= MAX_ERRNO.wrapping_neg();
+    let in_volume = !failed && filter::is_in_volume::<A>(open.result);
+    if !in_volume && !filter::ends_like_config(&scratch.path) {
+        return None;
+    }
+    scratch.dirfd = open.dirfd.into();
+    scratch.result = open.result;
+    scratch.record.load.started = started();
+    if qualifies(scratch, in_volume) {
+        begin(scratch);
+    }
+    None
+}
+
+/// The full test, which fills in the record as it goes.
+#[inline(never)]
+fn qualifies(scratch: &mut Scratch, in_volume: bool) -> bool {
+    let load = &mut scratch.record.load;
+    load.opened = now();
+    let task = Task::current();
+    let cgroup = task.watched_cgroup();
+    if cgroup == 0 || !describe_file(load, opaque(&scratch.result)) {
+        return false;
+    }
+    task.describe(cgroup, &mut load.process);
+    if filter::is_ignored(&load.process) {
+        return false;
+    }
+    scratch.path.make_absolute(scratch.dirfd as i32);
+    scratch.path.store(load);
+    filter::accepts(load, in_volume)
+}
+
+/// Returns false for anything but a regular file or an error.
+#[inline(always)]
+fn describe_file(load: &mut Load, result: u64) -> bool {
+    const S_IFMT: u16 = 0o170_000;
+    const S_IFREG: u16 = 0o100_000;
+
+    (load.position, load.size, load.inode, load.errno, load.misses) = (0, 0, 0, 0, 0);
+    load.ended = load.opened;
+    load.ending = ending::FINISHED;
+    if result >= MAX_ERRNO.wrapping_neg() {
+        load.errno = result.wrapping_neg() as u32;
+        return true;
+    }
+    let inode = follow(result + at!(file.inode));
+    load.size = read(inode + at!(file.inode_size));
+    load.inode = read(inode + at!(file.inode_number));
+    read::<u16>(inode + at!(file.inode_mode)) & S_IFMT == S_IFREG
+}
+
+#[inline(never)]
+fn begin(scratch: &mut Scratch) {
+    let (record, file) = (&mut scratch.record, scratch.result);
+    let errno = record.load.errno;
+    record.load.stem_hash = search::stem_hash(&record.load);
+    if errno == ENOENT || errno == ENOTDIR {
+        return search::missed(current_process(), record);
+    }
+    search::found(current_process(), record);
+    if errno != 0 {
+        return report::send(record);
+    }
+    // The address is in use again, so whatever had it was released unseen.
+    end(file, ending::UNSEEN);
+    if OPEN_FILES.insert(file, &*record, 0).is_err() {
+        lose(Loss::TrackingFull);
+        record.load.ending = ending::UNSEEN;
+        report::send(record);
+    }
+}
+
+/// Ends the load of `file`, if it is one.
+#[inline(always)]
+fn end(file: u64, ending: u8) {
+    let Some(record) = entry(OPEN_FILES.get_ptr_mut(file)) else { return };
+    record.load.ending = ending;
+    if ending != ending::UNSEEN {
+        record.load.ended = now();
+        record.load.position = read(file + at!(file.position));
+    }
+    report::take(&OPEN_FILES, file, record);
+}
+
+/// How many descriptors and mappings hold `file`. Linux 6.13 began to store one less.
+#[inline(always)]
+fn references(file: u64) -> i64 {
+    read::<i64>(file + at!(file.references)).wrapping_add(1 - at!(file.one_reference) as i64)
+}
+
+/// Reports a file that has stayed open too long. The agent runs this for each key of
+/// `OPEN_FILES`; a second argument other than zero means "do not wait".
+#[raw_tracepoint]
+fn sweep_file(ctx: RawTracePointContext) {
+    let file: u64 = ctx.arg(0);
+    let Some(record) = entry(OPEN_FILES.get_ptr_mut(file)) else { return };
+    if ctx.arg::<u64>(1) == 0 && now() < record.load.opened + OPEN_PATIENCE_NS {
+        return;
+    }
+    let inode: u64 = read(follow(file + at!(file.inode)) + at!(file.inode_number));
+    let still_open = references(file) > 0 && inode == record.load.inode;
+    end(file, if still_open { ending::STILL_OPEN } else { ending::UNSEEN });
+}
+
+/// The `struct file` behind a descriptor of the current process, or null.
+#[inline(always)]
+fn file_of(fd: u32) -> u64 {
+    let table = follow(follow(Task::current().0 + at!(file.task_files)) + at!(file.files_table));
+    if fd >= read(table + at!(file.table_len)) {
+        return 0;
+    }
+    follow(follow(table + at!(file.table_files)) + 8 * u64::from(fd))
+}

@@ -1,0 +1,116 @@
+//! Handing a finished load to the agent: always counted in `LOAD_TALLIES`, and sent through
+//! `LOAD_RECORDS` while its cgroup keeps within its rate.
+
+use agent_common::{
+    Loss,
+    load::{Load, LoadRecord, ending},
+    tally::{LoadTally, TallyKey, result},
+};
+use aya_ebpf::{
+    macros::map,
+    maps::{HashMap, LruHashMap, PerCpuHashMap, RingBuf},
+};
+use aya_log_ebpf::debug;
+
+use super::{ENOENT, ENOTDIR};
+use crate::{
+    kernel::{copy_value, entry, now},
+    tally::{self, NO_DURATIONS, lose},
+};
+
+/// The agent sizes it.
+#[map]
+static LOAD_RECORDS: RingBuf = RingBuf::with_byte_size(4096, 0);
+
+/// The agent sizes it.
+#[map]
+static LOAD_TALLIES: PerCpuHashMap<TallyKey, LoadTally> = PerCpuHashMap::with_max_entries(1, 0);
+
+/// For each cgroup, when it will have paid off the records that it has sent.
+#[map]
+static LOAD_DEBTS: LruHashMap<u64, u64> = LruHashMap::with_max_entries(4096, 0);
+
+static NO_LOADS: LoadTally = LoadTally { results: [0; 4], durations: NO_DURATIONS };
+
+const EPERM: u32 = 1;
+const EACCES: u32 = 13;
+
+/// Reports a load that no other program can reach.
+#[inline(never)]
+pub fn send(record: &LoadRecord) {
+    report(record, || true);
+}
+
+/// Reports a load and removes it from `map`. A sweep can race with a release, and then only
+/// the one that removes it reports it.
+#[inline(never)]
+pub fn take<K>(map: &HashMap<K, LoadRecord>, key: K, record: &LoadRecord) {
+    report(record, || map.remove(&key).is_ok());
+}
+
+#[inline(always)]
+fn report(record: &LoadRecord, claim: impl FnOnce() -> bool) {
+    // Once claimed, the record's memory may be reused.
+    let load = &record.load;
+    let (cgroup, errno, ending) = (load.process.cgroup, load.errno, load.ending);
+    let duration = load.ended.saturating_sub(load.started);
+
+    let claimed = if !is_within_rate(cgroup) {
+        claim_without_record(claim, Loss::RateLimited)
+    } else if load.misses == 0 {
+        publish::<Load>(load, claim)
+    } else {
+        publish::<LoadRecord>(record, claim)
+    };
+    if claimed && let Some(tally) = tally::current(&LOAD_TALLIES, cgroup, &NO_LOADS) {
+        match errno {
+            0 => tally::add(&mut tally.results[result::OK], 1),
+            ENOENT | ENOTDIR => tally::add(&mut tally.results[result::NOT_FOUND], 1),
+            EACCES | EPERM => tally::add(&mut tally.results[result::PERMISSION_DENIED], 1),
+            _ => tally::add(&mut tally.results[result::OTHER], 1),
+        }
+        if ending == ending::FINISHED {
+            tally::observe(&mut tally.durations, duration);
+        }
+    }
+}
+
+#[inline(always)]
+fn publish<T: Copy + 'static>(record: &T, claim: impl FnOnce() -> bool) -> bool {
+    let Some(mut slot) = LOAD_RECORDS.reserve::<T>(0) else {
+        debug!(&(), "the ring of load records is full");
+        return claim_without_record(claim, Loss::LoadRingFull);
+    };
+    copy_value(slot.as_mut_ptr(), record);
+    if claim() {
+        slot.submit(0);
+        true
+    } else {
+        slot.discard(0);
+        false
+    }
+}
+
+#[inline(always)]
+fn claim_without_record(claim: impl FnOnce() -> bool, loss: Loss) -> bool {
+    let claimed = claim();
+    if claimed {
+        lose(loss);
+    }
+    claimed
+}
+
+/// A token bucket, kept as a single time.
+#[inline(always)]
+fn is_within_rate(cgroup: u64) -> bool {
+    let (interval, now) = (setting!(load_interval_ns), now());
+    if interval == 0 {
+        return true;
+    }
+    match entry(LOAD_DEBTS.get_ptr_mut(cgroup)) {
+        Some(paid_off) if *paid_off > now + setting!(load_burst_ns) => return false,
+        Some(paid_off) => *paid_off = now.max(*paid_off) + interval,
+        None => _ = LOAD_DEBTS.insert(cgroup, now + interval, 0),
+    }
+    true
+}

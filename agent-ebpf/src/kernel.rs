@@ -1,0 +1,132 @@
+//! Reading kernel memory, and the globals that say where to look.
+
+use agent_common::{Settings, layout::Layout};
+use aya_ebpf::helpers::{bpf_probe_read_kernel, generated};
+
+/// The kernel lets only GPL-compatible programs read its memory.
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+#[unsafe(no_mangle)]
+// SAFETY: all zeros is a valid value of a struct of integers.
+pub static LAYOUT: Layout = unsafe { core::mem::zeroed() };
+
+#[unsafe(no_mangle)]
+// SAFETY: as above.
+pub static SETTINGS: Settings = unsafe { core::mem::zeroed() };
+
+/// The offset of a kernel struct's member, such as `at!(file.inode)`.
+macro_rules! at {
+    ($group:ident . $field:ident) => {
+        u64::from($crate::kernel::opaque(&$crate::kernel::LAYOUT.$group.$field))
+    };
+}
+
+/// One of the agent's settings.
+macro_rules! setting {
+    ($field:ident) => {
+        $crate::kernel::opaque(&$crate::kernel::SETTINGS.$field)
+    };
+}
+
+/// Reads a value that the compiler must not assume it knows: a global that the loader replaces,
+/// or an index whose bounds check the verifier has to see.
+#[inline(always)]
+pub fn opaque<T: Copy>(place: &T) -> T {
+    // SAFETY: a reference is valid and aligned.
+    unsafe { core::ptr::read_volatile(place) }
+}
+
+/// The value at a kernel address, or zero where that is not mapped.
+#[inline(always)]
+pub fn read<T: Default>(address: u64) -> T {
+    // SAFETY: the helper checks the address, and callers ask only for integers.
+    unsafe { bpf_probe_read_kernel(address as *const T) }.unwrap_or_default()
+}
+
+/// The pointer at a kernel address, or null.
+#[inline(always)]
+pub fn follow(address: u64) -> u64 {
+    read(address)
+}
+
+/// Copies bytes from a kernel address; zeros where that is not mapped.
+#[inline(always)]
+pub fn copy(to: &mut [u8], from: u64) {
+    // SAFETY: the helper checks `from` and writes only within `to`.
+    unsafe { generated::bpf_probe_read_kernel(to.as_mut_ptr().cast(), to.len() as u32, from as _) };
+}
+
+/// Copies a string from a kernel address. Returns its length with the NUL, or a negative error.
+#[inline(always)]
+pub fn copy_string(to: &mut [u8], from: u64) -> i64 {
+    // SAFETY: as in `copy`.
+    unsafe {
+        generated::bpf_probe_read_kernel_str(to.as_mut_ptr().cast(), to.len() as u32, from as _)
+    }
+}
+
+/// Copies a string from the current process, like [`copy_string`].
+#[inline(always)]
+pub fn copy_user_string(to: &mut [u8], from: u64) -> i64 {
+    // SAFETY: as in `copy`.
+    unsafe {
+        generated::bpf_probe_read_user_str(to.as_mut_ptr().cast(), to.len() as u32, from as _)
+    }
+}
+
+/// Copies a struct that is too large for the compiler's byte-by-byte `memcpy`.
+#[inline(always)]
+pub fn copy_value<T: Copy>(to: *mut T, from: &T) {
+    let from: *const T = from;
+    // SAFETY: the verifier rejects the program unless `to` has room for a `T`.
+    unsafe { generated::bpf_probe_read_kernel(to.cast(), size_of::<T>() as u32, from.cast()) };
+}
+
+/// The value behind a map lookup.
+#[inline(always)]
+pub fn entry<T>(found: Option<*mut T>) -> Option<&'static mut T> {
+    // SAFETY: map memory outlives the program's run, and holds integers, for which a racing
+    // write gives a stale value and nothing worse.
+    found.map(|value| unsafe { &mut *value })
+}
+
+/// `CLOCK_MONOTONIC`, in nanoseconds.
+#[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { generated::bpf_ktime_get_ns() }
+}
+
+/// A way to follow kernel pointers on a hot path.
+pub trait Access {
+    fn get<T: Copy + Default>(address: u64) -> T;
+}
+
+/// Through a helper call. Works from any hook.
+pub struct Probed;
+
+impl Access for Probed {
+    #[inline(always)]
+    fn get<T: Copy + Default>(address: u64) -> T {
+        read(address)
+    }
+}
+
+/// By a plain load. Only for pointers that derive from an fentry hook's typed arguments.
+pub struct Direct;
+
+impl Access for Direct {
+    #[inline(always)]
+    fn get<T: Copy + Default>(address: u64) -> T {
+        // SAFETY: the verifier checks the load against BTF, and the kernel turns a fault into zero.
+        unsafe { core::ptr::read_volatile(address as *const T) }
+    }
+}
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier refuses any program that can get here.
+    loop {}
+}

@@ -1,0 +1,28 @@
+//! nodescope's kernel programs. `cargo xtask ebpf` builds them into `agent/bpf/`.
+//!
+//! Each subject has one body and a thin entry for each kind of hook. The entries' names are what
+//! the agent attaches by.
+#![cfg_attr(target_arch = "bpf", no_std, no_main, feature(asm_experimental_arch))]
+
+#[cfg(target_arch = "bpf")]
+#[macro_use]
+mod kernel;
+
+#[cfg(target_arch = "bpf")]
+mod file;
+#[cfg(target_arch = "bpf")]
+mod lifecycle;
+#[cfg(target_arch = "bpf")]
+mod oom;
+#[cfg(target_arch = "bpf")]
+mod reclaim;
+#[cfg(target_arch = "bpf")]
+mod tally;
+#[cfg(target_arch = "bpf")]
+mod task;
+
+#[cfg(not(target_arch = "bpf"))]
+fn main() {
+    eprintln!("these programs run only in the kernel: build them with `cargo xtask ebpf`");
+    std::process::exit(1);
+}

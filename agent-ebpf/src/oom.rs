@@ -1,0 +1,135 @@
+//! OOM kills.
+//!
+//! Hooks: `oom_kill_process` (fentry or kprobe), which knows whose limit was hit, and the raw
+//! tracepoints `signal_generate` and `mark_victim`, which are enough without it. All three run
+//! in the task whose allocation failed. Output: `KILL_RECORDS`, one for each victim.
+
+use agent_common::{
+    Loss,
+    cgroup::V1,
+    oom::{Decision, KillRecord, Memcg},
+};
+use aya_ebpf::{
+    macros::{fentry, kprobe, map, raw_tracepoint},
+    maps::{Array, PerCpuArray, RingBuf},
+    programs::{FEntryContext, ProbeContext, RawTracePointContext},
+};
+use aya_log_ebpf::debug;
+
+use crate::{
+    kernel::{entry, follow, now, read},
+    tally::lose,
+    task::{Cgroup, Task, current_thread},
+};
+
+/// Kills have a ring to themselves, so that no flood of loads can crowd one out.
+#[map]
+static KILL_RECORDS: RingBuf = RingBuf::with_byte_size(512 << 10, 0);
+
+/// The latest decision. One is enough, because the kernel holds `oom_lock` throughout.
+#[map]
+static DECISION: Array<Decision> = Array::with_max_entries(1, 0);
+
+/// The task that the kernel last sent SIGKILL from this CPU. The OOM killer signals and marks
+/// its victim under one spinlock, so it stays on the CPU in between.
+#[map]
+static SIGNALLED: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
+
+const SIGKILL: i32 = 9;
+/// The `siginfo` pointer that stands for "sent by the kernel".
+const SEND_SIG_PRIV: u64 = 1;
+
+#[fentry]
+fn oom_fentry(ctx: FEntryContext) {
+    decide(ctx.arg(0));
+}
+
+#[kprobe]
+fn oom_kprobe(ctx: ProbeContext) {
+    decide(ctx.arg(0).unwrap_or(0));
+}
+
+#[inline(always)]
+fn decide(control: u64) {
+    let Some(decision) = entry(DECISION.get_ptr_mut(0)) else { return };
+    decision.time = now();
+    decision.thread = current_thread().into();
+    decision.limit_cgroup = match follow(control + at!(memory.oom_memcg)) {
+        0 => 0,
+        memcg => memcg_id(memcg + at!(memory.memcg_state)),
+    };
+}
+
+#[raw_tracepoint]
+fn oom_signal(ctx: RawTracePointContext) {
+    if ctx.arg::<i32>(0) == SIGKILL
+        && ctx.arg::<u64>(1) == SEND_SIG_PRIV
+        && let Some(signalled) = entry(SIGNALLED.get_ptr_mut(0))
+    {
+        *signalled = ctx.arg(2);
+    }
+}
+
+#[raw_tracepoint]
+fn oom_victim(ctx: RawTracePointContext) {
+    let Some(signalled) = entry(SIGNALLED.get_ptr_mut(0)) else { return };
+    let victim = Task(core::mem::take(signalled));
+    // Some kernels pass the task and some its id. A task that is exiting anyway is marked with
+    // no signal, and is no kill.
+    let marked: u64 = ctx.arg(0);
+    if victim.0 == 0 || (marked != victim.0 && marked != u64::from(victim.thread_id())) {
+        debug!(&ctx, "an exiting task was marked as an OOM victim, and not killed");
+        return;
+    }
+    let cgroup = victim.watched_cgroup();
+    if cgroup == 0 {
+        return;
+    }
+    let Some(mut slot) = KILL_RECORDS.reserve::<KillRecord>(0) else {
+        return lose(Loss::OomRingFull);
+    };
+    if let Some(record) = entry(Some(slot.as_mut_ptr())) {
+        describe(record, victim, cgroup);
+    }
+    slot.submit(0);
+}
+
+#[inline(always)]
+fn describe(record: &mut KillRecord, victim: Task, cgroup: u64) {
+    record.time = now();
+    record.decision = match DECISION.get(0) {
+        Some(decision) if decision.thread == u64::from(current_thread()) => *decision,
+        _ => Decision { time: 0, limit_cgroup: 0, thread: 0 },
+    };
+    victim.describe(cgroup, &mut record.victim);
+    let trigger = Task::current();
+    trigger.describe(trigger.watched_cgroup(), &mut record.trigger);
+
+    let mm = follow(victim.0 + at!(memory.task_mm));
+    record.file_pages = read(mm + at!(memory.file_pages));
+    record.anon_pages = read(mm + at!(memory.anon_pages));
+    record.shmem_pages = read(mm + at!(memory.shmem_pages));
+
+    let mut state = victim.memory_state();
+    for link in &mut record.chain {
+        if state == 0 {
+            link.id = 0;
+            break;
+        }
+        let memcg = state - at!(memory.memcg_state);
+        *link = Memcg {
+            id: memcg_id(state),
+            usage: read(memcg + at!(memory.usage)),
+            max: read(memcg + at!(memory.max)),
+            swap_usage: read(memcg + at!(memory.swap_usage)),
+            swap_max: read(memcg + at!(memory.swap_max)),
+            oom_group: read::<u8>(memcg + at!(memory.oom_group)).into(),
+        };
+        state = follow(state + at!(task.state_parent));
+    }
+}
+
+#[inline(always)]
+fn memcg_id(state: u64) -> u64 {
+    Cgroup::of_state(state).id() | if setting!(memory_v1) == 0 { 0 } else { V1 }
+}

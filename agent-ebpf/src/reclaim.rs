@@ -1,0 +1,99 @@
+//! Memory stalls: the events behind `memory.pressure`.
+//!
+//! Hooks: `psi_memstall_enter` and `psi_memstall_leave` (fentry or kprobe). With tracepoints
+//! alone, the begin and end of direct and cgroup reclaim, which leave out waits for refaults
+//! and `memory.high` throttling. Output: `STALL_TALLIES`.
+
+use agent_common::{
+    Loss,
+    tally::{Histogram, TallyKey},
+};
+use aya_ebpf::{
+    macros::{fentry, kprobe, map, raw_tracepoint},
+    maps::{HashMap, PerCpuHashMap},
+    programs::{FEntryContext, ProbeContext, RawTracePointContext},
+};
+
+use crate::{
+    kernel::{entry, now, read},
+    tally::{self, NO_DURATIONS, lose},
+    task::{Task, current_thread},
+};
+
+struct Stall {
+    started: u64,
+    /// Pairs a leave with its enter: both get the address of the caller's flags.
+    token: u64,
+    cgroup: u64,
+}
+
+/// The threads that are stalled now.
+#[map]
+static STALLS: HashMap<u32, Stall> = HashMap::with_max_entries(4096, 0);
+
+/// The agent sizes it.
+#[map]
+static STALL_TALLIES: PerCpuHashMap<TallyKey, Histogram> = PerCpuHashMap::with_max_entries(1, 0);
+
+static NO_STALLS: Histogram = NO_DURATIONS;
+
+#[fentry]
+fn stall_fentry(ctx: FEntryContext) {
+    enter_unless_nested(ctx.arg(0));
+}
+
+#[fentry]
+fn unstall_fentry(ctx: FEntryContext) {
+    leave(ctx.arg(0));
+}
+
+#[kprobe]
+fn stall_kprobe(ctx: ProbeContext) {
+    enter_unless_nested(ctx.arg(0).unwrap_or(0));
+}
+
+#[kprobe]
+fn unstall_kprobe(ctx: ProbeContext) {
+    leave(ctx.arg(0).unwrap_or(0));
+}
+
+#[raw_tracepoint]
+fn reclaim_began(_: RawTracePointContext) {
+    enter(0);
+}
+
+#[raw_tracepoint]
+fn reclaim_ended(_: RawTracePointContext) {
+    leave(0);
+}
+
+#[inline(always)]
+fn enter_unless_nested(token: u64) {
+    let bit = at!(stall.in_memstall);
+    if read::<u8>(Task::current().0 + bit / 8) >> (bit % 8) & 1 == 0 {
+        enter(token);
+    }
+}
+
+#[inline(always)]
+fn enter(token: u64) {
+    let cgroup = Task::current().watched_cgroup();
+    if cgroup == 0 {
+        return;
+    }
+    if STALLS.insert(current_thread(), Stall { started: now(), token, cgroup }, 0).is_err() {
+        lose(Loss::TrackingFull);
+    }
+}
+
+#[inline(always)]
+fn leave(token: u64) {
+    let thread = current_thread();
+    let Some(stall) = entry(STALLS.get_ptr_mut(thread)).filter(|stall| stall.token == token) else {
+        return;
+    };
+    if let Some(histogram) = tally::current(&STALL_TALLIES, stall.cgroup, &NO_STALLS) {
+        tally::observe(histogram, now() - stall.started);
+    }
+    let _ = STALLS.remove(thread);
+}

@@ -1,0 +1,156 @@
+//! Naming a task, and deciding whether the agent watches it.
+
+use agent_common::{COMM_LEN, Process, cgroup::V1, scope};
+use aya_ebpf::{
+    helpers::{bpf_get_current_pid_tgid, generated::bpf_get_current_task},
+    macros::map,
+    maps::HashMap,
+};
+
+use crate::kernel::{copy_string, follow, read};
+
+/// The roots of the watched subtrees, by cgroup id.
+#[map]
+pub static WATCHED_CGROUPS: HashMap<u64, u8> = HashMap::with_max_entries(512, 0);
+
+/// The agent's descendants, by process id. The agent sizes it.
+#[map]
+pub static WATCHED_PROCESSES: HashMap<u32, u8> = HashMap::with_max_entries(1, 0);
+
+const MAX_CGROUP_DEPTH: usize = 32;
+const MAX_PID_NAMESPACE_DEPTH: u64 = 6;
+
+/// The current thread's id, in the initial PID namespace.
+#[inline(always)]
+pub fn current_thread() -> u32 {
+    bpf_get_current_pid_tgid() as u32
+}
+
+/// The current process's id, in the initial PID namespace.
+#[inline(always)]
+pub fn current_process() -> u32 {
+    (bpf_get_current_pid_tgid() >> 32) as u32
+}
+
+/// A `struct task_struct`.
+#[derive(Clone, Copy)]
+pub struct Task(pub u64);
+
+impl Task {
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: the helper has no preconditions.
+        Self(unsafe { bpf_get_current_task() })
+    }
+
+    #[inline(always)]
+    pub fn thread_id(self) -> u32 {
+        read(self.0 + at!(task.tid))
+    }
+
+    #[inline(always)]
+    pub fn process_id(self) -> u32 {
+        read(self.0 + at!(task.tgid))
+    }
+
+    /// The process id as the agent sees it, or 0 outside the agent's PID namespace.
+    #[inline(never)]
+    pub fn visible_pid(self) -> u32 {
+        let pids = follow(follow(self.0 + at!(task.leader)) + at!(task.pids));
+        let depth: u32 = read(pids + at!(task.pid_level));
+        for level in 0..MAX_PID_NAMESPACE_DEPTH {
+            if level > u64::from(depth) {
+                break;
+            }
+            let upid = pids + at!(task.pid_numbers) + level * at!(task.upid_size);
+            let namespace = follow(upid + at!(task.upid_namespace));
+            if read::<u32>(namespace + at!(task.namespace_inode)) == setting!(pid_namespace) {
+                return read(upid + at!(task.upid_number));
+            }
+        }
+        0
+    }
+
+    /// Fills in `process`, taking the cgroup as given.
+    #[inline(always)]
+    pub fn describe(self, cgroup: u64, process: &mut Process) {
+        process.cgroup = cgroup;
+        process.pid = self.visible_pid();
+        process.thread = self.thread_id();
+        process.comm = [0; COMM_LEN];
+        copy_string(&mut process.comm, follow(self.0 + at!(task.leader)) + at!(task.comm));
+    }
+
+    /// The task's `cgroup_subsys_state` in the memory controller.
+    #[inline(always)]
+    pub fn memory_state(self) -> u64 {
+        let states = follow(self.0 + at!(task.cgroups)) + at!(task.states);
+        follow(states + 8 * at!(memory.controller))
+    }
+
+    /// The id of the cgroup that names this task, or 0 if the agent does not watch it.
+    ///
+    /// On a hybrid host a task is in two trees. The v1 memory tree wins, because limits and
+    /// kills belong to it, unless the task sits at its root or is watched only in the other.
+    #[inline(never)]
+    pub fn watched_cgroup(self) -> u64 {
+        if setting!(scope) == scope::CHILDREN
+            && WATCHED_PROCESSES.get_ptr(self.process_id()).is_none()
+        {
+            return 0;
+        }
+        if setting!(memory_v1) != 0 {
+            let cgroup = Cgroup::of_state(self.memory_state());
+            let names_task = setting!(unified) == 0 || cgroup.parent().0 != 0;
+            if names_task && cgroup.is_watched(V1) {
+                return cgroup.id() | V1;
+            }
+        }
+        let cgroup = Cgroup(follow(follow(self.0 + at!(task.cgroups)) + at!(task.unified_cgroup)));
+        if cgroup.is_watched(0) { cgroup.id() } else { 0 }
+    }
+}
+
+/// A `struct cgroup`.
+#[derive(Clone, Copy)]
+pub struct Cgroup(pub u64);
+
+impl Cgroup {
+    #[inline(always)]
+    pub fn of_state(state: u64) -> Self {
+        Self(follow(state + at!(task.state_cgroup)))
+    }
+
+    /// The inode number of its directory.
+    #[inline(always)]
+    pub fn id(self) -> u64 {
+        read(follow(self.0 + at!(task.cgroup_node)) + at!(task.node_id))
+    }
+
+    /// Null at the root.
+    #[inline(always)]
+    pub fn parent(self) -> Self {
+        match follow(self.0 + at!(task.cgroup_parent_state)) {
+            0 => Self(0),
+            state => Self::of_state(state),
+        }
+    }
+
+    /// `hierarchy` is the bit that ids in this cgroup's tree carry.
+    #[inline(always)]
+    fn is_watched(mut self, hierarchy: u64) -> bool {
+        if setting!(scope) != scope::CGROUPS {
+            return true;
+        }
+        for _ in 0..MAX_CGROUP_DEPTH {
+            if WATCHED_CGROUPS.get_ptr(self.id() | hierarchy).is_some() {
+                return true;
+            }
+            self = self.parent();
+            if self.0 == 0 {
+                break;
+            }
+        }
+        false
+    }
+}

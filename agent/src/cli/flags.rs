@@ -1,0 +1,88 @@
+//! Flags that several commands share.
+
+use std::{env, path::PathBuf, str::FromStr};
+
+use anyhow::Result;
+
+use super::Usage;
+use crate::{
+    model::HookKind,
+    sink::otlp::{self, Endpoint, Protocol},
+    source::kernel::{Filter, Glob},
+};
+
+#[derive(clap::Args)]
+pub struct Outputs {
+    /// Append every event to this file as a line of JSON; `-` for standard output
+    #[arg(long, value_name = "FILE", env = "NODESCOPE_EVENTS")]
+    pub events: Option<PathBuf>,
+    /// Send spans to this collector; the OTEL_EXPORTER_OTLP_* variables work too
+    #[arg(long, value_name = "URL", env = "NODESCOPE_OTLP_ENDPOINT")]
+    otlp_endpoint: Option<Endpoint>,
+    /// grpc (the default) or http/protobuf
+    #[arg(long, value_name = "PROTOCOL", env = "NODESCOPE_OTLP_PROTOCOL")]
+    otlp_protocol: Option<Protocol>,
+}
+
+impl Outputs {
+    /// `None` when no collector is named.
+    pub fn otlp(&self) -> Result<Option<otlp::Options>> {
+        let for_traces = || {
+            standard("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT").map(|found| found.map(Endpoint::exact))
+        };
+        let endpoint = self
+            .otlp_endpoint
+            .clone()
+            .map(Ok)
+            .or_else(for_traces)
+            .or_else(|| standard("OTEL_EXPORTER_OTLP_ENDPOINT"));
+        let Some(endpoint) = endpoint.transpose()? else { return Ok(None) };
+        let protocol = (self.otlp_protocol.map(Ok))
+            .or_else(|| standard("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL"))
+            .or_else(|| standard("OTEL_EXPORTER_OTLP_PROTOCOL"));
+        let protocol = protocol.transpose()?.unwrap_or(Protocol::Grpc);
+        Ok(Some(otlp::Options { endpoint, protocol, service: None, host: None }))
+    }
+}
+
+/// One of OpenTelemetry's own variables. An empty one counts as unset.
+fn standard<T: FromStr<Err = &'static str>>(name: &str) -> Option<Result<T, Usage>> {
+    let value = env::var(name).ok().filter(|value| !value.is_empty())?;
+    Some(value.parse().map_err(|problem| Usage(format!("{name}: {problem}"))))
+}
+
+#[derive(clap::Args)]
+pub struct Probing {
+    /// Also count these as config files; repeatable
+    #[arg(long, value_name = "GLOB", env = "NODESCOPE_INCLUDE")]
+    include: Vec<Glob>,
+    /// Never count these as config files; repeatable
+    #[arg(long, value_name = "GLOB", env = "NODESCOPE_EXCLUDE")]
+    exclude: Vec<Glob>,
+    /// How to attach to the kernel; auto takes the cheapest way that works
+    #[arg(long, value_name = "KIND", env = "NODESCOPE_HOOKS", default_value = "auto")]
+    hooks: Hooks,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Hooks {
+    Auto,
+    Fentry,
+    Kprobe,
+    Tracepoint,
+}
+
+impl Probing {
+    pub fn filter(&self) -> Result<Filter, Usage> {
+        Filter::compile(&self.include, &self.exclude).map_err(|error| Usage(error.to_string()))
+    }
+
+    pub fn hooks(&self) -> Option<HookKind> {
+        match self.hooks {
+            Hooks::Auto => None,
+            Hooks::Fentry => Some(HookKind::Fentry),
+            Hooks::Kprobe => Some(HookKind::Kprobe),
+            Hooks::Tracepoint => Some(HookKind::Tracepoint),
+        }
+    }
+}

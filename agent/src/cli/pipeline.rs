@@ -1,0 +1,140 @@
+//! The engine, with the sinks that its input and its events go to.
+
+use std::{
+    fs::File,
+    io::{self, Write},
+    path::Path,
+    sync::Arc,
+};
+
+use anyhow::{Context, Result};
+
+use super::Usage;
+use crate::{
+    engine::Engine,
+    model::{Bytes, Loss, Losses, Observation, Request, Snapshot},
+    sink::{
+        lines::{Destination, Flushed, Lines, WhenFull},
+        otlp::{self, Spans},
+        recording::Recorder,
+        terminal,
+    },
+};
+
+pub struct Pipeline {
+    engine: Engine,
+    recorder: Option<Recorder>,
+    json: Option<Lines>,
+    readable: Option<Lines>,
+    spans: Option<Spans>,
+    when_full: WhenFull,
+    flushed: Vec<Flushed>,
+    pub losses: Arc<Losses>,
+}
+
+/// Waits for the sinks of a closed pipeline.
+pub struct Draining(Vec<Flushed>);
+
+impl Draining {
+    pub async fn finished(self) {
+        for flushed in self.0 {
+            let _ = flushed.await;
+        }
+    }
+}
+
+impl Pipeline {
+    pub fn new(when_full: WhenFull) -> Self {
+        Self {
+            engine: Engine::default(),
+            recorder: None,
+            json: None,
+            readable: None,
+            spans: None,
+            when_full,
+            flushed: Vec::new(),
+            losses: Arc::default(),
+        }
+    }
+
+    pub fn write_json(&mut self, path: Option<&Path>) -> Result<()> {
+        let Some(path) = path else { return Ok(()) };
+        self.json = Some(if is_stdout(Some(path)) {
+            self.lines("standard output", io::stdout())
+        } else {
+            let file = File::options().create(true).append(true).open(path);
+            let file =
+                file.with_context(|| format!("cannot open {} for --events", path.display()))?;
+            self.lines(&path.display().to_string(), file)
+        });
+        Ok(())
+    }
+
+    pub fn write_readable(&mut self, output: impl Write + Send + 'static) {
+        self.readable = Some(self.lines("the terminal", output));
+    }
+
+    pub fn send_spans(&mut self, options: Option<otlp::Options>) -> Result<()> {
+        let Some(options) = options else { return Ok(()) };
+        let started = Spans::start(options, self.when_full, self.losses.clone());
+        self.spans = Some(
+            self.keep(started.map_err(|error| Usage(format!("cannot set up OTLP: {error}")))?),
+        );
+        Ok(())
+    }
+
+    pub fn record(&mut self, path: &Path, max_size: Bytes) -> Result<()> {
+        let created = Recorder::create(path, max_size, self.losses.clone());
+        self.recorder = Some(self.keep(
+            created.with_context(|| format!("cannot create {} for --record", path.display()))?,
+        ));
+        Ok(())
+    }
+
+    fn lines(&mut self, name: &str, output: impl Write + Send + 'static) -> Lines {
+        let (queue_full, write_failed) = (Loss::EventsQueueFull, Loss::EventsWriteFailed);
+        let to =
+            Destination { name: name.into(), output: Box::new(output), queue_full, write_failed };
+        self.keep(Lines::start(to, self.when_full, self.losses.clone()))
+    }
+
+    fn keep<T>(&mut self, (sink, flushed): (T, Flushed)) -> T {
+        self.flushed.push(flushed);
+        sink
+    }
+
+    /// Returns what the engine wants done.
+    pub fn observe(&mut self, observation: Observation) -> Vec<Request> {
+        if let Some(recorder) = &mut self.recorder {
+            recorder.record(&observation);
+        }
+        let effects = self.engine.observe(observation);
+        for loss in effects.losses {
+            self.losses.add(loss, 1);
+        }
+        for event in &effects.events {
+            if let Some(json) = &self.json {
+                json.send(serde_json::to_vec(event).expect("events have only string keys"));
+            }
+            if let Some(readable) = &self.readable {
+                readable.send(terminal::line(event).into());
+            }
+            if let Some(spans) = &self.spans {
+                spans.send(event);
+            }
+        }
+        effects.requests
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        self.engine.snapshot()
+    }
+
+    pub fn close(self) -> Draining {
+        Draining(self.flushed)
+    }
+}
+
+pub fn is_stdout(path: Option<&Path>) -> bool {
+    path == Some(Path::new("-"))
+}

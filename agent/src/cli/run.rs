@@ -1,0 +1,170 @@
+//! `nodescope run`: the daemon.
+
+use std::{
+    io::{self, ErrorKind},
+    net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
+    num::NonZeroU32,
+    path::{Component, PathBuf},
+    process::ExitCode,
+};
+
+use anyhow::{Result, anyhow};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
+
+use super::{
+    Usage,
+    flags::{Outputs, Probing},
+    pipeline::{Pipeline, is_stdout},
+    watch::{Watcher, host_name},
+};
+use crate::{
+    model::{Bytes, ProbeStatus, observation::Rate},
+    sink::{http, lines::WhenFull, otlp},
+    source::{
+        cgroup::Mounts,
+        kernel::{self, Scope},
+    },
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A YAML file whose keys are these flags
+    #[arg(long, value_name = "FILE", env = "NODESCOPE_CONFIG")]
+    pub config: Option<PathBuf>,
+    /// Where to serve /metrics, /status, /healthz and /readyz; `:PORT` for every interface
+    #[arg(long, value_name = "ADDR", env = "NODESCOPE_LISTEN", default_value = "127.0.0.1:9464", value_parser = address)]
+    pub listen: SocketAddr,
+    #[command(flatten)]
+    outputs: Outputs,
+    #[command(flatten)]
+    probing: Probing,
+    /// Watch only this cgroup and those below it; repeatable
+    #[arg(long, value_name = "PATH", env = "NODESCOPE_CGROUP", default_value = "/")]
+    cgroup: Vec<PathBuf>,
+    /// The config.load events that one workload may have each second; 0 for no limit
+    #[arg(long, value_name = "N", env = "NODESCOPE_LOAD_RATE", default_value_t = 10)]
+    load_rate: u32,
+    /// How many it may have at once before that rate applies
+    #[arg(long, value_name = "N", env = "NODESCOPE_LOAD_BURST", default_value = "100")]
+    load_burst: NonZeroU32,
+    /// Write the engine's input to this file, for `nodescope replay`
+    #[arg(long, value_name = "FILE", env = "NODESCOPE_RECORD")]
+    record: Option<PathBuf>,
+    /// Stop recording at this size
+    #[arg(long, value_name = "SIZE", env = "NODESCOPE_RECORD_MAX_SIZE", default_value = "1Gi")]
+    record_max_size: Bytes,
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mounts = Mounts::find()?;
+    let options = kernel::Options {
+        scope: scope(&args.cgroup, &mounts)?,
+        mounts,
+        filter: args.probing.filter()?,
+        hooks: args.probing.hooks(),
+        load_rate: NonZeroU32::new(args.load_rate)
+            .map(|per_second| Rate { per_second, burst: args.load_burst }),
+    };
+    // Before any file is touched, so that starting a second agent by mistake harms nothing.
+    let listener =
+        TcpListener::bind(args.listen).await.map_err(|error| cannot_listen(args.listen, &error))?;
+    let address = listener.local_addr()?;
+    let pipeline = pipeline(&args)?;
+    let losses = pipeline.losses.clone();
+    let mut watcher = Watcher::start(options, pipeline)?;
+    let endpoints = http::Endpoints {
+        status: watcher.status.clone(),
+        refresh: Box::new(watcher.refresher()),
+        losses,
+    };
+    tokio::spawn(http::serve(listener, endpoints));
+
+    let serve = async {
+        report(&watcher.ready().await?.probes);
+        tracing::info!("ready: metrics are at http://{address}/metrics");
+        Err(watcher.failed().await)
+    };
+    tokio::select! {
+        failure = serve => return failure,
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    watcher.stop().await;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn pipeline(args: &Args) -> Result<Pipeline> {
+    let mut pipeline = Pipeline::new(WhenFull::Drop);
+    pipeline.send_spans(
+        args.outputs.otlp()?.map(|options| otlp::Options { host: host_name(), ..options }),
+    )?;
+    let events = args.outputs.events.as_deref();
+    pipeline.write_json(events)?;
+    if super::stdout_is_terminal() && !is_stdout(events) {
+        pipeline.write_readable(io::stdout());
+    }
+    if let Some(path) = &args.record {
+        pipeline.record(path, args.record_max_size)?;
+    }
+    Ok(pipeline)
+}
+
+fn scope(given: &[PathBuf], mounts: &Mounts) -> Result<Scope, Usage> {
+    let roots: Vec<_> = given.iter().map(|path| mounts.cgroup_path(path)).collect();
+    for root in &roots {
+        if root.components().any(|part| part == Component::ParentDir) {
+            return Err(Usage(format!("--cgroup {}: give the path without `..`", root.display())));
+        }
+        if mounts.ids(root).next().is_none() {
+            tracing::warn!(
+                "there is no cgroup {} yet; it will be watched once it is made",
+                root.display()
+            );
+        }
+    }
+    Ok(if roots.iter().any(|root| root.parent().is_none()) {
+        Scope::Node
+    } else {
+        Scope::Cgroups(roots)
+    })
+}
+
+/// Says each problem once, however many probes share it.
+fn report(probes: &[ProbeStatus]) {
+    for alike in probes.chunk_by(|a, b| (a.hook, &a.problem) == (b.hook, &b.problem)) {
+        let names = alike.iter().map(|status| status.probe).collect::<Vec<_>>().join(", ");
+        match (&alike[0].problem, alike[0].hook) {
+            (Some(problem), _) => tracing::warn!("running without probes for {names}: {problem}"),
+            (None, hook) => tracing::info!(
+                "{} hooks attached for {names}",
+                hook.map_or("no", |hook| hook.name())
+            ),
+        }
+    }
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let (host, port) = match text.strip_prefix(':') {
+        Some(port) => (Ipv4Addr::UNSPECIFIED, port),
+        None => (Ipv4Addr::LOCALHOST, text),
+    };
+    let named = || text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6);
+    let found = port.parse::<u16>().ok().map(|port| (host, port).into()).or_else(named);
+    found.ok_or("expected an address such as 127.0.0.1:9464, [::1]:9464 or :9464")
+}
+
+fn cannot_listen(address: SocketAddr, error: &io::Error) -> anyhow::Error {
+    let advice = match error.kind() {
+        ErrorKind::AddrInUse => {
+            "stop the program that has the port, which may be another nodescope, or choose another with --listen"
+        }
+        ErrorKind::PermissionDenied => "choose a port above 1023 with --listen",
+        _ => "give --listen one of this node's own addresses",
+    };
+    anyhow!("cannot listen on {address}: {error}; {advice}")
+}

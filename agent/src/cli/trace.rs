@@ -1,0 +1,110 @@
+//! `nodescope trace`: the config loads of one command.
+
+use std::{
+    ffi::OsString,
+    io::{self, ErrorKind},
+    os::unix::process::ExitStatusExt,
+    path::Path,
+    process::{ExitCode, ExitStatus},
+};
+
+use anyhow::{Result, bail};
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::{
+    process::{Child, Command},
+    signal::unix::{SignalKind, signal},
+};
+
+use super::{
+    flags::{Outputs, Probing},
+    pipeline::Pipeline,
+    watch::{Watcher, host_name},
+};
+use crate::{
+    model::Loss,
+    sink::{lines::WhenFull, otlp},
+    source::{
+        cgroup::Mounts,
+        kernel::{self, Scope, probes},
+    },
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    outputs: Outputs,
+    #[command(flatten)]
+    probing: Probing,
+    /// The command to run, and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let program = Path::new(&args.command[0]);
+    let options = kernel::Options {
+        scope: Scope::Children,
+        mounts: Mounts::find()?,
+        filter: args.probing.filter()?,
+        hooks: args.probing.hooks(),
+        load_rate: None,
+    };
+    let mut pipeline = Pipeline::new(WhenFull::Drop);
+    // The command shares its cgroup with the user's shell, so the cgroup is no name for it.
+    let service = program.file_name().map(|name| name.display().to_string());
+    pipeline.send_spans(args.outputs.otlp()?.map(|options| otlp::Options {
+        service,
+        host: host_name(),
+        ..options
+    }))?;
+    pipeline.write_json(args.outputs.events.as_deref())?;
+    pipeline.write_readable(io::stderr());
+    let losses = pipeline.losses.clone();
+
+    let mut watcher = Watcher::start(options, pipeline)?;
+    let status = watcher.ready().await?;
+    let mut needed = status
+        .probes
+        .iter()
+        .filter(|status| [probes::CONFIG, probes::CHILDREN].contains(&status.probe));
+    if let Some(problem) = needed.find_map(|status| status.problem.as_ref()) {
+        bail!("cannot trace: {problem}");
+    }
+    let code = match Command::new(program).args(&args.command[1..]).spawn() {
+        Ok(child) => wait(child)
+            .await
+            .map(|status| status.code().or(status.signal().map(|signal| 128 + signal)))?,
+        Err(error) => {
+            eprintln!("error: cannot run {}: {error}", program.display());
+            // As a shell would.
+            Some(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
+        }
+    };
+    watcher.stop().await;
+    for loss in Loss::ALL.iter().filter(|loss| losses.get(**loss) > 0) {
+        let (stage, reason) = loss.stage_and_reason();
+        tracing::warn!("{} dropped ({stage}: {reason})", losses.get(*loss));
+    }
+    Ok(ExitCode::from(code.unwrap_or(1) as u8))
+}
+
+async fn wait(mut child: Child) -> Result<ExitStatus> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    loop {
+        let passed_on = tokio::select! {
+            status = child.wait() => return Ok(status?),
+            _ = terminate.recv() => Signal::TERM,
+            // A terminal sends its interrupt to the child as well.
+            _ = interrupt.recv() => if is_in_foreground() { continue } else { Signal::INT },
+        };
+        if let Some(pid) = child.id().and_then(|pid| Pid::from_raw(pid as i32)) {
+            let _ = kill_process(pid, passed_on);
+        }
+    }
+}
+
+fn is_in_foreground() -> bool {
+    let stat = procfs::process::Process::myself().and_then(|me| me.stat());
+    stat.is_ok_and(|stat| stat.tpgid == stat.pgrp)
+}

@@ -1,0 +1,201 @@
+//! The cgroup tree and the workloads in it, with the dead kept long enough to be asked about.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    iter,
+    sync::Arc,
+    time::Duration,
+};
+
+use super::{context::Context, naming};
+use crate::model::{
+    CgroupId, Counters, Event, Loss, MemorySample, Moment, NodeSample, Workload, event::Body,
+    observation::CgroupFound,
+};
+
+/// Many scrapes, so that Prometheus sees a dead workload's last counts even across an outage.
+const REMEMBER_FOR: Duration = Duration::from_secs(600);
+const MAX_DEAD: usize = 4096;
+
+pub struct Cgroup {
+    pub path: String,
+    pub parent: Option<CgroupId>,
+    /// `None` for an ancestor of what is watched.
+    pub workload: Option<Arc<Workload>>,
+    pub sample: Option<(Moment, MemorySample)>,
+    pub is_alive: bool,
+    /// Living descendants that belong to other workloads.
+    strangers: usize,
+}
+
+#[derive(Default)]
+pub struct WorkloadState {
+    pub counters: Counters,
+    /// When it will have paid off the load events that it has had.
+    pub load_debt: Moment,
+    /// Its topmost cgroup, once that has given a memory sample.
+    top: Option<CgroupId>,
+    /// The cgroups that name it, living or remembered.
+    cgroups: usize,
+}
+
+impl WorkloadState {
+    /// A cgroup that only groups others, or that came and went unnoticed, gets no series.
+    pub fn is_worth_showing(&self, has_memory: bool) -> bool {
+        let Counters { oom_kills, loads, stalls, .. } = &self.counters;
+        has_memory || *oom_kills > 0 || loads.is_some() || stalls.is_some()
+    }
+}
+
+#[derive(Default)]
+pub struct Cgroups {
+    pub node: Option<NodeSample>,
+    by_id: BTreeMap<CgroupId, Cgroup>,
+    workloads: BTreeMap<Arc<Workload>, WorkloadState>,
+    /// In order of death.
+    dead: VecDeque<(Moment, CgroupId)>,
+}
+
+impl Cgroups {
+    pub fn get(&self, id: CgroupId) -> Option<&Cgroup> {
+        self.by_id.get(&id)
+    }
+
+    pub fn path(&self, id: Option<CgroupId>) -> Option<String> {
+        Some(self.get(id?)?.path.clone())
+    }
+
+    /// A cgroup, then its ancestors.
+    pub fn lineage(&self, id: CgroupId) -> impl Iterator<Item = (CgroupId, &Cgroup)> {
+        let with_id = |id| Some((id, self.get(id)?));
+        iter::successors(with_id(id), move |(_, cgroup)| with_id(cgroup.parent?))
+    }
+
+    pub fn workloads(&self) -> impl Iterator<Item = (&Arc<Workload>, &WorkloadState)> {
+        self.workloads.iter()
+    }
+
+    pub fn workload_of(&mut self, id: Option<CgroupId>) -> &mut WorkloadState {
+        let workload = id.and_then(|id| self.get(id)?.workload.clone());
+        self.workloads.entry(workload.unwrap_or_else(|| Workload::unknown().into())).or_default()
+    }
+
+    /// The living cgroup whose memory figures are this workload's and no other's.
+    pub fn own_figures(&self, workload: &WorkloadState) -> Option<CgroupId> {
+        workload
+            .top
+            .filter(|id| self.get(*id).is_some_and(|top| top.is_alive && top.strangers == 0))
+    }
+
+    /// An event that happened in a cgroup, with that cgroup's names.
+    pub fn event(&self, id: Option<CgroupId>, at: Moment, body: Body, context: &Context) -> Event {
+        let workload = id.and_then(|id| self.get(id)?.workload.clone());
+        Event { body, time: context.wall(at), cgroup: self.path(id), trace_id: None, workload }
+    }
+
+    pub fn add(&mut self, CgroupFound { id, parent, path, watched }: CgroupFound) {
+        if self.by_id.contains_key(&id) {
+            return;
+        }
+        let workload = watched.then(|| Arc::new(naming::workload(&path)));
+        if let Some(workload) = &workload {
+            self.workloads.entry(workload.clone()).or_default().cgroups += 1;
+        }
+        // Only a known parent is kept, so not even a damaged recording can make a cycle.
+        let parent =
+            parent.filter(|parent| self.get(*parent).is_some_and(|parent| parent.is_alive));
+        let cgroup = Cgroup { path, parent, workload, sample: None, is_alive: true, strangers: 0 };
+        self.by_id.insert(id, cgroup);
+        self.count_as_stranger(id, 1);
+    }
+
+    pub fn remove(&mut self, id: CgroupId, at: Moment) {
+        if let Some(cgroup) = self.by_id.get_mut(&id).filter(|cgroup| cgroup.is_alive) {
+            cgroup.is_alive = false;
+            self.count_as_stranger(id, -1);
+            self.dead.push_back((at, id));
+        }
+    }
+
+    fn count_as_stranger(&mut self, id: CgroupId, change: isize) {
+        let own = self.get(id).and_then(|cgroup| cgroup.workload.clone());
+        let hosts = self.lineage(id).filter(|(_, ancestor)| ancestor.workload != own);
+        for host in hosts.map(|(id, _)| id).collect::<Vec<_>>() {
+            if let Some(host) = self.by_id.get_mut(&host) {
+                host.strangers = host.strangers.saturating_add_signed(change);
+            }
+        }
+    }
+
+    pub fn sampled(&mut self, id: CgroupId, at: Moment, sample: MemorySample) {
+        let Some(cgroup) = self.by_id.get_mut(&id) else { return };
+        cgroup.sample = Some((at, sample));
+        if let Some(workload) =
+            cgroup.workload.as_ref().filter(|workload| workload.cgroup == cgroup.path)
+            && let Some(state) = self.workloads.get_mut(workload)
+        {
+            state.top = Some(id);
+        }
+    }
+
+    pub fn forget_the_long_gone(&mut self, context: &mut Context) {
+        while let Some(&(died, id)) = self.dead.front() {
+            if context.now - died < REMEMBER_FOR {
+                if self.dead.len() <= MAX_DEAD {
+                    break;
+                }
+                context.effects.losses.push(Loss::ForgottenEarly);
+            }
+            self.dead.pop_front();
+            if let Some(workload) = self.by_id.remove(&id).and_then(|cgroup| cgroup.workload)
+                && let Some(state) = self.workloads.get_mut(&workload)
+            {
+                state.cgroups -= 1;
+                if state.cgroups == 0 {
+                    self.workloads.remove(&workload);
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::engine::testing::{Node, mib};
+
+    #[test]
+    fn only_cgroups_that_hold_no_other_workload_show_their_memory() {
+        let mut node = Node::new();
+        for path in ["/shop", "/shop/web", "/shop/db.service", "/shop/db.service/worker"] {
+            node.make(path);
+            node.sample(path, |memory| memory.usage = mib(10));
+        }
+        assert_eq!(node.shown(), ["/shop/db.service", "/shop/web"]);
+    }
+
+    #[test]
+    fn a_dead_workload_keeps_its_counters_for_ten_minutes() {
+        let mut node = Node::new();
+        node.make("/job");
+        node.sample("/job", |memory| memory.usage = mib(10));
+        node.kill("/job", 7, |_| ());
+        node.remove("/job");
+        node.wait(599.0);
+        let job = node.workload("/job");
+        assert_eq!((job.counters.oom_kills, job.memory.is_none()), (1, true));
+        node.wait(2.0);
+        assert_eq!(node.shown(), [""; 0]);
+    }
+
+    #[test]
+    fn a_cgroup_made_again_under_the_same_name_carries_on_its_counters() {
+        let mut node = Node::new();
+        for pid in [7, 8] {
+            node.make("/app.service");
+            node.kill("/app.service", pid, |_| ());
+            node.remove("/app.service");
+            node.wait(400.0);
+        }
+        assert_eq!(node.workload("/app.service").counters.oom_kills, 2);
+    }
+}

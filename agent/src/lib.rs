@@ -1,0 +1,21 @@
+//! nodescope tells which container is about to be OOM-killed and why the last one was, and
+//! whether a config change reached each process.
+//!
+//! Data flows one way: `source` reads, `engine` decides, `sink` writes. They share the types in
+//! `model` and know nothing of one another; `cli` wires them together. The product's interface
+//! is its commands, events and metrics, so this library exports only the entry point.
+
+#![allow(clippy::disallowed_methods, clippy::disallowed_types)]
+#![deny(unsafe_code)]
+
+mod cli;
+#[deny(clippy::disallowed_methods, clippy::disallowed_types)]
+mod engine;
+#[deny(clippy::disallowed_methods, clippy::disallowed_types)]
+mod model;
+#[cfg(test)]
+mod reference;
+mod sink;
+mod source;
+
+pub use cli::main;

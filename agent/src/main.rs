@@ -1,0 +1,5 @@
+//! The `nodescope` command.
+
+fn main() -> std::process::ExitCode {
+    nodescope::main()
+}

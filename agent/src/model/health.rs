@@ -1,0 +1,91 @@
+//! The agent's account of itself: which probes work, and what it has lost.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use serde::Serialize;
+use serde_with::skip_serializing_none;
+
+/// A way of attaching to the kernel, cheapest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HookKind {
+    Fentry,
+    Kprobe,
+    Tracepoint,
+}
+
+impl HookKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Fentry => "fentry",
+            Self::Kprobe => "kprobe",
+            Self::Tracepoint => "tracepoint",
+        }
+    }
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize)]
+pub struct ProbeStatus {
+    pub probe: &'static str,
+    /// `None` when it is not attached.
+    pub hook: Option<HookKind>,
+    /// Why it is not attached, and what to do about that.
+    pub problem: Option<String>,
+}
+
+macro_rules! losses {
+    ($($name:ident: $stage:literal, $reason:literal;)*) => {
+        /// Something that a cap or a fault cost.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Loss { $($name,)* }
+
+        impl Loss {
+            pub const ALL: &[Self] = &[$(Self::$name,)*];
+
+            pub fn stage_and_reason(self) -> (&'static str, &'static str) {
+                match self { $(Self::$name => ($stage, $reason),)* }
+            }
+        }
+    };
+}
+
+losses! {
+    LoadRingFull: "kernel", "load_ring_full";
+    OomRingFull: "kernel", "oom_ring_full";
+    CgroupRingFull: "kernel", "cgroup_ring_full";
+    KernelRateLimited: "kernel", "rate_limited";
+    TrackingFull: "kernel", "tracking_full";
+    TallyFull: "kernel", "tally_full";
+    TooManyCgroups: "cgroups", "too_many";
+    UnreadableCgroup: "cgroups", "unreadable";
+    EngineRateLimited: "engine", "rate_limited";
+    ForgottenEarly: "engine", "forgotten_early";
+    EventsQueueFull: "events", "queue_full";
+    EventsWriteFailed: "events", "write_failed";
+    RecordingQueueFull: "recording", "queue_full";
+    RecordingWriteFailed: "recording", "write_failed";
+    RecordingFull: "recording", "size_limit";
+    SpansQueueFull: "otlp", "queue_full";
+    SpansExportFailed: "otlp", "export_failed";
+}
+
+/// A count of each [`Loss`], which any thread may add to.
+#[derive(Debug)]
+pub struct Losses([AtomicU64; Loss::ALL.len()]);
+
+impl Default for Losses {
+    fn default() -> Self {
+        Self(std::array::from_fn(|_| AtomicU64::new(0)))
+    }
+}
+
+impl Losses {
+    pub fn add(&self, loss: Loss, count: u64) {
+        self.0[loss as usize].fetch_add(count, Relaxed);
+    }
+
+    pub fn get(&self, loss: Loss) -> u64 {
+        self.0[loss as usize].load(Relaxed)
+    }
+}

@@ -1,0 +1,118 @@
+//! Readings of memory. A figure that the kernel does not offer is `None`.
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::{Bytes, Limit};
+
+/// One cgroup, descendants included.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct MemorySample {
+    pub usage: Bytes,
+    #[serde(skip_serializing_if = "Limit::is_unlimited")]
+    pub max: Limit,
+    #[serde(skip_serializing_if = "Limit::is_unlimited")]
+    pub high: Limit,
+    pub low: Option<Limit>,
+    #[serde(skip_serializing_if = "Limit::is_unlimited")]
+    pub swap_max: Limit,
+    pub breakdown: Breakdown,
+    pub events: MemoryEvents,
+    pub pressure: Option<Pressure>,
+    pub major_faults: Option<u64>,
+    pub refaults: Option<u64>,
+}
+
+/// What the memory is used for. The kinds do not overlap.
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Breakdown {
+    /// Heaps and stacks.
+    #[serde(rename = "anon_bytes")]
+    pub anon: Bytes,
+    /// tmpfs files and shared memory.
+    #[serde(rename = "shmem_bytes")]
+    pub shmem: Bytes,
+    /// Page tables, kernel stacks and slab that cannot be reclaimed.
+    #[serde(rename = "kernel_bytes")]
+    pub kernel: Option<Bytes>,
+    #[serde(rename = "socket_bytes")]
+    pub socket: Option<Bytes>,
+    /// File pages held by `mlock`.
+    #[serde(rename = "locked_bytes")]
+    pub locked: Bytes,
+    /// Page cache, and anonymous pages given up with `MADV_FREE`.
+    #[serde(rename = "file_bytes")]
+    pub file: Bytes,
+    /// Dentries and inodes, mostly.
+    #[serde(rename = "reclaimable_slab_bytes")]
+    pub reclaimable_slab: Option<Bytes>,
+    /// Moved out to swap, and so no part of the usage.
+    #[serde(rename = "swap_bytes")]
+    pub swap: Option<Bytes>,
+}
+
+impl Breakdown {
+    /// What the kernel cannot free without swap.
+    pub fn unreclaimable(&self) -> Bytes {
+        self.anon + self.shmem + self.locked + self.kernel.into_iter().chain(self.socket).sum()
+    }
+
+    pub fn kinds(&self) -> impl Iterator<Item = (&'static str, Bytes)> + use<> {
+        let kinds = [
+            ("anon", Some(self.anon)),
+            ("shmem", Some(self.shmem)),
+            ("kernel", self.kernel),
+            ("socket", self.socket),
+            ("locked", Some(self.locked)),
+            ("file", Some(self.file)),
+            ("reclaimable_slab", self.reclaimable_slab),
+            ("swap", self.swap),
+        ];
+        kinds.into_iter().filter_map(|(kind, bytes)| Some((kind, bytes?)))
+    }
+}
+
+/// The counters of `memory.events`.
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct MemoryEvents {
+    pub low: Option<u64>,
+    pub high: Option<u64>,
+    pub max: Option<u64>,
+    pub oom: Option<u64>,
+    pub oom_kill: Option<u64>,
+}
+
+impl MemoryEvents {
+    pub fn kinds(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+        let Self { low, high, max, oom, oom_kill } = *self;
+        [("low", low), ("high", high), ("max", max), ("oom", oom), ("oom_kill", oom_kill)]
+            .into_iter()
+            .filter_map(|(kind, count)| Some((kind, count?)))
+    }
+}
+
+/// Pressure stall information: time in which some task, or every task, waited for memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Pressure {
+    pub some_us: u64,
+    pub full_us: u64,
+    /// The last ten seconds, in hundredths of a percent.
+    pub some_avg10: u32,
+    pub full_avg10: u32,
+}
+
+/// The whole node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NodeSample {
+    pub total: Bytes,
+    /// `MemAvailable`.
+    pub available: Bytes,
+    pub swap_total: Bytes,
+    pub swap_free: Bytes,
+    pub breakdown: Breakdown,
+}

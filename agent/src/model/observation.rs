@@ -1,0 +1,170 @@
+//! The engine's input. A recording is these in JSON, so a field's name and meaning are a stored
+//! format: add optional fields and new facts, and change nothing else without a new version.
+
+use std::num::NonZeroU32;
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::{Bytes, CgroupId, Durations, LoadCounts, MemorySample, Moment, NodeSample};
+
+/// The first line of a recording.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct RecordingHeader {
+    pub format: String,
+    pub version: u32,
+}
+
+impl RecordingHeader {
+    pub fn current() -> Self {
+        Self { format: "nodescope-recording".into(), version: 1 }
+    }
+}
+
+/// Something that a source saw, and when.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Observation(pub Moment, pub Fact);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fact {
+    /// The first fact of every run.
+    Started(Policy),
+    /// What to add to a [`Moment`] to get the wall time, until further notice.
+    Clock {
+        offset_ns: i64,
+    },
+    /// Everything that happened before this has been observed.
+    Tick,
+    /// The last fact of a run that ended in good order.
+    Stopped,
+    CgroupFound(CgroupFound),
+    CgroupRemoved(CgroupId),
+    Memory(CgroupId, Box<MemorySample>),
+    Node(Box<NodeSample>),
+    Load(Box<Load>),
+    /// Loads since the last such fact for this cgroup.
+    LoadCounts(CgroupId, Box<LoadCounts>),
+    /// Memory stalls since the last such fact for this cgroup.
+    Stalls(CgroupId, Box<Durations>),
+    Kill(Box<Kill>),
+}
+
+/// The settings that change what the engine decides.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Policy {
+    /// Where trace ids come from.
+    pub seed: u64,
+    /// How many load events one workload may have; `None` for all of them.
+    pub load_rate: Option<Rate>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rate {
+    pub per_second: NonZeroU32,
+    pub burst: NonZeroU32,
+}
+
+impl Rate {
+    pub fn interval_ns(self) -> u64 {
+        1_000_000_000 / u64::from(self.per_second.get())
+    }
+
+    /// How far ahead of the steady pace a burst may run.
+    pub fn tolerance_ns(self) -> u64 {
+        self.interval_ns() * u64::from(self.burst.get() - 1)
+    }
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CgroupFound {
+    pub id: CgroupId,
+    pub parent: Option<CgroupId>,
+    /// From the root of the hierarchy.
+    pub path: String,
+    /// False for an ancestor of a watched subtree, which matters only for its limits.
+    pub watched: bool,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    /// `None` for a process outside the agent's PID namespace.
+    pub pid: Option<u32>,
+    /// The thread concerned. Good for telling threads apart, and for nothing else.
+    pub thread: u32,
+    pub comm: String,
+    /// `None` outside what the agent watches.
+    pub cgroup: Option<CgroupId>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Load {
+    pub process: Process,
+    pub path: String,
+    pub path_cut: bool,
+    pub started: Moment,
+    pub opened: Moment,
+    pub ended: Moment,
+    pub ending: Ending,
+    pub errno: Option<u32>,
+    /// The file position at the end.
+    pub position: Bytes,
+    /// The file's size at the open.
+    pub size: Bytes,
+    /// How many missing names the process tried, and the first few.
+    pub misses: u32,
+    pub missed: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Finished,
+    StillOpen,
+    /// The file was released, but when and at what position is unknown.
+    Unseen,
+}
+
+/// One process killed for want of memory.
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Kill {
+    pub time: Moment,
+    pub victim: Process,
+    pub resident: Resident,
+    /// Whose allocation failed.
+    pub trigger: Process,
+    /// `None` where only tracepoints attach.
+    pub decision: Option<Decision>,
+    /// The victim's memory cgroups at the kill, from its own upwards.
+    pub chain: Vec<Memcg>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Resident {
+    pub anon: Bytes,
+    pub shmem: Bytes,
+    pub file: Bytes,
+}
+
+/// One run of the OOM killer, which its victims share.
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Decision {
+    pub time: Moment,
+    /// `None` when the node ran out.
+    pub limit_cgroup: Option<CgroupId>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Memcg {
+    pub id: CgroupId,
+    pub max: Option<Bytes>,
+    /// What it could still charge; `None` with no limit.
+    pub room: Option<Bytes>,
+    pub oom_group: bool,
+}

@@ -1,0 +1,62 @@
+//! What the engine knows at one moment, for `/metrics` and `/status`.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_with::skip_serializing_none;
+
+use super::{Bytes, Durations, LoadCounts, MemorySample, ProbeStatus, TraceId, WallTime, Workload};
+
+/// The agent's state and the engine's.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Status {
+    pub ready: bool,
+    pub probes: Vec<ProbeStatus>,
+    #[serde(flatten)]
+    pub snapshot: Snapshot,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Snapshot {
+    pub time: WallTime,
+    pub workloads: Vec<WorkloadSnapshot>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize)]
+pub struct WorkloadSnapshot {
+    #[serde(flatten)]
+    pub workload: Arc<Workload>,
+    #[serde(flatten)]
+    pub counters: Counters,
+    /// `None` once its cgroup is gone, and for a cgroup whose figures include other workloads.
+    pub memory: Option<MemorySnapshot>,
+}
+
+/// What outlives a workload's cgroups.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Counters {
+    pub oom_kills: u64,
+    pub loads: Option<LoadCounts>,
+    pub stalls: Option<Durations>,
+    /// The latest load in each duration bucket.
+    #[serde(skip)]
+    pub exemplars: Vec<Exemplar>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Exemplar {
+    pub trace_id: TraceId,
+    pub duration_ns: u64,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Serialize)]
+pub struct MemorySnapshot {
+    #[serde(flatten)]
+    pub sample: MemorySample,
+    /// The limit that binds, which may be an ancestor's.
+    pub limit: Option<Bytes>,
+    pub limit_cgroup: Option<String>,
+}

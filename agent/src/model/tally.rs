@@ -1,0 +1,94 @@
+//! Counts that the kernel keeps.
+
+use std::ops::AddAssign;
+
+use agent_common::tally::{BOUNDS_NS, BUCKETS};
+use serde::{Deserialize, Serialize};
+
+/// A histogram of durations.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Durations {
+    pub sum_ns: u64,
+    /// Not cumulative. Recordings hold these, so the bounds are part of their format.
+    pub buckets: [u64; BUCKETS],
+}
+
+impl Durations {
+    pub const BUCKETS: usize = BUCKETS;
+
+    pub fn count(&self) -> u64 {
+        self.buckets.iter().sum()
+    }
+
+    pub fn bucket_of(duration_ns: u64) -> usize {
+        BOUNDS_NS.partition_point(|bound| *bound < duration_ns)
+    }
+
+    /// Each bucket's upper bound in seconds, and its count.
+    pub fn bounded(&self) -> impl Iterator<Item = (f64, u64)> {
+        BOUNDS_NS.iter().map(|bound| *bound as f64 / 1e9).chain([f64::INFINITY]).zip(self.buckets)
+    }
+}
+
+impl AddAssign for Durations {
+    fn add_assign(&mut self, more: Self) {
+        self.sum_ns = self.sum_ns.wrapping_add(more.sum_ns);
+        for (count, more) in self.buckets.iter_mut().zip(more.buckets) {
+            *count = count.wrapping_add(more);
+        }
+    }
+}
+
+/// How a config load ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LoadResult {
+    Ok,
+    NotFound,
+    PermissionDenied,
+    Other,
+}
+
+impl LoadResult {
+    pub const ALL: [Self; 4] = [Self::Ok, Self::NotFound, Self::PermissionDenied, Self::Other];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::NotFound => "not_found",
+            Self::PermissionDenied => "permission_denied",
+            Self::Other => "other",
+        }
+    }
+}
+
+/// Config loads, whether or not each became an event.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LoadCounts {
+    pub ok: u64,
+    pub not_found: u64,
+    pub permission_denied: u64,
+    pub other: u64,
+    pub durations: Durations,
+}
+
+impl LoadCounts {
+    pub fn of(&self, result: LoadResult) -> u64 {
+        match result {
+            LoadResult::Ok => self.ok,
+            LoadResult::NotFound => self.not_found,
+            LoadResult::PermissionDenied => self.permission_denied,
+            LoadResult::Other => self.other,
+        }
+    }
+}
+
+impl AddAssign for LoadCounts {
+    fn add_assign(&mut self, more: Self) {
+        self.ok = self.ok.wrapping_add(more.ok);
+        self.not_found = self.not_found.wrapping_add(more.not_found);
+        self.permission_denied = self.permission_denied.wrapping_add(more.permission_denied);
+        self.other = self.other.wrapping_add(more.other);
+        self.durations += more.durations;
+    }
+}

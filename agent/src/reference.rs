@@ -1,0 +1,96 @@
+//! Keeping the reference pages in step with the code.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    env, fs,
+    path::PathBuf,
+};
+
+use crate::model::{Bytes, TraceId, WallTime, event::*};
+
+fn path(name: &str) -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../docs").join(name)
+}
+
+pub fn page(name: &str) -> String {
+    fs::read_to_string(path(name)).unwrap()
+}
+
+/// Checks the text between a page's `<!-- MARK -->` and `<!-- /MARK -->`, or rewrites it when
+/// `UPDATE_DOCS` is set.
+pub fn assert_generated(name: &str, mark: &str, expected: &str) {
+    let page = page(name);
+    let (open, close) = (format!("<!-- {mark} -->\n"), format!("<!-- /{mark} -->"));
+    let (before, rest) = page.split_once(&open).unwrap();
+    let (current, after) = rest.split_once(&close).unwrap();
+    if env::var_os("UPDATE_DOCS").is_some() {
+        fs::write(path(name), [before, &open, expected, &close, after].concat()).unwrap();
+    } else {
+        assert_eq!(current, expected, "docs/{name} is out of date: run `UPDATE_DOCS=1 cargo test`");
+    }
+}
+
+/// The names in backquotes on a line.
+pub fn quoted(line: &str) -> Vec<&str> {
+    line.split('`').skip(1).step_by(2).collect()
+}
+
+/// One event of each type, with every field present.
+pub fn examples() -> Vec<Event> {
+    let load = ConfigLoad {
+        pid: Some(7),
+        comm: "app".into(),
+        path: "/etc/app.yaml".into(),
+        path_cut: true,
+        bytes: Some(Bytes(1)),
+        duration_ns: Some(2),
+        open_ns: 1,
+        error: None,
+        still_open: true,
+        misses: 1,
+        missed_paths: vec!["/app.yaml".into()],
+    };
+    let kill = OomKill {
+        victims: vec![ProcessSize { pid: Some(7), comm: "app".into(), rss_bytes: Bytes(1) }],
+        more_victims: 1,
+        trigger: Trigger { pid: Some(7), comm: "app".into(), cgroup: Some("/app".into()) },
+        scope: Scope::Cgroup,
+        limit_cgroup: Some("/app".into()),
+        limit_bytes: Some(Bytes(1)),
+    };
+    let bodies = [
+        Body::ConfigLoad(ConfigLoad { error: Some("not_found".into()), ..load.clone() }),
+        Body::ConfigLoad(load),
+        Body::OomKill(kill.into()),
+    ];
+    let event = |body| Event {
+        body,
+        time: WallTime(1),
+        cgroup: Some("/app".into()),
+        trace_id: Some(TraceId(1)),
+        workload: None,
+    };
+    bodies.map(event).into()
+}
+
+#[test]
+fn the_reference_lists_every_event_and_field() {
+    let page = page("events.md");
+    let mut listed = BTreeMap::new();
+    for section in page.split("\n## ").skip(1) {
+        let rows = section.lines().filter(|line| line.starts_with("| `"));
+        let fields: BTreeSet<_> = rows.map(|row| quoted(row)[0].to_owned()).collect();
+        listed.insert(section.lines().next().unwrap().trim_matches('`'), fields);
+    }
+    let common = listed.remove("Every event").unwrap();
+    listed.remove("Spans");
+
+    let mut actual = BTreeMap::<_, BTreeSet<_>>::new();
+    for event in examples() {
+        let json = serde_json::to_value(&event).unwrap();
+        assert_eq!(json["type"], event.body.name());
+        let fields = json.as_object().unwrap().keys().filter(|field| !common.contains(*field));
+        actual.entry(event.body.name()).or_default().extend(fields.cloned());
+    }
+    assert_eq!(listed, actual);
+}

@@ -1,0 +1,124 @@
+//! Where a collector is.
+
+use std::{fmt, str::FromStr};
+
+use hyper::Uri;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Protocol {
+    Grpc,
+    Http,
+}
+
+impl FromStr for Protocol {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        match name {
+            "grpc" => Ok(Self::Grpc),
+            "http/protobuf" | "http" => Ok(Self::Http),
+            _ => Err("expected grpc or http/protobuf"),
+        }
+    }
+}
+
+impl fmt::Display for Protocol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Grpc { "grpc" } else { "http/protobuf" })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Endpoint {
+    uri: Uri,
+    has_scheme: bool,
+    /// Whether the path is the traces' own, and not a base for every signal's.
+    is_exact: bool,
+}
+
+impl FromStr for Endpoint {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const EXPECTED: &str =
+            "expected a URL such as http://jaeger:4317, with an IPv6 address in brackets";
+        let has_scheme = text.contains("://");
+        let uri: Uri = if has_scheme { text.parse() } else { format!("http://{text}").parse() }
+            .map_err(|_| EXPECTED)?;
+        let authority =
+            uri.authority().filter(|authority| !authority.host().is_empty()).ok_or(EXPECTED)?;
+        if authority.as_str().contains('@') {
+            return Err("put credentials in OTEL_EXPORTER_OTLP_HEADERS, not in the URL");
+        }
+        if authority.port().is_none() && authority.as_str() != authority.host() {
+            return Err(EXPECTED);
+        }
+        match uri.scheme_str() {
+            Some("http") => {
+                Ok(Self { is_exact: uri.path().ends_with("/v1/traces"), uri, has_scheme })
+            }
+            Some("https") => Err("TLS is not supported; send to a collector on the node over http"),
+            _ => Err(EXPECTED),
+        }
+    }
+}
+
+impl Endpoint {
+    /// Takes the path as it stands, as the specification asks of the variable for traces.
+    pub fn exact(self) -> Self {
+        Self { is_exact: true, ..self }
+    }
+
+    pub(super) fn url(&self, protocol: Protocol) -> String {
+        let (scheme, host) =
+            (self.uri.scheme_str().unwrap_or("http"), self.uri.host().unwrap_or_default());
+        let usual_port =
+            (!self.has_scheme).then_some(if protocol == Protocol::Grpc { 4317 } else { 4318 });
+        let port =
+            self.uri.port_u16().or(usual_port).map(|port| format!(":{port}")).unwrap_or_default();
+        let path = match protocol {
+            Protocol::Grpc => String::new(),
+            Protocol::Http if self.is_exact => self.uri.path().into(),
+            Protocol::Http => format!("{}/v1/traces", self.uri.path().trim_end_matches('/')),
+        };
+        format!("{scheme}://{host}{port}{path}")
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.uri.fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn endpoints_work_as_people_write_them() {
+        let url = |text: &str, protocol| text.parse::<Endpoint>().unwrap().url(protocol);
+        assert_eq!(url("jaeger", Protocol::Grpc), "http://jaeger:4317");
+        assert_eq!(url("[::1]:9", Protocol::Grpc), "http://[::1]:9");
+        assert_eq!(url("jaeger", Protocol::Http), "http://jaeger:4318/v1/traces");
+        assert_eq!(url("http://gateway/otlp/", Protocol::Http), "http://gateway/otlp/v1/traces");
+        assert_eq!(
+            url("http://jaeger:4318/v1/traces", Protocol::Http),
+            "http://jaeger:4318/v1/traces"
+        );
+    }
+
+    #[test]
+    fn what_cannot_work_is_refused() {
+        for text in [
+            "",
+            "::1:4317",
+            "jaeger:port",
+            "jaeger:99999",
+            "ftp://jaeger",
+            "http://user:secret@jaeger",
+        ] {
+            assert!(text.parse::<Endpoint>().is_err(), "{text}");
+        }
+    }
+}

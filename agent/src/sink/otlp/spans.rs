@@ -1,0 +1,219 @@
+//! Events as spans.
+
+use std::time::{Duration, SystemTime};
+
+use opentelemetry::{
+    Array, InstrumentationScope, KeyValue, StringValue, Value,
+    trace::{self, SpanContext, SpanId, SpanKind, Status, TraceFlags, TraceState},
+};
+use opentelemetry_sdk::{Resource, trace::SpanData};
+
+use crate::model::{
+    Bytes, Event, TraceId, Workload,
+    event::{Body, ConfigLoad, OomKill},
+};
+
+/// Who a span is from. Spans are exported in batches that share one.
+#[derive(Clone, PartialEq)]
+pub struct Origin {
+    pub service: String,
+    pub workload: Option<std::sync::Arc<Workload>>,
+}
+
+impl Origin {
+    pub fn of(event: &Event) -> Self {
+        let process = || match &event.body {
+            Body::ConfigLoad(load) => Some(load.comm.clone()),
+            Body::OomKill(kill) => Some(kill.victims.first()?.comm.clone()),
+        };
+        let service =
+            event.workload.as_ref().and_then(|workload| workload.service()).or_else(process);
+        Self {
+            service: service.unwrap_or_else(|| "unknown_service".into()),
+            workload: event.workload.clone(),
+        }
+    }
+
+    pub fn resource(&self, host: Option<&str>) -> Resource {
+        let mut attributes = Attributes::default();
+        attributes.text("service.name", Some(&self.service)).text("host.name", host);
+        attributes.text("telemetry.distro.name", Some("nodescope"));
+        if let Some(workload) = &self.workload {
+            attributes.text("container.id", workload.container_id.as_ref());
+        }
+        Resource::builder_empty().with_attributes(attributes.0).build()
+    }
+}
+
+/// Empty for an event that has no trace.
+pub fn of(event: &Event) -> Vec<SpanData> {
+    let Some(trace_id) = event.trace_id else { return Vec::new() };
+    let mut trace = Trace { id: trace_id, spans: Vec::new() };
+    let mut attributes = Attributes::default();
+    attributes.text("cgroup.path", event.cgroup.as_ref());
+    match &event.body {
+        Body::ConfigLoad(load) => trace.config_load(event.time.into(), load, attributes),
+        Body::OomKill(kill) => trace.oom_incident(event.time.into(), kill, attributes),
+    }
+    trace.spans
+}
+
+struct Trace {
+    id: TraceId,
+    spans: Vec<SpanData>,
+}
+
+impl Trace {
+    fn config_load(&mut self, start: SystemTime, load: &ConfigLoad, mut attributes: Attributes) {
+        let opened = start + Duration::from_nanos(load.open_ns);
+        let end = load.duration_ns.map(|duration| start + Duration::from_nanos(duration));
+        attributes
+            .number("process.pid", load.pid.map(u64::from))
+            .text("process.executable.name", Some(&load.comm))
+            .text("file.path", Some(&load.path))
+            .flag("config.path_cut", load.path_cut)
+            .bytes("config.bytes", load.bytes)
+            .flag("config.still_open", load.still_open)
+            .number("config.misses", (load.misses > 0).then_some(load.misses.into()))
+            .list("config.missed_paths", load.missed_paths.iter().cloned());
+        let error = load.error.as_deref();
+        let root = self.add(
+            "config.load",
+            SpanId::INVALID,
+            (start, end.unwrap_or(opened)),
+            attributes,
+            error,
+        );
+
+        let mut attributes = Attributes::default();
+        attributes.text("file.path", Some(&load.path));
+        self.add("config.open", root, (start, opened), attributes.clone(), error);
+        if let Some(end) = end.filter(|_| error.is_none()) {
+            attributes.bytes("config.bytes", load.bytes);
+            self.add("config.read", root, (opened, end), attributes, None);
+        }
+    }
+
+    fn oom_incident(&mut self, killed: SystemTime, kill: &OomKill, mut attributes: Attributes) {
+        let first = kill.victims.first();
+        let victims = kill.victims.iter().map(|victim| {
+            format!(
+                "{} {}",
+                crate::sink::terminal::process(&victim.comm, victim.pid),
+                victim.rss_bytes
+            )
+        });
+        attributes
+            .number("process.pid", first.and_then(|victim| victim.pid).map(u64::from))
+            .text("process.executable.name", first.map(|victim| &victim.comm))
+            .list("oom.victims", victims)
+            .number(
+                "oom.victim_count",
+                Some(kill.victims.len() as u64 + u64::from(kill.more_victims)),
+            )
+            .number("oom.trigger.pid", kill.trigger.pid.map(u64::from))
+            .text("oom.trigger.comm", Some(&kill.trigger.comm))
+            .text("oom.trigger.cgroup", kill.trigger.cgroup.as_ref())
+            .text("oom.scope", Some(kill.scope.name()))
+            .text("oom.limit_cgroup", kill.limit_cgroup.as_ref())
+            .bytes("oom.limit_bytes", kill.limit_bytes);
+        self.add("oom.incident", SpanId::INVALID, (killed, killed), attributes, Some("oom_kill"));
+    }
+
+    fn add(
+        &mut self,
+        name: &'static str,
+        parent: SpanId,
+        (start_time, end_time): (SystemTime, SystemTime),
+        mut attributes: Attributes,
+        error: Option<&str>,
+    ) -> SpanId {
+        // Derived, so that a replay sends the same spans again and not near-copies.
+        let id = SpanId::from((self.id.0 as u64).wrapping_add(self.spans.len() as u64).max(1));
+        attributes.text("error.type", error);
+        self.spans.push(SpanData {
+            span_context: SpanContext::new(
+                trace::TraceId::from(self.id.0),
+                id,
+                TraceFlags::SAMPLED,
+                false,
+                TraceState::NONE,
+            ),
+            parent_span_id: parent,
+            parent_span_is_remote: false,
+            span_kind: SpanKind::Internal,
+            name: name.into(),
+            start_time,
+            end_time,
+            attributes: attributes.0,
+            dropped_attributes_count: 0,
+            events: Default::default(),
+            links: Default::default(),
+            status: error.map_or(Status::Unset, |error| Status::error(error.to_owned())),
+            instrumentation_scope: InstrumentationScope::builder("nodescope")
+                .with_version(env!("CARGO_PKG_VERSION"))
+                .build(),
+        });
+        id
+    }
+}
+
+/// Leaves out whatever is unknown, false or empty.
+#[derive(Clone, Default)]
+struct Attributes(Vec<KeyValue>);
+
+impl Attributes {
+    fn put(&mut self, key: &'static str, value: Option<impl Into<Value>>) -> &mut Self {
+        self.0.extend(value.map(|value| KeyValue::new(key, value)));
+        self
+    }
+
+    fn text(&mut self, key: &'static str, text: Option<impl AsRef<str>>) -> &mut Self {
+        self.put(key, text.map(|text| text.as_ref().to_owned()))
+    }
+
+    fn number(&mut self, key: &'static str, number: Option<u64>) -> &mut Self {
+        self.put(key, number.and_then(|number| i64::try_from(number).ok()))
+    }
+
+    fn bytes(&mut self, key: &'static str, bytes: Option<Bytes>) -> &mut Self {
+        self.number(key, bytes.map(|bytes| bytes.0))
+    }
+
+    fn flag(&mut self, key: &'static str, is_set: bool) -> &mut Self {
+        self.put(key, is_set.then_some(true))
+    }
+
+    fn list(&mut self, key: &'static str, items: impl Iterator<Item = String>) -> &mut Self {
+        let items: Vec<_> = items.map(StringValue::from).collect();
+        self.put(key, (!items.is_empty()).then(|| Value::Array(Array::String(items))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{BTreeMap, BTreeSet};
+
+    use crate::reference;
+
+    #[test]
+    fn the_reference_lists_every_span_and_attribute() {
+        let page = reference::page("events.md");
+        let rows =
+            page.split_once("\n## Spans").unwrap().1.lines().filter(|line| line.starts_with("| `"));
+        let listed: BTreeMap<_, BTreeSet<_>> = rows
+            .map(reference::quoted)
+            .map(|row| (row[0], row[1..].iter().copied().collect()))
+            .collect();
+
+        let spans: Vec<_> = reference::examples().iter().flat_map(super::of).collect();
+        let mut actual = BTreeMap::<_, BTreeSet<_>>::new();
+        for span in &spans {
+            actual
+                .entry(&*span.name)
+                .or_default()
+                .extend(span.attributes.iter().map(|pair| pair.key.as_str()));
+        }
+        assert_eq!(listed, actual);
+    }
+}

@@ -1,0 +1,82 @@
+use super::*;
+use crate::{
+    model::{Counters, Exemplar, LoadCounts, Loss, Snapshot, TraceId},
+    reference,
+};
+
+fn scrape(workloads: &[(&str, Counters)], format: Format) -> String {
+    let workloads = workloads.iter().map(|(cgroup, counters)| WorkloadSnapshot {
+        workload: Workload { cgroup: (*cgroup).into(), ..Workload::unknown() }.into(),
+        counters: counters.clone(),
+        memory: None,
+    });
+    let snapshot = Snapshot { workloads: workloads.collect(), ..Snapshot::default() };
+    encode(Status { snapshot, ..Status::default() }.into(), Arc::default(), format)
+}
+
+#[test]
+fn the_accept_header_chooses_the_format() {
+    let prometheus =
+        "application/openmetrics-text;version=1.0.0;q=0.5,text/plain;version=0.0.4;q=0.3,*/*;q=0.2";
+    assert_eq!(Format::negotiate(prometheus), Format::OpenMetrics);
+    for accept in [
+        "",
+        "*/*",
+        "application/openmetrics-text; q=0.2, text/plain",
+        "application/openmetrics-text;q=0",
+    ] {
+        assert_eq!(Format::negotiate(accept), Format::Prometheus, "{accept}");
+    }
+}
+
+#[test]
+fn a_hostile_name_stays_inside_its_label() {
+    for format in [Format::Prometheus, Format::OpenMetrics] {
+        let body = scrape(&[("/a\"}\\\n", Counters::default())], format);
+        assert!(body.contains(r#"nodescope_oom_kills_total{cgroup="/a\"}\\\n"} 0"#), "{body}");
+    }
+}
+
+#[test]
+fn an_exemplar_lands_on_its_own_workloads_bucket() {
+    let loads = Counters { loads: Some(LoadCounts::default()), ..Counters::default() };
+    let exemplars = vec![Exemplar { trace_id: TraceId(0xab), duration_ns: 1_000_000 }];
+    let workloads = [
+        ("/a", Counters::default()),
+        ("/b", loads.clone()),
+        ("/c", Counters { exemplars, ..loads }),
+    ];
+    let body = scrape(&workloads, Format::OpenMetrics);
+    let marked: Vec<_> = body.lines().filter(|line| line.contains("trace_id=")).collect();
+    let expected = r#"nodescope_config_load_duration_seconds_bucket{le="0.001",cgroup="/c"} 0 # {trace_id="000000000000000000000000000000ab"} 0.001"#;
+    assert_eq!(marked, [expected]);
+    assert!(body.ends_with("# EOF\n"));
+}
+
+#[test]
+fn the_reference_lists_every_metric() {
+    let mut table = "| Metric | Type | Labels | Meaning |\n|---|---|---|---|\n".to_owned();
+    for Metric { name, kind, labels, help, source } in catalog::METRICS {
+        let suffix = if matches!(kind, MetricType::Counter) { "_total" } else { "" };
+        let workload = (!matches!(source, Source::Agent(_))).then(|| "*workload*".to_owned());
+        let labels: Vec<_> =
+            workload.into_iter().chain(labels.iter().map(|label| format!("`{label}`"))).collect();
+        table += &format!(
+            "| `{PREFIX}_{name}{suffix}` | {} | {} | {help} |\n",
+            kind.as_str(),
+            labels.join(", ")
+        );
+    }
+    reference::assert_generated("metrics.md", "metrics", &table);
+}
+
+#[test]
+fn the_reference_explains_every_loss() {
+    let page = reference::page("limits.md");
+    for (stage, reason) in Loss::ALL.iter().map(|loss| loss.stage_and_reason()) {
+        assert!(
+            page.contains(&format!("`{stage}` `{reason}`")),
+            "docs/limits.md lacks `{stage}` `{reason}`"
+        );
+    }
+}

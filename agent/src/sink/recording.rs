@@ -1,0 +1,47 @@
+//! Writing the engine's input to a file, for `nodescope replay`.
+
+use std::{fs, io, path::Path, sync::Arc};
+
+use super::lines::{Destination, Flushed, Lines, WhenFull};
+use crate::model::{Bytes, Loss, Losses, Observation, observation::RecordingHeader};
+
+pub struct Recorder {
+    lines: Lines,
+    /// `None` once the recording is full.
+    room: Option<u64>,
+    losses: Arc<Losses>,
+}
+
+impl Recorder {
+    /// An earlier recording at `path` is kept, with `.old` added to its name.
+    pub fn create(
+        path: &Path,
+        max_size: Bytes,
+        losses: Arc<Losses>,
+    ) -> io::Result<(Self, Flushed)> {
+        if fs::symlink_metadata(path).is_ok_and(|old| old.is_file() && old.len() > 0) {
+            fs::rename(path, path.with_added_extension("old"))?;
+        }
+        let to = Destination {
+            name: path.display().to_string(),
+            output: Box::new(fs::File::create(path)?),
+            queue_full: Loss::RecordingQueueFull,
+            write_failed: Loss::RecordingWriteFailed,
+        };
+        let (lines, flushed) = Lines::start(to, WhenFull::Drop, losses.clone());
+        lines.send(serde_json::to_vec(&RecordingHeader::current())?);
+        Ok((Self { lines, room: Some(max_size.0), losses }, flushed))
+    }
+
+    pub fn record(&mut self, observation: &Observation) {
+        if let Some(room) = self.room {
+            let line = serde_json::to_vec(observation).expect("observations have only string keys");
+            self.room = room.checked_sub(line.len() as u64 + 1);
+            if self.room.is_some() {
+                return self.lines.send(line);
+            }
+            tracing::warn!("the recording is full and has stopped; --record-max-size allows more");
+        }
+        self.losses.add(Loss::RecordingFull, 1);
+    }
+}

@@ -1,0 +1,107 @@
+//! Finding the cgroup trees.
+
+use std::{
+    ffi::OsString,
+    os::unix::{ffi::OsStringExt, fs::MetadataExt},
+    path::{Path, PathBuf},
+};
+
+use agent_common::cgroup::V1;
+use anyhow::{Context, Result, ensure};
+use procfs::process::{MountInfo, Process};
+
+use crate::model::CgroupId;
+
+#[derive(Clone, Debug, Default)]
+pub struct Mounts {
+    pub unified: Option<PathBuf>,
+    /// The v1 memory tree, and its hierarchy id.
+    pub memory_v1: Option<(PathBuf, u16)>,
+}
+
+impl Mounts {
+    pub fn find() -> Result<Self> {
+        let me = Process::myself().context("cannot read /proc; mount it")?;
+        let mounts = me.mountinfo()?.0;
+        let memory = |controllers: &[String]| controllers.iter().any(|name| name == "memory");
+        let hierarchy = me.cgroups()?.into_iter().find(|cgroup| memory(&cgroup.controllers));
+        let is_memory_v1 = |mount: &MountInfo| {
+            mount.fs_type == "cgroup" && mount.super_options.contains_key("memory")
+        };
+        let found = Self {
+            unified: widest(&mounts, |mount| mount.fs_type == "cgroup2"),
+            memory_v1: widest(&mounts, is_memory_v1)
+                .zip(hierarchy.map(|cgroup| cgroup.hierarchy as u16)),
+        };
+        ensure!(
+            found.trees().next().is_some(),
+            "no cgroup tree is mounted; in a container, mount the host's /sys/fs/cgroup read-only"
+        );
+        Ok(found)
+    }
+
+    /// Each tree's mount point, and the bit that its ids carry.
+    pub fn trees(&self) -> impl Iterator<Item = (&Path, u64)> {
+        let v1 = self.memory_v1.iter().map(|(mount, _)| (mount.as_path(), V1));
+        self.unified.iter().map(|mount| (mount.as_path(), 0)).chain(v1)
+    }
+
+    /// The ids that a path has now: one for each tree that it exists in.
+    pub fn ids(&self, path: &Path) -> impl Iterator<Item = CgroupId> {
+        self.trees().filter_map(move |(mount, bit)| {
+            let folder = under(mount, path).metadata().ok().filter(|folder| folder.is_dir())?;
+            Some(CgroupId(folder.ino() | bit))
+        })
+    }
+
+    /// A cgroup's path, given as that or as its folder under a mount point.
+    pub fn cgroup_path(&self, given: &Path) -> PathBuf {
+        let inside = self.trees().find_map(|(mount, _)| given.strip_prefix(mount).ok());
+        Path::new("/").join(inside.unwrap_or(given)).components().collect()
+    }
+
+    /// Where the cgroup with this id and path has its files.
+    pub fn folder(&self, id: CgroupId, path: &Path) -> Option<PathBuf> {
+        self.trees().find(|(_, bit)| *bit == id.0 & V1).map(|(mount, _)| under(mount, path))
+    }
+}
+
+pub fn under(mount: &Path, path: &Path) -> PathBuf {
+    mount.join(path.strip_prefix("/").unwrap_or(path))
+}
+
+/// Of several mounts of one tree, the one that shows most of it. A container has its own corner
+/// at `/sys/fs/cgroup`, and sees the host's mount as rooted at `/../..`.
+fn widest(mounts: &[MountInfo], is_tree: impl Fn(&MountInfo) -> bool) -> Option<PathBuf> {
+    let depth = |mount: &&MountInfo| -> i32 {
+        let parts = mount.root.split('/').filter(|part| !part.is_empty());
+        parts.map(|part| if part == ".." { -1 } else { 1 }).sum()
+    };
+    let widest = mounts.iter().filter(|mount| is_tree(mount)).min_by_key(depth)?;
+    // mountinfo writes a space as an octal escape.
+    let point = widest.mount_point.to_string_lossy().replace("\\040", " ");
+    Some(OsString::from_vec(point.into_bytes()).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_hosts_mount_beats_a_containers_own() {
+        let mounts = [
+            "30 25 0:26 / /sys/fs/cgroup ro - cgroup2 cgroup2 rw",
+            "31 25 0:26 /../../../.. /host/cgroup ro - cgroup2 cgroup2 rw",
+        ];
+        let mounts = mounts.map(|line| MountInfo::from_line(line).unwrap());
+        assert_eq!(widest(&mounts, |_| true).unwrap(), Path::new("/host/cgroup"));
+    }
+
+    #[test]
+    fn a_cgroup_may_be_named_by_its_folder() {
+        let mounts = Mounts { unified: Some("/sys/fs/cgroup".into()), memory_v1: None };
+        for given in ["/shop/web", "shop/web/", "/sys/fs/cgroup/shop//web"] {
+            assert_eq!(mounts.cgroup_path(Path::new(given)).as_os_str(), "/shop/web");
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! What the running kernel's BTF says about the structs and functions that the probes use.
+
+use std::fs;
+
+use agent_common::layout::{FileLayout, Layout, MemoryLayout, StallLayout, TaskLayout};
+use anyhow::{Context, Result};
+use zerocopy::FromZeros;
+
+use super::btf::Btf;
+
+const PATH: &str = "/sys/kernel/btf/vmlinux";
+
+/// A group of offsets that a probe depends on.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Group {
+    Task,
+    File,
+    Memory,
+    Stall,
+}
+
+pub struct Shape {
+    pub layout: Layout,
+    /// The member that each incomplete group lacks.
+    missing: Vec<(Group, String)>,
+    /// The function that every open passes through.
+    pub open_function: Option<&'static str>,
+}
+
+impl Shape {
+    pub fn of_running_kernel() -> Result<Self> {
+        let bytes = fs::read(PATH).with_context(|| {
+            format!("cannot read {PATH}; use a kernel built with CONFIG_DEBUG_INFO_BTF")
+        })?;
+        let btf = Btf::parse(&bytes).with_context(|| format!("{PATH} is not valid BTF"))?;
+        let find = |member: &str| {
+            member.split('|').find_map(|query| answer(&btf, query)).ok_or_else(|| member.to_owned())
+        };
+        let mut missing = Vec::new();
+        let layout = Layout {
+            task: or_zeros(TaskLayout::resolve(find), Group::Task, &mut missing),
+            file: or_zeros(FileLayout::resolve(find), Group::File, &mut missing),
+            memory: or_zeros(MemoryLayout::resolve(find), Group::Memory, &mut missing),
+            stall: or_zeros(StallLayout::resolve(find), Group::Stall, &mut missing),
+        };
+        let open_function = ["do_filp_open", "do_file_open"]
+            .into_iter()
+            .find(|name| btf.parameters(name) == Some(3));
+        Ok(Self { layout, missing, open_function })
+    }
+
+    /// The member that keeps a probe with these needs from working.
+    pub fn lacks(&self, needs: &[Group]) -> Option<&str> {
+        self.missing
+            .iter()
+            .find(|(group, _)| needs.contains(group))
+            .map(|(_, member)| member.as_str())
+    }
+}
+
+fn or_zeros<T: FromZeros>(
+    found: Result<T, String>,
+    group: Group,
+    missing: &mut Vec<(Group, String)>,
+) -> T {
+    found.unwrap_or_else(|member| {
+        missing.push((group, member));
+        T::new_zeroed()
+    })
+}
+
+fn answer(btf: &Btf, query: &str) -> Option<u32> {
+    match query.split_once(' ') {
+        None => btf.bit_offset(query).map(|bits| bits / 8),
+        Some(("bit", path)) => btf.bit_offset(path),
+        Some(("has", path)) => Some(btf.bit_offset(path).is_some().into()),
+        Some(("enum", path)) => btf.enum_value(path),
+        Some(("sizeof", name)) => btf.size_of(name),
+        Some(_) => None,
+    }
+}

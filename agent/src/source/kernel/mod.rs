@@ -1,0 +1,207 @@
+//! The probes: loading them, attaching them, and reading what they write.
+
+mod attach;
+mod btf;
+mod decode;
+mod filter;
+mod layout;
+mod load;
+pub mod probes;
+mod tallies;
+
+use std::{
+    os::fd::{AsFd, BorrowedFd},
+    path::PathBuf,
+    sync::Arc,
+    thread,
+};
+
+use agent_common::{
+    load::LoadRecord,
+    tally::{Histogram, LoadTally},
+};
+use anyhow::{Result, anyhow};
+use aya::{
+    Ebpf,
+    maps::{HashMap, MapData, PerCpuArray, RingBuf},
+    programs::{Program, RawTracePointRunOptions, TestRun},
+};
+use aya_log::EbpfLogger;
+
+use self::{
+    attach::{Attacher, privilege_advice},
+    layout::Shape,
+    load::{Plain, take},
+    tallies::Tallies,
+};
+pub use self::{
+    decode::CgroupChange,
+    filter::{Filter, Glob},
+};
+use super::cgroup::Mounts;
+use crate::model::{
+    CgroupId, Fact, HookKind, Loss, Losses, Moment, Observation, ProbeStatus, observation::Rate,
+};
+
+/// The most records that one turn takes from a ring, so that a flood cannot starve the rest.
+const MAX_BATCH: usize = 4096;
+
+/// Which processes the probes report on.
+#[derive(Clone)]
+pub enum Scope {
+    Node,
+    /// Those at or below these cgroups.
+    Cgroups(Vec<PathBuf>),
+    /// The agent's children and their descendants.
+    Children,
+}
+
+pub struct Options {
+    pub scope: Scope,
+    pub mounts: Mounts,
+    pub filter: Filter,
+    /// `None` for the cheapest kind that attaches.
+    pub hooks: Option<HookKind>,
+    pub load_rate: Option<Rate>,
+}
+
+impl Options {
+    pub fn probes(&self) -> [&'static str; 4] {
+        let last =
+            if matches!(self.scope, Scope::Children) { probes::CHILDREN } else { probes::STALLS };
+        [probes::CGROUPS, probes::OOM, probes::CONFIG, last]
+    }
+}
+
+/// Dropping it detaches every probe.
+pub struct Kernel {
+    ebpf: Ebpf,
+    load_records: RingBuf<MapData>,
+    kill_records: RingBuf<MapData>,
+    cgroup_records: RingBuf<MapData>,
+    load_tallies: Tallies<LoadTally>,
+    stall_tallies: Tallies<Histogram>,
+    open_files: HashMap<MapData, u64, Plain<LoadRecord>>,
+    searches: HashMap<MapData, u32, Plain<LoadRecord>>,
+    watched_cgroups: HashMap<MapData, u64, u8>,
+    kernel_losses: PerCpuArray<MapData, u64>,
+    logger: Option<EbpfLogger<&'static dyn log::Log>>,
+    losses: Arc<Losses>,
+}
+
+impl Kernel {
+    /// Fails only when nothing at all can be loaded. Each probe has a status of its own.
+    pub fn start(options: &Options, losses: Arc<Losses>) -> Result<(Self, Vec<ProbeStatus>)> {
+        let shape = Shape::of_running_kernel()?;
+        let mut ebpf = load::load(options, &shape).map_err(|error| {
+            tracing::debug!("{error:#}");
+            anyhow!("cannot load eBPF programs: {}; {}", error.root_cause(), privilege_advice())
+        })?;
+        let attach_all = || {
+            let mut attacher = Attacher::new(&mut ebpf, &shape, options.hooks);
+            options.probes().map(|name| attacher.attach(&probes::describe(name, &shape)))
+        };
+        let statuses = thread::scope(|scope| scope.spawn(attach_all).join());
+        let statuses = statuses.map_err(|_| anyhow!("attaching the probes panicked"))?;
+        let kernel = Self {
+            load_records: take(&mut ebpf, "LOAD_RECORDS")?,
+            kill_records: take(&mut ebpf, "KILL_RECORDS")?,
+            cgroup_records: take(&mut ebpf, "CGROUP_RECORDS")?,
+            load_tallies: Tallies::new(take(&mut ebpf, "LOAD_TALLIES")?),
+            stall_tallies: Tallies::new(take(&mut ebpf, "STALL_TALLIES")?),
+            open_files: take(&mut ebpf, "OPEN_FILES")?,
+            searches: take(&mut ebpf, "SEARCHES")?,
+            watched_cgroups: take(&mut ebpf, "WATCHED_CGROUPS")?,
+            kernel_losses: take(&mut ebpf, "LOSSES")?,
+            logger: tracing::enabled!(tracing::Level::DEBUG)
+                .then(|| EbpfLogger::init(&mut ebpf))
+                .transpose()?,
+            ebpf,
+            losses,
+        };
+        Ok((kernel, statuses.into()))
+    }
+
+    /// Each is readable while it holds a record.
+    pub fn rings(&self) -> [BorrowedFd<'_>; 3] {
+        [self.kill_records.as_fd(), self.load_records.as_fd(), self.cgroup_records.as_fd()]
+    }
+
+    /// Makes a cgroup the root of a watched subtree.
+    pub fn watch(&mut self, id: CgroupId) {
+        if let Err(error) = self.watched_cgroups.insert(id.0, 1, 0) {
+            tracing::warn!("cannot watch a cgroup: {error}; give --cgroup fewer times");
+        }
+    }
+
+    pub fn cgroup_changes(&mut self) -> Vec<(Moment, CgroupChange)> {
+        drain(&mut self.cgroup_records, decode::cgroup_change).collect()
+    }
+
+    /// Loads and kills, in the order in which they happened.
+    pub fn records(&mut self) -> Vec<Observation> {
+        let loads = drain(&mut self.load_records, decode::load);
+        let mut records: Vec<_> =
+            loads.chain(drain(&mut self.kill_records, decode::kill)).collect();
+        records.sort_by_key(|Observation(at, _)| *at);
+        records
+    }
+
+    /// What has been counted since the last call.
+    pub fn tallies(&mut self, now: Moment) -> Vec<Observation> {
+        self.count_losses();
+        if let Some(logger) = &mut self.logger {
+            logger.flush();
+        }
+        let loads = self.load_tallies.drain(now).into_iter();
+        let loads =
+            loads.map(|(id, tally)| Fact::LoadCounts(id, tallies::load_counts(tally).into()));
+        let stalls = self.stall_tallies.drain(now).into_iter();
+        let stalls = stalls.map(|(id, tally)| Fact::Stalls(id, tallies::durations(tally).into()));
+        loads.chain(stalls).map(|fact| Observation(now, fact)).collect()
+    }
+
+    /// Has the kernel report the files that have stayed open and the searches that have stalled;
+    /// with `all`, however young they are.
+    pub fn sweep(&mut self, all: bool) {
+        // A key that vanishes under the walk restarts it, so the walk needs a bound.
+        let files =
+            self.open_files.keys().flatten().take(MAX_BATCH).map(|file| ("sweep_file", file));
+        let searches =
+            self.searches.keys().flatten().take(MAX_BATCH).map(|pid| ("sweep_search", pid.into()));
+        for (program, key) in files.chain(searches).collect::<Vec<_>>() {
+            let mut options = RawTracePointRunOptions::new();
+            options.args[..2].copy_from_slice(&[key, all.into()]);
+            if let Some(Program::RawTracePoint(program)) = self.ebpf.program(program)
+                && let Err(error) = program.test_run(options)
+            {
+                tracing::debug!("cannot sweep: {error}");
+            }
+        }
+    }
+
+    fn count_losses(&self) {
+        use agent_common::Loss as InKernel;
+        for kind in InKernel::ALL {
+            let loss = match kind {
+                InKernel::LoadRingFull => Loss::LoadRingFull,
+                InKernel::OomRingFull => Loss::OomRingFull,
+                InKernel::CgroupRingFull => Loss::CgroupRingFull,
+                InKernel::RateLimited => Loss::KernelRateLimited,
+                InKernel::TrackingFull => Loss::TrackingFull,
+                InKernel::TallyFull => Loss::TallyFull,
+            };
+            if let Ok(per_cpu) = self.kernel_losses.get(&(kind as u32), 0) {
+                self.losses
+                    .add(loss, per_cpu.iter().sum::<u64>().saturating_sub(self.losses.get(loss)));
+            }
+        }
+    }
+}
+
+fn drain<T>(
+    ring: &mut RingBuf<MapData>,
+    decode: fn(&[u8]) -> Option<T>,
+) -> impl Iterator<Item = T> {
+    std::iter::from_fn(move || Some(decode(&ring.next()?))).take(MAX_BATCH).flatten()
+}

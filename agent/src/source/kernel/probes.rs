@@ -1,0 +1,118 @@
+//! Which programs attach where, for each probe and each kind of hook.
+
+use super::layout::{Group, Shape};
+use crate::model::HookKind;
+
+/// Where one program attaches.
+#[derive(Clone, Copy)]
+pub enum Site {
+    /// The entry or exit of a function, as the program's type says.
+    Function(&'static str),
+    RawTracepoint(&'static str),
+    Syscall(&'static str),
+    /// Nowhere: the agent runs it.
+    OnDemand,
+}
+
+/// A program's name, and its site.
+pub type Hook = (&'static str, Site);
+
+pub struct Probe {
+    pub name: &'static str,
+    pub needs: &'static [Group],
+    /// The ways to attach it, cheapest first. Within one, whatever ends a piece of tracking
+    /// comes before whatever starts it, so that nothing is left in a map.
+    pub ways: Vec<(HookKind, Vec<Hook>)>,
+}
+
+pub const CGROUPS: &str = "cgroups";
+pub const CHILDREN: &str = "children";
+pub const CONFIG: &str = "config";
+pub const OOM: &str = "oom";
+pub const STALLS: &str = "stalls";
+
+pub fn describe(name: &'static str, shape: &Shape) -> Probe {
+    let (needs, ways): (&[Group], _) = match name {
+        CGROUPS => {
+            let hooks = vec![
+                ("cgroup_removed", Site::RawTracepoint("cgroup_rmdir")),
+                ("cgroup_made", Site::RawTracepoint("cgroup_mkdir")),
+            ];
+            (&[Group::Task], vec![(HookKind::Tracepoint, hooks)])
+        }
+        CHILDREN => (
+            &[Group::Task],
+            vec![(
+                HookKind::Tracepoint,
+                vec![("process_forked", Site::RawTracepoint("sched_process_fork"))],
+            )],
+        ),
+        CONFIG => (&[Group::Task, Group::File], config(shape.open_function)),
+        OOM => (&[Group::Task, Group::Memory], oom()),
+        _ => (&[Group::Task, Group::Stall], stalls()),
+    };
+    Probe { name, needs, ways }
+}
+
+fn config(open_function: Option<&'static str>) -> Vec<(HookKind, Vec<Hook>)> {
+    let shared = [
+        ("sweep_file", Site::OnDemand),
+        ("sweep_search", Site::OnDemand),
+        ("process_exited", Site::RawTracepoint("sched_process_exit")),
+    ];
+    let mut ways = Vec::new();
+    if let Some(open) = open_function.map(Site::Function) {
+        let release = Site::Function("__fput");
+        ways.push((
+            HookKind::Fentry,
+            vec![("release_fentry", release), ("open_fentry", open), ("open_fexit", open)],
+        ));
+        ways.push((
+            HookKind::Kprobe,
+            vec![("release_kprobe", release), ("open_kretprobe", open), ("open_kprobe", open)],
+        ));
+    }
+    let mut syscalls = vec![
+        ("enter_close", Site::Syscall("sys_enter_close")),
+        ("enter_exit_group", Site::Syscall("sys_enter_exit_group")),
+        ("exit_open", Site::Syscall("sys_exit_openat")),
+        ("exit_open", Site::Syscall("sys_exit_openat2")),
+        ("enter_openat", Site::Syscall("sys_enter_openat")),
+        ("enter_openat2", Site::Syscall("sys_enter_openat2")),
+    ];
+    if cfg!(target_arch = "x86_64") {
+        syscalls.extend([
+            ("exit_open", Site::Syscall("sys_exit_open")),
+            ("enter_open", Site::Syscall("sys_enter_open")),
+        ]);
+    }
+    ways.push((HookKind::Tracepoint, syscalls));
+    ways.into_iter().map(|(kind, hooks)| (kind, [hooks, shared.into()].concat())).collect()
+}
+
+fn oom() -> Vec<(HookKind, Vec<Hook>)> {
+    let decide = Site::Function("oom_kill_process");
+    let victim = ("oom_victim", Site::RawTracepoint("mark_victim"));
+    let signal = ("oom_signal", Site::RawTracepoint("signal_generate"));
+    vec![
+        (HookKind::Fentry, vec![("oom_fentry", decide), victim, signal]),
+        (HookKind::Kprobe, vec![("oom_kprobe", decide), victim, signal]),
+        (HookKind::Tracepoint, vec![victim, signal]),
+    ]
+}
+
+fn stalls() -> Vec<(HookKind, Vec<Hook>)> {
+    let (enter, leave) =
+        (Site::Function("psi_memstall_enter"), Site::Function("psi_memstall_leave"));
+    let reclaim = vec![
+        ("reclaim_ended", Site::RawTracepoint("mm_vmscan_memcg_reclaim_end")),
+        ("reclaim_ended", Site::RawTracepoint("mm_vmscan_direct_reclaim_end")),
+        ("reclaim_began", Site::RawTracepoint("mm_vmscan_memcg_reclaim_begin")),
+        ("reclaim_began", Site::RawTracepoint("mm_vmscan_direct_reclaim_begin")),
+    ];
+    vec![
+        (HookKind::Fentry, vec![("unstall_fentry", leave), ("stall_fentry", enter)]),
+        (HookKind::Kprobe, vec![("unstall_kprobe", leave), ("stall_kprobe", enter)]),
+        (HookKind::Tracepoint, reclaim),
+    ]
+}

@@ -1,0 +1,194 @@
+//! Every source on a running node, read as one stream of observations.
+
+use std::{os::fd::BorrowedFd, sync::Arc, time::Duration};
+
+use rustix::event::{PollFd, PollFlags, poll};
+
+use super::{
+    cgroup::{Sampler, Tree},
+    clock::{self, WallClock},
+    kernel::{CgroupChange, Kernel, Options, Scope, probes},
+    node,
+};
+use crate::model::{Fact, Loss, Losses, Moment, Observation, ProbeStatus, Request};
+
+/// The pace of everything that no ring announces.
+const TICK: Duration = Duration::from_millis(200);
+const NODE_EVERY: Duration = Duration::from_secs(1);
+/// How soon a scan follows the last one, when the probes cannot be relied on for changes.
+const SCAN_EVERY: Duration = Duration::from_secs(2);
+
+pub struct Live {
+    pub probes: Vec<ProbeStatus>,
+    /// `None` when no program could be loaded.
+    kernel: Option<Kernel>,
+    tree: Tree,
+    /// `None` when only a command's children are watched.
+    sampler: Option<Sampler>,
+    wall_clock: WallClock,
+    tick_at: Moment,
+    node_at: Moment,
+    scan_at: Moment,
+    /// How many cgroup records had been lost before the last scan; `None` before the first.
+    scanned_after: Option<u64>,
+    is_sampled: bool,
+    losses: Arc<Losses>,
+}
+
+impl Live {
+    /// Attaches what it can. [`Self::probes`] says how that went.
+    pub fn start(options: &Options, losses: Arc<Losses>) -> Self {
+        let (kernel, probes) = match Kernel::start(options, losses.clone()) {
+            Ok((kernel, probes)) => (Some(kernel), probes),
+            Err(error) => {
+                let failed =
+                    |probe| ProbeStatus { probe, hook: None, problem: Some(format!("{error:#}")) };
+                (None, options.probes().map(failed).into())
+            }
+        };
+        let roots = match &options.scope {
+            Scope::Cgroups(roots) => roots.clone(),
+            Scope::Node | Scope::Children => vec!["/".into()],
+        };
+        let is_trace = matches!(options.scope, Scope::Children);
+        Self {
+            probes,
+            kernel,
+            tree: Tree::new(options.mounts.clone(), roots, losses.clone()),
+            sampler: (!is_trace).then(|| Sampler::new(options.mounts.clone(), losses.clone())),
+            wall_clock: WallClock::default(),
+            tick_at: Moment(0),
+            node_at: Moment(0),
+            scan_at: Moment(0),
+            scanned_after: None,
+            is_sampled: is_trace,
+            losses,
+        }
+    }
+
+    /// Whether every cgroup that was there at the start has been found and sampled.
+    pub fn is_ready(&self) -> bool {
+        self.scanned_after.is_some() && self.is_sampled
+    }
+
+    /// Sleeps until there is something to read, or `other` is readable. Returns whether it is.
+    pub fn wait(&self, other: BorrowedFd<'_>) -> bool {
+        let rings = self.kernel.iter().flat_map(Kernel::rings);
+        let mut fds: Vec<_> =
+            rings.chain([other]).map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        // An interrupted wait is only a short one.
+        let _ = poll(&mut fds, (self.tick_at - clock::now()).try_into().ok().as_ref());
+        fds.last().is_some_and(|other| !other.revents().is_empty())
+    }
+
+    /// Makes the next read a complete one.
+    pub fn refresh(&mut self) {
+        self.tick_at = Moment(0);
+    }
+
+    pub fn carry_out(&mut self, request: Request) {
+        let Some(sampler) = &mut self.sampler else { return };
+        match request {
+            Request::SampleSoon(id) => sampler.hurry(id),
+        }
+    }
+
+    pub fn read(&mut self) -> Vec<Observation> {
+        let now = clock::now();
+        let is_tick = now >= self.tick_at;
+        let (mut tallies, mut records) = (Vec::new(), Vec::new());
+        if let Some(kernel) = &mut self.kernel {
+            if is_tick {
+                kernel.sweep(false);
+                tallies = kernel.tallies(now);
+            }
+            records = kernel.records();
+        }
+        // Read last and reported first, so that every cgroup is known before it is mentioned.
+        let mut out: Vec<_> =
+            self.wall_clock.check().map(|fact| Observation(now, fact)).into_iter().collect();
+        self.follow_cgroups(now, &mut out);
+        out.append(&mut records);
+        if is_tick {
+            self.tick_at = now + TICK;
+            self.sample(now, &tallies, &mut out);
+            out.append(&mut tallies);
+            out.push(Observation(now, Fact::Tick));
+        }
+        out
+    }
+
+    /// The last read: it takes in the loads that are still going on.
+    pub fn finish(&mut self) -> Vec<Observation> {
+        if let Some(kernel) = &mut self.kernel {
+            kernel.sweep(true);
+        }
+        self.refresh();
+        let mut out = self.read();
+        out.push(Observation(clock::now(), Fact::Stopped));
+        out
+    }
+
+    fn follow_cgroups(&mut self, now: Moment, out: &mut Vec<Observation>) {
+        for (at, change) in self.kernel.as_mut().map(Kernel::cgroup_changes).unwrap_or_default() {
+            let fact = match change {
+                CgroupChange::Made { id, parent, name } => self.tree.made(id, parent, &name),
+                CgroupChange::Removed(id) => self.tree.removed(id),
+            };
+            out.extend(fact.map(|fact| self.note(at, fact)));
+        }
+        let lost = self.losses.get(Loss::CgroupRingFull);
+        let is_announced = self
+            .probes
+            .iter()
+            .any(|status| status.probe == probes::CGROUPS && status.hook.is_some());
+        if now >= self.scan_at && !(is_announced && self.scanned_after == Some(lost)) {
+            (self.scan_at, self.scanned_after) = (now + SCAN_EVERY, Some(lost));
+            for fact in self.tree.scan() {
+                out.push(self.note(now, fact));
+            }
+        }
+    }
+
+    /// Keeps the probes and the sampler in step with the tree.
+    fn note(&mut self, at: Moment, fact: Fact) -> Observation {
+        match &fact {
+            Fact::CgroupFound(found) => {
+                if let Some(kernel) =
+                    self.kernel.as_mut().filter(|_| self.tree.is_root_of_watch(found.id))
+                {
+                    kernel.watch(found.id);
+                }
+                if let Some((sampler, path)) = self.sampler.as_mut().zip(self.tree.path(found.id)) {
+                    sampler.add(found.id, path, at);
+                }
+            }
+            Fact::CgroupRemoved(id) => {
+                self.sampler.iter_mut().for_each(|sampler| sampler.remove(*id))
+            }
+            _ => {}
+        }
+        Observation(at, fact)
+    }
+
+    fn sample(&mut self, now: Moment, tallies: &[Observation], out: &mut Vec<Observation>) {
+        let Some(sampler) = &mut self.sampler else { return };
+        if now >= self.node_at {
+            self.node_at = now + NODE_EVERY;
+            match node::sample() {
+                Ok(sample) => out.push(Observation(now, Fact::Node(sample.into()))),
+                Err(error) => tracing::debug!("cannot read the node's memory: {error}"),
+            }
+        }
+        for Observation(_, fact) in tallies {
+            if let Fact::Stalls(id, _) = fact {
+                sampler.wake(*id);
+            }
+        }
+        if sampler.take_turn(now, out) {
+            self.is_sampled = true;
+        } else {
+            self.refresh();
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! All the reading: the kernel's probes, cgroup files, `/proc`, and recordings.
+
+pub mod cgroup;
+pub mod clock;
+#[allow(unsafe_code)]
+pub mod kernel;
+mod live;
+mod node;
+pub mod recording;
+
+pub use live::Live;

@@ -1,0 +1,138 @@
+//! Reading a recording: a header line, then one observation a line, plain or gzipped.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, Read},
+    path::Path,
+};
+
+use flate2::bufread::MultiGzDecoder;
+
+use crate::model::{Observation, observation::RecordingHeader};
+
+/// Far more than any observation needs, and little enough to refuse a wrong file at once.
+const MAX_LINE: u64 = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("this is not a recording; make one with `nodescope run --record FILE`")]
+    NotARecording,
+    #[error("the recording has format version {0}; replay it with a newer nodescope")]
+    Newer(u32),
+    #[error("line {0} is longer than 1 MiB, so the recording is damaged")]
+    TooLong(u64),
+    #[error("line {0} is damaged, or comes from a newer nodescope: {1}")]
+    Damaged(u64, serde_json::Error),
+}
+
+pub struct Recording {
+    input: Box<dyn BufRead + Send>,
+    line: Vec<u8>,
+    number: u64,
+}
+
+impl Recording {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        Self::read(BufReader::new(File::open(path)?))
+    }
+
+    fn read(mut input: impl BufRead + Send + 'static) -> Result<Self, Error> {
+        let input: Box<dyn BufRead + Send> = match input.fill_buf()? {
+            [0x1f, 0x8b, ..] => Box::new(BufReader::new(MultiGzDecoder::new(input))),
+            _ => Box::new(input),
+        };
+        let mut recording = Self { input, line: Vec::new(), number: 0 };
+        recording.read_line()?;
+        let current = RecordingHeader::current();
+        let header = recording.line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&recording.line);
+        match serde_json::from_slice::<RecordingHeader>(header) {
+            Ok(header) if header == current => Ok(recording),
+            Ok(header) if header.format == current.format && header.version > current.version => {
+                Err(Error::Newer(header.version))
+            }
+            _ => Err(Error::NotARecording),
+        }
+    }
+
+    fn read_line(&mut self) -> io::Result<usize> {
+        self.line.clear();
+        self.number += 1;
+        self.input.by_ref().take(MAX_LINE).read_until(b'\n', &mut self.line)
+    }
+
+    pub fn next(&mut self) -> Result<Option<Observation>, Error> {
+        loop {
+            match self.read_line()? as u64 {
+                0 => return Ok(None),
+                MAX_LINE => return Err(Error::TooLong(self.number)),
+                _ if self.line.trim_ascii().is_empty() => continue,
+                _ => {}
+            }
+            return match serde_json::from_slice(&self.line) {
+                Ok(observation) => Ok(Some(observation)),
+                Err(_) if !self.line.ends_with(b"\n") => {
+                    tracing::warn!("the recording stops in the middle of line {}", self.number);
+                    Ok(None)
+                }
+                Err(error) => Err(Error::Damaged(self.number, error)),
+            };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const HEADER: &str = "{\"format\":\"nodescope-recording\",\"version\":1}\n";
+
+    fn count(bytes: impl Into<Vec<u8>>) -> Result<usize, String> {
+        let mut recording =
+            Recording::read(io::Cursor::new(bytes.into())).map_err(|error| error.to_string())?;
+        let all: Result<Vec<_>, _> = std::iter::from_fn(|| recording.next().transpose()).collect();
+        all.map(|all| all.len()).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn a_torn_last_line_costs_only_itself() {
+        assert_eq!(count(format!("{HEADER}[1,\"tick\"]\n[2,\"ti")), Ok(1));
+    }
+
+    #[test]
+    fn damage_is_reported_with_its_line() {
+        assert!(
+            count(format!("{HEADER}[1,\"tick\"]\n[2,\"ti\n"))
+                .unwrap_err()
+                .starts_with("line 3 is damaged")
+        );
+        assert!(
+            count(format!("{HEADER}{}", "[".repeat(2 << 20)))
+                .unwrap_err()
+                .starts_with("line 2 is longer")
+        );
+    }
+
+    #[test]
+    fn other_files_and_newer_versions_are_refused() {
+        assert!(count("").unwrap_err().contains("not a recording"));
+        assert!(count("{\"type\":\"config.load\"}\n").unwrap_err().contains("not a recording"));
+        assert!(count(HEADER.replace('1', "2")).unwrap_err().contains("newer nodescope"));
+    }
+
+    #[test]
+    fn windows_line_ends_and_a_byte_order_mark_do_no_harm() {
+        assert_eq!(count(format!("\u{feff}{HEADER}[1,\"tick\"]\n\n").replace('\n', "\r\n")), Ok(1));
+    }
+
+    proptest! {
+        #[test]
+        fn no_bytes_make_it_panic(tail: Vec<u8>) {
+            let lines = tail.split(|byte| *byte == b'\n').count();
+            prop_assert!(count([HEADER.as_bytes(), &tail].concat()).unwrap_or(0) <= lines);
+        }
+    }
+}

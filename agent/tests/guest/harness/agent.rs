@@ -1,0 +1,140 @@
+use std::{
+    fs::{self, File},
+    process::{Command, ExitStatus},
+    sync::LazyLock,
+    time::{Duration, SystemTime},
+};
+
+use rustix::process::Signal;
+
+use super::{metrics::Metrics, *};
+
+pub struct Agent {
+    pub process: Running,
+    pub address: String,
+    /// Holds its `events` and `log`.
+    pub folder: String,
+}
+
+impl Agent {
+    /// One agent for all the tests that need no flags of their own, since starting is slow.
+    pub fn shared() -> &'static Self {
+        static SHARED: LazyLock<Agent> = LazyLock::new(|| {
+            Agent::start(&["--include", "*.custom", "--exclude", "**/skipped/**"])
+        });
+        &SHARED
+    }
+
+    pub fn start(flags: &[&str]) -> Self {
+        let agent = Self::start_with(Self::command(), flags);
+        for probe in agent.status()["probes"].as_array().unwrap() {
+            assert!(probe["problem"].is_null(), "{probe}");
+            if ["config", "oom", "stalls"].contains(&probe["probe"].as_str().unwrap())
+                && hooks() != "auto"
+            {
+                assert_eq!(probe["hook"], hooks());
+            }
+        }
+        agent
+    }
+
+    /// The binary, from the disk, where any user can run it.
+    pub fn command() -> Command {
+        static COPY: LazyLock<String> = LazyLock::new(|| {
+            let copy = format!("{}/nodescope", folder(&[]));
+            fs::copy(program("NODESCOPE"), &copy).unwrap();
+            copy
+        });
+        Command::new(&*COPY)
+    }
+
+    pub fn start_with(mut command: Command, flags: &[&str]) -> Self {
+        let folder = folder(&[]);
+        shell(&format!("chmod 777 {folder}"));
+        command.arg("run").args(flags).stderr(File::create(format!("{folder}/log")).unwrap());
+        command.env("NODESCOPE_LISTEN", "127.0.0.1:0").env("NODESCOPE_HOOKS", hooks());
+        command.env("NODESCOPE_EVENTS", format!("{folder}/events"));
+        let mut agent =
+            Self { process: Running::start(&mut command), address: String::new(), folder };
+        agent.address = wait_for("the agent to be ready", || {
+            assert!(agent.process.try_wait().unwrap().is_none(), "{}", agent.log());
+            Some(agent.log().split_once("http://")?.1.split_once("/metrics")?.0.to_owned())
+        });
+        agent
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(format!("{}/log", self.folder)).unwrap()
+    }
+
+    pub fn get(&self, path: &str, accept: &str) -> (u16, String) {
+        get(&format!("http://{}{path}", self.address), accept).unwrap()
+    }
+
+    pub fn status(&self) -> Value {
+        serde_json::from_str(&self.get("/status", "*/*").1).unwrap()
+    }
+
+    pub fn metrics(&self) -> Metrics {
+        Metrics(self.get("/metrics", "*/*").1)
+    }
+
+    #[track_caller]
+    pub fn wait_for_metric(
+        &self,
+        name: &str,
+        cgroup: &str,
+        is_right: impl Fn(f64) -> bool,
+    ) -> Metrics {
+        wait_for(name, || {
+            Some(self.metrics()).filter(|metrics| metrics.of(name, cgroup).is_some_and(&is_right))
+        })
+    }
+
+    /// The events of one type so far, at or below a cgroup.
+    pub fn events(&self, kind: &str, cgroup: &str) -> Vec<Value> {
+        let text = fs::read_to_string(format!("{}/events", self.folder)).unwrap();
+        let lines =
+            text.split_inclusive('\n').filter(|line| line.ends_with('\n') && line.contains(cgroup));
+        let events = lines.map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let is_below = |event: &Value| {
+            event["cgroup"].as_str().is_some_and(|path| Path::new(path).starts_with(cgroup))
+        };
+        events.filter(|event| event["type"] == kind && is_below(event)).collect()
+    }
+
+    #[track_caller]
+    pub fn wait_for_event(&self, kind: &str, cgroup: &str) -> Value {
+        wait_for(kind, || self.events(kind, cgroup).into_iter().next())
+    }
+
+    /// Waits until the engine's clock has passed `time`.
+    pub fn wait_until(&self, time: SystemTime) {
+        wait_for("the agent's clock", || (time_of(&self.status()) > time).then_some(()));
+    }
+
+    /// Like [`Self::events`], but complete: nothing that has happened is still on its way.
+    pub fn all_events(&self, kind: &str, cgroup: &str) -> Vec<Value> {
+        if kind != "config.load" {
+            self.wait_until(SystemTime::now() + Duration::from_secs(1));
+        }
+        let marker = Cgroup::new("marker");
+        marker.act(&format!("read {}/marker.yaml", folder(&[("marker.yaml", "")])));
+        self.wait_for_event("config.load", &marker.path);
+        self.events(kind, cgroup)
+    }
+
+    /// The one event of its type that there is.
+    #[track_caller]
+    pub fn only_event(&self, kind: &str, cgroup: &str) -> Value {
+        self.wait_for_event(kind, cgroup);
+        let mut events = self.all_events(kind, cgroup);
+        assert_eq!(events.len(), 1, "{events:#?}");
+        events.remove(0)
+    }
+
+    pub fn stop(&mut self) -> ExitStatus {
+        self.process.signal(Signal::TERM);
+        self.process.ended()
+    }
+}

@@ -1,0 +1,99 @@
+use std::{
+    fs::{self, File},
+    io::Write,
+    os::unix::process::{CommandExt, ExitStatusExt},
+    path::Path,
+    process::Command,
+    sync::LazyLock,
+};
+
+use super::*;
+
+/// Removed when dropped, with whatever runs in it.
+pub struct Cgroup {
+    pub path: String,
+}
+
+fn is_v1() -> bool {
+    Path::new("/sys/fs/cgroup/memory").exists()
+}
+
+impl Cgroup {
+    pub fn new(stem: &str) -> Self {
+        Self::at(format!("/{}", unique(stem)))
+    }
+
+    pub fn at(path: String) -> Self {
+        let cgroup = Self { path };
+        fs::create_dir(cgroup.file("")).unwrap();
+        cgroup
+    }
+
+    pub fn child(&self, name: &str) -> Self {
+        if !is_v1() {
+            self.set("cgroup.subtree_control", "+memory");
+        }
+        Self::at(format!("{}/{name}", self.path))
+    }
+
+    pub fn limited(self, mib: u64) -> Self {
+        self.set(if is_v1() { "memory.limit_in_bytes" } else { "memory.max" }, mib * MIB);
+        self
+    }
+
+    pub fn file(&self, name: &str) -> String {
+        format!("/sys/fs/cgroup{}{}/{name}", if is_v1() { "/memory" } else { "" }, self.path)
+    }
+
+    pub fn set(&self, name: &str, value: impl ToString) {
+        fs::write(self.file(name), value.to_string()).unwrap();
+    }
+
+    pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let procs = File::options().write(true).open(self.file("cgroup.procs")).unwrap();
+        let mut command = Command::new(program);
+        // SAFETY: a write is safe between fork and exec.
+        unsafe { command.pre_exec(move || (&procs).write_all(b"0")) };
+        command
+    }
+
+    /// The actor, with steps separated by spaces.
+    pub fn actor(&self, steps: &str) -> Command {
+        // On the disk, where any user can run it, and cached at the test's own expense.
+        static ACTOR: LazyLock<String> = LazyLock::new(|| {
+            let copy = format!("{}/actor", folder(&[]));
+            fs::copy(program("ACTOR"), &copy).unwrap();
+            copy
+        });
+        let mut command = self.command(&*ACTOR);
+        command.args(steps.split_whitespace());
+        command
+    }
+
+    pub fn start(&self, steps: &str) -> Running {
+        Running::start(&mut self.actor(steps))
+    }
+
+    /// Runs the actor to its end, and returns its process id.
+    pub fn act(&self, steps: &str) -> u32 {
+        let mut actor = self.start(steps);
+        assert!(actor.wait().unwrap().success(), "{steps}");
+        actor.id()
+    }
+
+    /// Runs the actor until the kernel kills it, and returns its process id.
+    pub fn die(&self, steps: &str) -> u32 {
+        let mut actor = self.start(steps);
+        assert_eq!(actor.wait().unwrap().signal(), Some(9), "{steps}");
+        actor.id()
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        let _ = fs::write(self.file("cgroup.kill"), "1");
+        if !std::thread::panicking() {
+            wait_for("a cgroup to empty", || fs::remove_dir(self.file("")).ok());
+        }
+    }
+}

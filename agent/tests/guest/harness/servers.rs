@@ -1,0 +1,83 @@
+//! Real servers, on the guest's loopback.
+
+use std::process::Stdio;
+
+use super::*;
+
+pub struct Jaeger {
+    _process: Running,
+}
+
+impl Jaeger {
+    pub const GRPC: &str = "http://127.0.0.1:4317";
+    pub const HTTP: &str = "http://127.0.0.1:4318";
+
+    pub fn start() -> Self {
+        let process = Running::start(
+            Command::new(program("JAEGER"))
+                .env("JAEGER_LISTEN_HOST", "127.0.0.1")
+                .stderr(Stdio::null()),
+        );
+        wait_for("Jaeger", || {
+            get_json("http://127.0.0.1:16686/api/services").zip(get(Self::HTTP, "*/*"))
+        });
+        Self { _process: process }
+    }
+
+    /// The spans of a service's first trace with this operation, once `count` have arrived.
+    pub fn spans(&self, service: &str, operation: &str, count: usize) -> Vec<Value> {
+        let url =
+            format!("http://127.0.0.1:16686/api/traces?service={service}&operation={operation}");
+        wait_for(&url, || {
+            get_json(&url)?["data"][0]["spans"]
+                .as_array()
+                .filter(|spans| spans.len() >= count)
+                .cloned()
+        })
+    }
+}
+
+pub fn tag(span: &Value, key: &str) -> Value {
+    span["tags"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|tag| tag["key"] == key)
+        .map_or(Value::Null, |tag| tag["value"].clone())
+}
+
+pub struct Prometheus {
+    _process: Running,
+}
+
+impl Prometheus {
+    pub fn scraping(agent: &Agent) -> Self {
+        let config = json!({
+            "global": {"scrape_interval": "2s"},
+            "scrape_configs": [{"job_name": "nodescope", "static_configs": [{"targets": [agent.address]}]}],
+        });
+        let folder = folder(&[("prometheus.yml", &config.to_string())]);
+        let flags = "--config.file=prometheus.yml --storage.tsdb.path=data --web.listen-address=127.0.0.1:9090 --enable-feature=exemplar-storage";
+        let mut command = Command::new(program("PROMETHEUS"));
+        Self {
+            _process: Running::start(
+                command.args(flags.split(' ')).current_dir(folder).stderr(Stdio::null()),
+            ),
+        }
+    }
+
+    /// The data of an API call, such as `query`.
+    pub fn ask(&self, call: &str, query: &str) -> Option<Value> {
+        let escaped: String = query.bytes().map(|byte| format!("%{byte:02x}")).collect();
+        Some(
+            get_json(&format!("http://127.0.0.1:9090/api/v1/{call}?query={escaped}"))?["data"]
+                .take(),
+        )
+    }
+
+    pub fn wait_for_value(&self, query: &str) -> f64 {
+        wait_for(query, || {
+            self.ask("query", query)?["result"][0]["value"][1].as_str()?.parse().ok()
+        })
+    }
+}

@@ -1,0 +1,34 @@
+//! Memory stalls. These run with each kind of hook.
+
+use rustix::process::Signal;
+
+use crate::harness::*;
+
+#[test]
+fn the_stalls_of_a_thrashing_process_add_up_to_its_pressure() {
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("thrash").limited(24);
+    let path = folder(&[]) + "/data";
+    cold_file(&path, 48);
+    let actor = cgroup.start(&format!("thrash {path}"));
+    let pressure = || {
+        let text = std::fs::read_to_string(cgroup.file("memory.pressure")).unwrap();
+        text.lines().next().unwrap().rsplit('=').next().unwrap().parse::<f64>().unwrap() / 1e6
+    };
+    wait_for("pressure", || (pressure() > 3.0).then_some(()));
+    actor.signal(Signal::STOP);
+
+    let metrics = wait_for("the sampler", || {
+        let metrics = agent.metrics();
+        let sampled = metrics
+            .get("memory_pressure_seconds_total", &[("cgroup", &cgroup.path), ("kind", "some")]);
+        (sampled == Some(pressure())).then_some(metrics)
+    });
+    let stalled = metrics.of("memory_stall_duration_seconds_sum", &cgroup.path).unwrap();
+    println!("memory.pressure says {} s, and the probes {stalled} s", pressure());
+    // The tracepoints see reclaim, and not the waits for refaults that make up the rest.
+    let least = if hooks() == "tracepoint" { 0.05 } else { 0.8 };
+    assert!((least..1.2).contains(&(stalled / pressure())));
+    assert!(metrics.of("memory_refaults_total", &cgroup.path) > Some(0.0));
+    assert!(metrics.of("memory_major_faults_total", &cgroup.path) > Some(0.0));
+}

@@ -1,0 +1,135 @@
+//! A workload for the tests to watch. Its arguments are steps, which it takes in order.
+
+use std::{
+    ffi::CString,
+    fs::{self, File},
+    hint::black_box,
+    io::{self, Read},
+    os::{
+        fd::{AsRawFd, FromRawFd},
+        unix::fs::FileExt,
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat, openat2};
+
+const MIB: usize = 1 << 20;
+const PAGE: usize = 4096;
+
+fn main() {
+    let words: Vec<String> = std::env::args().skip(1).collect();
+    let mut words = words.iter();
+    while words.len() > 0 {
+        step(&mut words);
+    }
+}
+
+fn step(words: &mut std::slice::Iter<String>) {
+    let mut word = || words.next().expect("a step lacks an argument").as_str();
+    match word() {
+        "cd" => std::env::set_current_dir(word()).unwrap(),
+        "read" => drain(File::open(word())),
+        "read-at" => {
+            let folder = File::open(word()).unwrap();
+            drain(openat(folder, word(), OFlags::RDONLY, Mode::empty()));
+        }
+        "read-by-openat2" => {
+            drain(openat2(CWD, word(), OFlags::RDONLY, Mode::empty(), ResolveFlags::empty()))
+        }
+        "read-by-open" => drain(legacy_open(word())),
+        "pread" => _ = File::open(word()).unwrap().read_at(&mut [0; 64], 0).unwrap(),
+        "hold" => {
+            let file = Box::leak(Box::new(File::open(word()).unwrap()));
+            file.read_to_end(&mut Vec::new()).unwrap();
+        }
+        "write" => fs::write(word(), "written").unwrap(),
+        "timed-read" => {
+            let (path, started) = (word(), Instant::now());
+            drain(File::open(path));
+            println!("{}", started.elapsed().as_nanos());
+        }
+        "allocate" => allocate(word().parse::<usize>().unwrap() * MIB),
+        "leak" => leak(word().parse().unwrap()),
+        "thrash" => thrash(word()),
+        "say" => println!("{}", word()),
+        "wait" => _ = io::stdin().read_line(&mut String::new()),
+        "repeat" => {
+            let (count, start) = (word().parse().unwrap(), words.clone());
+            for _ in 0..count {
+                *words = start.clone();
+                step(words);
+            }
+        }
+        "in-thread" => thread::scope(|scope| {
+            thread::Builder::new()
+                .name("helper".into())
+                .spawn_scoped(scope, || step(words))
+                .unwrap();
+        }),
+        other => panic!("there is no step {other}"),
+    }
+}
+
+/// A failed open is what some tests are after.
+fn drain(file: Result<impl Into<File>, impl Sized>) {
+    if let Ok(file) = file {
+        let _ = io::copy(&mut file.into(), &mut io::sink());
+    }
+}
+
+/// The C library calls `openat` even for `open`.
+fn legacy_open(path: &str) -> io::Result<File> {
+    let path = CString::new(path)?;
+    // SAFETY: the path is a valid string.
+    #[cfg(target_arch = "x86_64")]
+    let fd = unsafe { libc::syscall(libc::SYS_open, path.as_ptr(), libc::O_RDONLY) } as i32;
+    // SAFETY: as above.
+    #[cfg(not(target_arch = "x86_64"))]
+    let fd = unsafe { libc::open(path.as_ptr(), libc::O_RDONLY) };
+    // SAFETY: the descriptor is new, and ours.
+    if fd < 0 { Err(io::Error::last_os_error()) } else { Ok(unsafe { File::from_raw_fd(fd) }) }
+}
+
+fn allocate(bytes: usize) {
+    let memory = Vec::<u8>::with_capacity(bytes).leak().as_mut_ptr();
+    for offset in (0..bytes).step_by(PAGE) {
+        // SAFETY: within the capacity.
+        unsafe { memory.add(offset).write_volatile(1) };
+    }
+}
+
+fn leak(mib_per_second: f64) -> ! {
+    let (started, mut leaked) = (Instant::now(), 0);
+    loop {
+        let due = (started.elapsed().as_secs_f64() * mib_per_second * MIB as f64) as usize;
+        allocate(due - leaked);
+        leaked = due;
+        thread::sleep(Duration::from_secs_f64((0.05 / mib_per_second).max(0.02)));
+    }
+}
+
+/// Walks a mapped file for ever.
+fn thrash(path: &str) -> ! {
+    let file = File::open(path).unwrap();
+    let len = file.metadata().unwrap().len() as usize;
+    // SAFETY: a private read-only mapping of a file that nothing changes, never unmapped.
+    let bytes = unsafe {
+        let address = libc::mmap(
+            std::ptr::null_mut(),
+            len,
+            libc::PROT_READ,
+            libc::MAP_PRIVATE,
+            file.as_raw_fd(),
+            0,
+        );
+        assert_ne!(address, libc::MAP_FAILED);
+        std::slice::from_raw_parts(address.cast::<u8>(), len)
+    };
+    loop {
+        for offset in (0..len).step_by(PAGE) {
+            black_box(black_box(bytes)[offset]);
+        }
+    }
+}

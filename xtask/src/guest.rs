@@ -1,0 +1,122 @@
+//! Running a script in a QEMU guest that sees the host's files and has no network.
+
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use xshell::{Shell, cmd};
+
+use crate::{debian, kernel, root};
+
+#[derive(Clone, clap::Args)]
+pub struct Guest {
+    /// The Debian kernel to boot
+    #[arg(long, default_value = Guest::KERNEL)]
+    pub kernel: String,
+    /// Put the memory controller on cgroup v1
+    #[arg(long)]
+    pub cgroup_v1: bool,
+    /// Memory, in MiB
+    #[arg(long, default_value_t = Guest::MEMORY)]
+    pub memory: u32,
+    /// Drive the clock by instructions on one CPU, so that idle time passes at once
+    #[arg(long)]
+    pub count_instructions: bool,
+}
+
+impl Default for Guest {
+    fn default() -> Self {
+        Self {
+            kernel: Self::KERNEL.into(),
+            cgroup_v1: false,
+            memory: Self::MEMORY,
+            count_instructions: false,
+        }
+    }
+}
+
+impl Guest {
+    const KERNEL: &str = "6.12";
+    const MEMORY: u32 = 2048;
+
+    /// A folder for one guest, which sees it as `/share`.
+    pub fn share(sh: &Shell, name: &str) -> Result<PathBuf> {
+        let share = root().join("target/guest").join(name);
+        sh.remove_path(&share)?;
+        Ok(sh.create_dir(share)?)
+    }
+
+    /// Fails unless `script` ran to its end and succeeded within `limit`.
+    pub fn run(&self, sh: &Shell, share: &Path, script: &str, limit: Duration) -> Result<()> {
+        let qemu = debian::require(sh, "qemu-system-x86_64", "qemu-system-x86")?;
+        let kernel = kernel::fetch(sh, &self.kernel)?;
+        let disk = share.with_extension("ext4");
+        File::create(&disk)?.set_len(8 << 30)?;
+        let mkfs = debian::require(sh, "mkfs.ext4", "e2fsprogs")?;
+        cmd!(sh, "{mkfs} -q -O ^has_journal,^metadata_csum,^uninit_bg -N 65536 {disk}")
+            .quiet()
+            .run()?;
+        let prelude = format!(
+            "set -e\nexport PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/scratch TMPDIR=/scratch\n\
+             export MODPROBE_OPTIONS='-d {}'\ncd /scratch\n",
+            kernel.root.display()
+        );
+        sh.write_file(share.join("script"), prelude + script + "\n")?;
+
+        // `nodescope.guest` is how the tests know that they may kill and trace at will.
+        let mut boot =
+            "console=ttyS0 loglevel=1 panic=-1 mitigations=off nodescope.guest".to_owned();
+        if self.cgroup_v1 {
+            boot += " nodescope.cgroup=v1";
+        }
+        let export = |path: &Path, options| {
+            format!("local,path={},security_model=none,multidevs=remap,{options}", path.display())
+        };
+        let ran = cmd!(sh, "timeout --foreground")
+            .arg(limit.as_secs().to_string())
+            .arg(qemu)
+            .args("-nodefaults -no-reboot -display none -serial stdio -nic none".split(' '))
+            .args(self.processor().split(' '))
+            .args(["-m", &self.memory.to_string(), "-append", &boot])
+            .args(["-kernel".as_ref(), kernel.image.as_os_str()])
+            .args(["-initrd".as_ref(), kernel.initramfs.as_os_str()])
+            .args(["-drive", &format!("file={},format=raw,if=virtio,cache=unsafe", disk.display())])
+            .args(["-virtfs", &export(Path::new("/"), "mount_tag=host,readonly=on")])
+            .args(["-virtfs", &export(share, "mount_tag=share")])
+            .quiet()
+            .run();
+        sh.remove_path(disk)?;
+        ran.with_context(|| format!("the guest failed, or ran for more than {limit:?}"))?;
+        let status = sh
+            .read_file(share.join("status"))
+            .context("the guest stopped before its script ended")?;
+        ensure!(
+            status.trim() == "0",
+            "the script in the guest ended with status {}",
+            status.trim()
+        );
+        Ok(())
+    }
+
+    fn processor(&self) -> &'static str {
+        if self.count_instructions {
+            return "-accel tcg -cpu Nehalem -smp 1 -icount shift=0,sleep=off -rtc clock=vm";
+        }
+        // Some virtual machines offer /dev/kvm without the CPU support, and guests hang on it.
+        let flags = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+        let supported = flags.split_whitespace().any(|flag| flag == "vmx" || flag == "svm");
+        if supported && File::options().write(true).open("/dev/kvm").is_ok() {
+            "-accel kvm -cpu host -smp 2"
+        } else {
+            "-accel tcg,thread=multi -cpu Nehalem -smp 2"
+        }
+    }
+}
+
+/// Quotes a word for the guest's shell.
+pub fn quote(word: impl AsRef<Path>) -> String {
+    format!("'{}'", word.as_ref().display().to_string().replace('\'', r"'\''"))
+}

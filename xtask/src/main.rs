@@ -1,0 +1,68 @@
+//! Every developer chore is `cargo xtask NAME`.
+
+mod cargo;
+mod debian;
+mod ebpf;
+mod guest;
+mod kernel;
+mod lint;
+mod run;
+mod test;
+mod tools;
+
+use std::{path::Path, process::ExitCode, time::Instant};
+
+use anyhow::Result;
+use clap::Parser;
+use xshell::Shell;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Chore {
+    /// Build the daemon and start it, through sudo when needed
+    Run(run::Args),
+    /// Install what is missing, then run every check and test
+    Test,
+    /// Run the formatters' checks and the linters
+    Lint,
+    /// Run end-to-end tests, or any command, in a QEMU guest
+    Guest(test::GuestArgs),
+    /// Rebuild the committed eBPF objects
+    Ebpf(ebpf::Args),
+}
+
+fn main() -> ExitCode {
+    match dispatch(Chore::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn dispatch(chore: Chore) -> Result<()> {
+    let sh = &Shell::new()?;
+    sh.change_dir(root());
+    match chore {
+        Chore::Run(args) => run::run(sh, args),
+        Chore::Test => test::everything(sh),
+        Chore::Lint => lint::run(sh),
+        Chore::Guest(args) => test::guest(sh, args),
+        Chore::Ebpf(args) => ebpf::run(sh, args),
+    }
+}
+
+/// The top of the checkout.
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask lies inside the checkout")
+}
+
+/// Announces a piece of work, and how long it took.
+fn step<T>(title: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    eprintln!("==> {title}");
+    let started = Instant::now();
+    let done = work()?;
+    eprintln!("    {title}: {:.0?}", started.elapsed());
+    Ok(done)
+}

@@ -1,0 +1,93 @@
+//! The programs that the chores need, installed on first use into a cache outside the checkout.
+
+use std::{
+    env, fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use sha2::{Digest, Sha256};
+use xshell::{Shell, cmd};
+
+use crate::{debian, step};
+
+/// `NODESCOPE_CACHE`, or `nodescope` in the user's cache folder.
+pub fn cache() -> PathBuf {
+    let var = |name| env::var_os(name).map(PathBuf::from);
+    var("NODESCOPE_CACHE").unwrap_or_else(|| {
+        let home = || env::home_dir().unwrap_or_else(env::temp_dir).join(".cache");
+        var("XDG_CACHE_HOME").unwrap_or_else(home).join("nodescope")
+    })
+}
+
+/// The cache's folder `name`, which `fill` installs into unless it already has.
+pub fn cached(sh: &Shell, name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let folder = cache().join(name);
+    let complete = folder.join(".complete");
+    if !complete.exists() {
+        sh.remove_path(&folder)?;
+        sh.create_dir(&folder)?;
+        step(&format!("install {name}"), || fill(&folder))?;
+        sh.write_file(complete, "")?;
+    }
+    Ok(folder)
+}
+
+/// A SHA-256 digest, in hexadecimal.
+pub fn digest(bytes: impl AsRef<[u8]>) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+pub fn is_root() -> bool {
+    fs::metadata("/proc/self").is_ok_and(|process| process.uid() == 0)
+}
+
+/// Looks on `PATH`, and where Debian keeps the programs that it leaves off a user's.
+pub fn find(program: &str) -> Option<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    env::split_paths(&path)
+        .chain(["/usr/sbin".into(), "/sbin".into()])
+        .map(|folder| folder.join(program))
+        .find(|candidate| candidate.is_file())
+}
+
+/// The prefix of an environment of conda-forge packages.
+pub fn conda(sh: &Shell, name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let folder = cached(sh, name, |folder| {
+        ensure!(find("micromamba").is_some(), "installing {name} needs micromamba on PATH");
+        let prefix = folder.join("env");
+        Ok(cmd!(
+            sh,
+            "micromamba create -q -y -p {prefix} --override-channels -c conda-forge {packages...}"
+        )
+        .run()?)
+    })?;
+    Ok(folder.join("env"))
+}
+
+/// A Go toolchain. Any release from 1.21 fetches the one that a module asks for.
+pub fn go(sh: &Shell) -> Result<PathBuf> {
+    match find("go") {
+        Some(go) => Ok(go),
+        None => Ok(conda(sh, "go", &["go-nocgo"]).context("Go is not on PATH")?.join("bin/go")),
+    }
+}
+
+/// Jaeger, built from the version that `xtask/jaeger` pins.
+pub fn jaeger(sh: &Shell) -> Result<PathBuf> {
+    let _module = sh.push_dir("xtask/jaeger");
+    let name = format!("jaeger-{}", &digest(sh.read_file("go.mod")?)[..8]);
+    let folder = cached(sh, &name, |folder| {
+        let (go, package) = (go(sh)?, "github.com/jaegertracing/jaeger/cmd/jaeger");
+        let build = cmd!(sh, "{go} build -v -ldflags=-s -o {folder}/jaeger {package}");
+        Ok(build.env("CGO_ENABLED", "0").run()?)
+    })?;
+    Ok(folder.join("jaeger"))
+}
+
+/// The folder that holds `prometheus` and `promtool`.
+pub fn prometheus(sh: &Shell) -> Result<PathBuf> {
+    Ok(cached(sh, "prometheus", |folder| debian::unpack(sh, &["prometheus"], folder))?
+        .join("usr/bin"))
+}
