@@ -3,6 +3,7 @@
 //! Each subject has one body and a thin entry for each kind of hook. The entries' names are what
 //! the agent attaches by.
 #![cfg_attr(target_arch = "bpf", no_std, no_main, feature(asm_experimental_arch))]
+#![allow(clippy::needless_borrows_for_generic_args, reason = "a copy would overflow the stack")]
 
 #[cfg(target_arch = "bpf")]
 #[macro_use]

@@ -5,7 +5,6 @@
 //! `model` and know nothing of one another; `cli` wires them together. The product's interface
 //! is its commands, events and metrics, so this library exports only the entry point.
 
-#![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 #![deny(unsafe_code)]
 
 mod cli;

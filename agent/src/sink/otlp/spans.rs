@@ -186,7 +186,7 @@ impl Attributes {
 
     fn list(&mut self, key: &'static str, items: impl Iterator<Item = String>) -> &mut Self {
         let items: Vec<_> = items.map(StringValue::from).collect();
-        self.put(key, (!items.is_empty()).then(|| Value::Array(Array::String(items))))
+        self.put(key, (!items.is_empty()).then_some(Value::Array(Array::String(items))))
     }
 }
 

@@ -221,8 +221,8 @@ mod tests {
     #[test]
     fn an_ordinary_name_is_ruled_out_within_three_bytes() {
         let filter = filter(&["*.xml"], &[]);
-        for ending in [".so", "o.6", ".js", "txt", "tml", "log"] {
-            assert_eq!(run(&filter, ending) & step::VIABLE == 0, ending != "tml", "{ending}");
+        for ending in [".so", "o.6", ".js", "txt", "tml", "log", "oml"] {
+            assert_eq!(run(&filter, ending) & step::VIABLE == 0, ending != "oml", "{ending}");
         }
     }
 
