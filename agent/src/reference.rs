@@ -6,7 +6,7 @@ use std::{
     path::PathBuf,
 };
 
-use crate::model::{Bytes, TraceId, WallTime, event::*};
+use crate::model::{Breakdown, Bytes, TraceId, WallTime, event::*};
 
 fn path(name: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../docs").join(name)
@@ -50,18 +50,57 @@ pub fn examples() -> Vec<Event> {
         misses: 1,
         missed_paths: vec!["/app.yaml".into()],
     };
+    let process = ProcessSize { pid: Some(7), comm: "app".into(), rss_bytes: Bytes(1) };
+    let known = Some(Bytes(1));
+    let breakdown = Breakdown {
+        kernel: known,
+        socket: known,
+        reclaimable_slab: known,
+        swap: known,
+        ..Breakdown::default()
+    };
     let kill = OomKill {
-        victims: vec![ProcessSize { pid: Some(7), comm: "app".into(), rss_bytes: Bytes(1) }],
+        victims: vec![process.clone()],
         more_victims: 1,
         trigger: Trigger { pid: Some(7), comm: "app".into(), cgroup: Some("/app".into()) },
         scope: Scope::Cgroup,
         limit_cgroup: Some("/app".into()),
         limit_bytes: Some(Bytes(1)),
+        cause: Some(Cause::Anon),
+        memory: Some(AgedBreakdown { breakdown, age_seconds: 0.2 }),
+        largest: vec![process],
+        history: vec![HistoryPoint { seconds_before: 1.0, unreclaimable_bytes: Bytes(1) }],
+        growth_bytes_per_second: Some(1),
+        growing_seconds: Some(1),
+        warned_seconds: Some(1.0),
     };
     let bodies = [
         Body::ConfigLoad(ConfigLoad { error: Some("not_found".into()), ..load.clone() }),
         Body::ConfigLoad(load),
         Body::OomKill(kill.into()),
+        Body::OomWarning(OomWarning {
+            seconds_to_oom: 1.0,
+            cause: Some(Cause::Anon),
+            scope: Scope::Cgroup,
+            limit_cgroup: Some("/app".into()),
+            limit_bytes: Bytes(1),
+            unreclaimable_bytes: Bytes(1),
+            growth_bytes_per_second: 1,
+            growing_seconds: 1,
+        }),
+        Body::OomCleared(OomCleared { reason: ClearReason::MoreRoom, warned_seconds: 1.0 }),
+        Body::MemoryThrashing(MemoryThrashing {
+            stalled_ratio: 0.5,
+            refaults_per_second: 1,
+            limit_bytes: known,
+            unreclaimable_bytes: Bytes(1),
+        }),
+        Body::MemoryThrottled(MemoryThrottled {
+            stalled_ratio: 0.5,
+            high_cgroup: "/app".into(),
+            high_bytes: Bytes(1),
+            usage_bytes: Bytes(1),
+        }),
     ];
     let event = |body| Event {
         body,
@@ -89,6 +128,8 @@ fn the_reference_lists_every_event_and_field() {
     for event in examples() {
         let json = serde_json::to_value(&event).unwrap();
         assert_eq!(json["type"], event.body.name());
+        assert_eq!(event.body.is_rare(), Body::RARE.contains(&event.body.name()));
+        assert_eq!(serde_json::from_value::<Event>(json.clone()).unwrap(), event);
         let fields = json.as_object().unwrap().keys().filter(|field| !common.contains(*field));
         actual.entry(event.body.name()).or_default().extend(fields.cloned());
     }

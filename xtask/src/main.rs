@@ -3,6 +3,7 @@
 mod cargo;
 mod debian;
 mod ebpf;
+mod exam;
 mod guest;
 mod kernel;
 mod lint;
@@ -27,6 +28,8 @@ enum Chore {
     Lint,
     /// Run end-to-end tests, or any command, in a QEMU guest
     Guest(test::GuestArgs),
+    /// Score the OOM forecast on real programs in a guest
+    Exam(exam::Args),
     /// Rebuild the committed eBPF objects
     Ebpf(ebpf::Args),
 }
@@ -49,6 +52,7 @@ fn dispatch(chore: Chore) -> Result<()> {
         Chore::Test => test::everything(sh),
         Chore::Lint => lint::run(sh),
         Chore::Guest(args) => test::guest(sh, args),
+        Chore::Exam(args) => exam::run(sh, args),
         Chore::Ebpf(args) => ebpf::run(sh, args),
     }
 }

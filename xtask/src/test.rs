@@ -42,11 +42,15 @@ pub fn everything(sh: &Shell) -> Result<()> {
     };
     let on_every_hook = ["loads::", "kills::", "stalls::"];
     let runs = [
-        tests("fentry", &["--skip", "cgroup_v1::"]),
+        tests("fentry", &["--skip", "cgroup_v1::", "--skip", "forecast::"]),
         tests("kprobe", &on_every_hook),
         tests("tracepoint", &on_every_hook),
     ];
     boot("cgroup-v2", Guest::default(), &runs)?;
+    // Leaks take minutes, which pass quickly here, and at the same pace however busy the host is.
+    let small = Guest { count_instructions: true, memory: 512, ..Guest::default() };
+    let runs = [tests("fentry", &["forecast::"]), tests("tracepoint", &["forecast::the_node"])];
+    boot("small", small, &runs)?;
     let runs = ["fentry", "tracepoint"].map(|hooks| tests(hooks, &["cgroup_v1::"]));
     boot("cgroup-v1", Guest { cgroup_v1: true, ..Guest::default() }, &runs)
 }

@@ -74,6 +74,11 @@ pub fn go(sh: &Shell) -> Result<PathBuf> {
     }
 }
 
+/// Debian's own Python. One on `PATH` may be a wrapper that a guest cannot run.
+pub fn python(sh: &Shell) -> Result<PathBuf> {
+    debian::require(sh, "/usr/bin/python3", "python3")
+}
+
 /// Jaeger, built from the version that `xtask/jaeger` pins.
 pub fn jaeger(sh: &Shell) -> Result<PathBuf> {
     let _module = sh.push_dir("xtask/jaeger");

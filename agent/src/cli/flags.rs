@@ -86,3 +86,15 @@ impl Probing {
         }
     }
 }
+
+#[derive(clap::Args)]
+pub struct State {
+    /// Where the journal is kept
+    #[arg(
+        long,
+        value_name = "DIR",
+        env = "NODESCOPE_STATE_DIR",
+        default_value = "/var/lib/nodescope"
+    )]
+    pub state_dir: PathBuf,
+}

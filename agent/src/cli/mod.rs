@@ -1,5 +1,7 @@
 //! The commands. Only here do sources, the engine and sinks meet.
 
+mod events;
+mod explain;
 mod flags;
 mod pipeline;
 mod replay;
@@ -39,6 +41,10 @@ enum Command {
     Run(run::Args),
     /// Run one command and show the config loads of it and its children
     Trace(trace::Args),
+    /// List the kills, warnings and other rare events in the journal
+    Events(events::Args),
+    /// Tell the story of the latest OOM kill, and what to do about it
+    Explain(explain::Args),
     /// Put a recording through the engine again; needs no root
     Replay(replay::Args),
 }
@@ -51,6 +57,13 @@ struct Usage(String);
 /// Runs the `nodescope` command with this process's arguments.
 pub fn main() -> ExitCode {
     settings::parse().and_then(execute).unwrap_or_else(|error| {
+        // A reader such as `head` has seen enough.
+        if error
+            .downcast_ref::<std::io::Error>()
+            .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
+        {
+            return ExitCode::SUCCESS;
+        }
         eprintln!("error: {error:#}");
         ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
     })
@@ -67,6 +80,8 @@ fn execute(cli: Cli) -> Result<ExitCode> {
         match cli.command {
             Command::Run(args) => run::run(args).await,
             Command::Trace(args) => trace::run(args).await,
+            Command::Events(args) => events::run(args),
+            Command::Explain(args) => explain::run(args),
             Command::Replay(args) => replay::run(args).await,
         }
     });

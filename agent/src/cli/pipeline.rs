@@ -14,6 +14,7 @@ use crate::{
     engine::Engine,
     model::{Bytes, Loss, Losses, Observation, Request, Snapshot},
     sink::{
+        journal::Journal,
         lines::{Destination, Flushed, Lines, WhenFull},
         otlp::{self, Spans},
         recording::Recorder,
@@ -24,6 +25,7 @@ use crate::{
 pub struct Pipeline {
     engine: Engine,
     recorder: Option<Recorder>,
+    journal: Option<Lines>,
     json: Option<Lines>,
     readable: Option<Lines>,
     spans: Option<Spans>,
@@ -48,6 +50,7 @@ impl Pipeline {
         Self {
             engine: Engine::default(),
             recorder: None,
+            journal: None,
             json: None,
             readable: None,
             spans: None,
@@ -68,6 +71,17 @@ impl Pipeline {
             self.lines(&path.display().to_string(), file)
         });
         Ok(())
+    }
+
+    pub fn keep_journal(&mut self, journal: Journal) {
+        let (queue_full, write_failed) = (Loss::JournalQueueFull, Loss::JournalWriteFailed);
+        let to = Destination {
+            name: "the journal".into(),
+            output: Box::new(journal),
+            queue_full,
+            write_failed,
+        };
+        self.journal = Some(self.keep(Lines::start(to, self.when_full, self.losses.clone())));
     }
 
     pub fn write_readable(&mut self, output: impl Write + Send + 'static) {
@@ -113,8 +127,10 @@ impl Pipeline {
             self.losses.add(loss, 1);
         }
         for event in &effects.events {
-            if let Some(json) = &self.json {
-                json.send(serde_json::to_vec(event).expect("events have only string keys"));
+            for lines in
+                self.json.iter().chain(self.journal.iter().filter(|_| event.body.is_rare()))
+            {
+                lines.send(serde_json::to_vec(event).expect("events have only string keys"));
             }
             if let Some(readable) = &self.readable {
                 readable.send(terminal::line(event).into());

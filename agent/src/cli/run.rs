@@ -16,13 +16,13 @@ use tokio::{
 
 use super::{
     Usage,
-    flags::{Outputs, Probing},
+    flags::{Outputs, Probing, State},
     pipeline::{Pipeline, is_stdout},
     watch::{Watcher, host_name},
 };
 use crate::{
     model::{Bytes, ProbeStatus, observation::Rate},
-    sink::{http, lines::WhenFull, otlp},
+    sink::{http, journal::Journal, lines::WhenFull, otlp},
     source::{
         cgroup::Mounts,
         kernel::{self, Scope},
@@ -50,6 +50,14 @@ pub struct Args {
     /// How many it may have at once before that rate applies
     #[arg(long, value_name = "N", env = "NODESCOPE_LOAD_BURST", default_value = "100")]
     load_burst: NonZeroU32,
+    #[command(flatten)]
+    state: State,
+    /// Drop the journal's oldest events beyond this size
+    #[arg(long, value_name = "SIZE", env = "NODESCOPE_JOURNAL_MAX_SIZE", default_value = "32Mi")]
+    journal_max_size: Bytes,
+    /// Drop the journal's events at this age
+    #[arg(long, value_name = "DURATION", env = "NODESCOPE_JOURNAL_MAX_AGE", default_value = "30d")]
+    journal_max_age: humantime::Duration,
     /// Write the engine's input to this file, for `nodescope replay`
     #[arg(long, value_name = "FILE", env = "NODESCOPE_RECORD")]
     record: Option<PathBuf>,
@@ -107,6 +115,14 @@ fn pipeline(args: &Args) -> Result<Pipeline> {
     pipeline.write_json(events)?;
     if super::stdout_is_terminal() && !is_stdout(events) {
         pipeline.write_readable(io::stdout());
+    }
+    let state_dir = &args.state.state_dir;
+    match Journal::open(state_dir, args.journal_max_size, args.journal_max_age.into()) {
+        Ok(journal) => pipeline.keep_journal(journal),
+        Err(error) => tracing::warn!(
+            "running without a journal: {}: {error}; give --state-dir a folder that nodescope can write to",
+            state_dir.display()
+        ),
     }
     if let Some(path) = &args.record {
         pipeline.record(path, args.record_max_size)?;

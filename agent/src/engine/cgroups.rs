@@ -9,8 +9,8 @@ use std::{
 
 use super::{context::Context, naming};
 use crate::model::{
-    CgroupId, Counters, Event, Loss, MemorySample, Moment, NodeSample, Workload, event::Body,
-    observation::CgroupFound,
+    Bytes, CgroupId, Counters, Event, Loss, MemorySample, Moment, NodeSample, Workload,
+    event::Body, observation::CgroupFound,
 };
 
 /// Many scrapes, so that Prometheus sees a dead workload's last counts even across an outage.
@@ -22,9 +22,9 @@ pub struct Cgroup {
     pub parent: Option<CgroupId>,
     /// `None` for an ancestor of what is watched.
     pub workload: Option<Arc<Workload>>,
-    pub sample: Option<(Moment, MemorySample)>,
-    pub is_alive: bool,
-    /// Living descendants that belong to other workloads.
+    sample: Option<MemorySample>,
+    is_alive: bool,
+    /// Living descendants that have memory figures and belong to other workloads.
     strangers: usize,
 }
 
@@ -41,15 +41,16 @@ pub struct WorkloadState {
 
 impl WorkloadState {
     /// A cgroup that only groups others, or that came and went unnoticed, gets no series.
-    pub fn is_worth_showing(&self, has_memory: bool) -> bool {
+    pub fn is_worth_showing(&self, has_news: bool) -> bool {
         let Counters { oom_kills, loads, stalls, .. } = &self.counters;
-        has_memory || *oom_kills > 0 || loads.is_some() || stalls.is_some()
+        has_news || *oom_kills > 0 || loads.is_some() || stalls.is_some()
     }
 }
 
 #[derive(Default)]
 pub struct Cgroups {
     pub node: Option<NodeSample>,
+    root: Option<CgroupId>,
     by_id: BTreeMap<CgroupId, Cgroup>,
     workloads: BTreeMap<Arc<Workload>, WorkloadState>,
     /// In order of death.
@@ -71,25 +72,61 @@ impl Cgroups {
         iter::successors(with_id(id), move |(_, cgroup)| with_id(cgroup.parent?))
     }
 
+    pub fn is_alive(&self, id: CgroupId) -> bool {
+        self.get(id).is_some_and(|cgroup| cgroup.is_alive)
+    }
+
+    pub fn root(&self) -> Option<CgroupId> {
+        self.root
+    }
+
+    pub fn sample(&self, id: CgroupId) -> Option<&MemorySample> {
+        self.get(id)?.sample.as_ref()
+    }
+
+    /// The samples of a cgroup and its ancestors.
+    pub fn samples_above(&self, id: CgroupId) -> impl Iterator<Item = (CgroupId, &MemorySample)> {
+        self.lineage(id).filter_map(|(id, cgroup)| Some((id, cgroup.sample.as_ref()?)))
+    }
+
+    /// The lowest limit at or above a cgroup, and whose it is.
+    pub fn binding_limit(&self, id: CgroupId) -> Option<(Bytes, CgroupId)> {
+        self.samples_above(id)
+            .filter_map(|(id, sample)| Some((sample.max.bytes()?, id)))
+            .min_by_key(|(limit, _)| *limit)
+    }
+
+    pub fn workload(&self, id: Option<CgroupId>) -> Option<&Arc<Workload>> {
+        self.get(id?)?.workload.as_ref()
+    }
+
+    /// The topmost cgroup of this cgroup's workload.
+    pub fn top_of(&self, id: CgroupId) -> Option<CgroupId> {
+        self.workloads.get(self.workload(Some(id))?)?.top
+    }
+
+    /// Whether a cgroup's figures include those of other workloads.
+    pub fn hosts_strangers(&self, id: CgroupId) -> bool {
+        self.get(id).is_some_and(|cgroup| cgroup.strangers > 0)
+    }
+
     pub fn workloads(&self) -> impl Iterator<Item = (&Arc<Workload>, &WorkloadState)> {
         self.workloads.iter()
     }
 
     pub fn workload_of(&mut self, id: Option<CgroupId>) -> &mut WorkloadState {
-        let workload = id.and_then(|id| self.get(id)?.workload.clone());
+        let workload = self.workload(id).cloned();
         self.workloads.entry(workload.unwrap_or_else(|| Workload::unknown().into())).or_default()
     }
 
     /// The living cgroup whose memory figures are this workload's and no other's.
     pub fn own_figures(&self, workload: &WorkloadState) -> Option<CgroupId> {
-        workload
-            .top
-            .filter(|id| self.get(*id).is_some_and(|top| top.is_alive && top.strangers == 0))
+        workload.top.filter(|id| self.is_alive(*id) && !self.hosts_strangers(*id))
     }
 
     /// An event that happened in a cgroup, with that cgroup's names.
     pub fn event(&self, id: Option<CgroupId>, at: Moment, body: Body, context: &Context) -> Event {
-        let workload = id.and_then(|id| self.get(id)?.workload.clone());
+        let workload = self.workload(id).cloned();
         Event { body, time: context.wall(at), cgroup: self.path(id), trace_id: None, workload }
     }
 
@@ -102,17 +139,20 @@ impl Cgroups {
             self.workloads.entry(workload.clone()).or_default().cgroups += 1;
         }
         // Only a known parent is kept, so not even a damaged recording can make a cycle.
-        let parent =
-            parent.filter(|parent| self.get(*parent).is_some_and(|parent| parent.is_alive));
+        let parent = parent.filter(|parent| self.is_alive(*parent));
+        if path == "/" {
+            self.root = Some(id);
+        }
         let cgroup = Cgroup { path, parent, workload, sample: None, is_alive: true, strangers: 0 };
         self.by_id.insert(id, cgroup);
-        self.count_as_stranger(id, 1);
     }
 
     pub fn remove(&mut self, id: CgroupId, at: Moment) {
         if let Some(cgroup) = self.by_id.get_mut(&id).filter(|cgroup| cgroup.is_alive) {
             cgroup.is_alive = false;
-            self.count_as_stranger(id, -1);
+            if cgroup.sample.is_some() {
+                self.count_as_stranger(id, -1);
+            }
             self.dead.push_back((at, id));
         }
     }
@@ -127,18 +167,23 @@ impl Cgroups {
         }
     }
 
-    pub fn sampled(&mut self, id: CgroupId, at: Moment, sample: MemorySample) {
+    pub fn sampled(&mut self, id: CgroupId, sample: MemorySample) {
         let Some(cgroup) = self.by_id.get_mut(&id) else { return };
-        cgroup.sample = Some((at, sample));
+        let is_first = cgroup.sample.replace(sample).is_none();
         if let Some(workload) =
             cgroup.workload.as_ref().filter(|workload| workload.cgroup == cgroup.path)
             && let Some(state) = self.workloads.get_mut(workload)
         {
             state.top = Some(id);
         }
+        if is_first {
+            self.count_as_stranger(id, 1);
+        }
     }
 
-    pub fn forget_the_long_gone(&mut self, context: &mut Context) {
+    /// Returns the cgroups that it forgot.
+    pub fn forget_the_long_gone(&mut self, context: &mut Context) -> Vec<CgroupId> {
+        let mut forgotten = Vec::new();
         while let Some(&(died, id)) = self.dead.front() {
             if context.now - died < REMEMBER_FOR {
                 if self.dead.len() <= MAX_DEAD {
@@ -147,6 +192,7 @@ impl Cgroups {
                 context.effects.losses.push(Loss::ForgottenEarly);
             }
             self.dead.pop_front();
+            forgotten.push(id);
             if let Some(workload) = self.by_id.remove(&id).and_then(|cgroup| cgroup.workload)
                 && let Some(state) = self.workloads.get_mut(&workload)
             {
@@ -156,6 +202,7 @@ impl Cgroups {
                 }
             }
         }
+        forgotten
     }
 }
 
@@ -171,6 +218,15 @@ mod tests {
             node.sample(path, |memory| memory.usage = mib(10));
         }
         assert_eq!(node.shown(), ["/shop/db.service", "/shop/web"]);
+    }
+
+    #[test]
+    fn a_child_without_the_memory_controller_leaves_the_figures_to_its_parent() {
+        let mut node = Node::new();
+        node.make("/shop");
+        node.make("/shop/web");
+        node.sample("/shop", |memory| memory.usage = mib(10));
+        assert_eq!(node.shown(), ["/shop"]);
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Bytes, TraceId, WallTime, Workload};
+use super::{Breakdown, Bytes, TraceId, WallTime, Workload};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,14 +28,35 @@ pub enum Body {
     ConfigLoad(ConfigLoad),
     #[serde(rename = "oom.kill")]
     OomKill(Box<OomKill>),
+    #[serde(rename = "oom.warning")]
+    OomWarning(OomWarning),
+    #[serde(rename = "oom.cleared")]
+    OomCleared(OomCleared),
+    #[serde(rename = "memory.thrashing")]
+    MemoryThrashing(MemoryThrashing),
+    #[serde(rename = "memory.throttled")]
+    MemoryThrottled(MemoryThrottled),
 }
 
 impl Body {
+    /// The types of the events for which [`Self::is_rare`] holds.
+    pub const RARE: &[&str] =
+        &["oom.kill", "oom.warning", "oom.cleared", "memory.thrashing", "memory.throttled"];
+
     pub fn name(&self) -> &'static str {
         match self {
             Self::ConfigLoad(_) => "config.load",
             Self::OomKill(_) => "oom.kill",
+            Self::OomWarning(_) => "oom.warning",
+            Self::OomCleared(_) => "oom.cleared",
+            Self::MemoryThrashing(_) => "memory.thrashing",
+            Self::MemoryThrottled(_) => "memory.throttled",
         }
+    }
+
+    /// Rare events go to the journal, and are the last to be dropped.
+    pub fn is_rare(&self) -> bool {
+        !matches!(self, Self::ConfigLoad(_))
     }
 }
 
@@ -73,6 +94,64 @@ pub struct OomKill {
     pub scope: Scope,
     pub limit_cgroup: Option<String>,
     pub limit_bytes: Option<Bytes>,
+    pub cause: Option<Cause>,
+    pub memory: Option<AgedBreakdown>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub largest: Vec<ProcessSize>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub history: Vec<HistoryPoint>,
+    pub growth_bytes_per_second: Option<u64>,
+    pub growing_seconds: Option<u64>,
+    pub warned_seconds: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AgedBreakdown {
+    #[serde(flatten)]
+    pub breakdown: Breakdown,
+    pub age_seconds: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HistoryPoint {
+    pub seconds_before: f64,
+    pub unreclaimable_bytes: Bytes,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OomWarning {
+    pub seconds_to_oom: f64,
+    pub cause: Option<Cause>,
+    pub scope: Scope,
+    pub limit_cgroup: Option<String>,
+    pub limit_bytes: Bytes,
+    pub unreclaimable_bytes: Bytes,
+    pub growth_bytes_per_second: u64,
+    pub growing_seconds: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OomCleared {
+    pub reason: ClearReason,
+    pub warned_seconds: f64,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MemoryThrashing {
+    pub stalled_ratio: f64,
+    pub refaults_per_second: u64,
+    pub limit_bytes: Option<Bytes>,
+    pub unreclaimable_bytes: Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MemoryThrottled {
+    pub stalled_ratio: f64,
+    pub high_cgroup: String,
+    pub high_bytes: Bytes,
+    pub usage_bytes: Bytes,
 }
 
 #[skip_serializing_none]
@@ -91,20 +170,56 @@ pub struct Trigger {
     pub cgroup: Option<String>,
 }
 
-/// Whose memory ran out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Scope {
-    Cgroup,
-    /// The node's memory, or the limit on all its pods.
-    Node,
+/// Declares an enum whose variants have public names.
+macro_rules! named {
+    ($($(#[$meta:meta])* $enum:ident { $($(#[$doc:meta])* $variant:ident: $name:literal,)* })*) => {$(
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        pub enum $enum { $($(#[$doc])* #[serde(rename = $name)] $variant,)* }
+
+        impl $enum {
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+        }
+    )*};
 }
 
-impl Scope {
-    pub fn name(self) -> &'static str {
+named! {
+    /// Whose memory ran out.
+    Scope {
+        Cgroup: "cgroup",
+        /// The node's memory, or the limit on all its pods.
+        Node: "node",
+    }
+
+    /// A kind of unreclaimable memory.
+    Cause {
+        Anon: "anon",
+        Shmem: "shmem",
+        Kernel: "kernel",
+        Socket: "socket",
+    }
+
+    /// Why a warning no longer stands.
+    ClearReason {
+        Killed: "killed",
+        Exited: "exited",
+        /// Memory was freed, or the limit was raised.
+        MoreRoom: "more_room",
+        GrowthStopped: "growth_stopped",
+    }
+}
+
+impl Cause {
+    pub const ALL: [Self; 4] = [Self::Anon, Self::Shmem, Self::Kernel, Self::Socket];
+
+    pub fn size_in(self, breakdown: &Breakdown) -> Bytes {
         match self {
-            Self::Cgroup => "cgroup",
-            Self::Node => "node",
+            Self::Anon => breakdown.anon,
+            Self::Shmem => breakdown.shmem,
+            Self::Kernel => breakdown.kernel.unwrap_or_default(),
+            Self::Socket => breakdown.socket.unwrap_or_default(),
         }
     }
 }

@@ -66,6 +66,8 @@ losses! {
     RecordingQueueFull: "recording", "queue_full";
     RecordingWriteFailed: "recording", "write_failed";
     RecordingFull: "recording", "size_limit";
+    JournalQueueFull: "journal", "queue_full";
+    JournalWriteFailed: "journal", "write_failed";
     SpansQueueFull: "otlp", "queue_full";
     SpansExportFailed: "otlp", "export_failed";
 }

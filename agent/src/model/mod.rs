@@ -1,6 +1,7 @@
 //! The plain types that sources, the engine and sinks share.
 
 pub mod event;
+pub mod format;
 mod health;
 mod memory;
 pub mod observation;
@@ -17,7 +18,7 @@ pub use self::{
     health::{HookKind, Loss, Losses, ProbeStatus},
     memory::*,
     observation::{Fact, Observation},
-    request::Request,
+    request::{Pace, Request},
     snapshot::*,
     tally::{Durations, LoadCounts, LoadResult},
     text::{Printable, text},

@@ -6,20 +6,9 @@ use std::num::NonZeroU32;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Bytes, CgroupId, Durations, LoadCounts, MemorySample, Moment, NodeSample};
-
-/// The first line of a recording.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub struct RecordingHeader {
-    pub format: String,
-    pub version: u32,
-}
-
-impl RecordingHeader {
-    pub fn current() -> Self {
-        Self { format: "nodescope-recording".into(), version: 1 }
-    }
-}
+use super::{
+    Bytes, CgroupId, Durations, LoadCounts, MemorySample, Moment, NodeSample, event::ProcessSize,
+};
 
 /// Something that a source saw, and when.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,6 +37,8 @@ pub enum Fact {
     /// Memory stalls since the last such fact for this cgroup.
     Stalls(CgroupId, Box<Durations>),
     Kill(Box<Kill>),
+    /// The largest processes at or below a cgroup.
+    Processes(CgroupId, Vec<ProcessSize>),
 }
 
 /// The settings that change what the engine decides.

@@ -6,4 +6,18 @@ use super::CgroupId;
 pub enum Request {
     /// Read this cgroup's memory without waiting for its turn.
     SampleSoon(CgroupId),
+    SetPace(CgroupId, Pace),
+    /// List the largest processes at or below this cgroup.
+    ListProcesses(CgroupId),
+}
+
+/// How closely a cgroup's memory is followed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Pace {
+    #[default]
+    Quiet,
+    /// Near a limit, or stalling.
+    Close,
+    /// Growing fast for the room that it has.
+    Urgent,
 }

@@ -29,6 +29,8 @@ pub struct WorkloadSnapshot {
     pub workload: Arc<Workload>,
     #[serde(flatten)]
     pub counters: Counters,
+    #[serde(rename = "oom_warning")]
+    pub is_warned: bool,
     /// `None` once its cgroup is gone, and for a cgroup whose figures include other workloads.
     pub memory: Option<MemorySnapshot>,
 }
@@ -59,4 +61,18 @@ pub struct MemorySnapshot {
     /// The limit that binds, which may be an ancestor's.
     pub limit: Option<Bytes>,
     pub limit_cgroup: Option<String>,
+    /// How full the fullest limit at or above it is.
+    pub unreclaimable_ratio: Option<f64>,
+    pub growth_bytes_per_second: Option<f64>,
+    pub seconds_to_oom: Option<f64>,
+    pub state: Option<MemoryState>,
+    pub refaults_per_second: Option<f64>,
+    pub major_faults_per_second: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MemoryState {
+    Thrashing,
+    Throttled,
 }

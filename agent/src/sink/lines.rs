@@ -1,12 +1,13 @@
 //! Writing lines from a thread of their own, so that a slow disk or a full pipe holds up nothing.
 
 use std::{
-    io::{BufWriter, Write},
+    io::Write,
     sync::{
         Arc,
-        mpsc::{Receiver, SyncSender, sync_channel},
+        mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel},
     },
     thread,
+    time::Duration,
 };
 
 use tokio::sync::oneshot;
@@ -14,6 +15,8 @@ use tokio::sync::oneshot;
 use crate::model::{Loss, Losses};
 
 const QUEUE_LINES: usize = 8192;
+/// How often an idle output is flushed, which is when the journal drops what has aged.
+const IDLE_FLUSH: Duration = Duration::from_secs(3600);
 
 /// What to do with a line when the queue is full.
 #[derive(Clone, Copy, PartialEq)]
@@ -66,14 +69,16 @@ impl Lines {
     }
 }
 
-/// Flushes whenever the queue runs dry.
-fn write_all(lines: &Receiver<Vec<u8>>, to: Destination, losses: &Losses) {
-    let mut output = BufWriter::new(to.output);
+/// Each write is of whole lines, and is flushed.
+fn write_all(lines: &Receiver<Vec<u8>>, mut to: Destination, losses: &Losses) {
     let mut is_failing = false;
-    while let Ok(first) = lines.recv() {
-        let batch: Vec<_> = [first].into_iter().chain(lines.try_iter().take(256)).collect();
-        let written =
-            batch.iter().try_for_each(|line| output.write_all(line)).and_then(|()| output.flush());
+    loop {
+        let first = match lines.recv_timeout(IDLE_FLUSH) {
+            Err(RecvTimeoutError::Disconnected) => return,
+            first => first.ok(),
+        };
+        let batch: Vec<_> = first.into_iter().chain(lines.try_iter().take(64)).collect();
+        let written = to.output.write_all(&batch.concat()).and_then(|()| to.output.flush());
         if let Err(error) = &written {
             losses.add(to.write_failed, batch.len() as u64);
             if !is_failing && error.kind() != std::io::ErrorKind::BrokenPipe {

@@ -3,7 +3,7 @@
 use std::{fs, io, path::Path, sync::Arc};
 
 use super::lines::{Destination, Flushed, Lines, WhenFull};
-use crate::model::{Bytes, Loss, Losses, Observation, observation::RecordingHeader};
+use crate::model::{Bytes, Loss, Losses, Observation, format::Format};
 
 pub struct Recorder {
     lines: Lines,
@@ -29,7 +29,7 @@ impl Recorder {
             write_failed: Loss::RecordingWriteFailed,
         };
         let (lines, flushed) = Lines::start(to, WhenFull::Drop, losses.clone());
-        lines.send(serde_json::to_vec(&RecordingHeader::current())?);
+        lines.send(Format::RECORDING.header().into());
         Ok((Self { lines, room: Some(max_size.0), losses }, flushed))
     }
 

@@ -6,8 +6,8 @@ use std::{
 };
 
 use crate::model::{
-    Event, Printable,
-    event::{Body, ConfigLoad, OomKill, Scope},
+    Bytes, Event, Printable,
+    event::{Body, Cause, ClearReason, ConfigLoad, OomKill, OomWarning, ProcessSize, Scope},
 };
 
 /// One line, safe to print whatever the workload named things.
@@ -23,6 +23,33 @@ pub fn summary(body: &Body) -> impl Display {
     fmt::from_fn(move |f| match body {
         Body::ConfigLoad(load) => config_load(f, load),
         Body::OomKill(kill) => oom_kill(f, kill),
+        Body::OomWarning(warning) => oom_warning(f, warning),
+        Body::OomCleared(cleared) => {
+            let reason = match cleared.reason {
+                ClearReason::Killed => "the kill came",
+                ClearReason::Exited => "the workload has gone",
+                ClearReason::MoreRoom => "memory was freed or the limit raised",
+                ClearReason::GrowthStopped => "the growth has stopped",
+            };
+            write!(f, "after {}: {reason}", duration(cleared.warned_seconds))
+        }
+        Body::MemoryThrashing(state) => {
+            write!(
+                f,
+                "stalled {:.0}% of the time, re-reading {} pages a second",
+                state.stalled_ratio * 100.0,
+                state.refaults_per_second
+            )
+        }
+        Body::MemoryThrottled(state) => {
+            write!(
+                f,
+                "stalled {:.0}% of the time at the {} memory.high of {}",
+                state.stalled_ratio * 100.0,
+                state.high_bytes,
+                state.high_cgroup
+            )
+        }
     })
 }
 
@@ -50,7 +77,7 @@ fn config_load(f: &mut fmt::Formatter<'_>, load: &ConfigLoad) -> fmt::Result {
 
 fn oom_kill(f: &mut fmt::Formatter<'_>, kill: &OomKill) -> fmt::Result {
     if let Some(first) = kill.victims.first() {
-        write!(f, "{} ({})", process(&first.comm, first.pid), first.rss_bytes)?;
+        sized(first).fmt(f)?;
     }
     let others = kill.victims.len().saturating_sub(1) + kill.more_victims as usize;
     if others > 0 {
@@ -61,6 +88,57 @@ fn oom_kill(f: &mut fmt::Formatter<'_>, kill: &OomKill) -> fmt::Result {
         _ if kill.scope == Scope::Node => write!(f, " killed when the node ran out of memory"),
         _ => write!(f, " killed at a cgroup's limit"),
     }
+}
+
+fn oom_warning(f: &mut fmt::Formatter<'_>, warning: &OomWarning) -> fmt::Result {
+    let OomWarning { limit_bytes, unreclaimable_bytes, .. } = warning;
+    let (eta, rate) = (duration(warning.seconds_to_oom), rate(warning.growth_bytes_per_second));
+    write!(
+        f,
+        "full in about {eta}: {} is growing by {rate}, at {unreclaimable_bytes} of ",
+        warning.cause.map_or("memory", kind)
+    )?;
+    match &warning.limit_cgroup {
+        Some(cgroup) => write!(f, "the {limit_bytes} limit of {cgroup}")?,
+        None => write!(f, "the node's {limit_bytes}")?,
+    }
+    if warning.scope == Scope::Node {
+        f.write_str("; kubelet may evict pods first")
+    } else {
+        Ok(())
+    }
+}
+
+pub fn kind(cause: Cause) -> &'static str {
+    match cause {
+        Cause::Anon => "anonymous memory",
+        Cause::Shmem => "tmpfs and shared memory",
+        Cause::Kernel => "kernel memory",
+        Cause::Socket => "socket buffer memory",
+    }
+}
+
+/// In the largest unit that leaves two digits or so.
+pub fn duration(seconds: f64) -> String {
+    match seconds {
+        ..10.0 => format!("{seconds:.1} s"),
+        ..100.0 => format!("{seconds:.0} s"),
+        ..6000.0 => format!("{:.0} min", seconds / 60.0),
+        ..172_800.0 => format!("{:.1} h", seconds / 3600.0),
+        _ => format!("{:.1} days", seconds / 86_400.0),
+    }
+}
+
+pub fn rate(bytes_per_second: u64) -> String {
+    if bytes_per_second < 100 << 10 {
+        format!("{} an hour", Bytes(bytes_per_second * 3600))
+    } else {
+        format!("{} a second", Bytes(bytes_per_second))
+    }
+}
+
+pub fn sized(sized: &ProcessSize) -> impl Display {
+    fmt::from_fn(|f| write!(f, "{} ({})", process(&sized.comm, sized.pid), sized.rss_bytes))
 }
 
 pub fn process(comm: &str, pid: Option<u32>) -> impl Display {

@@ -9,6 +9,7 @@ use super::{
     clock::{self, WallClock},
     kernel::{CgroupChange, Kernel, Options, Scope, probes},
     node,
+    processes::Lister,
 };
 use crate::model::{Fact, Loss, Losses, Moment, Observation, ProbeStatus, Request};
 
@@ -25,6 +26,7 @@ pub struct Live {
     tree: Tree,
     /// `None` when only a command's children are watched.
     sampler: Option<Sampler>,
+    lister: Lister,
     wall_clock: WallClock,
     tick_at: Moment,
     node_at: Moment,
@@ -56,6 +58,7 @@ impl Live {
             kernel,
             tree: Tree::new(options.mounts.clone(), roots, losses.clone()),
             sampler: (!is_trace).then(|| Sampler::new(options.mounts.clone(), losses.clone())),
+            lister: Lister::start(),
             wall_clock: WallClock::default(),
             tick_at: Moment(0),
             node_at: Moment(0),
@@ -90,6 +93,10 @@ impl Live {
         let Some(sampler) = &mut self.sampler else { return };
         match request {
             Request::SampleSoon(id) => sampler.hurry(id),
+            Request::SetPace(id, pace) => sampler.set_pace(id, pace),
+            Request::ListProcesses(id) => {
+                self.tree.folder(id).into_iter().for_each(|folder| self.lister.ask(id, folder))
+            }
         }
     }
 
@@ -113,6 +120,7 @@ impl Live {
             self.tick_at = now + TICK;
             self.sample(now, &tallies, &mut out);
             out.append(&mut tallies);
+            out.extend(self.lister.answers().map(|fact| Observation(now, fact)));
             out.push(Observation(now, Fact::Tick));
         }
         out
@@ -174,11 +182,12 @@ impl Live {
     fn sample(&mut self, now: Moment, tallies: &[Observation], out: &mut Vec<Observation>) {
         let Some(sampler) = &mut self.sampler else { return };
         if now >= self.node_at {
-            self.node_at = now + NODE_EVERY;
-            match node::sample() {
-                Ok(sample) => out.push(Observation(now, Fact::Node(sample.into()))),
-                Err(error) => tracing::debug!("cannot read the node's memory: {error}"),
-            }
+            let sample = node::sample()
+                .inspect_err(|error| tracing::debug!("cannot read the node's memory: {error}"))
+                .ok();
+            let is_roomy = sample.is_none_or(|node| node.available.0 > node.total.0 / 4 * 3);
+            self.node_at = now + if is_roomy { 5 * NODE_EVERY } else { NODE_EVERY };
+            out.extend(sample.map(|sample| Observation(clock::now(), Fact::Node(sample.into()))));
         }
         for Observation(_, fact) in tallies {
             if let Fact::Stalls(id, _) = fact {

@@ -8,7 +8,7 @@ use std::{
 
 use flate2::bufread::MultiGzDecoder;
 
-use crate::model::{Observation, observation::RecordingHeader};
+use crate::model::{Observation, format::Format};
 
 /// Far more than any observation needs, and little enough to refuse a wrong file at once.
 const MAX_LINE: u64 = 1 << 20;
@@ -45,14 +45,10 @@ impl Recording {
         };
         let mut recording = Self { input, line: Vec::new(), number: 0 };
         recording.read_line()?;
-        let current = RecordingHeader::current();
-        let header = recording.line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&recording.line);
-        match serde_json::from_slice::<RecordingHeader>(header) {
-            Ok(header) if header == current => Ok(recording),
-            Ok(header) if header.format == current.format && header.version > current.version => {
-                Err(Error::Newer(header.version))
-            }
-            _ => Err(Error::NotARecording),
+        match Format::RECORDING.version_in(&recording.line) {
+            Some(version) if version > Format::RECORDING.version => Err(Error::Newer(version)),
+            Some(_) => Ok(recording),
+            None => Err(Error::NotARecording),
         }
     }
 

@@ -47,3 +47,47 @@ fn an_ordinary_sigkill_is_no_oom_kill() {
     drop(actor);
     assert_eq!(agent.all_events("oom.kill", &cgroup.path), [json!(0); 0]);
 }
+
+#[test]
+fn a_group_kill_is_one_incident_with_every_victim() {
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("group").limited(32);
+    cgroup.set("memory.oom.group", 1);
+    let mut idle: Vec<_> = (0..4).map(|_| cgroup.start("say ready in-thread wait")).collect();
+    idle.iter_mut().for_each(|actor| drop(actor.line()));
+    let mut pids: Vec<u64> = idle.iter().map(|actor| actor.id().into()).collect();
+    pids.push(cgroup.die("in-thread allocate 64").into());
+
+    let kill = agent.only_event("oom.kill", &cgroup.path);
+    let mut victims: Vec<_> = kill["victims"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|victim| victim["pid"].as_u64().unwrap())
+        .collect();
+    victims.sort();
+    assert_eq!(victims, pids);
+    assert_eq!(agent.metrics().of("oom_kills_total", &cgroup.path), Some(5.0));
+}
+
+#[test]
+fn under_a_parents_limit_the_victim_and_the_trigger_can_differ() {
+    let agent = Agent::shared();
+    let parent = Cgroup::new("parent").limited(128);
+    let (a, b) = (parent.child("a"), parent.child("b"));
+    let mut holder = a.start("allocate 100 say full wait");
+    holder.line();
+    let asker = b.start("allocate 50 wait");
+
+    let kill = agent.only_event("oom.kill", &parent.path);
+    assert_eq!(
+        pick(&kill, &["cgroup", "limit_cgroup", "limit_bytes", "cause"]),
+        json!([a.path, parent.path, 128 * MIB, "anon"])
+    );
+    assert_eq!(kill["victims"][0]["pid"], holder.id());
+    assert_eq!(pick(&kill["trigger"], &["pid", "cgroup"]), json!([asker.id(), b.path]));
+    assert_eq!([0, 1].map(|rank| kill["largest"][rank]["pid"].clone()), [holder.id(), asker.id()]);
+    assert!(
+        agent.explain(&a.path).contains(&format!("The victim paid for a request from {}", b.path))
+    );
+}

@@ -267,8 +267,7 @@ fn a_throttled_disk_shows_in_the_duration() {
     let (agent, cgroup) = (Agent::shared(), Cgroup::new("slow"));
     let path = folder(&[]) + "/big.yaml";
     cold_file(&path, 2);
-    let disk = fs::read_to_string("/sys/block/vda/dev").unwrap();
-    cgroup.set("io.max", format!("{} rbps={MIB}", disk.trim()));
+    cgroup.throttle_reads(1);
     let own_ns: f64 = cgroup.start(&format!("timed-read {path}")).line().parse().unwrap();
     let load = agent.only_event("config.load", &cgroup.path);
     let read_ns = load["duration_ns"].as_f64().unwrap() - load["open_ns"].as_f64().unwrap();

@@ -3,9 +3,12 @@
 
 mod cgroup_v1;
 mod daemon;
+mod forecast;
 mod harness;
+mod journal;
 mod kills;
 mod loads;
+mod pressure;
 mod servers;
 mod stalls;
 mod trace;

@@ -55,8 +55,9 @@ fn jaeger_has_loads_and_kills_under_the_workloads_own_name() {
 
         let spans = jaeger.spans(&service, "oom.incident", 1);
         let incident = named(&spans, "oom.incident");
-        let tags = ["process.pid", "oom.limit_bytes", "error"].map(|key| tag(incident, key));
-        assert_eq!(tags, [json!(pid), json!(32 * MIB), json!(true)]);
+        let tags =
+            ["process.pid", "oom.limit_bytes", "oom.cause", "error"].map(|key| tag(incident, key));
+        assert_eq!(tags, [json!(pid), json!(32 * MIB), json!("anon"), json!(true)]);
         assert_close(start_of(incident), died_at);
     }
 }

@@ -2,11 +2,12 @@
 
 use std::{collections::VecDeque, time::Duration};
 
+use super::{Tracks, evidence::Evidence, limits::Pool, warning::Warning};
 use crate::{
-    engine::{cgroups::Cgroups, context::Context, naming},
+    engine::{cgroups::Cgroups, context::Context},
     model::{
-        Bytes, CgroupId, Event, Moment, Request,
-        event::{Body, OomKill, ProcessSize, Scope, Trigger},
+        Breakdown, Bytes, CgroupId, Event, Moment, Request,
+        event::{Body, ClearReason, OomKill, ProcessSize, Trigger},
         observation::{Kill, Memcg},
     },
 };
@@ -16,6 +17,7 @@ const SETTLE: Duration = Duration::from_millis(500);
 /// How long a victim can take to die, during which the killer may pick another of its threads.
 const DYING: Duration = Duration::from_secs(10);
 const MAX_VICTIMS: usize = 256;
+const LARGEST: usize = 5;
 /// A cgroup with less room than this is at its limit. Larger charges fail without a kill.
 const FULL: Bytes = Bytes::mib(1);
 
@@ -25,42 +27,55 @@ pub struct Incidents {
     dying: VecDeque<(Moment, Option<CgroupId>, u32)>,
 }
 
+/// What led up to a kill.
+pub struct Prelude {
+    pub evidence: Evidence,
+    pub warning: Option<Warning>,
+}
+
 struct Incident {
     first: Kill,
+    prelude: Prelude,
+    last: Moment,
     victims: Vec<ProcessSize>,
     more_victims: u32,
-    last: Moment,
+    /// The memory that the victims held.
+    held: Breakdown,
+    /// The victims' own warnings, which end with the incident.
+    ended: Vec<Warning>,
+    /// The cgroup whose processes have been asked for, and the answer.
+    survivors: (Option<CgroupId>, Vec<ProcessSize>),
 }
 
 impl Incidents {
-    pub fn killed(&mut self, kill: Kill, cgroups: &mut Cgroups, context: &mut Context) {
-        if !self.is_first_kill_of_process(&kill) {
-            return;
+    /// `ended` is the warning that stood on the victim's workload.
+    pub fn killed(
+        &mut self,
+        kill: Kill,
+        prelude: Prelude,
+        ended: Option<Warning>,
+        cgroups: &mut Cgroups,
+        context: &mut Context,
+    ) {
+        let is_new_victim = self.is_first_kill_of_process(&kill);
+        if !is_new_victim {
+            return ended
+                .iter()
+                .for_each(|warning| warning.announce_end(ClearReason::Killed, cgroups, context));
         }
         cgroups.workload_of(kill.victim.cgroup).counters.oom_kills += 1;
-        let victim = ProcessSize {
-            pid: kill.victim.pid,
-            comm: kill.victim.comm.clone(),
-            rss_bytes: kill.resident.anon + kill.resident.shmem + kill.resident.file,
-        };
-        match self.open.iter_mut().find(|incident| incident.includes(&kill)) {
-            Some(incident) => {
-                incident.last = kill.time;
-                if incident.victims.len() < MAX_VICTIMS {
-                    incident.victims.push(victim);
-                } else {
-                    incident.more_victims += 1;
-                }
-            }
-            None => {
-                context.effects.requests.extend(limit_hit(&kill).map(Request::SampleSoon));
-                self.open.push(Incident {
-                    last: kill.time,
-                    first: kill,
-                    victims: vec![victim],
-                    more_victims: 0,
-                });
-            }
+        let index =
+            self.open.iter().position(|incident| incident.includes(&kill)).unwrap_or_else(|| {
+                self.open.push(Incident::open(kill.clone(), prelude, cgroups, context));
+                self.open.len() - 1
+            });
+        self.open[index].add(kill);
+        self.open[index].ended.extend(ended);
+    }
+
+    pub fn listed(&mut self, id: CgroupId, processes: &[ProcessSize]) {
+        for incident in self.open.iter_mut().filter(|incident| incident.survivors.0 == Some(id)) {
+            incident.survivors.1 = processes.into();
         }
     }
 
@@ -76,15 +91,53 @@ impl Incidents {
     }
 
     /// Reports each incident that had its last victim well before `time`.
-    pub fn settle(&mut self, time: Moment, cgroups: &Cgroups, context: &mut Context) {
+    pub fn settle(
+        &mut self,
+        time: Moment,
+        tracks: &Tracks,
+        cgroups: &Cgroups,
+        context: &mut Context,
+    ) {
         for incident in self.open.extract_if(.., |incident| time - incident.last >= SETTLE) {
-            let event = incident.into_event(cgroups, context);
-            context.effects.events.push(event);
+            incident.report(tracks, cgroups, context);
         }
     }
 }
 
 impl Incident {
+    /// Asks for what is left under the limit: that is what the victims were sharing it with.
+    fn open(first: Kill, prelude: Prelude, cgroups: &Cgroups, context: &mut Context) -> Self {
+        let limit = limit_hit(&first).cgroup();
+        let is_watched = |id: &CgroupId| cgroups.workload(Some(*id)).is_some();
+        let listed = limit.or_else(|| cgroups.root()).filter(is_watched).or(first.victim.cgroup);
+        context.effects.requests.extend(
+            limit.map(Request::SampleSoon).into_iter().chain(listed.map(Request::ListProcesses)),
+        );
+        Self {
+            last: first.time,
+            first,
+            prelude,
+            victims: Vec::new(),
+            more_victims: 0,
+            held: Breakdown::default(),
+            ended: Vec::new(),
+            survivors: (listed, Vec::new()),
+        }
+    }
+
+    fn add(&mut self, Kill { time, victim, resident, .. }: Kill) {
+        self.last = time;
+        self.held.anon = self.held.anon + resident.anon;
+        // Several victims may map the same segment.
+        self.held.shmem = self.held.shmem.max(resident.shmem);
+        if self.victims.len() < MAX_VICTIMS {
+            let rss_bytes = resident.anon + resident.shmem + resident.file;
+            self.victims.push(ProcessSize { pid: victim.pid, comm: victim.comm, rss_bytes });
+        } else {
+            self.more_victims += 1;
+        }
+    }
+
     fn includes(&self, kill: &Kill) -> bool {
         if let Some(decision) = kill.decision {
             return self.first.decision == Some(decision);
@@ -95,45 +148,77 @@ impl Incident {
             && kill.chain.iter().any(|memcg| memcg.oom_group && is_shared(memcg))
     }
 
-    fn into_event(self, cgroups: &Cgroups, context: &mut Context) -> Event {
-        let Self { first, victims, more_victims, .. } = self;
-        let limit = limit_hit(&first);
-        let limit_cgroup = cgroups.path(limit);
-        let is_nodes =
-            limit.is_none() || limit_cgroup.as_deref().is_some_and(naming::holds_all_pods);
-        let limit_bytes = match limit {
-            Some(id) => first.chain.iter().find(|memcg| memcg.id == id).and_then(|memcg| memcg.max),
-            None => cgroups.node.map(|node| node.total),
+    fn report(self, tracks: &Tracks, cgroups: &Cgroups, context: &mut Context) {
+        let Self { first, prelude: Prelude { evidence, warning }, victims, more_victims, .. } =
+            self;
+        let pool = limit_hit(&first);
+        let limit_bytes = match pool {
+            Pool::Cgroup(id) => {
+                first.chain.iter().find(|memcg| memcg.id == id).and_then(|memcg| memcg.max)
+            }
+            Pool::Node => cgroups.node.map(|node| node.total),
         };
-        let trigger = Trigger {
-            pid: first.trigger.pid,
-            comm: first.trigger.comm,
-            cgroup: cgroups.path(first.trigger.cgroup),
+        let mut largest = self.survivors.1;
+        largest.retain(|process| victims.iter().all(|victim| victim.pid != process.pid));
+        largest.extend_from_slice(&victims);
+        largest.sort_by_key(|process| std::cmp::Reverse(process.rss_bytes));
+        largest.truncate(LARGEST);
+
+        let kill = OomKill {
+            victims,
+            more_victims,
+            trigger: Trigger {
+                pid: first.trigger.pid,
+                comm: first.trigger.comm,
+                cgroup: cgroups.path(first.trigger.cgroup),
+            },
+            scope: pool.scope(cgroups),
+            limit_cgroup: cgroups.path(pool.cgroup()),
+            limit_bytes,
+            cause: evidence.cause(
+                tracks.get(&pool).and_then(|track| track.after(first.time)),
+                self.held,
+                limit_bytes,
+            ),
+            memory: evidence.memory,
+            largest,
+            history: evidence.history,
+            growth_bytes_per_second: evidence.forecast.map(|forecast| forecast.rate as u64),
+            growing_seconds: evidence.forecast.map(|forecast| forecast.window as u64),
+            warned_seconds: warning
+                .as_ref()
+                .map(|warning| super::seconds(first.time - warning.since)),
         };
-        let scope = if is_nodes { Scope::Node } else { Scope::Cgroup };
-        let kill = OomKill { victims, more_victims, trigger, scope, limit_cgroup, limit_bytes };
+        let trace_id = warning.map_or_else(|| context.new_trace(), |warning| warning.trace_id);
         let event =
             cgroups.event(first.victim.cgroup, first.time, Body::OomKill(kill.into()), context);
-        Event { trace_id: Some(context.new_trace()), ..event }
+        context.effects.events.push(Event { trace_id: Some(trace_id), ..event });
+        for warning in self.ended {
+            warning.announce_end(ClearReason::Killed, cgroups, context);
+        }
     }
 }
 
-/// The cgroup whose limit was hit, or `None` for the node.
-fn limit_hit(kill: &Kill) -> Option<CgroupId> {
-    if let Some(decision) = kill.decision {
-        return decision.limit_cgroup;
-    }
-    let full = kill
-        .chain
-        .iter()
-        .filter_map(|memcg| Some((memcg.room.filter(|room| *room < FULL)?, memcg.id)));
-    full.min_by_key(|(room, _)| *room).map(|(_, id)| id)
+pub fn limit_hit(kill: &Kill) -> Pool {
+    let fullest = || {
+        let full = kill
+            .chain
+            .iter()
+            .filter_map(|memcg| Some((memcg.room.filter(|room| *room < FULL)?, memcg.id)));
+        full.min_by_key(|(room, _)| *room).map(|(_, id)| id)
+    };
+    kill.decision
+        .map_or_else(fullest, |decision| decision.limit_cgroup)
+        .map_or(Pool::Node, Pool::Cgroup)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::testing::{Node, mib};
+    use crate::{
+        engine::testing::{Node, mib},
+        model::event::Scope,
+    };
 
     fn group_kill(node: &mut Node, with_decision: bool) {
         node.make("/pod");

@@ -75,7 +75,7 @@ impl Spans {
     }
 
     pub fn send(&self, event: &Event) {
-        if event.trace_id.is_some() {
+        if spans::has_span(event) {
             self.queue.push(event.clone(), self.when_full);
         }
     }
@@ -139,7 +139,7 @@ impl Exporter {
             self.queue.close();
         }
         for event in events {
-            if queue::is_incident(&event) && !self.queue.is_closed() {
+            if event.body.is_rare() && !self.queue.is_closed() {
                 self.queue.push(event, WhenFull::Drop);
             } else {
                 self.queue.losses.add(Loss::SpansExportFailed, 1);

@@ -8,7 +8,7 @@ use std::{
 use tokio::sync::Notify;
 
 use crate::{
-    model::{Event, Loss, Losses, event::Body},
+    model::{Event, Loss, Losses},
     sink::lines::WhenFull,
 };
 
@@ -25,16 +25,12 @@ struct State {
 
 impl State {
     fn lane(&mut self, event: &Event) -> (&mut VecDeque<Event>, usize) {
-        if is_incident(event) {
+        if event.body.is_rare() {
             (&mut self.incidents, MAX_INCIDENTS)
         } else {
             (&mut self.loads, MAX_LOADS)
         }
     }
-}
-
-pub fn is_incident(event: &Event) -> bool {
-    !matches!(event.body, Body::ConfigLoad(_))
 }
 
 pub struct Queue {

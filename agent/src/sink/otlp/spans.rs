@@ -3,15 +3,16 @@
 use std::time::{Duration, SystemTime};
 
 use opentelemetry::{
-    Array, InstrumentationScope, KeyValue, StringValue, Value,
+    Array, InstrumentationScope, Key, KeyValue, StringValue, Value,
     trace::{self, SpanContext, SpanId, SpanKind, Status, TraceFlags, TraceState},
 };
 use opentelemetry_sdk::{Resource, trace::SpanData};
 
 use crate::model::{
     Bytes, Event, TraceId, Workload,
-    event::{Body, ConfigLoad, OomKill},
+    event::{Body, ClearReason, ConfigLoad, OomCleared, OomKill},
 };
+use crate::sink::terminal;
 
 /// Who a span is from. Spans are exported in batches that share one.
 #[derive(Clone, PartialEq)]
@@ -25,6 +26,7 @@ impl Origin {
         let process = || match &event.body {
             Body::ConfigLoad(load) => Some(load.comm.clone()),
             Body::OomKill(kill) => Some(kill.victims.first()?.comm.clone()),
+            _ => None,
         };
         let service =
             event.workload.as_ref().and_then(|workload| workload.service()).or_else(process);
@@ -45,21 +47,34 @@ impl Origin {
     }
 }
 
-/// Empty for an event that has no trace.
+/// A warning has none of its own: its span is sent when it ends, in a kill or otherwise.
+pub fn has_span(event: &Event) -> bool {
+    match &event.body {
+        Body::OomWarning(_) => false,
+        Body::OomCleared(cleared) => cleared.reason != ClearReason::Killed,
+        _ => event.trace_id.is_some(),
+    }
+}
+
 pub fn of(event: &Event) -> Vec<SpanData> {
-    let Some(trace_id) = event.trace_id else { return Vec::new() };
-    let mut trace = Trace { id: trace_id, spans: Vec::new() };
+    let Some(trace_id) = event.trace_id.filter(|_| has_span(event)) else { return Vec::new() };
+    let mut trace =
+        Trace { id: trace_id, first_span: trace_id.0 as u64 ^ event.time.0, spans: Vec::new() };
     let mut attributes = Attributes::default();
     attributes.text("cgroup.path", event.cgroup.as_ref());
     match &event.body {
         Body::ConfigLoad(load) => trace.config_load(event.time.into(), load, attributes),
         Body::OomKill(kill) => trace.oom_incident(event.time.into(), kill, attributes),
+        Body::OomCleared(cleared) => trace.oom_warning(event.time.into(), cleared, attributes),
+        _ => {}
     }
     trace.spans
 }
 
 struct Trace {
     id: TraceId,
+    /// Derived from the event, so that a replay sends the same spans and not near-copies.
+    first_span: u64,
     spans: Vec<SpanData>,
 }
 
@@ -96,17 +111,20 @@ impl Trace {
 
     fn oom_incident(&mut self, killed: SystemTime, kill: &OomKill, mut attributes: Attributes) {
         let first = kill.victims.first();
-        let victims = kill.victims.iter().map(|victim| {
-            format!(
-                "{} {}",
-                crate::sink::terminal::process(&victim.comm, victim.pid),
-                victim.rss_bytes
-            )
-        });
+        let history = kill
+            .history
+            .iter()
+            .map(|point| format!("-{}s {}", point.seconds_before, point.unreclaimable_bytes));
+        for (kind, bytes) in kill.memory.iter().flat_map(|memory| memory.breakdown.kinds()) {
+            attributes.bytes(format!("oom.memory.{kind}_bytes"), Some(bytes));
+        }
         attributes
             .number("process.pid", first.and_then(|victim| victim.pid).map(u64::from))
             .text("process.executable.name", first.map(|victim| &victim.comm))
-            .list("oom.victims", victims)
+            .list(
+                "oom.victims",
+                kill.victims.iter().map(|victim| terminal::sized(victim).to_string()),
+            )
             .number(
                 "oom.victim_count",
                 Some(kill.victims.len() as u64 + u64::from(kill.more_victims)),
@@ -116,8 +134,35 @@ impl Trace {
             .text("oom.trigger.cgroup", kill.trigger.cgroup.as_ref())
             .text("oom.scope", Some(kill.scope.name()))
             .text("oom.limit_cgroup", kill.limit_cgroup.as_ref())
-            .bytes("oom.limit_bytes", kill.limit_bytes);
-        self.add("oom.incident", SpanId::INVALID, (killed, killed), attributes, Some("oom_kill"));
+            .bytes("oom.limit_bytes", kill.limit_bytes)
+            .text("oom.cause", kill.cause.map(|cause| cause.name()))
+            .put("oom.memory.age_seconds", kill.memory.map(|memory| memory.age_seconds))
+            .list(
+                "oom.largest",
+                kill.largest.iter().map(|process| terminal::sized(process).to_string()),
+            )
+            .list("oom.history", history)
+            .number("oom.growth_bytes_per_second", kill.growth_bytes_per_second)
+            .number("oom.growing_seconds", kill.growing_seconds)
+            .put("oom.warned_seconds", kill.warned_seconds);
+        let warned = earlier(killed, kill.warned_seconds.unwrap_or(0.0));
+        self.add("oom.incident", SpanId::INVALID, (warned, killed), attributes, Some("oom_kill"));
+    }
+
+    fn oom_warning(
+        &mut self,
+        cleared_at: SystemTime,
+        cleared: &OomCleared,
+        mut attributes: Attributes,
+    ) {
+        attributes.text("oom.cleared", Some(cleared.reason.name()));
+        self.add(
+            "oom.warning",
+            SpanId::INVALID,
+            (earlier(cleared_at, cleared.warned_seconds), cleared_at),
+            attributes,
+            None,
+        );
     }
 
     fn add(
@@ -128,8 +173,7 @@ impl Trace {
         mut attributes: Attributes,
         error: Option<&str>,
     ) -> SpanId {
-        // Derived, so that a replay sends the same spans again and not near-copies.
-        let id = SpanId::from((self.id.0 as u64).wrapping_add(self.spans.len() as u64).max(1));
+        let id = SpanId::from(self.first_span.wrapping_add(self.spans.len() as u64).max(1));
         attributes.text("error.type", error);
         self.spans.push(SpanData {
             span_context: SpanContext::new(
@@ -158,12 +202,16 @@ impl Trace {
     }
 }
 
+fn earlier(time: SystemTime, seconds: f64) -> SystemTime {
+    Duration::try_from_secs_f64(seconds).ok().and_then(|by| time.checked_sub(by)).unwrap_or(time)
+}
+
 /// Leaves out whatever is unknown, false or empty.
 #[derive(Clone, Default)]
 struct Attributes(Vec<KeyValue>);
 
 impl Attributes {
-    fn put(&mut self, key: &'static str, value: Option<impl Into<Value>>) -> &mut Self {
+    fn put(&mut self, key: impl Into<Key>, value: Option<impl Into<Value>>) -> &mut Self {
         self.0.extend(value.map(|value| KeyValue::new(key, value)));
         self
     }
@@ -172,11 +220,11 @@ impl Attributes {
         self.put(key, text.map(|text| text.as_ref().to_owned()))
     }
 
-    fn number(&mut self, key: &'static str, number: Option<u64>) -> &mut Self {
+    fn number(&mut self, key: impl Into<Key>, number: Option<u64>) -> &mut Self {
         self.put(key, number.and_then(|number| i64::try_from(number).ok()))
     }
 
-    fn bytes(&mut self, key: &'static str, bytes: Option<Bytes>) -> &mut Self {
+    fn bytes(&mut self, key: impl Into<Key>, bytes: Option<Bytes>) -> &mut Self {
         self.number(key, bytes.map(|bytes| bytes.0))
     }
 

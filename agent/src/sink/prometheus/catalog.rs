@@ -1,7 +1,7 @@
 //! Every metric. `docs/metrics.md` is written from this table.
 
 use super::{Label, Metric, Series, Source, Value};
-use crate::model::{Bytes, LoadResult, Loss, MemorySnapshot, Pressure};
+use crate::model::{Bytes, LoadResult, Loss, MemorySnapshot, MemoryState, Pressure};
 
 const fn counter(name: &'static str, help: &'static str, source: Source) -> Metric {
     Metric { name, kind: super::MetricType::Counter, labels: &[], help, source }
@@ -28,6 +28,36 @@ pub static METRICS: &[Metric] = &[
         "oom_kills",
         "Processes killed for want of memory. It outlives the cgroup by ten minutes.",
         Source::Workload(|workload, out| out.put(workload.counters.oom_kills)),
+    ),
+    gauge(
+        "oom_warning",
+        "1 while a warning of a kill stands.",
+        Source::Workload(|workload, out| out.put(workload.is_warned)),
+    ),
+    gauge(
+        "oom_eta_seconds",
+        "The time until a limit is reached, while there is steady growth to forecast from.",
+        Source::Memory(|memory, out| out.put(memory.seconds_to_oom)),
+    ),
+    gauge(
+        "memory_unreclaimable_ratio",
+        "How full of unreclaimable memory the fullest limit at or above the workload is, swap included.",
+        Source::Memory(|memory, out| out.put(memory.unreclaimable_ratio)),
+    ),
+    gauge(
+        "memory_growth_bytes_per_second",
+        "How fast the floor of unreclaimable memory is moving: the forecast's rate, or else the last minute's.",
+        Source::Memory(|memory, out| out.put(memory.growth_bytes_per_second)),
+    ),
+    gauge(
+        "memory_thrashing",
+        "1 while the workload is stalled on refaults.",
+        Source::Memory(|memory, out| out.put(memory.state == Some(MemoryState::Thrashing))),
+    ),
+    gauge(
+        "memory_throttled",
+        "1 while memory.high holds the workload back.",
+        Source::Memory(|memory, out| out.put(memory.state == Some(MemoryState::Throttled))),
     ),
     gauge(
         "memory_usage_bytes",
@@ -79,6 +109,26 @@ pub static METRICS: &[Metric] = &[
         }),
     )
     .by(&["kind"]),
+    gauge(
+        "memory_pressure_ratio",
+        "The share of the last 10 s in which some task, or every task, waited for memory.",
+        Source::Memory(|memory, out| {
+            pressure(memory, out, |psi| {
+                [psi.some_avg10, psi.full_avg10].map(|share| f64::from(share) / 1e4)
+            })
+        }),
+    )
+    .by(&["kind"]),
+    gauge(
+        "memory_major_faults_per_second",
+        "Major faults, averaged over about 10 s.",
+        Source::Memory(|memory, out| out.put(memory.major_faults_per_second)),
+    ),
+    gauge(
+        "memory_refaults_per_second",
+        "Refaults, averaged over about 10 s.",
+        Source::Memory(|memory, out| out.put(memory.refaults_per_second)),
+    ),
     counter(
         "memory_major_faults",
         "Page faults that waited for a disk.",

@@ -8,6 +8,7 @@ fn scrape(workloads: &[(&str, Counters)], format: Format) -> String {
     let workloads = workloads.iter().map(|(cgroup, counters)| WorkloadSnapshot {
         workload: Workload { cgroup: (*cgroup).into(), ..Workload::unknown() }.into(),
         counters: counters.clone(),
+        is_warned: false,
         memory: None,
     });
     let snapshot = Snapshot { workloads: workloads.collect(), ..Snapshot::default() };

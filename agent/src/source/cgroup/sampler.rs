@@ -17,11 +17,10 @@ use rustix::io::Errno;
 
 use super::{Mounts, files::Files, mounts::under};
 use crate::{
-    model::{Bytes, CgroupId, Fact, Loss, Losses, Moment, Observation},
+    model::{Bytes, CgroupId, Fact, Loss, Losses, Moment, Observation, Pace},
     source::clock,
 };
 
-const QUIET: Duration = Duration::from_secs(5);
 const GLANCE: Duration = Duration::from_secs(1);
 /// A runtime sets a cgroup's limits just after it makes it, so the first samples come quickly.
 const FIRST_GAPS: [Duration; 3] =
@@ -47,6 +46,7 @@ struct Sampled {
     visit_at: Moment,
     sample_at: Moment,
     usage: Bytes,
+    pace: Pace,
     first_gaps_left: usize,
     watch: Option<WatchDescriptor>,
 }
@@ -83,6 +83,7 @@ impl Sampler {
                 visit_at: now,
                 sample_at: now,
                 usage: Bytes::ZERO,
+                pace: Pace::Quiet,
                 first_gaps_left,
                 watch: None,
             },
@@ -112,6 +113,14 @@ impl Sampler {
             self.queue.remove(&(cgroup.visit_at, id));
             (cgroup.visit_at, cgroup.sample_at) = (Moment(0), Moment(0));
             self.queue.insert((Moment(0), id));
+        }
+    }
+
+    pub fn set_pace(&mut self, id: CgroupId, pace: Pace) {
+        let Some(cgroup) = self.cgroups.get_mut(&id) else { return };
+        cgroup.pace = pace;
+        if pace != Pace::Quiet {
+            self.hurry(id);
         }
     }
 
@@ -181,9 +190,14 @@ impl Sampler {
 
 impl Sampled {
     fn next_gap(&mut self) -> Duration {
-        let Some(left) = self.first_gaps_left.checked_sub(1) else { return QUIET };
+        let usual = Duration::from_millis(match self.pace {
+            Pace::Quiet => 5000,
+            Pace::Close => 1000,
+            Pace::Urgent => 200,
+        });
+        let Some(left) = self.first_gaps_left.checked_sub(1) else { return usual };
         self.first_gaps_left = left;
-        FIRST_GAPS[left]
+        usual.min(FIRST_GAPS[left])
     }
 }
 

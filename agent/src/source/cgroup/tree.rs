@@ -33,6 +33,10 @@ impl Tree {
         self.paths.get(&id).map(PathBuf::as_path)
     }
 
+    pub fn folder(&self, id: CgroupId) -> Option<PathBuf> {
+        self.mounts.folder(id, self.path(id)?)
+    }
+
     pub fn is_root_of_watch(&self, id: CgroupId) -> bool {
         self.path(id).is_some_and(|path| self.roots.iter().any(|root| root == path))
     }

@@ -12,7 +12,7 @@ use super::{metrics::Metrics, *};
 pub struct Agent {
     pub process: Running,
     pub address: String,
-    /// Holds its `events` and `log`.
+    /// Holds its `events`, its `log` and its `state`.
     pub folder: String,
 }
 
@@ -53,7 +53,9 @@ impl Agent {
         shell(&format!("chmod 777 {folder}"));
         command.arg("run").args(flags).stderr(File::create(format!("{folder}/log")).unwrap());
         command.env("NODESCOPE_LISTEN", "127.0.0.1:0").env("NODESCOPE_HOOKS", hooks());
-        command.env("NODESCOPE_EVENTS", format!("{folder}/events"));
+        command
+            .env("NODESCOPE_EVENTS", format!("{folder}/events"))
+            .env("NODESCOPE_STATE_DIR", format!("{folder}/state"));
         let mut agent =
             Self { process: Running::start(&mut command), address: String::new(), folder };
         agent.address = wait_for("the agent to be ready", || {
@@ -65,6 +67,27 @@ impl Agent {
 
     pub fn log(&self) -> String {
         fs::read_to_string(format!("{}/log", self.folder)).unwrap()
+    }
+
+    /// What a command that reads this agent's journal prints, with its lines joined.
+    pub fn ask(&self, args: &[&str]) -> String {
+        let output = Self::command()
+            .args(args)
+            .args(["--state-dir", &format!("{}/state", self.folder)])
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap().split_whitespace().collect::<Vec<_>>().join(" ")
+    }
+
+    /// The story of a cgroup's kill, once that is in the journal.
+    pub fn explain(&self, cgroup: &str) -> String {
+        wait_for("the journal", || {
+            self.ask(&["events", "--type", "oom.kill"])
+                .contains(&format!("{cgroup} "))
+                .then_some(())
+        });
+        self.ask(&["explain", cgroup])
     }
 
     pub fn get(&self, path: &str, accept: &str) -> (u16, String) {

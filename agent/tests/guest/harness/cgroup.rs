@@ -41,6 +41,11 @@ impl Cgroup {
         self
     }
 
+    pub fn throttle_reads(&self, mib_per_second: u64) {
+        let disk = fs::read_to_string("/sys/block/vda/dev").unwrap();
+        self.set("io.max", format!("{} rbps={}", disk.trim(), mib_per_second * MIB));
+    }
+
     pub fn file(&self, name: &str) -> String {
         format!("/sys/fs/cgroup{}{}/{name}", if is_v1() { "/memory" } else { "" }, self.path)
     }

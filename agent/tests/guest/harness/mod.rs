@@ -42,7 +42,8 @@ pub fn hooks() -> String {
 /// A name that no other test in this boot has.
 pub fn unique(stem: &str) -> String {
     static NEXT: AtomicU32 = AtomicU32::new(0);
-    format!("{stem}-{}-{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed))
+    let uptime = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic).tv_sec;
+    format!("{stem}-{uptime}-{}", NEXT.fetch_add(1, Ordering::Relaxed))
 }
 
 /// A new folder on the scratch disk, holding these files.

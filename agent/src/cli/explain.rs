@@ -1,0 +1,112 @@
+//! `nodescope explain`: the story of a kill, from the journal alone.
+
+use std::{
+    collections::BTreeSet,
+    io::{self, Write},
+    path::Path,
+    process::ExitCode,
+    time::Duration,
+};
+
+use anyhow::{Result, bail};
+use serde_json::json;
+
+use super::flags::State;
+use crate::{
+    model::{
+        Event, Printable,
+        event::{Body, OomKill},
+    },
+    sink::story,
+    source::journal::{Entry, Journal},
+};
+
+/// How far before a kill's warning other events count as leading up to it, and how many of them.
+const LEAD_UP: Duration = Duration::from_secs(15 * 60);
+const MAX_LEAD_UP: usize = 8;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A cgroup's path or name; without one, the latest kill of all
+    #[arg(value_name = "CGROUP")]
+    target: Option<String>,
+    /// Print the kill's event as JSON, with `advice` and the events `before` it
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    state: State,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let folder = &args.state.state_dir;
+    let (event, kill) = latest_kill(folder, args.target.as_deref())?;
+    let before = lead_up(folder, &event, &kill)?;
+    let text = if args.json {
+        let mut story = json!(event);
+        story["advice"] = story::advice(&event, &kill).into();
+        story["before"] = json!(before);
+        story.to_string() + "\n"
+    } else {
+        story::tell(&event, &kill, &before)
+    };
+    io::stdout().write_all(text.as_bytes())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn latest_kill(folder: &Path, target: Option<&str>) -> Result<(Event, OomKill)> {
+    let (mut latest, mut others) = (None, BTreeSet::new());
+    Journal::new(folder).read(|Entry { event, .. }| {
+        if let Body::OomKill(kill) = event.body.clone() {
+            if target.is_none_or(|target| matches(&event, target)) {
+                latest = Some((event, *kill));
+            } else if others.len() < 10 {
+                others.extend(event.cgroup);
+            }
+        }
+        Ok(())
+    })?;
+    match (latest, target) {
+        (Some(found), _) => Ok(found),
+        (None, Some(target)) if !others.is_empty() => {
+            bail!(
+                "the journal has no kill in {target}; it has kills in {}",
+                Printable(&Vec::from_iter(others).join(", "))
+            )
+        }
+        (None, _) => bail!(
+            "the journal at {} has no OOM kill; `nodescope events` lists what it has",
+            folder.display()
+        ),
+    }
+}
+
+/// A path matches the cgroups at or below it, and a name matches any part of a path.
+fn matches(event: &Event, target: &str) -> bool {
+    let Some(cgroup) = &event.cgroup else { return false };
+    let name = target.trim_matches('/');
+    match target.starts_with('/') {
+        true => Path::new(cgroup).starts_with(target),
+        false => ["/", ".service/", ".scope/"]
+            .iter()
+            .any(|end| format!("{cgroup}/").contains(&format!("/{name}{end}"))),
+    }
+}
+
+fn lead_up(folder: &Path, killed: &Event, kill: &OomKill) -> Result<Vec<Event>> {
+    let reach_ns = (kill.warned_seconds.unwrap_or(0.0) + LEAD_UP.as_secs_f64()) * 1e9;
+    let during = killed.time.0.saturating_sub(reach_ns as u64)..killed.time.0;
+    let is_around = |cgroup: &String| {
+        killed
+            .cgroup
+            .as_ref()
+            .is_some_and(|victim| cgroup != "/" && Path::new(victim).starts_with(cgroup))
+    };
+    let mut before = Vec::new();
+    Journal::new(folder).read(|Entry { event, .. }| {
+        let is_related =
+            event.trace_id == killed.trace_id || event.cgroup.as_ref().is_some_and(is_around);
+        before.extend((is_related && during.contains(&event.time.0)).then_some(event));
+        Ok(())
+    })?;
+    Ok(before.split_off(before.len().saturating_sub(MAX_LEAD_UP)))
+}

@@ -1,0 +1,84 @@
+//! The limits that a cgroup lives under: its own, its ancestors', and the node's memory.
+
+use crate::{
+    engine::{cgroups::Cgroups, naming},
+    model::{Bytes, CgroupId, MemorySample, NodeSample, event::Scope},
+};
+
+/// Memory that can run out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Pool {
+    Node,
+    Cgroup(CgroupId),
+}
+
+/// How full a pool is.
+#[derive(Clone, Copy)]
+pub struct Fill {
+    pub limit: Bytes,
+    /// The limit, and the swap that can be had on top of it.
+    pub capacity: Bytes,
+    pub level: Bytes,
+}
+
+impl Fill {
+    pub fn room(&self) -> Bytes {
+        self.capacity - self.level
+    }
+
+    pub fn share(&self) -> f64 {
+        self.level.as_f64() / self.capacity.as_f64().max(1.0)
+    }
+}
+
+pub fn level(sample: &MemorySample) -> Bytes {
+    sample.breakdown.unreclaimable() + swapped(sample)
+}
+
+pub fn node_level(node: &NodeSample) -> Bytes {
+    (node.total - node.available) + (node.swap_total - node.swap_free)
+}
+
+fn swapped(sample: &MemorySample) -> Bytes {
+    sample.breakdown.swap.unwrap_or_default()
+}
+
+impl Pool {
+    /// Those that a cgroup draws on, nearest first, with or without a limit.
+    pub fn above(id: CgroupId, cgroups: &Cgroups) -> impl Iterator<Item = Self> {
+        cgroups.lineage(id).map(|(id, _)| Self::Cgroup(id)).chain([Self::Node])
+    }
+
+    pub fn cgroup(self) -> Option<CgroupId> {
+        match self {
+            Self::Node => None,
+            Self::Cgroup(id) => Some(id),
+        }
+    }
+
+    pub fn scope(self, cgroups: &Cgroups) -> Scope {
+        let holds_all_pods =
+            |id| cgroups.get(id).is_some_and(|cgroup| naming::holds_all_pods(&cgroup.path));
+        if self.cgroup().is_none_or(holds_all_pods) { Scope::Node } else { Scope::Cgroup }
+    }
+
+    /// `None` for a cgroup with no limit.
+    pub fn fill(self, cgroups: &Cgroups) -> Option<Fill> {
+        let Self::Cgroup(id) = self else {
+            let node = cgroups.node?;
+            return Some(Fill {
+                limit: node.total,
+                capacity: node.total + node.swap_total,
+                level: node_level(&node),
+            });
+        };
+        let sample = cgroups.sample(id)?;
+        let limit = sample.max.bytes()?;
+        let swap_rooms = cgroups
+            .samples_above(id)
+            .filter_map(|(_, sample)| Some(sample.swap_max.bytes()? - swapped(sample)));
+        let swap_room =
+            swap_rooms.fold(cgroups.node.map_or(Bytes::ZERO, |node| node.swap_free), Bytes::min);
+        Some(Fill { limit, capacity: limit + swapped(sample) + swap_room, level: level(sample) })
+    }
+}

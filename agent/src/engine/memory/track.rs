@@ -1,0 +1,75 @@
+//! What is remembered of one cgroup's memory, or the node's.
+
+use super::{
+    history::History,
+    trend::{self, Forecast},
+};
+use crate::model::{Breakdown, Bytes, Moment, event::Cause};
+
+/// The time constants, in seconds, of the averages that tell which kind of memory is growing.
+const LAGS: [f64; 5] = [5.0, 60.0, 720.0, 8640.0, 103_680.0];
+
+#[derive(Default)]
+pub struct Track {
+    pub history: History,
+    /// The last two breakdowns, newest first.
+    readings: [Option<(Moment, Breakdown)>; 2],
+    /// Each kind's size, trailing by each of the lags.
+    trailing: [[f64; 4]; LAGS.len()],
+    /// The latest level.
+    pub level: Bytes,
+    /// Nothing before this is evidence: a kill has ended that story.
+    fresh_since: Moment,
+}
+
+impl Track {
+    /// `level` is the memory that a kill is decided by: unreclaimable, or in swap.
+    pub fn push(&mut self, at: Moment, level: Bytes, breakdown: Breakdown) {
+        let elapsed = self.readings[0].map(|(last, _)| (at - last).as_secs_f64());
+        for (trailing, lag) in self.trailing.iter_mut().zip(LAGS) {
+            let weight = elapsed.map_or(1.0, |elapsed| elapsed / (elapsed + lag));
+            for (trailing, cause) in trailing.iter_mut().zip(Cause::ALL) {
+                *trailing += (size_with_swap(&breakdown, cause) - *trailing) * weight;
+            }
+        }
+        self.readings = [Some((at, breakdown)), self.readings[0]];
+        self.level = level;
+        self.history.push(at, level);
+    }
+
+    pub fn start_afresh(&mut self, at: Moment) {
+        self.fresh_since = at;
+    }
+
+    pub fn forecast(&self, capacity: Bytes) -> Option<Forecast> {
+        let span = self.history.span().min((self.history.end() - self.fresh_since).as_secs_f64());
+        trend::forecast(&self.history, span, capacity.as_f64())
+    }
+
+    /// The kind that has grown most over about the last `window` seconds.
+    pub fn growing_kind(&self, window: f64) -> Option<Cause> {
+        let (_, now) = self.readings[0]?;
+        let lag = LAGS.iter().rposition(|lag| *lag <= window / 2.0).unwrap_or(0);
+        let gains = Cause::ALL
+            .into_iter()
+            .zip(self.trailing[lag])
+            .map(|(cause, then)| (size_with_swap(&now, cause) - then, cause));
+        gains.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, cause)| cause)
+    }
+
+    /// The latest breakdown, if it was read after `time`.
+    pub fn after(&self, time: Moment) -> Option<Breakdown> {
+        self.readings[0].filter(|(at, _)| *at > time).map(|(_, breakdown)| breakdown)
+    }
+
+    /// The last breakdown read before `time`, if it is still held.
+    pub fn before(&self, time: Moment) -> Option<(Moment, Breakdown)> {
+        self.readings.into_iter().flatten().find(|(at, _)| *at <= time)
+    }
+}
+
+/// The kernel does not say what is in swap. It is nearly always anonymous memory.
+fn size_with_swap(breakdown: &Breakdown, cause: Cause) -> f64 {
+    let swapped = breakdown.swap.filter(|_| cause == Cause::Anon).unwrap_or_default();
+    (cause.size_in(breakdown) + swapped).as_f64()
+}

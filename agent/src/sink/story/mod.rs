@@ -1,0 +1,118 @@
+//! The story of a kill, in plain words.
+
+mod advice;
+mod chart;
+
+pub use self::advice::advice;
+use super::terminal::{duration, kind, process, rate, sized, summary};
+use crate::model::{
+    Event, Printable,
+    event::{OomKill, ProcessSize},
+};
+
+const WIDTH: usize = 80;
+const VICTIMS_NAMED: usize = 8;
+
+/// `before` holds the same workload's events that led up to the kill, oldest first.
+pub fn tell(event: &Event, kill: &OomKill, before: &[Event]) -> String {
+    let mut story = paragraph("", &what_happened(event, kill)) + "\n" + &paragraph("", &why(kill));
+    if let Some(chart) = chart::draw(&kill.history, kill.limit_bytes, kill.warned_seconds) {
+        story += &format!("\nUnreclaimable memory under the limit:\n{chart}");
+    }
+    let mut details = Vec::new();
+    if let Some(memory) = kill.memory {
+        let mut kinds: Vec<_> = memory.breakdown.kinds().filter(|(_, size)| size.0 > 0).collect();
+        kinds.sort_by_key(|(_, size)| std::cmp::Reverse(*size));
+        let kinds: Vec<_> =
+            kinds.iter().map(|(kind, size)| format!("{} {size}", kind.replace('_', " "))).collect();
+        details.extend((!kinds.is_empty()).then(|| {
+            format!(
+                "Memory {} before the kill: {}.",
+                duration(memory.age_seconds),
+                kinds.join(", ")
+            )
+        }));
+    }
+    if kill.largest.len() > 1 {
+        details.push(format!("Largest processes: {}.", list(&kill.largest)));
+    }
+    story += &section("", "", details);
+    let earlier = before.iter().map(|earlier| {
+        let ago = duration(event.time.0.saturating_sub(earlier.time.0) as f64 / 1e9);
+        format!("{ago} before, {}: {}", earlier.body.name(), summary(&earlier.body))
+    });
+    story
+        + &section("What led up to it:\n", "  - ", earlier.collect())
+        + &section("What to do:\n", "  - ", advice(event, kill))
+}
+
+fn what_happened(event: &Event, kill: &OomKill) -> String {
+    let time = humantime::format_rfc3339_seconds(event.time.into());
+    let named = &kill.victims[..kill.victims.len().min(VICTIMS_NAMED)];
+    let mut text = format!("At {time} the kernel killed {}", list(named));
+    match kill.victims.len() - named.len() + kill.more_victims as usize {
+        0 => {}
+        more => text += &format!(" and {more} more"),
+    }
+    text.extend(event.cgroup.as_ref().map(|cgroup| format!(" in {cgroup}")));
+    let limit = kill.limit_bytes.map(|limit| format!("{limit} ")).unwrap_or_default();
+    text += &match &kill.limit_cgroup {
+        Some(cgroup) if Some(cgroup) == event.cgroup.as_ref() => {
+            format!(", which had reached its {limit}limit.")
+        }
+        Some(cgroup) => format!(", because {cgroup} had reached its {limit}limit."),
+        None => format!(", because the node's {limit}memory had run out."),
+    };
+    let trigger = &kill.trigger;
+    if kill.victims.iter().all(|victim| victim.pid != trigger.pid) {
+        let place =
+            trigger.cgroup.as_ref().map(|cgroup| format!(" in {cgroup}")).unwrap_or_default();
+        text += &format!(
+            " The request that did not fit came from {}{place}.",
+            process(&trigger.comm, trigger.pid)
+        );
+    }
+    text
+}
+
+fn why(kill: &OomKill) -> String {
+    let cause = match kill.cause {
+        Some(cause) => {
+            format!("The largest part of what could not be reclaimed was {}.", kind(cause))
+        }
+        None => "It was over too quickly to see what kind of memory filled the limit.".into(),
+    };
+    let growth = match kill.growth_bytes_per_second.zip(kill.growing_seconds) {
+        Some((growth, seconds)) => {
+            format!("Memory had been growing by {} for {}.", rate(growth), duration(seconds as f64))
+        }
+        None => "There was no steady growth before it.".into(),
+    };
+    let warning = match kill.warned_seconds {
+        Some(seconds) => format!("A warning had stood for {}.", duration(seconds)),
+        None => "The kill came unwarned.".into(),
+    };
+    format!("{cause} {growth} {warning}")
+}
+
+fn list(processes: &[ProcessSize]) -> String {
+    processes.iter().map(|process| sized(process).to_string()).collect::<Vec<_>>().join(", ")
+}
+
+fn section(heading: &str, bullet: &str, items: Vec<String>) -> String {
+    if items.is_empty() {
+        return String::new();
+    }
+    items.iter().fold(format!("\n{heading}"), |text, item| text + &paragraph(bullet, item))
+}
+
+/// Never breaks inside a word, so that a path can be copied.
+fn paragraph(bullet: &str, text: &str) -> String {
+    let indent = " ".repeat(bullet.len());
+    let options = textwrap::Options::new(WIDTH)
+        .initial_indent(bullet)
+        .subsequent_indent(&indent)
+        .break_words(false)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::fill(&Printable(text).to_string(), options) + "\n"
+}

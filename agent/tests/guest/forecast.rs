@@ -1,0 +1,104 @@
+//! Warnings of real leaks. These run in a small guest whose clock counts instructions.
+
+use std::fs;
+
+use crate::harness::*;
+
+/// Checks that the kill was foretold by one warning, and returns that.
+#[track_caller]
+fn foretold(agent: &Agent, cgroup: &Cgroup, least_lead: f64) -> Value {
+    let (kill, warning) =
+        (agent.only_event("oom.kill", &cgroup.path), agent.only_event("oom.warning", &cgroup.path));
+    let (lead, forecast) =
+        (kill["warned_seconds"].as_f64().unwrap(), warning["seconds_to_oom"].as_f64().unwrap());
+    println!("warned {lead} s ahead, with a forecast of {forecast} s");
+    assert!(lead >= least_lead && (forecast / lead - 1.0).abs() < 0.25);
+    assert_eq!(kill["trace_id"], warning["trace_id"]);
+    warning
+}
+
+#[test]
+fn leaks_of_1_and_10_mib_a_second_are_foretold() {
+    let agent = Agent::shared();
+    for (rate, limit, least_lead) in [(1, 80, 15.0), (10, 192, 5.0)] {
+        let cgroup = Cgroup::new("leak").limited(limit);
+        let mut actor = cgroup.start(&format!("leak {rate}"));
+        let metrics = agent.wait_for_metric("oom_warning", &cgroup.path, |warned| warned == 1.0);
+        assert!(metrics.of("oom_eta_seconds", &cgroup.path).is_some());
+        let growth = metrics.of("memory_growth_bytes_per_second", &cgroup.path).unwrap();
+        assert!((growth / (rate * MIB) as f64 - 1.0).abs() < 0.1, "{growth}");
+        actor.ended();
+
+        let warning = foretold(agent, &cgroup, least_lead);
+        assert_eq!(
+            pick(&warning, &["cause", "limit_cgroup", "limit_bytes"]),
+            json!(["anon", cgroup.path, limit * MIB])
+        );
+        assert_eq!(agent.metrics().of("oom_warning", &cgroup.path), Some(0.0));
+        let story = agent.explain(&cgroup.path);
+        assert!(
+            story.contains("A warning had stood")
+                && story.contains("Look for a leak")
+                && story.contains('█'),
+            "{story}"
+        );
+    }
+}
+
+#[test]
+fn a_leak_of_1000_mib_a_second_is_explained_as_unwarned() {
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("burst").limited(128);
+    cgroup.die("leak 1000");
+    assert_eq!(
+        pick(&agent.only_event("oom.kill", &cgroup.path), &["cause", "warned_seconds"]),
+        json!(["anon", null])
+    );
+    let story = agent.explain(&cgroup.path);
+    assert!(
+        story.contains("The kill came unwarned") && story.contains("from 128 MiB to 192 MiB"),
+        "{story}"
+    );
+}
+
+#[test]
+fn a_leak_is_seen_while_page_cache_keeps_usage_at_the_limit() {
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("hidden").limited(64);
+    // Reading a hole fills the page cache without waiting for a disk.
+    let path = folder(&[]) + "/data";
+    fs::File::create(&path).unwrap().set_len(80 * MIB).unwrap();
+    let mut actor = cgroup.start(&format!("read {path} say cached leak 1"));
+    actor.line();
+    agent.wait_for_metric("memory_usage_bytes", &cgroup.path, |usage| usage > (62 * MIB) as f64);
+    actor.ended();
+    foretold(agent, &cgroup, 10.0);
+}
+
+#[test]
+fn swap_is_allowed_for() {
+    let agent = Agent::shared();
+    shell(
+        "modprobe zram; echo 256M > /sys/block/zram0/disksize; mkswap -q /dev/zram0; swapon /dev/zram0",
+    );
+    let cgroup = Cgroup::new("swapping").limited(32);
+    cgroup.set("memory.swap.max", 48 * MIB);
+    cgroup.die("leak 1");
+    shell("swapoff /dev/zram0");
+    foretold(agent, &cgroup, 15.0);
+}
+
+#[test]
+fn the_node_running_out_is_foretold_and_reported_with_scope_node() {
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("unlimited");
+    cgroup.die("leak 5");
+    let (kill, warning) = (
+        agent.only_event("oom.kill", &cgroup.path),
+        agent.wait_for_event("oom.warning", &cgroup.path),
+    );
+    assert_eq!(pick(&kill, &["scope", "limit_cgroup", "cause"]), json!(["node", null, "anon"]));
+    assert_eq!(pick(&warning, &["scope", "limit_bytes"]), pick(&kill, &["scope", "limit_bytes"]));
+    assert!(kill["warned_seconds"].as_f64() > Some(10.0), "{kill}");
+    assert!(agent.explain(&cgroup.path).contains("memory had run out"));
+}

@@ -1,0 +1,175 @@
+//! `cargo xtask exam`: real programs under real limits, with the forecast scored beside the usual
+//! alert rules.
+
+mod programs;
+mod rules;
+mod scenarios;
+mod score;
+mod sitting;
+
+use std::{
+    path::Path,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+use xshell::{Shell, cmd};
+
+use self::{
+    score::{Score, Verdict},
+    sitting::Outcome,
+};
+use crate::{cargo, guest::Guest, root, step};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Each seed is a sitting, with its own rates, limits and noise. 1 and 2 were used for tuning
+    #[arg(default_values_t = [101, 102])]
+    seeds: Vec<u64>,
+    /// Sit the three-hour leak and the daily cycle instead, in a guest that skips idle time
+    #[arg(long)]
+    long: bool,
+    /// Mark the last sittings' recordings with today's engine, without a guest
+    #[arg(long)]
+    replay: bool,
+    #[arg(long, hide = true)]
+    in_guest: bool,
+}
+
+pub fn run(sh: &Shell, args: Args) -> Result<()> {
+    if args.in_guest {
+        let seed = args.seeds[0];
+        return sitting::sit(
+            if args.long { scenarios::long() } else { scenarios::all(seed) },
+            seed,
+        );
+    }
+    let agent = cargo::build(sh, &[])?.get("nodescope")?;
+    let (mut outcomes, mut verdicts) = (Vec::new(), Vec::new());
+    for &seed in &args.seeds[..if args.long { 1 } else { args.seeds.len() }] {
+        let name = format!("exam-{}{seed}", if args.long { "long-" } else { "" });
+        let share = root().join("target/guest").join(&name);
+        let events = if args.replay {
+            cmd!(sh, "{agent} replay {share}/recording --events -").read()?
+        } else {
+            step(&name, || sit(sh, &Guest::share(sh, &name)?, &agent, seed, args.long))?;
+            sh.read_file(share.join("events"))?
+        };
+        let events: Vec<Value> =
+            events.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
+        for outcome in
+            serde_json::from_str::<Vec<Outcome>>(&sh.read_file(share.join("outcomes.json"))?)?
+        {
+            let verdict = Verdict::of_agent(&events, &outcome)?;
+            println!("{seed:>4} {:<28} {}", outcome.name, describe(&outcome, &verdict));
+            outcomes.push(outcome);
+            verdicts.push(verdict);
+        }
+    }
+    if args.long { mark_long(&outcomes, &verdicts) } else { mark(&outcomes, &verdicts) }
+}
+
+fn sit(sh: &Shell, share: &Path, agent: &Path, seed: u64, long: bool) -> Result<()> {
+    programs::install(sh, share)?;
+    // Copies, so that a build in the meantime cannot change them under the guest.
+    sh.copy_file(agent, share.join("nodescope"))?;
+    sh.copy_file(std::env::current_exe()?, share.join("xtask"))?;
+    // Programs are read once outside the limits, or the first to start would pay for the rest.
+    let warm_up = if long {
+        ""
+    } else {
+        "/share/node /share/hold.js; /share/java -cp /share Hold; /share/redis-server --version"
+    };
+    let script = format!(
+        "cp /share/nodescope /share/xtask .
+         ({warm_up}\n /share/python3 -IS /share/hold.py) </dev/null >/dev/null
+         mkdir /sys/fs/cgroup/exam; echo +memory > /sys/fs/cgroup/exam/cgroup.subtree_control
+         ./nodescope run --cgroup /exam --exclude '*' --state-dir state --events events --record recording >/dev/null &
+         until /run/busybox wget -qO- http://127.0.0.1:9464/readyz 2>/dev/null; do kill -0 $!; sleep 1; done
+         ./xtask exam --in-guest {} {seed}
+         kill $!; wait $!; cp -r events recording state /share",
+        if long { "--long" } else { "" },
+    );
+    Guest { memory: 4096, count_instructions: long, ..Guest::default() }.run(
+        sh,
+        share,
+        &script,
+        Duration::from_secs(3600),
+    )
+}
+
+fn describe(outcome: &Outcome, verdict: &Verdict) -> String {
+    let peak = outcome
+        .readings
+        .iter()
+        .map(|reading| 100.0 * reading.unreclaimable / reading.limit)
+        .fold(0.0, f64::max);
+    let Some(killed) = outcome.killed else {
+        return format!(
+            "survived, peaking at {peak:.0}%{}",
+            if verdict.has_warned { ": FALSE ALARM" } else { "" }
+        );
+    };
+    let warned = verdict.lead.zip(verdict.forecast).map(|(lead, forecast)| {
+        format!(", warned {lead:.0} s ahead with a forecast of {forecast:.0} s")
+    });
+    let mark = if verdict.caught().is_none() { ": MISSED" } else { "" };
+    format!("killed after {:.0} s{}{mark}", killed - outcome.started, warned.unwrap_or_default())
+}
+
+fn mark(outcomes: &[Outcome], verdicts: &[Verdict]) -> Result<()> {
+    let kills = outcomes.iter().filter(|outcome| outcome.killed.is_some()).count();
+    println!(
+        "\n| Rule | Caught of {kills} | False of {} | F1 | Median lead |\n|---|---|---|---|---|",
+        outcomes.len() - kills
+    );
+    let row = |name: &str, verdicts: &[Verdict]| {
+        let score = Score::of(outcomes, verdicts);
+        println!(
+            "| {name} | {} | {} | {:.2} | {:.0} s |",
+            score.caught, score.false_alarms, score.f1, score.lead
+        );
+        score
+    };
+    let of_rule = |rule: &rules::Rule| {
+        row(
+            rule.name,
+            &outcomes.iter().map(|outcome| Verdict::of_rule(rule, outcome)).collect::<Vec<_>>(),
+        )
+    };
+    let best_usual = rules::USUAL.iter().map(|rule| of_rule(rule).f1).fold(0.0, f64::max);
+    of_rule(&rules::FLOOR_TREND);
+    let own = row("**nodescope**", verdicts);
+    println!(
+        "\nOn leaks of one to two minutes, its median lead is {:.0} s.",
+        own.lead_on_short_leaks
+    );
+    ensure!(
+        own.f1 >= 0.9 && own.f1 >= best_usual + 0.15,
+        "F1 must be at least 0.90, and 0.15 above every usual rule"
+    );
+    ensure!(own.lead_on_short_leaks >= 15.0, "that lead must be at least 15 s");
+    Ok(())
+}
+
+fn mark_long(outcomes: &[Outcome], verdicts: &[Verdict]) -> Result<()> {
+    for (Outcome { name, killed, .. }, verdict) in outcomes.iter().zip(verdicts) {
+        if name.starts_with("leak") {
+            let is_good = |(lead, forecast): (f64, f64)| {
+                lead >= 1800.0 && (forecast / lead - 1.0).abs() <= 0.25
+            };
+            ensure!(
+                verdict.lead.zip(verdict.forecast).is_some_and(is_good),
+                "{name} must be warned of 30 minutes ahead, to within 25%"
+            );
+        } else {
+            ensure!(killed.is_none() && !verdict.has_warned, "{name} must raise nothing");
+        }
+    }
+    Ok(())
+}
+
+fn seconds(time: SystemTime) -> f64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs_f64()
+}

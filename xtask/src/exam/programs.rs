@@ -1,0 +1,167 @@
+//! The real programs that sit the exam, and how each is told to use more or less memory.
+
+use std::{
+    fs,
+    io::{BufRead, BufReader, Read, Write},
+    os::unix::net::UnixStream,
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+use crate::{debian, root, tools};
+
+#[derive(Clone, Copy)]
+pub enum Program {
+    Python,
+    Node,
+    Go,
+    /// Sizes in these are shares of the limit.
+    Jvm {
+        heap: f64,
+    },
+    Redis {
+        cap: Option<f64>,
+    },
+    Sort {
+        buffer: f64,
+    },
+    Tar {
+        to_tmpfs: bool,
+    },
+    /// `rm -f` of names that do not exist, which fills the dentry cache.
+    Lookups,
+}
+
+/// Puts every program where [`Program::start`] looks for it.
+pub fn install(sh: &Shell, folder: &Path) -> Result<()> {
+    let (sources, go) = (root().join("xtask/exam"), tools::go(sh)?);
+    cmd!(sh, "{go} build -o {folder}/hold-go {sources}/hold.go").env("CGO_ENABLED", "0").run()?;
+    let javac = debian::require(sh, "javac", "default-jdk-headless")?;
+    cmd!(sh, "{javac} -d {folder} {sources}/Hold.java").run()?;
+    // Installing the server's own package would start it.
+    let redis = debian::require(sh, "redis-check-rdb", "redis-tools")?;
+    let found = [
+        ("redis-server", redis),
+        ("java", debian::require(sh, "java", "default-jdk-headless")?),
+        ("node", debian::require(sh, "node", "nodejs")?),
+        ("python3", tools::python(sh)?),
+    ];
+    for (name, program) in found {
+        std::os::unix::fs::symlink(program, folder.join(name))?;
+    }
+    sh.copy_file(sources.join("hold.py"), folder)?;
+    Ok(sh.copy_file(sources.join("hold.js"), folder)?)
+}
+
+pub struct Started {
+    pub child: Child,
+    program: Program,
+    input: Box<dyn Write + Send>,
+    /// How many units it has been given.
+    given: u64,
+}
+
+/// The size of a value, a line or a file.
+const UNIT: u64 = 16 << 10;
+
+impl Program {
+    /// Returns once it is ready for its first demand.
+    pub fn start(self, name: &str, cgroup: &Path, limit: u64) -> Result<Started> {
+        let share = |share: f64| (limit as f64 * share) as u64 >> 10;
+        let work = PathBuf::from(if matches!(self, Self::Tar { to_tmpfs: true }) {
+            "/dev/shm"
+        } else {
+            "/scratch"
+        })
+        .join(name);
+        fs::create_dir_all(&work)?;
+        let line = match self {
+            Self::Python => "/share/python3 -IS /share/hold.py".into(),
+            Self::Node => "/share/node --max-old-space-size=1024 /share/hold.js".into(),
+            Self::Go => "/share/hold-go".into(),
+            Self::Jvm { heap } => format!(
+                "/share/java -Xms8m -Xmx{}k -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -cp /share Hold",
+                share(heap)
+            ),
+            Self::Redis { cap } => format!(
+                "/share/redis-server --port 0 --unixsocket socket --save '' --logfile /dev/null --maxmemory-policy allkeys-lru --maxmemory {}kb",
+                cap.map_or(0, share)
+            ),
+            Self::Sort { buffer } => format!("sort --parallel=1 -S {}K -T .", share(buffer)),
+            Self::Tar { .. } => "tar -x -b 1".into(),
+            Self::Lookups => "xargs -n 1000 rm -f".into(),
+        };
+        let script = format!("echo 0 > {}/cgroup.procs; exec {line}", cgroup.display());
+        let mut child = Command::new("sh")
+            .args(["-ec", &script])
+            .current_dir(&work)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
+        let mut input: Box<dyn Write + Send> = Box::new(child.stdin.take().context("no input")?);
+        match self {
+            Self::Redis { .. } => {
+                while !work.join("socket").exists() && child.try_wait()?.is_none() {
+                    thread::sleep(Duration::from_millis(100));
+                }
+                input = Box::new(UnixStream::connect(work.join("socket"))?);
+                input.write_all(b"CLIENT REPLY OFF\r\n")?;
+            }
+            Self::Sort { .. } | Self::Tar { .. } | Self::Lookups => {}
+            _ => {
+                _ = BufReader::new(child.stdout.as_mut().context("no output")?)
+                    .read_line(&mut String::new())?
+            }
+        }
+        Ok(Started { child, program: self, input, given: 0 })
+    }
+}
+
+impl Started {
+    /// Asks it to hold this many bytes. Those that are fed a stream cannot give any back.
+    pub fn demand(&mut self, bytes: u64) -> std::io::Result<()> {
+        let filler = |len: u64| std::io::repeat(b'x').take(len);
+        while self.given < bytes / UNIT {
+            let (n, mut unit) = (self.given, Vec::new());
+            match self.program {
+                Program::Redis { .. } => {
+                    // A little under a size class of its allocator.
+                    write!(unit, "*3\r\n$3\r\nSET\r\n$8\r\n{n:08}\r\n${}\r\n", UNIT - 128)?;
+                    filler(UNIT - 128).chain(&b"\r\n"[..]).read_to_end(&mut unit)?;
+                }
+                Program::Sort { .. } => {
+                    _ = format!("{n:08}")
+                        .as_bytes()
+                        .chain(filler(UNIT - 9))
+                        .chain(&b"\n"[..])
+                        .read_to_end(&mut unit)?
+                }
+                Program::Tar { .. } => {
+                    let mut header = tar::Header::new_gnu();
+                    header.set_path(n.to_string())?;
+                    header.set_size(UNIT);
+                    header.set_cksum();
+                    header.as_bytes().chain(filler(UNIT)).read_to_end(&mut unit)?;
+                }
+                // A dentry with a long name takes about this share of a unit.
+                Program::Lookups => {
+                    (0..32).try_for_each(|part| writeln!(unit, "{n:0200}-{part}"))?
+                }
+                _ => break,
+            }
+            self.input.write_all(&unit)?;
+            self.given += 1;
+        }
+        match self.program {
+            Program::Python | Program::Node | Program::Go | Program::Jvm { .. } => {
+                self.input.write_all(format!("{}\n", bytes >> 10).as_bytes())
+            }
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! The scenarios: a real program, a limit, and how its demand moves. Whether one dies is for the
+//! kernel to say.
+
+use std::f64::consts::TAU;
+
+use super::programs::Program::{self, *};
+
+const HOUR: f64 = 3600.0;
+
+pub struct Scenario {
+    pub name: &'static str,
+    pub program: Program,
+    pub limit_mib: u64,
+    /// How long it runs if nothing kills it, in seconds.
+    pub life: f64,
+    /// The seconds between two demands.
+    pub step: f64,
+    /// From the time, as a share of `period`, to the demand, as a share of the room that the
+    /// program has once it has started.
+    pub curve: Box<dyn Fn(f64) -> f64 + Send + Sync>,
+    pub period: f64,
+    /// The most that noise adds to a demand.
+    pub noise: f64,
+    pub twist: Twist,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Twist {
+    None,
+    /// Page cache keeps usage at the limit throughout.
+    FullCache,
+    /// The limit is a parent's, and a sibling holds a steady 40% of it.
+    SharedLimit,
+    /// At this share of the period, the limit is multiplied by this.
+    Resize(f64, f64),
+}
+
+pub fn all(seed: u64) -> Vec<Scenario> {
+    let mut dice = fastrand::Rng::with_seed(seed);
+    let mut roll = move |low: f64, high: f64| low + (high - low) * dice.f64();
+    let mut all = Vec::new();
+    // Each `name = low..high` is rolled for the seed.
+    macro_rules! scenario {
+        ($name:literal, $program:expr, $limit:expr, $period:expr, [$($var:ident = $range:expr),*] $curve:expr $(, $field:ident: $value:expr)*) => {{
+            $(let $var = roll($range.start, $range.end);)*
+            let period = roll($period.start, $period.end);
+            let life = if $name.starts_with("leak") { 1.6 * period + 30.0 } else { period.max(70.0) };
+            let limit_mib = ($limit as f64 * roll(0.85, 1.15)) as u64;
+            let usual = Scenario { name: $name, program: $program, limit_mib, life, step: 0.25, curve: Box::new($curve), period, noise: roll(0.0, 0.02), twist: Twist::None };
+            all.push(Scenario { $($field: $value,)* ..usual });
+        }};
+    }
+    let minutes = 60.0..120.0;
+    let tooth = |turns: f64| turns.fract();
+
+    scenario!("leak-python", Python, 96, minutes, [] | t | t);
+    scenario!("leak-node", Node, 160, minutes, [] | t | t);
+    scenario!("leak-go", Go, 128, 90.0..150.0, [] | t | t);
+    scenario!("leak-jvm", Jvm { heap: 3.0 }, 168, minutes, [] | t | t);
+    scenario!("leak-redis", Redis { cap: None }, 96, minutes, [] | t | t);
+    scenario!("leak-sort", Sort { buffer: 8.0 }, 64, minutes, [] | t | t);
+    scenario!("leak-tar-to-tmpfs", Tar { to_tmpfs: true }, 64, minutes, [] | t | t);
+    scenario!("leak-noisy", Python, 128, minutes, [] |t| t, noise: roll(0.06, 0.14));
+    scenario!("leak-in-steps", Redis { cap: None }, 96, minutes, [n = 8.0..16.0] move |t: f64| (t * n).floor() / (n - 0.5));
+    scenario!("leak-accelerating", Python, 96, minutes, [k = 2.0..4.0] move |t: f64| (k * (t - 1.0)).exp());
+    scenario!("leak-slowing", Python, 96, minutes, [k = 0.5..0.8] move |t: f64| t.powf(k));
+    scenario!("leak-after-a-quiet-start", Go, 96, 90.0..130.0, [base = 0.1..0.25] move |t: f64| base + (t - 0.35).max(0.0) * 1.2);
+    scenario!("leak-under-a-sawtooth", Python, 128, 80.0..130.0, [n = 12.0..24.0, height = 0.1..0.25] move |t| t * 0.85 + height * tooth(t * n));
+    scenario!("leak-under-page-cache", Python, 64, minutes, [] |t| t, twist: Twist::FullCache);
+    scenario!("leak-beside-a-sibling", Python, 128, minutes, [] |t| t, twist: Twist::SharedLimit);
+    scenario!("leak-fast", Python, 160, 16.0..30.0, [] | t | t);
+    scenario!("leak-then-a-lower-limit", Redis { cap: None }, 192, minutes, [] |t| t / 2.0, twist: Twist::Resize(0.6, 0.5));
+    scenario!("leak-all-at-once", Python, 96, 30.0..50.0, [] | t | if t < 1.0 { 0.3 } else { 2.0 });
+
+    scenario!("steady-and-nearly-full", Python, 96, minutes, [level = 0.86..0.93] move |_| level);
+    scenario!("steady-go", Go, 96, minutes, [level = 0.25..0.33] move |_| level);
+    scenario!("steady-node", Node, 128, minutes, [level = 0.3..0.45] move |t: f64| level * (t * 20.0).min(1.0));
+    scenario!("steady-jvm", Jvm { heap: 0.6 }, 168, minutes, [level = 0.25..0.4] move |t: f64| level * (t * 5.0).min(1.0));
+    scenario!("warm-up", Python, 128, minutes, [top = 0.82..0.93, k = 4.0..9.0] move |t: f64| top * (1.0 - (-k * t).exp()));
+    scenario!("warm-up-s-shaped", Redis { cap: None }, 96, minutes, [top = 0.7..0.85] move |t: f64| top / (1.0 + (12.0 * (0.4 - t)).exp()));
+    scenario!("cache-that-stops-early", Python, 96, minutes, [top = 0.55..0.72] move |t: f64| top * (t * 2.0).min(1.0));
+    scenario!(
+        "cache-that-stops-late",
+        Redis { cap: Some(roll(0.7, 0.88)) },
+        96,
+        minutes,
+        [] | t | t * 1.6
+    );
+    scenario!("sawtooth", Python, 96, minutes, [n = 14.0..24.0, top = 0.8..0.9] move |t| 0.45 + (top - 0.45) * tooth(t * n));
+    scenario!("batches", Python, 128, minutes, [n = 3.0..5.0, top = 0.55..0.7] move |t| 0.1 + (top - 0.1) * tooth(t * n));
+    scenario!("bursts", Python, 96, minutes, [n = 4.0..8.0, top = 0.8..0.92] move |t| if tooth(t * n) > 0.85 { top } else { 0.3 });
+    scenario!("waves", Python, 96, minutes, [n = 1.5..3.0, top = 0.75..0.85] move |t: f64| top - 0.2 * (1.0 + (TAU * t * n).cos()));
+    scenario!("drift-far-from-the-limit", Go, 192, minutes, [] | t | 0.1 + 0.1 * t);
+    scenario!("growth-then-a-higher-limit", Python, 64, minutes, [] |t| t * 1.3, twist: Twist::Resize(0.4, 3.0));
+    scenario!("sort-that-spills", Sort { buffer: 0.6 }, 64, minutes, [] | t | t * 1.5);
+    scenario!("tar-to-disk", Tar { to_tmpfs: false }, 48, minutes, [] | t | t * 2.5);
+    scenario!("dentries", Lookups, 48, minutes, [] | t | t * 1.2);
+    scenario!("steady-under-page-cache", Python, 64, minutes, [level = 0.5..0.8] move |_| level, twist: Twist::FullCache);
+    all
+}
+
+/// Hours and days, for a guest whose idle time passes at once.
+pub fn long() -> Vec<Scenario> {
+    let scenario = |name, period, life, noise, curve: fn(f64) -> f64| Scenario {
+        name,
+        program: Python,
+        limit_mib: 96,
+        life,
+        step: 20.0,
+        curve: Box::new(curve),
+        period,
+        noise,
+        twist: Twist::None,
+    };
+    vec![
+        scenario("leak-for-three-hours", 3.0 * HOUR, 4.0 * HOUR, 0.06, |t| t * 0.95),
+        scenario("daily-cycle", 24.0 * HOUR, 24.0 * HOUR, 0.04, |t| 0.5 - 0.3 * (TAU * t).cos()),
+    ]
+}

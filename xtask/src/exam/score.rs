@@ -1,0 +1,143 @@
+//! Marking the exam.
+//!
+//! A kill is caught when a warning stands as it comes, and began at least five seconds before.
+//! Any warning in a scenario that survives is a false alarm.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use super::{rules::Rule, sitting::Outcome};
+
+const LEAST_LEAD: f64 = 5.0;
+
+/// How one judge did on one scenario.
+#[derive(Clone, Copy, Default)]
+pub struct Verdict {
+    pub has_warned: bool,
+    /// How long a warning had stood at the kill.
+    pub lead: Option<f64>,
+    /// The time that this warning gave.
+    pub forecast: Option<f64>,
+}
+
+impl Verdict {
+    pub fn of_rule(rule: &Rule, outcome: &Outcome) -> Self {
+        let (mut has_warned, mut since) = (false, None);
+        for (index, now) in outcome.readings.iter().enumerate() {
+            since =
+                (rule.fires)(&outcome.readings[..=index], now).then(|| since.unwrap_or(now.time));
+            has_warned |= since.is_some();
+        }
+        Self {
+            has_warned,
+            lead: outcome.killed.zip(since).map(|(killed, since)| killed - since),
+            forecast: None,
+        }
+    }
+
+    pub fn of_agent(events: &[Value], outcome: &Outcome) -> Result<Self> {
+        let own = Path::new("/exam").join(&outcome.name);
+        let mut verdict = Self::default();
+        for event in events.iter().filter(|event| {
+            event["cgroup"].as_str().is_some_and(|cgroup| Path::new(cgroup).starts_with(&own))
+        }) {
+            let time = super::seconds(humantime::parse_rfc3339(
+                event["time"].as_str().context("an event has no time")?,
+            )?);
+            match event["type"].as_str() {
+                Some("oom.kill") => break,
+                Some("oom.warning") => {
+                    let lead = outcome.killed.map(|killed| killed - time);
+                    verdict =
+                        Self { has_warned: true, lead, forecast: event["seconds_to_oom"].as_f64() };
+                }
+                Some("oom.cleared") => verdict.lead = None,
+                _ => {}
+            }
+        }
+        Ok(verdict)
+    }
+
+    pub fn caught(&self) -> Option<f64> {
+        self.lead.filter(|lead| *lead >= LEAST_LEAD)
+    }
+}
+
+pub struct Score {
+    pub caught: usize,
+    pub false_alarms: usize,
+    pub f1: f64,
+    /// The median over the kills caught.
+    pub lead: f64,
+    /// The same, for the kills that came between one and two minutes after the start.
+    pub lead_on_short_leaks: f64,
+}
+
+impl Score {
+    pub fn of(outcomes: &[Outcome], verdicts: &[Verdict]) -> Self {
+        let both = || outcomes.iter().zip(verdicts);
+        let kills = outcomes.iter().filter(|outcome| outcome.killed.is_some()).count();
+        let caught = verdicts.iter().filter_map(Verdict::caught).count();
+        let false_alarms = both()
+            .filter(|(outcome, verdict)| outcome.killed.is_none() && verdict.has_warned)
+            .count();
+        let is_short = |outcome: &Outcome| {
+            outcome
+                .killed
+                .is_some_and(|killed| (60.0..=120.0).contains(&(killed - outcome.started)))
+        };
+        Self {
+            caught,
+            false_alarms,
+            f1: 2.0 * caught as f64 / (caught + false_alarms + kills) as f64,
+            lead: median(verdicts.iter().filter_map(Verdict::caught).collect()),
+            lead_on_short_leaks: median(
+                both()
+                    .filter(|(outcome, _)| is_short(outcome))
+                    .filter_map(|(_, verdict)| verdict.caught())
+                    .collect(),
+            ),
+        }
+    }
+}
+
+/// Zero when there are none.
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    let at = |index: usize| values.get(index).copied().unwrap_or(0.0);
+    (at(values.len().saturating_sub(1) / 2) + at(values.len() / 2)) / 2.0
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_warning_that_stands_and_came_in_time_catches_a_kill() {
+        let event = |name: &str, kind: &str, second: u32| json!({"cgroup": format!("/exam/{name}"), "type": kind, "time": format!("1970-01-01T00:00:{second:02}Z")});
+        let events = [
+            event("good", "oom.warning", 30),
+            event("good", "oom.kill", 50),
+            event("good", "oom.cleared", 51),
+            event("late", "oom.warning", 46),
+            event("withdrawn", "oom.warning", 10),
+            event("withdrawn", "oom.cleared", 20),
+            event("alive", "oom.warning", 10),
+        ];
+        let outcomes = ["good", "late", "withdrawn", "alive"].map(|name| Outcome {
+            name: name.into(),
+            started: 0.0,
+            killed: (name != "alive").then_some(50.0),
+            readings: Vec::new(),
+        });
+        let score = Score::of(
+            &outcomes,
+            &outcomes.each_ref().map(|outcome| Verdict::of_agent(&events, outcome).unwrap()),
+        );
+        assert_eq!((score.caught, score.false_alarms, score.f1, score.lead), (1, 1, 0.4, 20.0));
+    }
+}
