@@ -16,7 +16,7 @@ pub struct Guest {
     /// The Debian kernel to boot
     #[arg(long, default_value = Guest::KERNEL)]
     pub kernel: String,
-    /// Put the memory controller on cgroup v1
+    /// Put the memory controller on cgroup v1, which needs `--kernel 6.1`
     #[arg(long)]
     pub cgroup_v1: bool,
     /// Memory, in MiB

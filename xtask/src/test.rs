@@ -52,7 +52,8 @@ pub fn everything(sh: &Shell) -> Result<()> {
     let runs = [tests("fentry", &["forecast::"]), tests("tracepoint", &["forecast::the_node"])];
     boot("small", small, &runs)?;
     let runs = ["fentry", "tracepoint"].map(|hooks| tests(hooks, &["cgroup_v1::"]));
-    boot("cgroup-v1", Guest { cgroup_v1: true, ..Guest::default() }, &runs)
+    // Debian builds 6.12 without the v1 memory controller.
+ boot("cgroup-v1", Guest { cgroup_v1: true, kernel: "6.1".into(), ..Guest::default() }, &runs)
 }
 
 pub fn guest(sh: &Shell, args: GuestArgs) -> Result<()> {
