@@ -130,9 +130,15 @@ impl Started {
             let (n, mut unit) = (self.given, Vec::new());
             match self.program {
                 Program::Redis { .. } => {
-                    // A little under a size class of its allocator.
-                    write!(unit, "*3\r\n$3\r\nSET\r\n$8\r\n{n:08}\r\n${}\r\n", UNIT - 128)?;
-                    filler(UNIT - 128).chain(&b"\r\n"[..]).read_to_end(&mut unit)?;
+                    // Its allocator pads anything as large as a unit by a quarter.
+                    for half in 0..2 {
+                        write!(
+                            unit,
+                            "*3\r\n$3\r\nSET\r\n$9\r\n{n:08}{half}\r\n${}\r\n",
+                            UNIT / 2 - 128
+                        )?;
+                        filler(UNIT / 2 - 128).chain(&b"\r\n"[..]).read_to_end(&mut unit)?;
+                    }
                 }
                 Program::Sort { .. } => {
                     _ = format!("{n:08}")
