@@ -109,6 +109,27 @@ offsets! {
     }
 }
 
+offsets! {
+    /// What the probes for binaries need.
+    BinaryLayout {
+        area_flags: "vm_area_struct.vm_flags",
+        area_file: "vm_area_struct.vm_file",
+        task_mm: "task_struct.mm",
+        executable: "mm_struct.exe_file",
+        file_system: "inode.i_sb",
+        modified: "inode.i_mtime_sec|inode.__i_mtime|inode.i_mtime",
+    }
+}
+
+offsets! {
+    /// What the parser probes need. The helpers came with Linux 5.15.
+    ParserLayout {
+        cpu_time: "task_struct.se.sum_exec_runtime",
+        registers_helper: "enum bpf_func_id.BPF_FUNC_task_pt_regs",
+        cookie_helper: "enum bpf_func_id.BPF_FUNC_get_attach_cookie",
+    }
+}
+
 wire! {
     /// Every group. One that could not be resolved is all zeros, and its probes stay off.
     pub struct Layout {
@@ -120,5 +141,9 @@ wire! {
         pub memory: MemoryLayout,
         /// Stalls.
         pub stall: StallLayout,
+        /// Binaries.
+        pub binary: BinaryLayout,
+        /// Parsers.
+        pub parser: ParserLayout,
     }
 }

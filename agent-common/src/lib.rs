@@ -22,6 +22,7 @@ pub mod cgroup;
 pub mod layout;
 pub mod load;
 pub mod oom;
+pub mod parse;
 pub mod tally;
 
 /// The length of a task's name, with its NUL.
@@ -53,7 +54,9 @@ wire! {
         /// The hierarchy id of the cgroup v1 memory tree; 0 when memory is on v2.
         pub memory_v1: u16,
         /// Whether the agent can see a cgroup v2 tree.
-        pub unified: u16,
+        pub unified: u8,
+        /// Whether loads are remembered for the parser probes.
+        pub parsers: u8,
     }
 
     /// A process, described while it still exists.
@@ -79,6 +82,8 @@ pub enum Loss {
     OomRingFull,
     /// A cgroup record found its ring full.
     CgroupRingFull,
+    /// A binary record found its ring full.
+    BinaryRingFull,
     /// A load record exceeded its cgroup's rate.
     RateLimited,
     /// An open, a file or a child found its tracking map full.
@@ -89,10 +94,11 @@ pub enum Loss {
 
 impl Loss {
     /// Every kind, in index order.
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::LoadRingFull,
         Self::OomRingFull,
         Self::CgroupRingFull,
+        Self::BinaryRingFull,
         Self::RateLimited,
         Self::TrackingFull,
         Self::TallyFull,

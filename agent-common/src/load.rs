@@ -24,6 +24,23 @@ pub mod ending {
     pub const UNSEEN: u8 = 2;
 }
 
+/// Values of [`Load::admission`].
+pub mod admission {
+    /// The rate limit has not been asked yet.
+    pub const UNDECIDED: u8 = 0;
+    /// The agent gets a record.
+    pub const SEND: u8 = 1;
+    /// The load is only counted.
+    pub const COUNT: u8 = 2;
+}
+
+/// A remote load's `path` holds three strings: the kind of store, and from here its endpoint,
+pub const REMOTE_ENDPOINT_AT: usize = 32;
+/// and from here the key.
+pub const REMOTE_PATH_AT: usize = 256;
+/// `EREMOTEIO`, which stands for any failure to read from a remote store.
+pub const REMOTE_ERRNO: u32 = 121;
+
 /// The path filter: an automaton that reads a path from its last byte to its first.
 ///
 /// The `FILTER` map has a row for each state, and a row has a step for each byte. A step holds
@@ -59,6 +76,10 @@ wire! {
         pub size: u64,
         /// The file's inode number.
         pub inode: u64,
+        /// The goroutine that opened it, if the process is written in Go.
+        pub goroutine: u64,
+        /// The process's id in the initial PID namespace.
+        pub global_pid: u32,
         /// Why the open failed; 0 if it did not.
         pub errno: u32,
         /// How many missing names the process tried.
@@ -73,8 +94,12 @@ wire! {
         pub path_cut: u8,
         /// One of [`ending`].
         pub ending: u8,
+        /// One of [`admission`].
+        pub admission: u8,
+        /// Whether it came from a remote store: see [`REMOTE_ENDPOINT_AT`].
+        pub is_remote: u8,
         /// Unused.
-        pub padding: [u8; 2],
+        pub padding: [u8; 4],
         /// The absolute path.
         pub path: [u8; PATH_LEN],
     }

@@ -33,6 +33,8 @@ pub mod result {
     pub const PERMISSION_DENIED: usize = 2;
     /// Any other error.
     pub const OTHER: usize = 3;
+    /// The file opened, and so counts under [`OK`] as well, but did not parse.
+    pub const PARSE_FAILED: usize = 4;
 }
 
 wire! {
@@ -55,7 +57,7 @@ wire! {
     /// Config loads.
     pub struct LoadTally {
         /// How many ended in each [`result`].
-        pub results: [u64; 4],
+        pub results: [u64; 5],
         /// How long they took, where that is known.
         pub durations: Histogram,
     }

@@ -1,7 +1,10 @@
 //! Reading kernel memory, and the globals that say where to look.
 
 use agent_common::{Settings, layout::Layout};
-use aya_ebpf::helpers::{bpf_probe_read_kernel, generated};
+use aya_ebpf::{
+    helpers::{bpf_probe_read_kernel, generated},
+    programs::TracePointContext,
+};
 
 /// The kernel lets only GPL-compatible programs read its memory.
 #[unsafe(link_section = "license")]
@@ -90,6 +93,13 @@ pub fn entry<T>(found: Option<*mut T>) -> Option<&'static mut T> {
     // SAFETY: map memory outlives the program's run, and holds integers, for which a racing
     // write gives a stale value and nothing worse.
     found.map(|value| unsafe { &mut *value })
+}
+
+/// An argument of a system call; at its exit, the first is the result.
+#[inline(always)]
+pub fn syscall_arg(ctx: &TracePointContext, n: usize) -> u64 {
+    // SAFETY: the helper checks the address.
+    unsafe { ctx.read_at(16 + 8 * n) }.unwrap_or(0)
 }
 
 /// `CLOCK_MONOTONIC`, in nanoseconds.

@@ -10,11 +10,15 @@
 mod kernel;
 
 #[cfg(target_arch = "bpf")]
+mod binary;
+#[cfg(target_arch = "bpf")]
 mod file;
 #[cfg(target_arch = "bpf")]
 mod lifecycle;
 #[cfg(target_arch = "bpf")]
 mod oom;
+#[cfg(target_arch = "bpf")]
+mod parser;
 #[cfg(target_arch = "bpf")]
 mod reclaim;
 #[cfg(target_arch = "bpf")]

@@ -49,6 +49,27 @@ pub fn examples() -> Vec<Event> {
         still_open: true,
         misses: 1,
         missed_paths: vec!["/app.yaml".into()],
+        source: None,
+        parse: None,
+        reload: None,
+        steps: Vec::new(),
+    };
+    let parse = Parse {
+        parser: "libyaml".into(),
+        duration_ns: 1,
+        cpu_ns: Some(1),
+        failed: Some(true),
+        line: Some(1),
+        column: Some(1),
+    };
+    let steps =
+        [(false, parse.clone()), (true, Parse { line: None, column: None, ..parse.clone() })];
+    let parsed = ConfigLoad {
+        source: Some("consul://localhost:8500".into()),
+        parse: Some(parse),
+        reload: Some(Reload { function: "main.apply".into(), duration_ns: 1, failed: Some(true) }),
+        steps: steps.map(|(is_reload, parse)| TimedStep { is_reload, offset_ns: 0, parse }).into(),
+        ..load.clone()
     };
     let process = ProcessSize { pid: Some(7), comm: "app".into(), rss_bytes: Bytes(1) };
     let known = Some(Bytes(1));
@@ -75,8 +96,26 @@ pub fn examples() -> Vec<Event> {
         warned_seconds: Some(1.0),
     };
     let bodies = [
-        Body::ConfigLoad(ConfigLoad { error: Some("not_found".into()), ..load.clone() }),
-        Body::ConfigLoad(load),
+        Body::ConfigLoad(ConfigLoad { error: Some("not_found".into()), ..load.clone() }.into()),
+        Body::ConfigLoad(
+            ConfigLoad { error: Some("remote_failed".into()), parse: None, ..parsed.clone() }
+                .into(),
+        ),
+        Body::ConfigLoad(parsed.into()),
+        Body::RuntimeAdvice(RuntimeAdvice {
+            pid: 7,
+            comm: "app".into(),
+            go_version: "go1.24.1".into(),
+            rule: Rule::GomemlimitUnset,
+            suggestion: "set it".into(),
+        }),
+        Body::HeapProfile(HeapProfile { path: "/heap.pb.gz".into(), bytes: Bytes(1) }),
+        Body::ProbeDetached(ProbeDetached {
+            path: "/app".into(),
+            function: "main.load".into(),
+            hits_per_second: 1,
+        }),
+        Body::ConfigLoad(load.into()),
         Body::OomKill(kill.into()),
         Body::OomWarning(OomWarning {
             seconds_to_oom: 1.0,
@@ -129,7 +168,7 @@ fn the_reference_lists_every_event_and_field() {
         let json = serde_json::to_value(&event).unwrap();
         assert_eq!(json["type"], event.body.name());
         assert_eq!(event.body.is_rare(), Body::RARE.contains(&event.body.name()));
-        assert_eq!(serde_json::from_value::<Event>(json.clone()).unwrap(), event);
+        assert_eq!(serde_json::json!(serde_json::from_value::<Event>(json.clone()).unwrap()), json);
         let fields = json.as_object().unwrap().keys().filter(|field| !common.contains(*field));
         actual.entry(event.body.name()).or_default().extend(fields.cloned());
     }

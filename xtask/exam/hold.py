@@ -1,15 +1,17 @@
-"""Holds as many KiB of records as each line of input asks for, and makes some garbage."""
+"""Holds as many KiB of buffers as each line of input asks for, and makes some garbage."""
 
 import sys
 
+BUFFER_KIB = 128
+
 
 def main() -> None:
-    held: list[dict[str, bytes]] = []
+    held: list[bytes] = []
     print("ready", flush=True)
     for line in sys.stdin:
-        count = int(line) // 8
+        count = int(line) // BUFFER_KIB
         while len(held) < count:
-            held.append({"head": b"h" * (200 + len(held) % 2), "body": b"b" * (7600 + len(held) % 2)})
+            held.append(b"x" * (BUFFER_KIB * 1024 - 100))
         del held[count:]
         sum(len(str(number)) for number in range(200))
 

@@ -10,7 +10,7 @@ use xshell::{Cmd, Shell, cmd};
 
 use crate::{step, tools};
 
-/// Finds `program`, installing `package` if it is missing.
+/// Finds `program`, or the file at that absolute path, installing `package` if it is missing.
 pub fn require(sh: &Shell, program: &str, package: &str) -> Result<PathBuf> {
     if tools::find(program).is_none() {
         step(&format!("install {package}"), || {

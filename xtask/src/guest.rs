@@ -2,14 +2,20 @@
 
 use std::{
     fs::{self, File},
+    io::{BufRead, BufReader},
     path::{Path, PathBuf},
+    process::{Command, Stdio},
     time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{debian, kernel, root};
+use crate::{
+    debian,
+    kernel::{self, Kernel},
+    root,
+};
 
 #[derive(Clone, clap::Args)]
 pub struct Guest {
@@ -22,6 +28,8 @@ pub struct Guest {
     /// Memory, in MiB
     #[arg(long, default_value_t = Guest::MEMORY)]
     pub memory: u32,
+    #[arg(long, default_value_t = 2)]
+    pub cpus: u32,
     /// Drive the clock by instructions on one CPU, so that idle time passes at once
     #[arg(long)]
     pub count_instructions: bool,
@@ -33,6 +41,7 @@ impl Default for Guest {
             kernel: Self::KERNEL.into(),
             cgroup_v1: false,
             memory: Self::MEMORY,
+            cpus: 2,
             count_instructions: false,
         }
     }
@@ -49,13 +58,17 @@ impl Guest {
         Ok(sh.create_dir(share)?)
     }
 
+    /// QEMU, mkfs and the kernel.
+    pub fn install(&self, sh: &Shell) -> Result<(PathBuf, PathBuf, Kernel)> {
+        let qemu = debian::require(sh, "qemu-system-x86_64", "qemu-system-x86")?;
+        Ok((qemu, debian::require(sh, "mkfs.ext4", "e2fsprogs")?, kernel::fetch(sh, &self.kernel)?))
+    }
+
     /// Fails unless `script` ran to its end and succeeded within `limit`.
     pub fn run(&self, sh: &Shell, share: &Path, script: &str, limit: Duration) -> Result<()> {
-        let qemu = debian::require(sh, "qemu-system-x86_64", "qemu-system-x86")?;
-        let kernel = kernel::fetch(sh, &self.kernel)?;
+        let (qemu, mkfs, kernel) = self.install(sh)?;
         let disk = share.with_extension("ext4");
         File::create(&disk)?.set_len(8 << 30)?;
-        let mkfs = debian::require(sh, "mkfs.ext4", "e2fsprogs")?;
         cmd!(sh, "{mkfs} -q -O ^has_journal,^metadata_csum,^uninit_bg -N 65536 {disk}")
             .quiet()
             .run()?;
@@ -75,19 +88,19 @@ impl Guest {
         let export = |path: &Path, options| {
             format!("local,path={},security_model=none,multidevs=remap,{options}", path.display())
         };
-        let ran = cmd!(sh, "timeout --foreground")
+        let boot = cmd!(sh, "timeout --foreground")
             .arg(limit.as_secs().to_string())
             .arg(qemu)
             .args("-nodefaults -no-reboot -display none -serial stdio -nic none".split(' '))
             .args(self.processor().split(' '))
+            .args(["-smp", &if self.count_instructions { 1 } else { self.cpus }.to_string()])
             .args(["-m", &self.memory.to_string(), "-append", &boot])
             .args(["-kernel".as_ref(), kernel.image.as_os_str()])
             .args(["-initrd".as_ref(), kernel.initramfs.as_os_str()])
             .args(["-drive", &format!("file={},format=raw,if=virtio,cache=unsafe", disk.display())])
             .args(["-virtfs", &export(Path::new("/"), "mount_tag=host,readonly=on")])
-            .args(["-virtfs", &export(share, "mount_tag=share")])
-            .quiet()
-            .run();
+            .args(["-virtfs", &export(share, "mount_tag=share")]);
+        let ran = relay(boot.into(), &share.file_name().unwrap_or_default().to_string_lossy());
         sh.remove_path(disk)?;
         ran.with_context(|| format!("the guest failed, or ran for more than {limit:?}"))?;
         let status = sh
@@ -103,17 +116,33 @@ impl Guest {
 
     fn processor(&self) -> &'static str {
         if self.count_instructions {
-            return "-accel tcg -cpu Nehalem -smp 1 -icount shift=0,sleep=off -rtc clock=vm";
+            return "-accel tcg -cpu Nehalem -icount shift=0,sleep=off -rtc clock=vm";
         }
         // Some virtual machines offer /dev/kvm without the CPU support, and guests hang on it.
         let flags = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
         let supported = flags.split_whitespace().any(|flag| flag == "vmx" || flag == "svm");
         if supported && File::options().write(true).open("/dev/kvm").is_ok() {
-            "-accel kvm -cpu host -smp 2"
+            "-accel kvm -cpu host"
         } else {
-            "-accel tcg,thread=multi -cpu Nehalem -smp 2"
+            "-accel tcg,thread=multi -cpu Nehalem"
         }
     }
+}
+
+/// Shows a guest's console under its name, since several may run at once.
+fn relay(mut qemu: Command, name: &str) -> Result<()> {
+    let mut qemu = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
+    for line in BufReader::new(qemu.stdout.take().context("no console")?).split(b'\n') {
+        let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
+        // Whoever counts the tests looks for this at the start of a line.
+        if line.starts_with("test result:") {
+            println!("{line}")
+        } else if !line.is_empty() {
+            println!("{name}: {line}")
+        }
+    }
+    ensure!(qemu.wait()?.success(), "QEMU did not end well");
+    Ok(())
 }
 
 /// Quotes a word for the guest's shell.

@@ -1,9 +1,9 @@
 //! Formatting and lints, for every language in the repository.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{debian, ebpf, step};
+use crate::{debian, ebpf, step, tools, workloads::SOURCES};
 
 pub fn run(sh: &Shell) -> Result<()> {
     step("rustfmt", || Ok(cmd!(sh, "cargo fmt --all --check").run()?))?;
@@ -13,8 +13,50 @@ pub fn run(sh: &Shell) -> Result<()> {
         cmd!(sh, "cargo clippy --locked --workspace --test guest -- -Dwarnings").run()?;
         ebpf::clippy(sh)
     })?;
-    step("shellcheck", || {
+    step("shell and C", || {
         let shellcheck = debian::require(sh, "shellcheck", "shellcheck")?;
-        Ok(cmd!(sh, "{shellcheck} .ci/run xtask/guest/init").run()?)
+        cmd!(sh, "{shellcheck} .ci/run xtask/guest/init").run()?;
+        let cppcheck = debian::require(sh, "cppcheck", "cppcheck")?;
+        Ok(cmd!(
+            sh,
+            "{cppcheck} -q --enable=warning,style,portability --error-exitcode=1 {SOURCES}"
+        )
+        .run()?)
+    })?;
+    step("Go", || go(sh))?;
+    step("Python", || python(sh))?;
+    step("JavaScript and Java", || {
+        debian::require(sh, "npm", "npm")?;
+        let packages = ["typescript@5.9", "@types/node@20", "oxlint@1.14"];
+        let modules = tools::cached(sh, "node-linters", |folder| {
+            Ok(cmd!(sh, "npm install --prefix {folder} {packages...}").run()?)
+        })?
+        .join("node_modules");
+        cmd!(sh, "{modules}/.bin/oxlint --deny-warnings xtask/exam/hold.js").run()?;
+        cmd!(sh, "{modules}/.bin/tsc --noEmit --strict --allowJs --checkJs --skipLibCheck --target es2022 --module node16 --typeRoots {modules}/@types --types node xtask/exam/hold.js").run()?;
+        let javac = debian::require(sh, "javac", "default-jdk-headless")?;
+        Ok(cmd!(sh, "{javac} -Xlint:all -Werror -d target/lint xtask/exam/Hold.java").run()?)
     })
+}
+
+fn go(sh: &Shell) -> Result<()> {
+    let go = tools::go(sh)?;
+    let go_root = cmd!(sh, "{go} env GOROOT").read()?;
+    let unformatted = cmd!(sh, "{go_root}/bin/gofmt -l xtask/exam {SOURCES}").read()?;
+    ensure!(unformatted.is_empty(), "run gofmt -w on {unformatted}");
+    cmd!(sh, "{go} vet xtask/exam/hold.go").run()?;
+    Ok(cmd!(sh, "{go} -C {SOURCES}/go vet -tags=automaxprocs ./...").run()?)
+}
+
+fn python(sh: &Shell) -> Result<()> {
+    let linters = tools::cached(sh, "python-linters", |folder| {
+        debian::require(sh, "/usr/share/doc/python3-venv/copyright", "python3-venv")?;
+        let python = tools::python(sh)?;
+        cmd!(sh, "{python} -m venv {folder}").run()?;
+        Ok(cmd!(sh, "{folder}/bin/pip install -q ruff==0.14.* mypy==1.18.* types-PyYAML").run()?)
+    })?;
+    let folders = ["xtask/exam", SOURCES];
+    cmd!(sh, "{linters}/bin/ruff check --no-cache {folders...}").run()?;
+    cmd!(sh, "{linters}/bin/ruff format --no-cache --check {folders...}").run()?;
+    Ok(cmd!(sh, "{linters}/bin/mypy --strict --cache-dir target/lint {folders...}").run()?)
 }

@@ -4,12 +4,14 @@ mod cargo;
 mod debian;
 mod ebpf;
 mod exam;
+mod fuzz;
 mod guest;
 mod kernel;
 mod lint;
 mod run;
 mod test;
 mod tools;
+mod workloads;
 
 use std::{path::Path, process::ExitCode, time::Instant};
 
@@ -30,6 +32,8 @@ enum Chore {
     Guest(test::GuestArgs),
     /// Score the OOM forecast on real programs in a guest
     Exam(exam::Args),
+    /// Fuzz the readers of ELF, .gopclntab and BTF
+    Fuzz(fuzz::Args),
     /// Rebuild the committed eBPF objects
     Ebpf(ebpf::Args),
 }
@@ -53,6 +57,7 @@ fn dispatch(chore: Chore) -> Result<()> {
         Chore::Lint => lint::run(sh),
         Chore::Guest(args) => test::guest(sh, args),
         Chore::Exam(args) => exam::run(sh, args),
+        Chore::Fuzz(args) => fuzz::run(sh, args),
         Chore::Ebpf(args) => ebpf::run(sh, args),
     }
 }

@@ -1,14 +1,14 @@
 //! `cargo xtask test`, and the end-to-end tests that it runs in guests.
 
-use std::time::Duration;
+use std::{iter, sync::Mutex, thread, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
 use crate::{
     cargo, ebpf,
     guest::{Guest, quote},
-    lint, step, tools,
+    lint, step, tools, workloads,
 };
 
 const GUEST_LIMIT: Duration = Duration::from_secs(20 * 60);
@@ -34,31 +34,65 @@ pub fn everything(sh: &Shell) -> Result<()> {
     step("tests that need no kernel", || Ok(cmd!(sh, "cargo test --locked --workspace").run()?))?;
 
     let prelude = prelude(sh)?;
-    let boot = |name: &str, guest: Guest, runs: &[String]| {
-        let script = format!("{prelude}{}", runs.join("\n"));
-        step(&format!("guest: {name}"), || {
-            guest.run(sh, &Guest::share(sh, name)?, &script, GUEST_LIMIT)
+    let boots = boots();
+    boots.iter().try_for_each(|(_, guest, _)| guest.install(sh).map(drop))?;
+    let waiting = Mutex::new(boots.into_iter());
+    let lane = || {
+        let sh = &Shell::new()?;
+        iter::from_fn(|| waiting.lock().ok()?.next()).try_for_each(|(name, guest, runs)| {
+            let script = format!("{prelude}{}", runs.join("\n"));
+            step(&format!("guest {name}"), || {
+                guest.run(sh, &Guest::share(sh, name)?, &script, GUEST_LIMIT)
+            })
+            .context(name)
         })
     };
-    let on_every_hook = ["loads::", "kills::", "stalls::"];
-    let runs = [
-        tests("fentry", &["--skip", "cgroup_v1::", "--skip", "forecast::"]),
-        tests("kprobe", &on_every_hook),
-        tests("tracepoint", &on_every_hook),
-    ];
-    boot("cgroup-v2", Guest::default(), &runs)?;
-    // Leaks take minutes, which pass quickly here, and at the same pace however busy the host is.
-    let small = Guest { count_instructions: true, memory: 512, ..Guest::default() };
-    let runs = [tests("fentry", &["forecast::"]), tests("tracepoint", &["forecast::the_node"])];
-    boot("small", small, &runs)?;
-    let runs = ["fentry", "tracepoint"].map(|hooks| tests(hooks, &["cgroup_v1::"]));
-    // Debian builds 6.12 without the v1 memory controller.
- boot("cgroup-v1", Guest { cgroup_v1: true, kernel: "6.1".into(), ..Guest::default() }, &runs)
+    // Guests spend much of their time waiting, so two at once finish sooner.
+    thread::scope(|scope| {
+        let other = scope.spawn(lane);
+        lane().and(other.join().ok().context("a guest's thread panicked")?)
+    })
+}
+
+/// Each guest, longest first, with its runs of the tests.
+fn boots() -> [(&'static str, Guest, Vec<String>); 6] {
+    let on_every_hook = ["loads::", "kills::", "stalls::", "discovery::"];
+    // Whatever is not named elsewhere runs in the first, so that no new module is left out.
+    let elsewhere =
+        ["parsers::", "cgroup_v1::", "forecast::", "runtime::"].map(|module| ["--skip", module]);
+    let usual = Guest::default;
+    [
+        ("fentry", usual(), vec![tests("fentry", elsewhere.as_flattened())]),
+        ("parsers", usual(), vec![tests("fentry", &["parsers::"])]),
+        (
+            "fallbacks",
+            usual(),
+            vec![tests("kprobe", &on_every_hook), tests("tracepoint", &on_every_hook)],
+        ),
+        // Leaks take minutes, which pass quickly here, and at one pace however busy the host is.
+        (
+            "small",
+            Guest { count_instructions: true, memory: 512, ..usual() },
+            vec![tests("fentry", &["forecast::"]), tests("tracepoint", &["forecast::the_node"])],
+        ),
+        ("wide", Guest { cpus: 8, ..usual() }, vec![tests("fentry", &["runtime::"])]),
+        // Debian builds 6.12 without the v1 memory controller.
+        (
+            "cgroup-v1",
+            Guest { cgroup_v1: true, kernel: "6.1".into(), ..usual() },
+            vec![tests("fentry", &["cgroup_v1::"]), tests("tracepoint", &["cgroup_v1::"])],
+        ),
+    ]
 }
 
 pub fn guest(sh: &Shell, args: GuestArgs) -> Result<()> {
     let script = prelude(sh)? + &args.command.unwrap_or_else(|| tests(&args.hooks, &args.filters));
-    args.guest.run(sh, &Guest::share(sh, "manual")?, &script, GUEST_LIMIT)
+    args.guest.run(
+        sh,
+        &Guest::share(sh, &format!("manual-{}", std::process::id()))?,
+        &script,
+        GUEST_LIMIT,
+    )
 }
 
 /// Builds and installs what the tests run, and tells a guest's shell where each is.
@@ -69,6 +103,7 @@ fn prelude(sh: &Shell) -> Result<String> {
         ("NODESCOPE", built.get("nodescope")?),
         ("ACTOR", built.get("actor")?),
         ("TESTS", built.get("guest")?),
+        ("WORKLOADS", workloads::build(sh)?),
         ("JAEGER", tools::jaeger(sh)?),
         ("PROMETHEUS", prometheus.join("prometheus")),
         ("PROMTOOL", prometheus.join("promtool")),

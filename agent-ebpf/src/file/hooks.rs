@@ -3,7 +3,7 @@
 //! | Kind | Open | Release |
 //! |---|---|---|
 //! | fentry, kprobe | entry and exit of `do_filp_open` (`do_file_open` from Linux 7.0) | `__fput` |
-//! | tracepoint | entry and exit of `open`, `openat` and `openat2` | `close`, `exit_group` |
+//! | tracepoint | entry and exit of `open`, `openat` and `openat2` | `close`, `dup2`, `dup3`, `exit_group` |
 
 use agent_common::{Loss, load::ending};
 use aya_ebpf::{
@@ -15,7 +15,7 @@ use aya_ebpf::{
 
 use super::{Name, Open, end, file_of, filter, opened, path::AT_FDCWD, references};
 use crate::{
-    kernel::{Access, Direct, Probed, entry, follow, now, read},
+    kernel::{Access, Direct, Probed, entry, follow, now, read, syscall_arg},
     tally::lose,
     task::current_thread,
 };
@@ -115,13 +115,6 @@ fn release_kprobe(ctx: ProbeContext) {
     end(ctx.arg(0).unwrap_or(0), ending::FINISHED);
 }
 
-/// An argument of a system call; at its exit, the first is the result.
-#[inline(always)]
-fn syscall_arg(ctx: &TracePointContext, n: usize) -> u64 {
-    // SAFETY: the helper checks the address.
-    unsafe { ctx.read_at(16 + 8 * n) }.unwrap_or(0)
-}
-
 #[tracepoint]
 fn enter_open(ctx: TracePointContext) {
     remember(AT_FDCWD, syscall_arg(&ctx, 0), syscall_arg(&ctx, 1) as u32);
@@ -153,6 +146,15 @@ fn exit_open(ctx: TracePointContext) {
 #[tracepoint]
 fn enter_close(ctx: TracePointContext) {
     closing(syscall_arg(&ctx, 0) as u32);
+}
+
+/// This is how a shell closes a file that it has redirected.
+#[tracepoint]
+fn enter_dup2(ctx: TracePointContext) {
+    let (from, to) = (syscall_arg(&ctx, 0) as u32, syscall_arg(&ctx, 1) as u32);
+    if from != to {
+        closing(to);
+    }
 }
 
 /// Many programs leave their files for the kernel to close. Those on higher descriptors, and

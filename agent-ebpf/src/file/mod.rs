@@ -7,12 +7,12 @@
 mod filter;
 mod hooks;
 mod path;
-mod report;
+pub mod report;
 pub mod search;
 
 use agent_common::{
     Loss,
-    load::{Load, LoadRecord, OPEN_PATIENCE_NS, ending},
+    load::{Load, LoadRecord, OPEN_PATIENCE_NS, admission, ending},
 };
 use aya_ebpf::{
     macros::{map, raw_tracepoint},
@@ -23,6 +23,7 @@ use aya_ebpf::{
 use self::path::PathBuffer;
 use crate::{
     kernel::{Access, entry, follow, now, opaque, read},
+    parser::{registers::Registers, tie},
     tally::lose,
     task::{Task, current_process},
 };
@@ -111,7 +112,7 @@ fn describe_file(load: &mut Load, result: u64) -> bool {
 
     (load.position, load.size, load.inode, load.errno, load.misses) = (0, 0, 0, 0, 0);
     load.ended = load.opened;
-    load.ending = ending::FINISHED;
+    (load.ending, load.admission) = (ending::FINISHED, admission::UNDECIDED);
     if result >= MAX_ERRNO.wrapping_neg() {
         load.errno = result.wrapping_neg() as u32;
         return true;
@@ -136,9 +137,17 @@ fn begin(scratch: &mut Scratch) {
     }
     // The address is in use again, so whatever had it was released unseen.
     end(file, ending::UNSEEN);
+    if setting!(parsers) != 0 {
+        (record.load.global_pid, record.load.goroutine) =
+            (current_process(), Registers::calling_goroutine());
+        // A parse can come before the release, and its record goes only if the load's will.
+        report::admit(&mut record.load);
+        tie::opened(&record.load);
+    }
     if OPEN_FILES.insert(file, &*record, 0).is_err() {
         lose(Loss::TrackingFull);
         record.load.ending = ending::UNSEEN;
+        tie::released(&record.load);
         report::send(record);
     }
 }
@@ -151,6 +160,9 @@ fn end(file: u64, ending: u8) {
     if ending != ending::UNSEEN {
         record.load.ended = now();
         record.load.position = read(file + at!(file.position));
+    }
+    if setting!(parsers) != 0 {
+        tie::released(&record.load);
     }
     report::take(&OPEN_FILES, file, record);
 }
@@ -177,7 +189,7 @@ fn sweep_file(ctx: RawTracePointContext) {
 
 /// The `struct file` behind a descriptor of the current process, or null.
 #[inline(always)]
-fn file_of(fd: u32) -> u64 {
+pub fn file_of(fd: u32) -> u64 {
     let table = follow(follow(Task::current().0 + at!(file.task_files)) + at!(file.files_table));
     if fd >= read(table + at!(file.table_len)) {
         return 0;

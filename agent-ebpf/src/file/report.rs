@@ -3,7 +3,7 @@
 
 use agent_common::{
     Loss,
-    load::{Load, LoadRecord, ending},
+    load::{Load, LoadRecord, admission, ending},
     tally::{LoadTally, TallyKey, result},
 };
 use aya_ebpf::{
@@ -20,7 +20,7 @@ use crate::{
 
 /// The agent sizes it.
 #[map]
-static LOAD_RECORDS: RingBuf = RingBuf::with_byte_size(4096, 0);
+pub static LOAD_RECORDS: RingBuf = RingBuf::with_byte_size(4096, 0);
 
 /// The agent sizes it.
 #[map]
@@ -30,10 +30,24 @@ static LOAD_TALLIES: PerCpuHashMap<TallyKey, LoadTally> = PerCpuHashMap::with_ma
 #[map]
 static LOAD_DEBTS: LruHashMap<u64, u64> = LruHashMap::with_max_entries(4096, 0);
 
-static NO_LOADS: LoadTally = LoadTally { results: [0; 4], durations: NO_DURATIONS };
+static NO_LOADS: LoadTally = LoadTally { results: [0; 5], durations: NO_DURATIONS };
 
 const EPERM: u32 = 1;
 const EACCES: u32 = 13;
+
+/// Decides now whether the agent will get a record of this load.
+#[inline(always)]
+pub fn admit(load: &mut Load) {
+    load.admission =
+        if is_within_rate(load.process.cgroup) { admission::SEND } else { admission::COUNT };
+}
+
+#[inline(never)]
+pub fn count_parse_failure(cgroup: u64) {
+    if let Some(tally) = tally::current(&LOAD_TALLIES, cgroup, &NO_LOADS) {
+        tally::add(&mut tally.results[result::PARSE_FAILED], 1);
+    }
+}
 
 /// Reports a load that no other program can reach.
 #[inline(never)]
@@ -55,7 +69,11 @@ fn report(record: &LoadRecord, claim: impl FnOnce() -> bool) {
     let (cgroup, errno, ending) = (load.process.cgroup, load.errno, load.ending);
     let duration = load.ended.saturating_sub(load.started);
 
-    let claimed = if !is_within_rate(cgroup) {
+    let is_sent = match load.admission {
+        admission::UNDECIDED => is_within_rate(cgroup),
+        decided => decided == admission::SEND,
+    };
+    let claimed = if !is_sent {
         claim_without_record(claim, Loss::RateLimited)
     } else if load.misses == 0 {
         publish::<Load>(load, claim)

@@ -43,7 +43,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let before = lead_up(folder, &event, &kill)?;
     let text = if args.json {
         let mut story = json!(event);
-        story["advice"] = story::advice(&event, &kill).into();
+        story["advice"] = story::advice(&event, &kill, &before).into();
         story["before"] = json!(before);
         story.to_string() + "\n"
     } else {

@@ -3,12 +3,19 @@
 use std::{env, path::PathBuf, str::FromStr};
 
 use anyhow::Result;
+use clap::{ArgAction, builder::BoolishValueParser};
 
 use super::Usage;
 use crate::{
     model::HookKind,
     sink::otlp::{self, Endpoint, Protocol},
-    source::kernel::{Filter, Glob},
+    source::{
+        kernel::{Filter, Glob},
+        parsers::{
+            self,
+            table::{self, Function},
+        },
+    },
 };
 
 #[derive(clap::Args)]
@@ -62,6 +69,21 @@ pub struct Probing {
     /// How to attach to the kernel; auto takes the cheapest way that works
     #[arg(long, value_name = "KIND", env = "NODESCOPE_HOOKS", default_value = "auto")]
     hooks: Hooks,
+    /// Probe config parsers inside workloads, and advise on Go runtimes
+    #[arg(long, value_name = "BOOL", env = "NODESCOPE_PARSER_PROBES", default_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    parser_probes: bool,
+    /// Probe Go's encoding/json too, at a cost to every request that uses it
+    #[arg(long, value_name = "BOOL", env = "NODESCOPE_PARSE_JSON", default_value = "false", action = ArgAction::Set, value_parser = BoolishValueParser::new(), num_args = 0..=1, default_missing_value = "true")]
+    parse_json: bool,
+    /// Time a function of your own: parse:NAME or reload:NAME, then perhaps :fails=HOW; repeatable
+    #[arg(long, value_name = "STEP", env = "NODESCOPE_PROBE")]
+    probe: Vec<Function>,
+    /// Detach a function's probes when they are hit more often than this each second
+    #[arg(long, value_name = "N", env = "NODESCOPE_PROBE_MAX_RATE", default_value_t = 2000)]
+    probe_max_rate: u64,
+    /// How long probes outlive a binary's last process, and stay off after firing too often
+    #[arg(long, value_name = "DURATION", env = "NODESCOPE_PROBE_KEEP", default_value = "10m")]
+    probe_keep: humantime::Duration,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -75,6 +97,21 @@ enum Hooks {
 impl Probing {
     pub fn filter(&self) -> Result<Filter, Usage> {
         Filter::compile(&self.include, &self.exclude).map_err(|error| Usage(error.to_string()))
+    }
+
+    pub fn parsers(&self) -> Result<Option<parsers::Options>, Usage> {
+        if self.probe.len() > table::MAX_USER_FUNCTIONS {
+            return Err(Usage(format!(
+                "--probe may be given at most {} times",
+                table::MAX_USER_FUNCTIONS
+            )));
+        }
+        Ok(self.parser_probes.then(|| parsers::Options {
+            functions: table::functions(self.parse_json, &self.probe).into(),
+            max_rate: self.probe_max_rate,
+            keep: self.probe_keep.into(),
+            roots: Vec::new(),
+        }))
     }
 
     pub fn hooks(&self) -> Option<HookKind> {

@@ -4,6 +4,7 @@ mod events;
 mod explain;
 mod flags;
 mod pipeline;
+mod profiler;
 mod replay;
 mod run;
 mod settings;

@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -18,11 +19,12 @@ use super::{
     Usage,
     flags::{Outputs, Probing, State},
     pipeline::{Pipeline, is_stdout},
+    profiler::{OptIn, Profiler},
     watch::{Watcher, host_name},
 };
 use crate::{
     model::{Bytes, ProbeStatus, observation::Rate},
-    sink::{http, journal::Journal, lines::WhenFull, otlp},
+    sink::{http, journal::Journal, lines::WhenFull, otlp, profiles::Profiles},
     source::{
         cgroup::Mounts,
         kernel::{self, Scope},
@@ -58,6 +60,9 @@ pub struct Args {
     /// Drop the journal's events at this age
     #[arg(long, value_name = "DURATION", env = "NODESCOPE_JOURNAL_MAX_AGE", default_value = "30d")]
     journal_max_age: humantime::Duration,
+    /// When this workload is warned, keep a Go heap profile from this port on its own loopback; repeatable
+    #[arg(long, value_name = "CGROUP=PORT", env = "NODESCOPE_HEAP_PROFILE")]
+    heap_profile: Vec<OptIn>,
     /// Write the engine's input to this file, for `nodescope replay`
     #[arg(long, value_name = "FILE", env = "NODESCOPE_RECORD")]
     record: Option<PathBuf>,
@@ -75,6 +80,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         mounts,
         filter: args.probing.filter()?,
         hooks: args.probing.hooks(),
+        parsers: args.probing.parsers()?,
         load_rate: NonZeroU32::new(args.load_rate)
             .map(|per_second| Rate { per_second, burst: args.load_burst }),
     };
@@ -84,7 +90,12 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let address = listener.local_addr()?;
     let pipeline = pipeline(&args)?;
     let losses = pipeline.losses.clone();
-    let mut watcher = Watcher::start(options, pipeline)?;
+    // Each uprobe holds a descriptor.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    let profiler =
+        Profiler::start(args.heap_profile, Profiles::new(&args.state.state_dir), losses.clone());
+    let mut watcher = Watcher::start(options, pipeline, Some(profiler))?;
     let endpoints = http::Endpoints {
         status: watcher.status.clone(),
         refresh: Box::new(watcher.refresher()),

@@ -1,10 +1,12 @@
 //! `nodescope trace`: the config loads of one command.
 
 use std::{
+    env,
     ffi::OsString,
-    io::{self, ErrorKind},
+    fs::File,
+    io::{self, ErrorKind, Read},
     os::unix::process::ExitStatusExt,
-    path::Path,
+    path::{Path, PathBuf},
     process::{ExitCode, ExitStatus},
 };
 
@@ -48,6 +50,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         filter: args.probing.filter()?,
         hooks: args.probing.hooks(),
         load_rate: None,
+        parsers: args.probing.parsers()?,
     };
     let mut pipeline = Pipeline::new(WhenFull::Drop);
     // The command shares its cgroup with the user's shell, so the cgroup is no name for it.
@@ -61,7 +64,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     pipeline.write_readable(io::stderr());
     let losses = pipeline.losses.clone();
 
-    let mut watcher = Watcher::start(options, pipeline)?;
+    let mut watcher = Watcher::start(options, pipeline, None)?;
     let status = watcher.ready().await?;
     let mut needed = status
         .probes
@@ -69,6 +72,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         .filter(|status| [probes::CONFIG, probes::CHILDREN].contains(&status.probe));
     if let Some(problem) = needed.find_map(|status| status.problem.as_ref()) {
         bail!("cannot trace: {problem}");
+    }
+    if let Some((parsers, (file, is_interpreter))) = watcher.parsers.get().zip(executable(program))
+    {
+        parsers.prepare(&file, is_interpreter).await;
     }
     let code = match Command::new(program).args(&args.command[1..]).spawn() {
         Ok(child) => wait(child)
@@ -86,6 +93,21 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         tracing::warn!("{} dropped ({stage}: {reason})", losses.get(*loss));
     }
     Ok(ExitCode::from(code.unwrap_or(1) as u8))
+}
+
+/// The file that the command names, and whether it is or has an interpreter, which may load
+/// libyaml later.
+fn executable(program: &Path) -> Option<(PathBuf, bool)> {
+    let folders =
+        env::var_os("PATH").filter(|_| program.components().count() == 1).unwrap_or_default();
+    let file = env::split_paths(&folders)
+        .map(|folder| folder.join(program))
+        .find(|file| file.is_file())?;
+    let mut start = [0; 2];
+    let is_script = File::open(&file).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == *b"#!";
+    let name = program.file_name()?.to_string_lossy();
+    Some((file, is_script || ["python", "ruby"].iter().any(|language| name.starts_with(language))))
 }
 
 async fn wait(mut child: Child) -> Result<ExitStatus> {

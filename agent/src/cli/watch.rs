@@ -4,7 +4,7 @@ use std::{
     hash::{BuildHasher, RandomState},
     os::fd::{AsFd, OwnedFd},
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
     thread,
@@ -18,10 +18,13 @@ use tokio::{
     time::timeout,
 };
 
-use super::pipeline::{Draining, Pipeline};
+use super::{
+    pipeline::{Draining, Pipeline},
+    profiler::Profiler,
+};
 use crate::{
-    model::{Fact, Observation, Status, observation::Policy},
-    source::{Live, clock, kernel},
+    model::{Fact, Observation, Request, Status, observation::Policy},
+    source::{Live, clock, kernel, parsers},
 };
 
 /// Leaves time to detach the probes within the five seconds that an exit may take.
@@ -29,6 +32,8 @@ const FLUSH_DEADLINE: Duration = Duration::from_secs(3);
 
 pub struct Watcher {
     pub status: watch::Receiver<Arc<Status>>,
+    /// Set once the probes are attached, if those for parsers are among them.
+    pub parsers: Arc<OnceLock<parsers::Handle>>,
     bell: Arc<Bell>,
     ended: oneshot::Receiver<Draining>,
 }
@@ -48,20 +53,30 @@ impl Bell {
 }
 
 impl Watcher {
-    pub fn start(options: kernel::Options, pipeline: Pipeline) -> Result<Self> {
+    pub fn start(
+        options: kernel::Options,
+        mut pipeline: Pipeline,
+        profiler: Option<Profiler>,
+    ) -> Result<Self> {
         let fd = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let bell = Arc::new(Bell { fd, wants_status: false.into(), wants_stop: false.into() });
         let (publish, status) = watch::channel(Arc::default());
         let (end, ended) = oneshot::channel();
-        let heard = bell.clone();
+        let parsers = Arc::<OnceLock<_>>::default();
+        let (heard, handle) = (bell.clone(), parsers.clone());
         thread::Builder::new().name("watch".into()).spawn(move || {
-            let policy =
-                Policy { seed: RandomState::new().hash_one(0), load_rate: options.load_rate };
             let mut live = Live::start(&options, pipeline.losses.clone());
+            live.parsers().map(|parsers| handle.set(parsers));
+            let policy = Policy {
+                seed: RandomState::new().hash_one(0),
+                load_rate: options.load_rate,
+                awaits_parses: live.has_parser_probes(),
+            };
+            pipeline.observe(Observation(clock::now(), Fact::Started(policy)));
             drop(options);
-            let _ = end.send(watch(&mut live, pipeline, policy, &heard, &publish));
+            let _ = end.send(watch(&mut live, pipeline, profiler.as_ref(), &heard, &publish));
         })?;
-        Ok(Self { status, bell, ended })
+        Ok(Self { status, parsers, bell, ended })
     }
 
     /// A function that has a new status published.
@@ -88,13 +103,17 @@ impl Watcher {
     /// Takes a last reading, and gives the sinks a moment to deliver it.
     pub async fn stop(self) {
         self.bell.ring(&self.bell.wants_stop);
+        let parsers = self.parsers.get().cloned();
+        let detached =
+            tokio::task::spawn_blocking(move || parsers.as_ref().map(parsers::Handle::stop));
         let flush = async {
             if let Ok(draining) = self.ended.await {
                 draining.finished().await;
             }
+            let _ = detached.await;
         };
         if timeout(FLUSH_DEADLINE, flush).await.is_err() {
-            tracing::warn!("stopping with events or spans still undelivered");
+            tracing::warn!("stopping without waiting any longer for the outputs and the probes");
         }
     }
 }
@@ -102,18 +121,24 @@ impl Watcher {
 fn watch(
     live: &mut Live,
     mut pipeline: Pipeline,
-    policy: Policy,
+    profiler: Option<&Profiler>,
     bell: &Bell,
     publish: &watch::Sender<Arc<Status>>,
 ) -> Draining {
-    pipeline.observe(Observation(clock::now(), Fact::Started(policy)));
     while !bell.wants_stop.load(SeqCst) {
         let wants_status = bell.wants_status.swap(false, SeqCst) || !live.is_ready();
         if wants_status {
             live.refresh();
         }
-        for observation in live.read() {
-            pipeline.observe(observation).into_iter().for_each(|request| live.carry_out(request));
+        let profiles = profiler
+            .into_iter()
+            .flat_map(Profiler::facts)
+            .map(|fact| Observation(clock::now(), fact));
+        for observation in live.read().into_iter().chain(profiles) {
+            pipeline
+                .observe(observation)
+                .into_iter()
+                .for_each(|request| carry_out(request, live, profiler));
         }
         if wants_status {
             publish.send_replace(
@@ -133,6 +158,15 @@ fn watch(
         pipeline.observe(observation);
     }
     pipeline.close()
+}
+
+fn carry_out(request: Request, live: &mut Live, profiler: Option<&Profiler>) {
+    let Request::ProfileHeap(id, trace_id) = request else { return live.carry_out(request) };
+    if let Some((profiler, (path, folder))) =
+        profiler.zip(live.tree().path(id).zip(live.tree().folder(id)))
+    {
+        profiler.ask(id, path, folder, trace_id);
+    }
 }
 
 pub fn host_name() -> Option<String> {

@@ -9,7 +9,7 @@ use std::{
 
 use super::{context::Context, naming};
 use crate::model::{
-    Bytes, CgroupId, Counters, Event, Loss, MemorySample, Moment, NodeSample, Workload,
+    Bytes, CgroupId, Counters, CpuSample, Event, Loss, MemorySample, Moment, NodeSample, Workload,
     event::Body, observation::CgroupFound,
 };
 
@@ -22,6 +22,7 @@ pub struct Cgroup {
     pub parent: Option<CgroupId>,
     /// `None` for an ancestor of what is watched.
     pub workload: Option<Arc<Workload>>,
+    pub cpu: Option<CpuSample>,
     sample: Option<MemorySample>,
     is_alive: bool,
     /// Living descendants that have memory figures and belong to other workloads.
@@ -143,7 +144,15 @@ impl Cgroups {
         if path == "/" {
             self.root = Some(id);
         }
-        let cgroup = Cgroup { path, parent, workload, sample: None, is_alive: true, strangers: 0 };
+        let cgroup = Cgroup {
+            path,
+            parent,
+            workload,
+            cpu: None,
+            sample: None,
+            is_alive: true,
+            strangers: 0,
+        };
         self.by_id.insert(id, cgroup);
     }
 
@@ -179,6 +188,10 @@ impl Cgroups {
         if is_first {
             self.count_as_stranger(id, 1);
         }
+    }
+
+    pub fn cpu_sampled(&mut self, id: CgroupId, sample: CpuSample) {
+        self.by_id.entry(id).and_modify(|cgroup| cgroup.cpu = Some(sample));
     }
 
     /// Returns the cgroups that it forgot.

@@ -39,6 +39,12 @@ impl Node {
         node
     }
 
+    pub fn with_parsers() -> Self {
+        let mut node = Self::new();
+        node.see(Fact::Started(Policy { awaits_parses: true, ..Policy::default() }));
+        node
+    }
+
     pub fn see(&mut self, fact: Fact) {
         let effects = self.engine.observe(Observation(self.now, fact));
         self.events.extend(effects.events);
@@ -82,6 +88,7 @@ impl Node {
             process: self.process(path, 7),
             path: "/etc/app.yaml".into(),
             path_cut: false,
+            source: None,
             started: Moment(self.now.0 - 3000),
             opened: Moment(self.now.0 - 2000),
             ended: self.now,

@@ -25,7 +25,7 @@ pub struct Event {
 #[serde(tag = "type")]
 pub enum Body {
     #[serde(rename = "config.load")]
-    ConfigLoad(ConfigLoad),
+    ConfigLoad(Box<ConfigLoad>),
     #[serde(rename = "oom.kill")]
     OomKill(Box<OomKill>),
     #[serde(rename = "oom.warning")]
@@ -36,12 +36,26 @@ pub enum Body {
     MemoryThrashing(MemoryThrashing),
     #[serde(rename = "memory.throttled")]
     MemoryThrottled(MemoryThrottled),
+    #[serde(rename = "runtime.advice")]
+    RuntimeAdvice(RuntimeAdvice),
+    #[serde(rename = "heap.profile")]
+    HeapProfile(HeapProfile),
+    #[serde(rename = "probe.detached")]
+    ProbeDetached(ProbeDetached),
 }
 
 impl Body {
     /// The types of the events for which [`Self::is_rare`] holds.
-    pub const RARE: &[&str] =
-        &["oom.kill", "oom.warning", "oom.cleared", "memory.thrashing", "memory.throttled"];
+    pub const RARE: &[&str] = &[
+        "oom.kill",
+        "oom.warning",
+        "oom.cleared",
+        "memory.thrashing",
+        "memory.throttled",
+        "runtime.advice",
+        "heap.profile",
+        "probe.detached",
+    ];
 
     pub fn name(&self) -> &'static str {
         match self {
@@ -51,6 +65,9 @@ impl Body {
             Self::OomCleared(_) => "oom.cleared",
             Self::MemoryThrashing(_) => "memory.thrashing",
             Self::MemoryThrottled(_) => "memory.throttled",
+            Self::RuntimeAdvice(_) => "runtime.advice",
+            Self::HeapProfile(_) => "heap.profile",
+            Self::ProbeDetached(_) => "probe.detached",
         }
     }
 
@@ -70,6 +87,7 @@ pub struct ConfigLoad {
     pub path: String,
     #[serde(skip_serializing_if = "is_default")]
     pub path_cut: bool,
+    pub source: Option<String>,
     pub bytes: Option<Bytes>,
     pub duration_ns: Option<u64>,
     pub open_ns: u64,
@@ -80,6 +98,77 @@ pub struct ConfigLoad {
     pub misses: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub missed_paths: Vec<String>,
+    /// All its parses together.
+    pub parse: Option<Parse>,
+    pub reload: Option<Reload>,
+    /// Each of them, for spans. Not part of the JSON.
+    #[serde(skip)]
+    pub steps: Vec<TimedStep>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Parse {
+    pub parser: String,
+    pub duration_ns: u64,
+    pub cpu_ns: Option<u64>,
+    pub failed: Option<bool>,
+    pub line: Option<u32>,
+    pub column: Option<u32>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reload {
+    pub function: String,
+    pub duration_ns: u64,
+    pub failed: Option<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TimedStep {
+    pub is_reload: bool,
+    /// From the start of the load. A function that does its own loading starts before it.
+    pub offset_ns: i64,
+    pub parse: Parse,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StepKind {
+    Parse,
+    UserParse,
+    Reload,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RuntimeAdvice {
+    pub pid: u32,
+    pub comm: String,
+    pub go_version: String,
+    pub rule: Rule,
+    pub suggestion: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Rule {
+    GomemlimitUnset,
+    GomemlimitAboveLimit,
+    GomaxprocsAboveQuota,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HeapProfile {
+    pub path: String,
+    pub bytes: Bytes,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ProbeDetached {
+    pub path: String,
+    pub function: String,
+    pub hits_per_second: u64,
 }
 
 /// The event's time is that of the first victim's kill.

@@ -12,6 +12,8 @@ pub enum HookKind {
     Fentry,
     Kprobe,
     Tracepoint,
+    /// In a workload's own code.
+    Uprobe,
 }
 
 impl HookKind {
@@ -20,6 +22,7 @@ impl HookKind {
             Self::Fentry => "fentry",
             Self::Kprobe => "kprobe",
             Self::Tracepoint => "tracepoint",
+            Self::Uprobe => "uprobe",
         }
     }
 }
@@ -54,11 +57,19 @@ losses! {
     LoadRingFull: "kernel", "load_ring_full";
     OomRingFull: "kernel", "oom_ring_full";
     CgroupRingFull: "kernel", "cgroup_ring_full";
+    BinaryRingFull: "kernel", "binary_ring_full";
     KernelRateLimited: "kernel", "rate_limited";
     TrackingFull: "kernel", "tracking_full";
     TallyFull: "kernel", "tally_full";
     TooManyCgroups: "cgroups", "too_many";
     UnreadableCgroup: "cgroups", "unreadable";
+    SightingsQueueFull: "parsers", "queue_full";
+    UnreadableBinary: "parsers", "unreadable";
+    TooManyProbes: "parsers", "too_many";
+    AttachFailed: "parsers", "attach_failed";
+    NotAttachedYet: "parsers", "not_attached_yet";
+    TooFrequent: "parsers", "too_frequent";
+    ProfileFailed: "profiles", "failed";
     EngineRateLimited: "engine", "rate_limited";
     ForgottenEarly: "engine", "forgotten_early";
     EventsQueueFull: "events", "queue_full";

@@ -107,6 +107,7 @@ pub struct Pressure {
 }
 
 /// The whole node.
+#[skip_serializing_none]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NodeSample {
     pub total: Bytes,
@@ -114,5 +115,6 @@ pub struct NodeSample {
     pub available: Bytes,
     pub swap_total: Bytes,
     pub swap_free: Bytes,
+    pub cpus: Option<u32>,
     pub breakdown: Breakdown,
 }

@@ -1,5 +1,6 @@
 //! The plain types that sources, the engine and sinks share.
 
+mod cpu;
 pub mod event;
 pub mod format;
 mod health;
@@ -14,6 +15,7 @@ mod units;
 mod workload;
 
 pub use self::{
+    cpu::CpuSample,
     event::Event,
     health::{HookKind, Loss, Losses, ProbeStatus},
     memory::*,

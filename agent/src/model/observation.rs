@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
-    Bytes, CgroupId, Durations, LoadCounts, MemorySample, Moment, NodeSample, event::ProcessSize,
+    Bytes, CgroupId, CpuSample, Durations, LoadCounts, MemorySample, Moment, NodeSample, TraceId,
+    event::{HeapProfile, ProbeDetached, ProcessSize, StepKind},
 };
 
 /// Something that a source saw, and when.
@@ -39,6 +40,18 @@ pub enum Fact {
     Kill(Box<Kill>),
     /// The largest processes at or below a cgroup.
     Processes(CgroupId, Vec<ProcessSize>),
+    Cpu(CgroupId, CpuSample),
+    Step(Box<Step>),
+    /// A process was already running when the probes on one of its binaries were attached.
+    Probed {
+        pid: u32,
+        since: Moment,
+    },
+    ProbeDetached(ProbeDetached),
+    GoProcess(Box<GoProcess>),
+    /// A process that had a probed binary, or was written in Go, has ended.
+    ProcessGone(u32),
+    HeapProfile(CgroupId, TraceId, HeapProfile),
 }
 
 /// The settings that change what the engine decides.
@@ -48,6 +61,9 @@ pub struct Policy {
     pub seed: u64,
     /// How many load events one workload may have; `None` for all of them.
     pub load_rate: Option<Rate>,
+    /// Whether a load waits for a parse that may follow it.
+    #[serde(default)]
+    pub awaits_parses: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -96,6 +112,8 @@ pub struct Load {
     pub process: Process,
     pub path: String,
     pub path_cut: bool,
+    /// The store that a remote load read from, such as `consul://host:8500`.
+    pub source: Option<String>,
     pub started: Moment,
     pub opened: Moment,
     pub ended: Moment,
@@ -117,6 +135,56 @@ pub enum Ending {
     StillOpen,
     /// The file was released, but when and at what position is unknown.
     Unseen,
+}
+
+/// A parse or a reload has begun or ended.
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub pid: u32,
+    /// Tells its goroutine or thread from the process's others.
+    pub actor: u32,
+    /// When the load that it belongs to began.
+    pub load: Option<Moment>,
+    pub kind: StepKind,
+    /// The parser or the function.
+    pub name: String,
+    pub started: Moment,
+    pub ended: Moment,
+    pub outcome: Outcome,
+    pub cpu_ns: Option<u64>,
+    pub line: Option<u32>,
+    pub column: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Running,
+    /// Whether it failed is unknown.
+    Ended,
+    Ok,
+    Failed,
+    EndOfStream,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GoProcess {
+    pub pid: u32,
+    pub comm: String,
+    pub cgroup: CgroupId,
+    pub version: String,
+    /// From its environment.
+    pub gomemlimit: Option<Bytes>,
+    pub gomaxprocs: Option<u32>,
+    /// In its affinity mask.
+    pub cpus: u32,
+    /// Its runtime, or a library in it, sets these from the cgroup.
+    pub fits_cpu_itself: bool,
+    pub fits_memory_itself: bool,
+    /// Whether its runtime is new enough to have a memory limit at all.
+    pub has_memory_limit: bool,
 }
 
 /// One process killed for want of memory.

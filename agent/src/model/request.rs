@@ -1,6 +1,6 @@
 //! What the engine wants done.
 
-use super::CgroupId;
+use super::{CgroupId, TraceId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Request {
@@ -9,6 +9,8 @@ pub enum Request {
     SetPace(CgroupId, Pace),
     /// List the largest processes at or below this cgroup.
     ListProcesses(CgroupId),
+    /// Keep a heap profile of this workload for this warning, if it has opted in.
+    ProfileHeap(CgroupId, TraceId),
 }
 
 /// How closely a cgroup's memory is followed.

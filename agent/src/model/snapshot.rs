@@ -5,7 +5,9 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
-use super::{Bytes, Durations, LoadCounts, MemorySample, ProbeStatus, TraceId, WallTime, Workload};
+use super::{
+    Bytes, CpuSample, Durations, LoadCounts, MemorySample, ProbeStatus, TraceId, WallTime, Workload,
+};
 
 /// The agent's state and the engine's.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -33,6 +35,25 @@ pub struct WorkloadSnapshot {
     pub is_warned: bool,
     /// `None` once its cgroup is gone, and for a cgroup whose figures include other workloads.
     pub memory: Option<MemorySnapshot>,
+    pub cpu: Option<CpuSnapshot>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub go_processes: Vec<GoSnapshot>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct CpuSnapshot {
+    /// The least that any quota or cpuset at or above it allows.
+    pub effective: Option<f64>,
+    #[serde(flatten)]
+    pub sample: CpuSample,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct GoSnapshot {
+    pub pid: u32,
+    pub comm: String,
+    pub version: String,
 }
 
 /// What outlives a workload's cgroups.
@@ -41,6 +62,7 @@ pub struct WorkloadSnapshot {
 pub struct Counters {
     pub oom_kills: u64,
     pub loads: Option<LoadCounts>,
+    pub parses: Option<Durations>,
     pub stalls: Option<Durations>,
     /// The latest load in each duration bucket.
     #[serde(skip)]

@@ -24,6 +24,11 @@ impl Durations {
         BOUNDS_NS.partition_point(|bound| *bound < duration_ns)
     }
 
+    pub fn observe(&mut self, duration_ns: u64) {
+        self.sum_ns = self.sum_ns.wrapping_add(duration_ns);
+        self.buckets[Self::bucket_of(duration_ns)] += 1;
+    }
+
     /// Each bucket's upper bound in seconds, and its count.
     pub fn bounded(&self) -> impl Iterator<Item = (f64, u64)> {
         BOUNDS_NS.iter().map(|bound| *bound as f64 / 1e9).chain([f64::INFINITY]).zip(self.buckets)
@@ -45,17 +50,20 @@ pub enum LoadResult {
     Ok,
     NotFound,
     PermissionDenied,
+    ParseFailed,
     Other,
 }
 
 impl LoadResult {
-    pub const ALL: [Self; 4] = [Self::Ok, Self::NotFound, Self::PermissionDenied, Self::Other];
+    pub const ALL: [Self; 5] =
+        [Self::Ok, Self::NotFound, Self::PermissionDenied, Self::ParseFailed, Self::Other];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Ok => "ok",
             Self::NotFound => "not_found",
             Self::PermissionDenied => "permission_denied",
+            Self::ParseFailed => "parse_failed",
             Self::Other => "other",
         }
     }
@@ -68,6 +76,7 @@ pub struct LoadCounts {
     pub ok: u64,
     pub not_found: u64,
     pub permission_denied: u64,
+    pub parse_failed: u64,
     pub other: u64,
     pub durations: Durations,
 }
@@ -78,6 +87,7 @@ impl LoadCounts {
             LoadResult::Ok => self.ok,
             LoadResult::NotFound => self.not_found,
             LoadResult::PermissionDenied => self.permission_denied,
+            LoadResult::ParseFailed => self.parse_failed,
             LoadResult::Other => self.other,
         }
     }
@@ -88,6 +98,7 @@ impl AddAssign for LoadCounts {
         self.ok = self.ok.wrapping_add(more.ok);
         self.not_found = self.not_found.wrapping_add(more.not_found);
         self.permission_denied = self.permission_denied.wrapping_add(more.permission_denied);
+        self.parse_failed = self.parse_failed.wrapping_add(more.parse_failed);
         self.other = self.other.wrapping_add(more.other);
         self.durations += more.durations;
     }

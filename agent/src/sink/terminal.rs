@@ -33,6 +33,19 @@ pub fn summary(body: &Body) -> impl Display {
             };
             write!(f, "after {}: {reason}", duration(cleared.warned_seconds))
         }
+        Body::RuntimeAdvice(advice) => write!(
+            f,
+            "{} ({}): {}",
+            process(&advice.comm, Some(advice.pid)),
+            advice.go_version,
+            advice.suggestion
+        ),
+        Body::HeapProfile(profile) => write!(f, "kept in {}", profile.path),
+        Body::ProbeDetached(probe) => write!(
+            f,
+            "{} in {} was hit {} times a second",
+            probe.function, probe.path, probe.hits_per_second
+        ),
         Body::MemoryThrashing(state) => {
             write!(
                 f,
@@ -55,7 +68,8 @@ pub fn summary(body: &Body) -> impl Display {
 
 fn config_load(f: &mut fmt::Formatter<'_>, load: &ConfigLoad) -> fmt::Result {
     let cut = if load.path_cut { "…" } else { "" };
-    write!(f, "{} {cut}{}:", process(&load.comm, load.pid), load.path)?;
+    let source = load.source.as_ref().map(|source| format!(" from {source}")).unwrap_or_default();
+    write!(f, "{} {cut}{}{source}:", process(&load.comm, load.pid), load.path)?;
     match (&load.error, load.bytes) {
         (Some(error), _) => write!(f, " {}", error.replace('_', " "))?,
         (None, Some(bytes)) => write!(f, " {bytes}")?,
@@ -67,6 +81,16 @@ fn config_load(f: &mut fmt::Formatter<'_>, load: &ConfigLoad) -> fmt::Result {
             write!(f, " in {:.1?}", Duration::from_nanos(duration))?
         }
         _ => {}
+    }
+    if let Some(parse) = &load.parse {
+        let verb = if parse.failed == Some(true) { "" } else { ", parsed" };
+        if let Some((line, column)) = parse.line.zip(parse.column) {
+            write!(f, " at line {line}, column {column}")?;
+        }
+        write!(f, "{verb} in {:.1?} ({})", Duration::from_nanos(parse.duration_ns), parse.parser)?;
+    }
+    if let Some(reload) = &load.reload {
+        write!(f, ", reloaded in {:.1?}", Duration::from_nanos(reload.duration_ns))?;
     }
     match load.misses {
         0 => Ok(()),

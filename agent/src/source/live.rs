@@ -9,6 +9,7 @@ use super::{
     clock::{self, WallClock},
     kernel::{CgroupChange, Kernel, Options, Scope, probes},
     node,
+    parsers::{self, Parsers},
     processes::Lister,
 };
 use crate::model::{Fact, Loss, Losses, Moment, Observation, ProbeStatus, Request};
@@ -26,6 +27,7 @@ pub struct Live {
     tree: Tree,
     /// `None` when only a command's children are watched.
     sampler: Option<Sampler>,
+    parsers: Option<Parsers>,
     lister: Lister,
     wall_clock: WallClock,
     tick_at: Moment,
@@ -40,12 +42,12 @@ pub struct Live {
 impl Live {
     /// Attaches what it can. [`Self::probes`] says how that went.
     pub fn start(options: &Options, losses: Arc<Losses>) -> Self {
-        let (kernel, probes) = match Kernel::start(options, losses.clone()) {
+        let (mut kernel, probes) = match Kernel::start(options, losses.clone()) {
             Ok((kernel, probes)) => (Some(kernel), probes),
             Err(error) => {
                 let failed =
                     |probe| ProbeStatus { probe, hook: None, problem: Some(format!("{error:#}")) };
-                (None, options.probes().map(failed).into())
+                (None, options.probes().into_iter().map(failed).collect())
             }
         };
         let roots = match &options.scope {
@@ -53,7 +55,26 @@ impl Live {
             Scope::Node | Scope::Children => vec!["/".into()],
         };
         let is_trace = matches!(options.scope, Scope::Children);
+        let parsers =
+            options.parsers.clone().filter(|_| is_attached(&probes, probes::BINARIES)).and_then(
+                |own| {
+                    let (uprobes, dull) = kernel.as_mut()?.for_parsers().ok()?;
+                    // `trace` has nothing to scan: its command has yet to start.
+                    let roots = roots
+                        .iter()
+                        .filter(|_| !is_trace)
+                        .flat_map(|root| options.mounts.folders(root))
+                        .collect();
+                    Some(Parsers::start(
+                        parsers::Options { roots, ..own },
+                        uprobes,
+                        dull,
+                        losses.clone(),
+                    ))
+                },
+            );
         Self {
+            parsers,
             probes,
             kernel,
             tree: Tree::new(options.mounts.clone(), roots, losses.clone()),
@@ -67,6 +88,18 @@ impl Live {
             is_sampled: is_trace,
             losses,
         }
+    }
+
+    pub fn has_parser_probes(&self) -> bool {
+        self.parsers.is_some() && is_attached(&self.probes, probes::PARSERS)
+    }
+
+    pub fn parsers(&self) -> Option<parsers::Handle> {
+        self.parsers.as_ref().map(Parsers::handle)
+    }
+
+    pub fn tree(&self) -> &Tree {
+        &self.tree
     }
 
     /// Whether every cgroup that was there at the start has been found and sampled.
@@ -93,6 +126,7 @@ impl Live {
         let Some(sampler) = &mut self.sampler else { return };
         match request {
             Request::SampleSoon(id) => sampler.hurry(id),
+            Request::ProfileHeap(..) => {}
             Request::SetPace(id, pace) => sampler.set_pace(id, pace),
             Request::ListProcesses(id) => {
                 self.tree.folder(id).into_iter().for_each(|folder| self.lister.ask(id, folder))
@@ -110,6 +144,9 @@ impl Live {
                 tallies = kernel.tallies(now);
             }
             records = kernel.records();
+            if let Some(parsers) = &self.parsers {
+                kernel.sightings().for_each(|sighting| parsers.sighted(sighting));
+            }
         }
         // Read last and reported first, so that every cgroup is known before it is mentioned.
         let mut out: Vec<_> =
@@ -120,7 +157,12 @@ impl Live {
             self.tick_at = now + TICK;
             self.sample(now, &tallies, &mut out);
             out.append(&mut tallies);
-            out.extend(self.lister.answers().map(|fact| Observation(now, fact)));
+            out.extend(
+                self.lister
+                    .answers()
+                    .chain(self.parsers.iter().flat_map(Parsers::facts))
+                    .map(|fact| Observation(now, fact)),
+            );
             out.push(Observation(now, Fact::Tick));
         }
         out
@@ -146,10 +188,7 @@ impl Live {
             out.extend(fact.map(|fact| self.note(at, fact)));
         }
         let lost = self.losses.get(Loss::CgroupRingFull);
-        let is_announced = self
-            .probes
-            .iter()
-            .any(|status| status.probe == probes::CGROUPS && status.hook.is_some());
+        let is_announced = is_attached(&self.probes, probes::CGROUPS);
         if now >= self.scan_at && !(is_announced && self.scanned_after == Some(lost)) {
             (self.scan_at, self.scanned_after) = (now + SCAN_EVERY, Some(lost));
             for fact in self.tree.scan() {
@@ -200,4 +239,8 @@ impl Live {
             self.refresh();
         }
     }
+}
+
+fn is_attached(statuses: &[ProbeStatus], probe: &str) -> bool {
+    statuses.iter().any(|status| status.probe == probe && status.hook.is_some())
 }

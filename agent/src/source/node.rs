@@ -21,6 +21,9 @@ pub fn sample() -> ProcResult<NodeSample> {
         available: Bytes(info.mem_available.unwrap_or(info.mem_free)),
         swap_total: Bytes(info.swap_total),
         swap_free: Bytes(info.swap_free),
+        cpus: std::fs::read_to_string("/sys/devices/system/cpu/online")
+            .ok()
+            .and_then(|list| super::cgroup::count_cpus(&list)),
         breakdown,
     })
 }

@@ -1,9 +1,10 @@
-//! The largest processes in a cgroup, listed on a thread of its own because a process's `/proc`
-//! files can block while it is short of memory.
+//! Processes, from `/proc`. Its files can block while their process is short of memory, so the
+//! thread that reads events asks a [`Lister`].
 
 use std::{
     cmp::Reverse,
     fs,
+    os::unix::fs::MetadataExt,
     path::PathBuf,
     sync::mpsc::{Receiver, SyncSender, channel, sync_channel},
     thread,
@@ -44,11 +45,17 @@ impl Lister {
     }
 }
 
-fn largest(folder: PathBuf) -> Vec<ProcessSize> {
-    let (mut folders, mut pids) = (vec![folder], Vec::new());
-    while let Some(folder) = folders.pop().filter(|_| pids.len() < MAX_PROCESSES) {
-        let members = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
-        pids.extend(members.lines().filter_map(|pid| pid.parse::<u32>().ok()));
+/// The processes at or below a cgroup, each with its own cgroup. `bit` is what ids in this tree
+/// carry.
+pub fn members(folder: PathBuf, bit: u64) -> Vec<(CgroupId, u32)> {
+    let (mut folders, mut members) = (vec![folder], Vec::new());
+    while let Some(folder) = folders.pop() {
+        let Ok(id) = folder.metadata().map(|folder| CgroupId(folder.ino() | bit)) else { continue };
+        let pids = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
+        // One outside the agent's PID namespace is listed as 0.
+        members.extend(
+            pids.lines().filter_map(|pid| Some((id, pid.parse().ok().filter(|pid| *pid != 0)?))),
+        );
         let entries = fs::read_dir(folder).into_iter().flatten().flatten();
         folders.extend(
             entries
@@ -56,22 +63,32 @@ fn largest(folder: PathBuf) -> Vec<ProcessSize> {
                 .map(|entry| entry.path()),
         );
     }
+    members
+}
+
+pub fn largest(folder: PathBuf) -> Vec<ProcessSize> {
     let resident = |pid: u32| {
         Some(Process::new(pid as i32).ok()?.statm().ok()?.resident).filter(|pages| *pages > 0)
     };
-    let mut sizes: Vec<_> = pids
-        .into_iter()
-        .take(MAX_PROCESSES)
-        .filter_map(|pid| Some((Reverse(resident(pid)?), pid)))
-        .collect();
+    let pids = members(folder, 0).into_iter().map(|(_, pid)| pid).take(MAX_PROCESSES);
+    let mut sizes: Vec<_> = pids.filter_map(|pid| Some((Reverse(resident(pid)?), pid))).collect();
     sizes.sort_unstable();
     let described = sizes.into_iter().filter_map(|(Reverse(pages), pid)| {
-        let comm = fs::read(format!("/proc/{pid}/comm")).ok()?;
         Some(ProcessSize {
             pid: Some(pid),
-            comm: text(comm.strip_suffix(b"\n")?),
+            comm: comm(pid)?,
             rss_bytes: Bytes(pages * procfs::page_size()),
         })
     });
     described.take(KEPT).collect()
+}
+
+pub fn comm(pid: u32) -> Option<String> {
+    Some(text(fs::read(format!("/proc/{pid}/comm")).ok()?.strip_suffix(b"\n")?))
+}
+
+/// `None` once it has ended, even if its parent has yet to notice.
+pub fn start_time(pid: u32) -> Option<u64> {
+    let stat = Process::new(pid as i32).ok()?.stat().ok()?;
+    (stat.state != 'Z' || stat.num_threads > 1).then_some(stat.starttime)
 }

@@ -102,3 +102,25 @@ fn the_node_running_out_is_foretold_and_reported_with_scope_node() {
     assert!(kill["warned_seconds"].as_f64() > Some(10.0), "{kill}");
     assert!(agent.explain(&cgroup.path).contains("memory had run out"));
 }
+
+#[test]
+fn a_leaking_go_service_leaves_a_profile_that_names_the_leak() {
+    let cgroup = Cgroup::new("leaky").limited(160);
+    let agent = Agent::start(&["--heap-profile", "/leaky-*=6060"]);
+    // Only a connection made inside its own network namespace can reach it.
+    let script = format!("/run/busybox ip link set lo up; exec {}", workload("service"));
+    let mut service =
+        Running::start(cgroup.command("unshare").args(["--net", "sh", "-ec", &script]));
+    std::io::Write::write_all(service.stdin.as_mut().unwrap(), b"serve 127.0.0.1:6060 .\nleak\n")
+        .unwrap();
+    service.ended();
+
+    let path =
+        agent.wait_for_event("heap.profile", &cgroup.path)["path"].as_str().unwrap().to_owned();
+    assert!(agent.explain(&cgroup.path).contains(&format!("go tool pprof -top {path}")));
+    let top = shell(&format!(
+        "{}/pprof -symbolize=none -top -cum {path}",
+        program("WORKLOADS").display()
+    ));
+    assert!(top.contains("main.leakSessions"), "{top}");
+}

@@ -3,12 +3,15 @@
 
 mod cgroup_v1;
 mod daemon;
+mod discovery;
 mod forecast;
 mod harness;
 mod journal;
 mod kills;
 mod loads;
+mod parsers;
 mod pressure;
+mod runtime;
 mod servers;
 mod stalls;
 mod trace;

@@ -95,3 +95,36 @@ fn prometheus_has_the_kill_and_rising_pressure_and_promtool_finds_no_fault() {
     check.stdin.take().unwrap().write_all(agent.metrics().0.as_bytes()).unwrap();
     assert!(check.ended().success());
 }
+
+#[test]
+fn jaeger_shows_a_stripped_viper_services_hot_reload_and_its_failure() {
+    let jaeger = Jaeger::start();
+    let agent = Agent::start(&["--otlp-endpoint", Jaeger::GRPC]);
+    let name = unique("shop") + ".service";
+    let cgroup = Cgroup::at(format!("/{name}"));
+    let mut service = Parser::start(&agent, &cgroup, &workload("service"));
+    let top = folder(&[("app.yaml", GOOD), ("bad", BAD)]);
+    service.ask(&format!("read {top}/app.yaml"));
+    service.ask("watch");
+    shell(&format!("mv {top}/bad {top}/app.yaml"));
+
+    let failed = wait_for("the reload", || {
+        agent
+            .events("config.load", &cgroup.path)
+            .into_iter()
+            .find(|load| load["error"] == "parse_failed")
+    });
+    let spans = jaeger.trace(&failed["trace_id"], 4);
+    let (load, parse) = (named(&spans, "config.load"), named(&spans, "config.parse"));
+    for child in ["config.open", "config.read", "config.parse"] {
+        assert_eq!(named(&spans, child)["references"][0]["spanID"], load["spanID"]);
+    }
+    assert_eq!(
+        ["config.parser", "config.parse.failed"].map(|key| tag(parse, key)),
+        [json!("viper"), json!(true)]
+    );
+    assert_eq!(
+        (tag(load, "error.type"), tag(named(&spans, "config.open"), "error")),
+        (json!("parse_failed"), json!(null))
+    );
+}

@@ -32,3 +32,13 @@ fn without_privileges_it_runs_nothing_and_says_why() {
     assert_eq!((output.status.code(), &output.stdout[..]), (Some(1), &b""[..]));
     assert!(String::from_utf8(output.stderr).unwrap().contains("run nodescope as root"));
 }
+
+#[test]
+fn it_attaches_to_parsers_before_the_command_starts() {
+    let path = folder(&[("app.yaml", BAD)]) + "/app.yaml";
+    for program in ["old", "yaml_reader"] {
+        let agent = Agent::command().get_program().display().to_string();
+        let shown = shell(&format!("echo {path} | {agent} trace {} 2>&1", workload(program)));
+        assert!(shown.contains(&format!("{path}: parse failed")), "{shown}");
+    }
+}

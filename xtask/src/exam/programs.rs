@@ -81,7 +81,10 @@ impl Program {
         .join(name);
         fs::create_dir_all(&work)?;
         let line = match self {
-            Self::Python => "/share/python3 -IS /share/hold.py".into(),
+            // Otherwise the C library keeps what is freed, and no demand could fall.
+            Self::Python => {
+                "env MALLOC_MMAP_THRESHOLD_=65536 /share/python3 -IS /share/hold.py".into()
+            }
             Self::Node => "/share/node --max-old-space-size=1024 /share/hold.js".into(),
             Self::Go => "/share/hold-go".into(),
             Self::Jvm { heap } => format!(

@@ -7,23 +7,24 @@ use crate::{
     model::{
         Bytes, Durations, Event, Exemplar, Loss, Moment,
         event::{Body, ConfigLoad},
-        observation::{Ending, Load, Rate},
+        observation::{Ending, Load, Rate, Step},
     },
 };
 
-pub fn loaded(load: Load, cgroups: &mut Cgroups, context: &mut Context) {
+pub fn report(load: Load, steps: Vec<Step>, cgroups: &mut Cgroups, context: &mut Context) {
     let (cgroup, started) = (load.process.cgroup, load.started);
+    let ended = load.ended;
     let workload = cgroups.workload_of(cgroup);
     // The kernel limits each cgroup, but a workload can have many.
-    if context
-        .policy
-        .load_rate
-        .is_some_and(|rate| !admit(rate, &mut workload.load_debt, context.now))
-    {
+    if context.policy.load_rate.is_some_and(|rate| !admit(rate, &mut workload.load_debt, ended)) {
         return context.effects.losses.push(Loss::EngineRateLimited);
     }
     let trace_id = context.new_trace();
-    let load = describe(load);
+    let mut load = describe(load);
+    super::steps::describe(&mut load, started, steps);
+    if let Some(parse) = &load.parse {
+        workload.counters.parses.get_or_insert_default().observe(parse.duration_ns);
+    }
     if let Some(duration_ns) = load.duration_ns.filter(|_| !load.still_open) {
         let exemplars = &mut workload.counters.exemplars;
         exemplars.retain(|old| {
@@ -31,7 +32,7 @@ pub fn loaded(load: Load, cgroups: &mut Cgroups, context: &mut Context) {
         });
         exemplars.push(Exemplar { trace_id, duration_ns });
     }
-    let event = cgroups.event(cgroup, started, Body::ConfigLoad(load), context);
+    let event = cgroups.event(cgroup, started, Body::ConfigLoad(load.into()), context);
     context.effects.events.push(Event { trace_id: Some(trace_id), ..event });
 }
 
@@ -48,7 +49,8 @@ fn describe(load: Load) -> ConfigLoad {
     let since_start = |moment: Moment| moment.0.saturating_sub(load.started.0);
     let is_seen = load.ending != Ending::Unseen;
     // `pread` and `mmap` leave the position at zero, however much they read.
-    let position_tells = load.position > Bytes::ZERO || load.size == Bytes::ZERO;
+    let position_tells =
+        load.source.is_none() && (load.position > Bytes::ZERO || load.size == Bytes::ZERO);
     let error = load.errno.map(error_name);
     let is_lone_miss = load.misses == 1 && error.as_deref() == Some("not_found");
     ConfigLoad {
@@ -56,6 +58,7 @@ fn describe(load: Load) -> ConfigLoad {
         comm: load.process.comm,
         path: tidy(&load.path),
         path_cut: load.path_cut,
+        source: load.source,
         // A seek can put the position beyond the end. Files in /proc have no size to compare with.
         bytes: (error.is_none() && is_seen && position_tells).then(|| match load.size {
             Bytes::ZERO => load.position,
@@ -67,6 +70,7 @@ fn describe(load: Load) -> ConfigLoad {
         still_open: load.ending == Ending::StillOpen,
         misses: if is_lone_miss { 0 } else { load.misses },
         missed_paths: load.missed.iter().filter(|_| !is_lone_miss).map(|path| tidy(path)).collect(),
+        ..ConfigLoad::default()
     }
 }
 
@@ -90,6 +94,7 @@ fn error_name(errno: u32) -> String {
         36 => "name_too_long",
         40 => "symlink_loop",
         116 => "stale_handle",
+        121 => "remote_failed",
         _ => return format!("errno_{errno}"),
     }
     .into()
@@ -105,7 +110,7 @@ mod tests {
         node.make("/app");
         node.load("/app", change);
         match node.events.remove(0).body {
-            Body::ConfigLoad(load) => load,
+            Body::ConfigLoad(load) => *load,
             other => panic!("{other:?}"),
         }
     }

@@ -25,8 +25,8 @@ use self::{
 };
 use super::{cgroups::Cgroups, context::Context};
 use crate::model::{
-    CgroupId, MemorySample, MemorySnapshot, Moment, NodeSample, Request, event::ProcessSize,
-    observation::Kill,
+    CgroupId, Durations, MemorySample, MemorySnapshot, Moment, NodeSample, Request,
+    event::ProcessSize, observation::Kill,
 };
 
 /// The growth metric's window when there is no forecast to give one, in seconds.
@@ -85,10 +85,11 @@ impl Memory {
         self.warnings.assess(Pool::Node, &self.tracks, cgroups, context);
     }
 
-    pub fn stalled(&mut self, id: CgroupId, nanoseconds: u64, cgroups: &Cgroups) {
+    pub fn stalled(&mut self, id: CgroupId, stalls: Durations, cgroups: &mut Cgroups) {
+        *cgroups.workload_of(Some(id)).counters.stalls.get_or_insert_default() += stalls;
         for (id, _) in cgroups.lineage(id) {
             if let Some((strain, _)) = self.vitals.get_mut(&id) {
-                strain.timed_stalls_ns = strain.timed_stalls_ns.wrapping_add(nanoseconds);
+                strain.timed_stalls_ns = strain.timed_stalls_ns.wrapping_add(stalls.sum_ns);
             }
         }
     }

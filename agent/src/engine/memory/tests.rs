@@ -118,11 +118,12 @@ fn a_leak_is_seen_through_steps_teeth_and_acceleration() {
 
 #[test]
 fn what_levels_off_or_comes_back_down_raises_nothing() {
-    let curves: [fn(f64) -> f64; 6] = [
+    let curves: [fn(f64) -> f64; 7] = [
         |time| 94.0 + 3.0 * noise(time),
         |time| 92.0 * (1.0 - (-time / 15.0).exp()),
         |time| (10.0 + time * 1.5).min(72.0),
         |time| (time * 30.0).min(90.0),
+        |time| (time * 7.0).min(55.0),
         |time| 40.0 + 50.0 * (time / 5.0).fract(),
         |time| 30.0 + if time % 25.0 > 22.0 { 65.0 } else { 0.0 },
     ];
@@ -278,7 +279,12 @@ fn sampling_quickens_with_risk_and_slows_again() {
     let node = follow(120.0, 1.0, |time| if time < 60.0 { (time * 4.0).min(80.0) } else { 10.0 });
     let paces = [Pace::Urgent, Pace::Close, Pace::Quiet]
         .map(|pace| Request::SetPace(node.id("/app"), pace));
-    assert_eq!(node.requests, paces);
+    let asked: Vec<_> = node
+        .requests
+        .into_iter()
+        .filter(|request| matches!(request, Request::SetPace(..)))
+        .collect();
+    assert_eq!(asked, paces);
 }
 
 #[test]

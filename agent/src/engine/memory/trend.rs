@@ -21,7 +21,14 @@ const STEADY: f64 = 0.5;
 /// warn sooner, and of more caches that are about to be full.
 const TRUST: f64 = 0.3;
 /// The least notice that is any use, in seconds.
-const SOONEST: f64 = 7.0;
+const SOONEST: f64 = 6.5;
+/// Brief growth with less than this many seconds left is a burst. It will be over, one way or the
+/// other, before anything can act on a warning.
+const TOO_LATE: f64 = 4.0;
+/// No warning comes before the limit is this full. Many programs take half of it as they start.
+const FULL_ENOUGH: f64 = 0.6;
+/// Growth is speeding up when each halving of the window shows it this much faster.
+const QUICKER: f64 = 1.15;
 /// A forecast this many windows ahead is too far out to mention.
 const REACH: f64 = 4.0;
 /// An earlier climb is looked for four windows back, and at least this many seconds.
@@ -39,6 +46,7 @@ pub struct Forecast {
     pub eta: f64,
     /// What is left above the troughs, in bytes.
     pub floor_room: f64,
+    is_full_enough: bool,
 }
 
 impl Forecast {
@@ -50,7 +58,8 @@ impl Forecast {
     }
 
     pub fn is_imminent(&self) -> bool {
-        self.eta <= self.horizon()
+        let is_burst = self.eta < TOO_LATE && self.window * TRUST < TOO_LATE;
+        self.is_full_enough && !is_burst && self.eta <= self.horizon()
     }
 }
 
@@ -64,11 +73,13 @@ pub fn forecast(history: &History, span: f64, capacity: f64) -> Option<Forecast>
         windows.take_while(|window| *window <= LONGEST).filter(|window| *window >= SHORTEST);
     let forecasts = windows.filter_map(|window| {
         let trend = Trend::over(history, window)?;
-        let eta = (capacity - trend.peak).max(0.0) / trend.rate;
+        let rate = trend.latest_rate(history, window);
+        let eta = (capacity - trend.peak).max(0.0) / rate;
         let matters = trend.rate * window >= NOISE * capacity && eta <= REACH * window;
         (matters && !trend.has_been_here(history, window, span)).then_some(Forecast {
             window,
-            rate: trend.rate,
+            rate,
+            is_full_enough: trend.peak >= FULL_ENOUGH * capacity,
             eta,
             floor_room: (capacity - trend.floor).max(0.0),
         })
@@ -129,6 +140,20 @@ impl Trend {
         let peaks = extremes(rate, f64::max);
         let latest = history.reaching(0.0).ranges().next()?.low.bytes;
         Some(Self { rate, floor: floors[0], peak: peaks[0].min(peaks[1]).max(latest) })
+    }
+
+    /// A long window's rate lags behind growth that is slowing or compounding. Any sign of
+    /// slowing is believed; speeding up must show twice, since it may be one step of a staircase.
+    fn latest_rate(&self, history: &History, window: f64) -> f64 {
+        let rate_over = |share: f64| Some(Self::over(history, SHORTEST.max(window * share))?.rate);
+        match [0.5, 0.25, 0.125].map(rate_over) {
+            [Some(half), Some(quarter), _]
+                if half >= QUICKER * self.rate && quarter >= QUICKER * half =>
+            {
+                quarter
+            }
+            rates => rates.into_iter().flatten().fold(self.rate, f64::min),
+        }
     }
 
     /// Whether the workload has climbed this high before and come down again, as a batch job or

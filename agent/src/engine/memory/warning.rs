@@ -10,7 +10,7 @@ use super::{
 use crate::{
     engine::{cgroups::Cgroups, context::Context},
     model::{
-        Bytes, CgroupId, Event, Moment, TraceId, Workload,
+        Bytes, CgroupId, Event, Moment, Request, TraceId, Workload,
         event::{Body, ClearReason, OomCleared, OomWarning},
     },
 };
@@ -101,6 +101,7 @@ impl Warnings {
             let (now, trace_id) = (context.now, context.new_trace());
             let event = cgroups.event(Some(cgroup), now, Body::OomWarning(details), context);
             context.effects.events.push(Event { trace_id: Some(trace_id), ..event });
+            context.effects.requests.push(Request::ProfileHeap(cgroup, trace_id));
             self.standing.insert(
                 workload,
                 Warning {

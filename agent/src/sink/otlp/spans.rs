@@ -10,7 +10,7 @@ use opentelemetry_sdk::{Resource, trace::SpanData};
 
 use crate::model::{
     Bytes, Event, TraceId, Workload,
-    event::{Body, ClearReason, ConfigLoad, OomCleared, OomKill},
+    event::{Body, ClearReason, ConfigLoad, OomCleared, OomKill, TimedStep},
 };
 use crate::sink::terminal;
 
@@ -50,7 +50,7 @@ impl Origin {
 /// A warning has none of its own: its span is sent when it ends, in a kill or otherwise.
 pub fn has_span(event: &Event) -> bool {
     match &event.body {
-        Body::OomWarning(_) => false,
+        Body::OomWarning(_) | Body::HeapProfile(_) => false,
         Body::OomCleared(cleared) => cleared.reason != ClearReason::Killed,
         _ => event.trace_id.is_some(),
     }
@@ -86,27 +86,74 @@ impl Trace {
             .number("process.pid", load.pid.map(u64::from))
             .text("process.executable.name", Some(&load.comm))
             .text("file.path", Some(&load.path))
+            .text("config.source", load.source.as_ref())
             .flag("config.path_cut", load.path_cut)
             .bytes("config.bytes", load.bytes)
             .flag("config.still_open", load.still_open)
             .number("config.misses", (load.misses > 0).then_some(load.misses.into()))
             .list("config.missed_paths", load.missed_paths.iter().cloned());
-        let error = load.error.as_deref();
-        let root = self.add(
-            "config.load",
-            SpanId::INVALID,
-            (start, end.unwrap_or(opened)),
-            attributes,
-            error,
-        );
+        let at = |offset_ns: i64| {
+            let offset = Duration::from_nanos(offset_ns.unsigned_abs());
+            if offset_ns < 0 { start - offset } else { start + offset }
+        };
+        let times = |step: &TimedStep| {
+            (at(step.offset_ns), at(step.offset_ns) + Duration::from_nanos(step.parse.duration_ns))
+        };
+        let whole = load
+            .steps
+            .iter()
+            .map(times)
+            .fold((start, end.unwrap_or(opened)), |a, b| (a.0.min(b.0), a.1.max(b.1)));
+        let root =
+            self.add("config.load", SpanId::INVALID, whole, attributes, load.error.as_deref());
 
         let mut attributes = Attributes::default();
         attributes.text("file.path", Some(&load.path));
-        self.add("config.open", root, (start, opened), attributes.clone(), error);
-        if let Some(end) = end.filter(|_| error.is_none()) {
-            attributes.bytes("config.bytes", load.bytes);
-            self.add("config.read", root, (opened, end), attributes, None);
+        let error = load.error.as_deref().filter(|_| load.parse.is_none());
+        if load.source.is_some() {
+            // A remote read has its parse inside it.
+            let fetched = load.steps.first().map(|step| times(step).0.max(start)).or(end);
+            self.add("config.read", root, (start, fetched.unwrap_or(start)), attributes, error);
+        } else {
+            self.add("config.open", root, (start, opened), attributes.clone(), error);
+            if let Some(end) = end.filter(|_| error.is_none()) {
+                attributes.bytes("config.bytes", load.bytes);
+                self.add("config.read", root, (opened, end), attributes, None);
+            }
         }
+        for step in &load.steps {
+            self.config_step(root, times(step), step);
+        }
+    }
+
+    fn config_step(
+        &mut self,
+        load: SpanId,
+        times: (SystemTime, SystemTime),
+        TimedStep { is_reload, parse, .. }: &TimedStep,
+    ) {
+        let mut attributes = Attributes::default();
+        let (name, error) = if *is_reload {
+            ("config.reload", "reload_failed")
+        } else {
+            ("config.parse", "parse_failed")
+        };
+        attributes
+            .text(
+                if *is_reload { "code.function.name" } else { "config.parser" },
+                Some(&parse.parser),
+            )
+            .put(format!("{name}.failed"), parse.failed)
+            .number(format!("{name}.cpu_ns"), parse.cpu_ns)
+            .number("config.parse.line", parse.line.map(u64::from))
+            .number("config.parse.column", parse.column.map(u64::from));
+        self.add(
+            name,
+            load,
+            times,
+            attributes,
+            parse.failed.and_then(|failed| failed.then_some(error)),
+        );
     }
 
     fn oom_incident(&mut self, killed: SystemTime, kill: &OomKill, mut attributes: Attributes) {

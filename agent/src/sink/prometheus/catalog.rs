@@ -1,7 +1,11 @@
 //! Every metric. `docs/metrics.md` is written from this table.
 
+use std::collections::BTreeMap;
+
 use super::{Label, Metric, Series, Source, Value};
-use crate::model::{Bytes, LoadResult, Loss, MemorySnapshot, MemoryState, Pressure};
+use crate::model::{
+    Bytes, LoadResult, Loss, MemorySnapshot, MemoryState, Pressure, WorkloadSnapshot,
+};
 
 const fn counter(name: &'static str, help: &'static str, source: Source) -> Metric {
     Metric { name, kind: super::MetricType::Counter, labels: &[], help, source }
@@ -20,6 +24,9 @@ impl Metric {
         Self { labels, ..self }
     }
 }
+
+/// A binary can claim any version.
+const MAX_GO_VERSIONS: usize = 8;
 
 pub const LOAD_DURATION: &str = "config_load_duration_seconds";
 
@@ -161,6 +168,41 @@ pub static METRICS: &[Metric] = &[
             out.put(workload.counters.loads.map(|loads| loads.durations))
         }),
     ),
+    histogram(
+        "config_parse_duration_seconds",
+        "Time spent parsing, for the loads that became events.",
+        Source::Workload(|workload, out| out.put(workload.counters.parses)),
+    ),
+    gauge(
+        "cpu_effective_cores",
+        "The least that any quota or cpuset at or above the workload allows.",
+        Source::Workload(|workload, out| out.put(workload.cpu.and_then(|cpu| cpu.effective))),
+    ),
+    counter(
+        "cpu_periods",
+        "Scheduler periods in which the workload ran under its quota.",
+        Source::Workload(|workload, out| out.put(workload.cpu.and_then(|cpu| cpu.sample.periods))),
+    ),
+    counter(
+        "cpu_throttled_periods",
+        "Those in which it used up the quota.",
+        Source::Workload(|workload, out| {
+            out.put(workload.cpu.and_then(|cpu| cpu.sample.throttled_periods))
+        }),
+    ),
+    counter(
+        "cpu_throttled_seconds",
+        "Time for which the quota stopped it.",
+        Source::Workload(|workload, out| {
+            out.put(workload.cpu.and_then(|cpu| Some(cpu.sample.throttled_us? as f64 / 1e6)))
+        }),
+    ),
+    gauge(
+        "go_processes",
+        "Running Go processes, by the release that built them.",
+        Source::Workload(go_processes),
+    )
+    .by(&["version"]),
     counter(
         "dropped",
         "What the agent lost to a cap or a fault.",
@@ -187,6 +229,14 @@ pub static METRICS: &[Metric] = &[
     )
     .by(&["version"]),
 ];
+
+fn go_processes<'a>(workload: &'a WorkloadSnapshot, out: &mut Series<'a>) {
+    let mut counts = BTreeMap::<&str, u64>::new();
+    for process in &workload.go_processes {
+        *counts.entry(&process.version).or_default() += 1;
+    }
+    out.put_each(counts.into_iter().take(MAX_GO_VERSIONS));
+}
 
 fn low(memory: &MemorySnapshot) -> Option<Bytes> {
     memory.sample.low?.bytes()

@@ -82,7 +82,7 @@ struct Metric {
 /// What a metric has series for, and how to get them.
 enum Source {
     Agent(fn(&Status, &Losses, &mut Series)),
-    Workload(fn(&WorkloadSnapshot, &mut Series)),
+    Workload(for<'a> fn(&'a WorkloadSnapshot, &mut Series<'a>)),
     Memory(fn(&MemorySnapshot, &mut Series)),
 }
 
@@ -117,18 +117,18 @@ impl<T: Into<Self>> From<Option<T>> for Value {
 
 /// One metric's values for one subject, each with the values of the metric's own labels.
 #[derive(Default)]
-struct Series(Vec<([&'static str; 2], Value)>);
+struct Series<'a>(Vec<([&'a str; 2], Value)>);
 
-impl Series {
+impl<'a> Series<'a> {
     fn put(&mut self, value: impl Into<Value>) {
         self.put_labelled(["", ""], value);
     }
 
-    fn put_each<V: Into<Value>>(&mut self, values: impl IntoIterator<Item = (&'static str, V)>) {
+    fn put_each<'b: 'a, V: Into<Value>>(&mut self, values: impl IntoIterator<Item = (&'b str, V)>) {
         values.into_iter().for_each(|(label, value)| self.put_labelled([label, ""], value));
     }
 
-    fn put_labelled(&mut self, labels: [&'static str; 2], value: impl Into<Value>) {
+    fn put_labelled(&mut self, labels: [&'a str; 2], value: impl Into<Value>) {
         self.0.push((labels, value.into()));
     }
 }

@@ -10,6 +10,8 @@ fn scrape(workloads: &[(&str, Counters)], format: Format) -> String {
         counters: counters.clone(),
         is_warned: false,
         memory: None,
+        cpu: None,
+        go_processes: Vec::new(),
     });
     let snapshot = Snapshot { workloads: workloads.collect(), ..Snapshot::default() };
     encode(Status { snapshot, ..Status::default() }.into(), Arc::default(), format)

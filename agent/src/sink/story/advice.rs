@@ -3,13 +3,17 @@
 use crate::{
     model::{
         Bytes, Event,
-        event::{Cause, OomKill, Scope},
+        event::{Body, Cause, OomKill, Scope},
     },
     sink::terminal::{duration, sized},
 };
 
-pub fn advice(event: &Event, kill: &OomKill) -> Vec<String> {
+pub fn advice(event: &Event, kill: &OomKill, before: &[Event]) -> Vec<String> {
     let mut steps = Vec::from_iter(about_the_cause(kill));
+    steps.extend(before.iter().filter(|earlier| earlier.trace_id == event.trace_id).filter_map(|earlier| match &earlier.body {
+        Body::HeapProfile(profile) => Some(format!("See what held the memory in the heap profile taken at the warning: go tool pprof -top {}", profile.path)),
+        _ => None,
+    }));
     let Some((limit, cgroup)) =
         kill.limit_bytes.zip(kill.limit_cgroup.as_ref()).filter(|_| kill.scope == Scope::Cgroup)
     else {

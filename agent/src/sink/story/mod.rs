@@ -43,7 +43,7 @@ pub fn tell(event: &Event, kill: &OomKill, before: &[Event]) -> String {
     });
     story
         + &section("What led up to it:\n", "  - ", earlier.collect())
-        + &section("What to do:\n", "  - ", advice(event, kill))
+        + &section("What to do:\n", "  - ", advice(event, kill, before))
 }
 
 fn what_happened(event: &Event, kill: &OomKill) -> String {

@@ -198,14 +198,14 @@ fn refaults(stat: &Keyed, prefix: &str) -> Option<u64> {
 }
 
 /// A file of `key value` lines.
-struct Keyed<'a>(Vec<(&'a str, &'a str)>);
+pub struct Keyed<'a>(Vec<(&'a str, &'a str)>);
 
 impl<'a> Keyed<'a> {
-    fn new(text: &'a str) -> Self {
+    pub fn new(text: &'a str) -> Self {
         Self(text.lines().filter_map(|line| line.split_once(' ')).collect())
     }
 
-    fn get(&self, key: &str) -> Option<u64> {
+    pub fn get(&self, key: &str) -> Option<u64> {
         self.0.iter().find(|(name, _)| *name == key)?.1.parse().ok()
     }
 

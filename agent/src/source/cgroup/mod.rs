@@ -1,8 +1,9 @@
 //! Cgroups: where they are mounted, which exist, and what their memory files say.
 
+mod cpu;
 mod files;
 mod mounts;
 mod sampler;
 mod tree;
 
-pub use self::{mounts::Mounts, sampler::Sampler, tree::Tree};
+pub use self::{cpu::count as count_cpus, mounts::Mounts, sampler::Sampler, tree::Tree};

@@ -17,6 +17,8 @@ pub struct Mounts {
     pub unified: Option<PathBuf>,
     /// The v1 memory tree, and its hierarchy id.
     pub memory_v1: Option<(PathBuf, u16)>,
+    pub cpu_v1: Option<PathBuf>,
+    pub cpuset_v1: Option<PathBuf>,
 }
 
 impl Mounts {
@@ -25,13 +27,16 @@ impl Mounts {
         let mounts = me.mountinfo()?.0;
         let memory = |controllers: &[String]| controllers.iter().any(|name| name == "memory");
         let hierarchy = me.cgroups()?.into_iter().find(|cgroup| memory(&cgroup.controllers));
-        let is_memory_v1 = |mount: &MountInfo| {
-            mount.fs_type == "cgroup" && mount.super_options.contains_key("memory")
+        let v1 = |name: &str| {
+            widest(&mounts, |mount| {
+                mount.fs_type == "cgroup" && mount.super_options.contains_key(name)
+            })
         };
         let found = Self {
+            cpu_v1: v1("cpu"),
+            cpuset_v1: v1("cpuset"),
             unified: widest(&mounts, |mount| mount.fs_type == "cgroup2"),
-            memory_v1: widest(&mounts, is_memory_v1)
-                .zip(hierarchy.map(|cgroup| cgroup.hierarchy as u16)),
+            memory_v1: v1("memory").zip(hierarchy.map(|cgroup| cgroup.hierarchy as u16)),
         };
         ensure!(
             found.trees().next().is_some(),
@@ -58,6 +63,14 @@ impl Mounts {
     pub fn cgroup_path(&self, given: &Path) -> PathBuf {
         let inside = self.trees().find_map(|(mount, _)| given.strip_prefix(mount).ok());
         Path::new("/").join(inside.unwrap_or(given)).components().collect()
+    }
+
+    /// A path's folder in each tree, with the bit that its ids carry. The memory tree comes first.
+    pub fn folders(&self, path: &Path) -> Vec<(PathBuf, u64)> {
+        let mut folders: Vec<_> =
+            self.trees().map(|(mount, bit)| (under(mount, path), bit)).collect();
+        folders.reverse();
+        folders
     }
 
     /// Where the cgroup with this id and path has its files.
@@ -99,7 +112,7 @@ mod tests {
 
     #[test]
     fn a_cgroup_may_be_named_by_its_folder() {
-        let mounts = Mounts { unified: Some("/sys/fs/cgroup".into()), memory_v1: None };
+        let mounts = Mounts { unified: Some("/sys/fs/cgroup".into()), ..Mounts::default() };
         for given in ["/shop/web", "shop/web/", "/sys/fs/cgroup/shop//web"] {
             assert_eq!(mounts.cgroup_path(Path::new(given)).as_os_str(), "/shop/web");
         }

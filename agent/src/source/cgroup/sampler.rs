@@ -6,7 +6,7 @@
 use std::{
     collections::{BTreeSet, HashMap},
     io,
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
@@ -15,12 +15,13 @@ use agent_common::cgroup::V1;
 use inotify::{Inotify, WatchDescriptor, WatchMask};
 use rustix::io::Errno;
 
-use super::{Mounts, files::Files, mounts::under};
+use super::{Mounts, cpu::CpuFiles, files::Files, mounts::under};
 use crate::{
     model::{Bytes, CgroupId, Fact, Loss, Losses, Moment, Observation, Pace},
     source::clock,
 };
 
+const CPU_EVERY: Duration = Duration::from_secs(5);
 const GLANCE: Duration = Duration::from_secs(1);
 /// A runtime sets a cgroup's limits just after it makes it, so the first samples come quickly.
 const FIRST_GAPS: [Duration; 3] =
@@ -42,6 +43,8 @@ pub struct Sampler {
 
 struct Sampled {
     files: Files,
+    cpu_files: CpuFiles,
+    cpu_at: Moment,
     /// Its place in the queue.
     visit_at: Moment,
     sample_at: Moment,
@@ -74,12 +77,19 @@ impl Sampler {
         }
         let Some(folder) = self.mounts.folder(id, path) else { return };
         let twin = self.mounts.unified.as_ref().map(|mount| under(mount, path));
+        let in_tree = |v1: &Option<PathBuf>| {
+            v1.as_ref().or(self.mounts.unified.as_ref()).map(|mount| under(mount, path))
+        };
+        let cpu_files =
+            CpuFiles { cpu: in_tree(&self.mounts.cpu_v1), cpuset: in_tree(&self.mounts.cpuset_v1) };
         let files = if is_v1 { Files::V1 { folder, twin } } else { Files::V2(folder) };
         let first_gaps_left = FIRST_GAPS.len();
         self.cgroups.insert(
             id,
             Sampled {
                 files,
+                cpu_files,
+                cpu_at: now,
                 visit_at: now,
                 sample_at: now,
                 usage: Bytes::ZERO,
@@ -134,6 +144,7 @@ impl Sampler {
             }
             self.queue.pop_first();
             out.extend(self.visit(id, now));
+            out.extend(self.visit_cpu(id, now));
         }
         true
     }
@@ -162,6 +173,12 @@ impl Sampler {
                 None
             }
         }
+    }
+
+    fn visit_cpu(&mut self, id: CgroupId, now: Moment) -> Option<Observation> {
+        let cgroup = self.cgroups.get_mut(&id).filter(|cgroup| cgroup.cpu_at <= now)?;
+        cgroup.cpu_at = now + if cgroup.first_gaps_left > 0 { GLANCE } else { CPU_EVERY };
+        Some(Observation(now, Fact::Cpu(id, cgroup.cpu_files.sample())))
     }
 
     /// One-shot, because a cgroup whose page cache sits at the limit has events all the time.

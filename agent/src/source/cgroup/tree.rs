@@ -108,7 +108,7 @@ mod tests {
         for path in ["shop/web/worker", "shop/webby", "other"] {
             fs::create_dir_all(mount.path().join(path)).unwrap();
         }
-        let mounts = Mounts { unified: Some(mount.path().into()), memory_v1: None };
+        let mounts = Mounts { unified: Some(mount.path().into()), ..Mounts::default() };
         let mut tree = Tree::new(mounts, vec!["/shop/web".into()], Arc::default());
         let found: Vec<_> = tree
             .scan()

@@ -37,11 +37,18 @@ impl<'a> Attacher<'a> {
         let failed =
             |problem| ProbeStatus { probe: probe.name, hook: None, problem: Some(problem) };
         if let Some(member) = self.shape.lacks(probe.needs) {
-            return failed(format!("this kernel has no `{member}`; look for a newer nodescope"));
+            return failed(format!(
+                "this kernel has no `{member}`; it is too old, or too new for this nodescope"
+            ));
+        }
+        if probe.reads_workloads()
+            && !capabilities().contains(CapabilitySet::SYS_ADMIN | CapabilitySet::SYS_PTRACE)
+        {
+            return failed("looking into workloads' binaries takes CAP_SYS_ADMIN and CAP_SYS_PTRACE; grant them, or pass `--parser-probes false`".into());
         }
         // A probe with a single way has no choice to override.
         let only = self.only.filter(|_| probe.ways.len() > 1);
-        let mut problems = Vec::new();
+        let (mut problems, mut was_rejected) = (Vec::new(), false);
         for (kind, hooks) in
             probe.ways.iter().filter(|(kind, _)| only.is_none_or(|only| only == *kind))
         {
@@ -49,12 +56,19 @@ impl<'a> Attacher<'a> {
                 return ProbeStatus { probe: probe.name, hook: Some(*kind), problem: None };
             };
             tracing::debug!("the {} probe cannot use {} hooks: {error:#}", probe.name, kind.name());
+            was_rejected |= is_rejection(&error);
             problems.push(format!("{}: {error}: {}", kind.name(), error.root_cause()));
             for (name, _) in hooks {
                 self.ebpf.program_mut(name).map(unload);
             }
         }
-        let advice = if only.is_some() { "try `--hooks auto`" } else { privilege_advice() };
+        let advice = match only {
+            _ if was_rejected => {
+                "the kernel's verifier rejected the program; report this with the output of `--log-level debug`"
+            }
+            Some(_) => "try `--hooks auto`",
+            None => privilege_advice(),
+        };
         failed(format!("{}; {advice}", problems.join("; ")))
     }
 
@@ -82,6 +96,7 @@ impl<'a> Attacher<'a> {
                 (once(program.load()).and_then(|()| program.attach(point).map(drop)), point)
             }
             (Program::RawTracePoint(program), Site::OnDemand) => (program.load(), name),
+            (Program::UProbe(program), Site::OnDemand) => (program.load(), name),
             (Program::TracePoint(program), Site::Syscall(point)) => {
                 ensure_tracefs().context("cannot mount tracefs")?;
                 (
@@ -93,6 +108,11 @@ impl<'a> Attacher<'a> {
         };
         attached.with_context(|| format!("cannot hook {target}"))
     }
+}
+
+/// A refusal for want of privilege comes before the verifier has anything to say.
+fn is_rejection(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(ProgramError::LoadError { verifier_log, .. }) if !verifier_log.to_string().is_empty())
 }
 
 /// A program that serves several hooks is loaded for the first.
@@ -130,8 +150,7 @@ fn ensure_tracefs() -> io::Result<()> {
 
 /// What to do about a refusal by the kernel, going by the capabilities that the agent has.
 pub fn privilege_advice() -> &'static str {
-    let held =
-        rustix::thread::capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
+    let held = capabilities();
     if held.contains(CapabilitySet::SYS_ADMIN) {
         "check that no seccomp filter, security module or kernel lockdown forbids eBPF"
     } else if held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON) {
@@ -139,4 +158,8 @@ pub fn privilege_advice() -> &'static str {
     } else {
         "run nodescope as root, or grant it CAP_BPF and CAP_PERFMON"
     }
+}
+
+fn capabilities() -> CapabilitySet {
+    rustix::thread::capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective)
 }

@@ -4,15 +4,20 @@ use std::{ffi::OsString, os::unix::ffi::OsStringExt};
 
 use agent_common::{
     cgroup::{CgroupRecord, V1},
-    load::{self, MISS_LEN, ending},
+    load::{self, MISS_LEN, REMOTE_ENDPOINT_AT, REMOTE_PATH_AT, ending},
     oom::{self, KillRecord},
+    parse::{BinaryRecord, ParseRecord, outcome},
 };
 use zerocopy::FromBytes;
 
 use crate::model::{
     Bytes, CgroupId, Fact, Limit, Moment, Observation,
-    observation::{Decision, Ending, Kill, Load, Memcg, Process, Resident},
+    observation::{Decision, Ending, Kill, Load, Memcg, Outcome, Process, Resident, Step},
     text,
+};
+use crate::source::{
+    clock,
+    parsers::{Sighting, table::Function},
 };
 
 pub enum CgroupChange {
@@ -34,12 +39,65 @@ pub fn cgroup_change(bytes: &[u8]) -> Option<(Moment, CgroupChange)> {
     Some((Moment(record.time), change))
 }
 
-pub fn load(bytes: &[u8]) -> Option<Observation> {
+pub fn sighting(bytes: &[u8]) -> Option<Sighting> {
+    let BinaryRecord { key, cgroup, pid } = BinaryRecord::read_from_bytes(bytes).ok()?;
+    Some(Sighting { pid: pid as u32, cgroup: CgroupId(cgroup), at: clock::now(), keys: vec![key] })
+}
+
+/// The two share a ring, so that they arrive in order, and differ in size.
+pub fn load_or_step(bytes: &[u8], functions: &[Function]) -> Option<Observation> {
+    ParseRecord::read_from_bytes(bytes)
+        .map_or_else(|_| load(bytes), |record| step(&record, functions))
+}
+
+fn step(record: &ParseRecord, functions: &[Function]) -> Option<Observation> {
+    let function = functions.get(usize::from(record.function))?;
+    let step = Step {
+        pid: record.pid,
+        // A goroutine's address is the workload's own business.
+        actor: (record.actor ^ record.actor >> 24) as u32 & 0xff_ffff,
+        load: (record.load != 0).then_some(Moment(record.load)),
+        kind: function.kind(),
+        name: function.name.clone(),
+        started: Moment(record.started),
+        ended: Moment(record.ended.max(record.started)),
+        outcome: match record.outcome {
+            outcome::RUNNING => Outcome::Running,
+            outcome::OK => Outcome::Ok,
+            outcome::FAILED => Outcome::Failed,
+            outcome::END_OF_STREAM => Outcome::EndOfStream,
+            _ => Outcome::Ended,
+        },
+        cpu_ns: (record.cpu_ns != 0).then_some(record.cpu_ns),
+        line: (record.line != 0).then_some(record.line),
+        column: (record.column != 0).then_some(record.column),
+    };
+    Some(Observation(step.ended, Fact::Step(step.into())))
+}
+
+/// Such as `consul://host:8500`, without whatever credentials the endpoint holds.
+fn remote_source(kind: &[u8], endpoint: &[u8], is_cut: bool) -> String {
+    let (kind, endpoint) = (text(until_nul(kind)), text(until_nul(endpoint)));
+    // What was cut off may have been the `@` after a password.
+    let hosts = endpoint.rsplit('@').next().filter(|_| !is_cut).unwrap_or_default();
+    let hosts = hosts.split_once("://").map_or(hosts, |(_, rest)| rest);
+    format!("{kind}://{}", hosts.split(['/', '?', ';']).next().unwrap_or_default())
+}
+
+fn load(bytes: &[u8]) -> Option<Observation> {
     let (load, missed) = load::Load::read_from_prefix(bytes).ok()?;
     let missed = missed.chunks(MISS_LEN).take(load.misses as usize).map(until_nul);
+    let (path, source) = match load.is_remote {
+        0 => (load.path.get(..load.path_len as usize)?, None),
+        _ => (
+            until_nul(&load.path[REMOTE_PATH_AT..]),
+            Some(remote_source(&load.path, &load.path[REMOTE_ENDPOINT_AT..], load.path_cut != 0)),
+        ),
+    };
     let fact = Load {
         process: process(&load.process),
-        path: text(load.path.get(..load.path_len as usize)?),
+        path: text(path),
+        source,
         path_cut: load.path_cut != 0,
         started: Moment(load.started),
         opened: Moment(load.opened),
@@ -112,4 +170,17 @@ fn pages(count: u64) -> Bytes {
 
 fn until_nul(bytes: &[u8]) -> &[u8] {
     bytes.split(|byte| *byte == 0).next().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_remote_source_never_holds_credentials() {
+        let source = |endpoint: &str, is_cut| remote_source(b"etcd3", endpoint.as_bytes(), is_cut);
+        assert_eq!(source("localhost:8500", false), "etcd3://localhost:8500");
+        assert_eq!(source("https://user:p@ss/word@db:2379/?token=x", false), "etcd3://db:2379");
+        assert_eq!(source("https://user:a-long-password", true), "etcd3://");
+    }
 }

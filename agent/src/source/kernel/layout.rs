@@ -2,7 +2,9 @@
 
 use std::fs;
 
-use agent_common::layout::{FileLayout, Layout, MemoryLayout, StallLayout, TaskLayout};
+use agent_common::layout::{
+    BinaryLayout, FileLayout, Layout, MemoryLayout, ParserLayout, StallLayout, TaskLayout,
+};
 use anyhow::{Context, Result};
 use zerocopy::FromZeros;
 
@@ -17,6 +19,8 @@ pub enum Group {
     File,
     Memory,
     Stall,
+    Binary,
+    Parser,
 }
 
 pub struct Shape {
@@ -42,6 +46,8 @@ impl Shape {
             file: or_zeros(FileLayout::resolve(find), Group::File, &mut missing),
             memory: or_zeros(MemoryLayout::resolve(find), Group::Memory, &mut missing),
             stall: or_zeros(StallLayout::resolve(find), Group::Stall, &mut missing),
+            binary: or_zeros(BinaryLayout::resolve(find), Group::Binary, &mut missing),
+            parser: or_zeros(ParserLayout::resolve(find), Group::Parser, &mut missing),
         };
         let open_function = ["do_filp_open", "do_file_open"]
             .into_iter()

@@ -20,7 +20,11 @@ use aya::{
 use rustix::process::{Resource, Rlimit, setrlimit};
 use zerocopy::IntoBytes;
 
-use super::{Options, Scope, filter::IGNORED_PROCESSES, layout::Shape};
+use super::{
+    Options, Scope,
+    filter::IGNORED_PROCESSES,
+    layout::{Group, Shape},
+};
 
 #[cfg(target_arch = "x86_64")]
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/x86_64.o");
@@ -41,7 +45,7 @@ pub fn load(options: &Options, shape: &Shape) -> Result<Ebpf> {
         // The object has no relocations, so the copy of the kernel's BTF can go at once.
         .btf(None)
         .override_global("LAYOUT", shape.layout.as_bytes(), true)
-        .override_global("SETTINGS", settings(options)?.as_bytes(), true)
+        .override_global("SETTINGS", settings(options, shape)?.as_bytes(), true)
         .override_global(aya_log::LEVEL, &log_level, true)
         .map_max_entries("FILTER", options.filter.0.len() as u32)
         .map_max_entries(
@@ -71,7 +75,7 @@ pub fn load(options: &Options, shape: &Shape) -> Result<Ebpf> {
     Ok(ebpf)
 }
 
-fn settings(options: &Options) -> Result<Settings> {
+fn settings(options: &Options, shape: &Shape) -> Result<Settings> {
     Ok(Settings {
         load_interval_ns: options.load_rate.map_or(0, |rate| rate.interval_ns()),
         load_burst_ns: options.load_rate.map_or(0, |rate| rate.tolerance_ns()),
@@ -85,6 +89,7 @@ fn settings(options: &Options) -> Result<Settings> {
             .context("cannot read /proc/self/ns/pid")?
             .ino() as u32,
         memory_v1: options.mounts.memory_v1.as_ref().map_or(0, |(_, hierarchy)| *hierarchy),
+        parsers: (options.parsers.is_some() && shape.lacks(&[Group::Parser]).is_none()).into(),
         unified: options.mounts.unified.is_some().into(),
     })
 }

@@ -8,6 +8,7 @@ mod layout;
 mod load;
 pub mod probes;
 mod tallies;
+mod uprobes;
 
 use std::{
     os::fd::{AsFd, BorrowedFd},
@@ -37,8 +38,12 @@ use self::{
 pub use self::{
     decode::CgroupChange,
     filter::{Filter, Glob},
+    uprobes::{DullBinaries, Uprobe, Uprobes},
 };
-use super::cgroup::Mounts;
+use super::{
+    cgroup::Mounts,
+    parsers::{self, Sighting, table::Function},
+};
 use crate::model::{
     CgroupId, Fact, HookKind, Loss, Losses, Moment, Observation, ProbeStatus, observation::Rate,
 };
@@ -63,13 +68,20 @@ pub struct Options {
     /// `None` for the cheapest kind that attaches.
     pub hooks: Option<HookKind>,
     pub load_rate: Option<Rate>,
+    /// `None` to stay out of workloads' binaries.
+    pub parsers: Option<parsers::Options>,
 }
 
 impl Options {
-    pub fn probes(&self) -> [&'static str; 4] {
+    pub fn probes(&self) -> Vec<&'static str> {
         let last =
             if matches!(self.scope, Scope::Children) { probes::CHILDREN } else { probes::STALLS };
+        let in_workloads =
+            [probes::BINARIES, probes::PARSERS].into_iter().filter(|_| self.parsers.is_some());
         [probes::CGROUPS, probes::OOM, probes::CONFIG, last]
+            .into_iter()
+            .chain(in_workloads)
+            .collect()
     }
 }
 
@@ -79,6 +91,8 @@ pub struct Kernel {
     load_records: RingBuf<MapData>,
     kill_records: RingBuf<MapData>,
     cgroup_records: RingBuf<MapData>,
+    binary_records: RingBuf<MapData>,
+    functions: Arc<[Function]>,
     load_tallies: Tallies<LoadTally>,
     stall_tallies: Tallies<Histogram>,
     open_files: HashMap<MapData, u64, Plain<LoadRecord>>,
@@ -99,7 +113,11 @@ impl Kernel {
         })?;
         let attach_all = || {
             let mut attacher = Attacher::new(&mut ebpf, &shape, options.hooks);
-            options.probes().map(|name| attacher.attach(&probes::describe(name, &shape)))
+            options
+                .probes()
+                .into_iter()
+                .map(|name| attacher.attach(&probes::describe(name, &shape)))
+                .collect()
         };
         let statuses = thread::scope(|scope| scope.spawn(attach_all).join());
         let statuses = statuses.map_err(|_| anyhow!("attaching the probes panicked"))?;
@@ -107,6 +125,12 @@ impl Kernel {
             load_records: take(&mut ebpf, "LOAD_RECORDS")?,
             kill_records: take(&mut ebpf, "KILL_RECORDS")?,
             cgroup_records: take(&mut ebpf, "CGROUP_RECORDS")?,
+            binary_records: take(&mut ebpf, "BINARY_RECORDS")?,
+            functions: options
+                .parsers
+                .as_ref()
+                .map(|parsers| parsers.functions.clone())
+                .unwrap_or_default(),
             load_tallies: Tallies::new(take(&mut ebpf, "LOAD_TALLIES")?),
             stall_tallies: Tallies::new(take(&mut ebpf, "STALL_TALLIES")?),
             open_files: take(&mut ebpf, "OPEN_FILES")?,
@@ -119,12 +143,13 @@ impl Kernel {
             ebpf,
             losses,
         };
-        Ok((kernel, statuses.into()))
+        Ok((kernel, statuses))
     }
 
     /// Each is readable while it holds a record.
-    pub fn rings(&self) -> [BorrowedFd<'_>; 3] {
-        [self.kill_records.as_fd(), self.load_records.as_fd(), self.cgroup_records.as_fd()]
+    pub fn rings(&self) -> [BorrowedFd<'_>; 4] {
+        [&self.kill_records, &self.load_records, &self.cgroup_records, &self.binary_records]
+            .map(AsFd::as_fd)
     }
 
     /// Makes a cgroup the root of a watched subtree.
@@ -138,9 +163,19 @@ impl Kernel {
         drain(&mut self.cgroup_records, decode::cgroup_change).collect()
     }
 
-    /// Loads and kills, in the order in which they happened.
+    pub fn sightings(&mut self) -> impl Iterator<Item = Sighting> {
+        drain(&mut self.binary_records, decode::sighting)
+    }
+
+    /// Hands over what the parser worker drives. There are no uprobes unless that probe loaded.
+    pub fn for_parsers(&mut self) -> Result<(Option<Uprobes>, DullBinaries)> {
+        Ok((Uprobes::take(&mut self.ebpf).ok(), DullBinaries::take(&mut self.ebpf)?))
+    }
+
+    /// Loads, parses and kills, in the order in which they happened.
     pub fn records(&mut self) -> Vec<Observation> {
-        let loads = drain(&mut self.load_records, decode::load);
+        let loads =
+            drain(&mut self.load_records, |bytes| decode::load_or_step(bytes, &self.functions));
         let mut records: Vec<_> =
             loads.chain(drain(&mut self.kill_records, decode::kill)).collect();
         records.sort_by_key(|Observation(at, _)| *at);
@@ -187,6 +222,7 @@ impl Kernel {
                 InKernel::LoadRingFull => Loss::LoadRingFull,
                 InKernel::OomRingFull => Loss::OomRingFull,
                 InKernel::CgroupRingFull => Loss::CgroupRingFull,
+                InKernel::BinaryRingFull => Loss::BinaryRingFull,
                 InKernel::RateLimited => Loss::KernelRateLimited,
                 InKernel::TrackingFull => Loss::TrackingFull,
                 InKernel::TallyFull => Loss::TallyFull,
@@ -201,7 +237,7 @@ impl Kernel {
 
 fn drain<T>(
     ring: &mut RingBuf<MapData>,
-    decode: fn(&[u8]) -> Option<T>,
+    decode: impl Fn(&[u8]) -> Option<T>,
 ) -> impl Iterator<Item = T> {
     std::iter::from_fn(move || Some(decode(&ring.next()?))).take(MAX_BATCH).flatten()
 }

@@ -10,7 +10,7 @@ pub enum Site {
     Function(&'static str),
     RawTracepoint(&'static str),
     Syscall(&'static str),
-    /// Nowhere: the agent runs it.
+    /// Nowhere yet: the agent runs it, or attaches it later.
     OnDemand,
 }
 
@@ -25,10 +25,18 @@ pub struct Probe {
     pub ways: Vec<(HookKind, Vec<Hook>)>,
 }
 
+impl Probe {
+    pub fn reads_workloads(&self) -> bool {
+        [BINARIES, PARSERS].contains(&self.name)
+    }
+}
+
+pub const BINARIES: &str = "binaries";
 pub const CGROUPS: &str = "cgroups";
 pub const CHILDREN: &str = "children";
 pub const CONFIG: &str = "config";
 pub const OOM: &str = "oom";
+pub const PARSERS: &str = "parsers";
 pub const STALLS: &str = "stalls";
 
 pub fn describe(name: &'static str, shape: &Shape) -> Probe {
@@ -49,6 +57,11 @@ pub fn describe(name: &'static str, shape: &Shape) -> Probe {
         ),
         CONFIG => (&[Group::Task, Group::File], config(shape.open_function)),
         OOM => (&[Group::Task, Group::Memory], oom()),
+        BINARIES => (&[Group::Task, Group::File, Group::Binary], binaries()),
+        PARSERS => (
+            &[Group::Task, Group::Parser],
+            vec![(HookKind::Uprobe, vec![("parser_site", Site::OnDemand)])],
+        ),
         _ => (&[Group::Task, Group::Stall], stalls()),
     };
     Probe { name, needs, ways }
@@ -74,6 +87,7 @@ fn config(open_function: Option<&'static str>) -> Vec<(HookKind, Vec<Hook>)> {
     }
     let mut syscalls = vec![
         ("enter_close", Site::Syscall("sys_enter_close")),
+        ("enter_dup2", Site::Syscall("sys_enter_dup3")),
         ("enter_exit_group", Site::Syscall("sys_enter_exit_group")),
         ("exit_open", Site::Syscall("sys_exit_openat")),
         ("exit_open", Site::Syscall("sys_exit_openat2")),
@@ -82,6 +96,7 @@ fn config(open_function: Option<&'static str>) -> Vec<(HookKind, Vec<Hook>)> {
     ];
     if cfg!(target_arch = "x86_64") {
         syscalls.extend([
+            ("enter_dup2", Site::Syscall("sys_enter_dup2")),
             ("exit_open", Site::Syscall("sys_exit_open")),
             ("enter_open", Site::Syscall("sys_enter_open")),
         ]);
@@ -98,6 +113,19 @@ fn oom() -> Vec<(HookKind, Vec<Hook>)> {
         (HookKind::Fentry, vec![("oom_fentry", decide), victim, signal]),
         (HookKind::Kprobe, vec![("oom_kprobe", decide), victim, signal]),
         (HookKind::Tracepoint, vec![victim, signal]),
+    ]
+}
+
+fn binaries() -> Vec<(HookKind, Vec<Hook>)> {
+    let map = Site::Function("uprobe_mmap");
+    let apart = vec![
+        ("process_execed", Site::RawTracepoint("sched_process_exec")),
+        ("enter_mmap", Site::Syscall("sys_enter_mmap")),
+    ];
+    vec![
+        (HookKind::Fentry, vec![("map_fentry", map)]),
+        (HookKind::Kprobe, vec![("map_kprobe", map)]),
+        (HookKind::Tracepoint, apart),
     ]
 }
 

@@ -58,6 +58,7 @@ pub fn load_counts(tally: LoadTally) -> LoadCounts {
         ok: tally.results[result::OK],
         not_found: tally.results[result::NOT_FOUND],
         permission_denied: tally.results[result::PERMISSION_DENIED],
+        parse_failed: tally.results[result::PARSE_FAILED],
         other: tally.results[result::OTHER],
         durations: durations(tally.durations),
     }

@@ -20,7 +20,14 @@ impl Agent {
     /// One agent for all the tests that need no flags of their own, since starting is slow.
     pub fn shared() -> &'static Self {
         static SHARED: LazyLock<Agent> = LazyLock::new(|| {
-            Agent::start(&["--include", "*.custom", "--exclude", "**/skipped/**"])
+            Agent::start(&[
+                "--include",
+                "*.custom",
+                "--exclude",
+                "**/skipped/**",
+                "--probe",
+                "reload:main.applySettings",
+            ])
         });
         &SHARED
     }
@@ -88,6 +95,16 @@ impl Agent {
                 .then_some(())
         });
         self.ask(&["explain", cgroup])
+    }
+
+    /// Waits until its log says that a file has been probed.
+    pub fn wait_for_probes(&self, file: &str) {
+        wait_for(file, || {
+            self.log()
+                .lines()
+                .any(|line| line.contains("probing") && line.contains(file))
+                .then_some(())
+        });
     }
 
     pub fn get(&self, path: &str, accept: &str) -> (u16, String) {

@@ -3,6 +3,7 @@
 mod agent;
 mod cgroup;
 mod metrics;
+mod parser;
 pub mod servers;
 
 use std::{
@@ -18,7 +19,7 @@ use std::{
 
 pub use serde_json::{Value, json};
 
-pub use self::{agent::Agent, cgroup::Cgroup};
+pub use self::{agent::Agent, cgroup::Cgroup, parser::*};
 
 pub const MIB: u64 = 1 << 20;
 /// Emulation is slow, and a test that passes never waits this long.

@@ -26,15 +26,21 @@ impl Jaeger {
 
     /// The spans of a service's first trace with this operation, once `count` have arrived.
     pub fn spans(&self, service: &str, operation: &str, count: usize) -> Vec<Value> {
-        let url =
-            format!("http://127.0.0.1:16686/api/traces?service={service}&operation={operation}");
-        wait_for(&url, || {
-            get_json(&url)?["data"][0]["spans"]
-                .as_array()
-                .filter(|spans| spans.len() >= count)
-                .cloned()
-        })
+        spans_at(
+            &format!("http://127.0.0.1:16686/api/traces?service={service}&operation={operation}"),
+            count,
+        )
     }
+
+    pub fn trace(&self, id: &Value, count: usize) -> Vec<Value> {
+        spans_at(&format!("http://127.0.0.1:16686/api/traces/{}", id.as_str().unwrap()), count)
+    }
+}
+
+fn spans_at(url: &str, count: usize) -> Vec<Value> {
+    wait_for(url, || {
+        get_json(url)?["data"][0]["spans"].as_array().filter(|spans| spans.len() >= count).cloned()
+    })
 }
 
 pub fn tag(span: &Value, key: &str) -> Value {

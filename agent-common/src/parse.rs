@@ -1,0 +1,138 @@
+//! Parsers in workloads, and the binaries that hold them.
+
+/// How soon after a load, or its last parse, a parse must begin to belong to it.
+pub const TIE_WINDOW_NS: u64 = 500_000_000;
+/// How many functions, over all binaries, can be probed at once.
+pub const SLOTS: u32 = 1024;
+
+/// Values of [`Site::action`].
+pub mod action {
+    /// A function's first instruction.
+    pub const ENTER: u8 = 0;
+    /// One of its returns.
+    pub const LEAVE: u8 = 1;
+    /// libyaml is given its input.
+    pub const YAML_INPUT: u8 = 2;
+    /// libyaml returns, perhaps having failed or finished a document.
+    pub const YAML_PROGRESS: u8 = 3;
+    /// libyaml's parser is deleted.
+    pub const YAML_DELETE: u8 = 4;
+}
+
+/// Values of [`Site::step`]. Calls of one kind nest; calls of different kinds are independent.
+pub mod step {
+    /// A parser that the agent knows.
+    pub const PARSE: u8 = 0;
+    /// A function that the user named as a parse.
+    pub const USER_PARSE: u8 = 1;
+    /// A function that the user named as a reload.
+    pub const USER_RELOAD: u8 = 2;
+    /// viper reading from Consul or etcd.
+    pub const REMOTE: u8 = 3;
+    /// Set beside any of those for a function with Go's calling convention.
+    pub const GO: u8 = 0x80;
+}
+
+/// Values of [`Site::test`]: which results mean failure.
+pub mod test {
+    /// The result does not tell.
+    pub const NONE: u8 = 0;
+    /// A Go `error` other than nil.
+    pub const ERROR: u8 = 1;
+    /// A C `int` other than zero.
+    pub const NONZERO: u8 = 2;
+    /// A C `int` of zero.
+    pub const ZERO: u8 = 3;
+    /// A negative C `int`.
+    pub const NEGATIVE: u8 = 4;
+    /// A null pointer.
+    pub const NULL: u8 = 5;
+    /// Like [`ERROR`], but `io.EOF` is the normal end of a stream.
+    pub const STREAM_ERROR: u8 = 6;
+}
+
+/// Values of [`ParseRecord::outcome`].
+pub mod outcome {
+    /// The call has begun.
+    pub const RUNNING: u8 = 0;
+    /// It ended, and whether it failed is unknown.
+    pub const ENDED: u8 = 1;
+    /// It succeeded.
+    pub const OK: u8 = 2;
+    /// It failed.
+    pub const FAILED: u8 = 3;
+    /// It found that there are no more documents.
+    pub const END_OF_STREAM: u8 = 4;
+}
+
+/// In place of a register's number.
+pub const NO_REGISTER: u8 = u8::MAX;
+
+wire! {
+    /// What a uprobe is for. It travels as the probe's cookie. Registers are numbered in the
+    /// order in which the function's calling convention uses them.
+    pub struct Site {
+        /// Where its hits are counted.
+        pub slot: u16,
+        /// The agent's number for the function.
+        pub function: u8,
+        /// One of [`action`].
+        pub action: u8,
+        /// One of [`step`].
+        pub step: u8,
+        /// The argument that holds the input's length.
+        pub length: u8,
+        /// One of [`test`].
+        pub test: u8,
+        /// The result to test.
+        pub result: u8,
+    }
+
+    /// A call began or ended.
+    pub struct ParseRecord {
+        /// When the load that it belongs to began; 0 when no load is known.
+        pub load: u64,
+        /// When the call began.
+        pub started: u64,
+        /// When it ended.
+        pub ended: u64,
+        /// The CPU time that it used; 0 when unknown.
+        pub cpu_ns: u64,
+        /// The goroutine or thread.
+        pub actor: u64,
+        /// The process, as the agent sees it.
+        pub pid: u32,
+        /// Where it failed, counted from 1; 0 when unknown.
+        pub line: u32,
+        /// The same.
+        pub column: u32,
+        /// From the [`Site`].
+        pub function: u8,
+        /// One of [`outcome`].
+        pub outcome: u8,
+        /// Unused.
+        pub padding: [u8; 2],
+    }
+
+    /// One version of one file.
+    pub struct BinaryKey {
+        /// The address of its file system's `super_block`.
+        pub file_system: u64,
+        /// Its inode number.
+        pub inode: u64,
+        /// Its size.
+        pub size: u64,
+        /// When it was last written, in seconds.
+        pub modified: u64,
+    }
+
+    /// A process has mapped code that is not known to be of no interest.
+    pub struct BinaryRecord {
+        /// The file. The agent puts it in `DULL_BINARIES` to hear no more of it.
+        pub key: BinaryKey,
+        /// The process's cgroup.
+        pub cgroup: u64,
+        /// The process, as the agent sees it.
+        pub pid: u64,
+    }
+}

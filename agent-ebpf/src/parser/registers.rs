@@ -1,0 +1,94 @@
+//! A workload's registers and stack, as a uprobe or a system call sees them.
+
+use agent_common::parse::NO_REGISTER;
+use aya_ebpf::helpers::{
+    bpf_probe_read_user,
+    generated::{bpf_get_current_task_btf, bpf_task_pt_regs},
+};
+
+use super::tie::UNKNOWN_LENGTH;
+use crate::kernel::read;
+
+/// Each is a word's index in `struct pt_regs`. The lists hold four bits for each register, first
+/// register lowest.
+#[cfg(bpf_target_arch = "x86_64")]
+mod index {
+    /// rax, rbx, rcx, rdi, rsi, r8, r9, r10, r11.
+    pub const GO: u64 = 0x6_789d_eb5a;
+    /// rdi, rsi, rdx, rcx, r8, r9.
+    pub const C: u64 = 0x89_bcde;
+    pub const C_RESULT: u64 = 10;
+    pub const GOROUTINE: u64 = 1;
+    pub const STACK: u64 = 19;
+}
+
+#[cfg(bpf_target_arch = "aarch64")]
+mod index {
+    pub const GO: u64 = 0xfedc_ba98_7654_3210;
+    pub const C: u64 = GO;
+    pub const C_RESULT: u64 = 0;
+    pub const GOROUTINE: u64 = 28;
+    pub const STACK: u64 = 31;
+}
+
+/// The value at an address in the current process. `None` where that is not resident.
+#[inline(always)]
+pub fn user<T>(address: u64) -> Option<T> {
+    // SAFETY: the helper checks the address, and callers ask only for integers.
+    unsafe { bpf_probe_read_user(address as *const T) }.ok()
+}
+
+#[derive(Clone, Copy)]
+pub struct Registers {
+    pub address: u64,
+    pub is_go: bool,
+}
+
+impl Registers {
+    /// The goroutine that is making the current system call; rubbish outside Go.
+    #[inline(always)]
+    pub fn calling_goroutine() -> u64 {
+        // SAFETY: the helpers have no preconditions.
+        let address = unsafe { bpf_task_pt_regs(bpf_get_current_task_btf()) } as u64;
+        Self { address, is_go: true }.goroutine()
+    }
+
+    #[inline(always)]
+    fn word(self, index: u64) -> u64 {
+        read(self.address + 8 * index)
+    }
+
+    #[inline(always)]
+    pub fn argument(self, number: u8) -> u64 {
+        let order = if self.is_go { index::GO } else { index::C };
+        self.word(order >> (4 * (number & 15)) & 15)
+    }
+
+    /// The length of a parser's input, from the argument that holds it.
+    #[inline(always)]
+    pub fn length(self, number: u8) -> u64 {
+        if number == NO_REGISTER { UNKNOWN_LENGTH } else { self.argument(number) }
+    }
+
+    #[inline(always)]
+    pub fn result(self, number: u8) -> u64 {
+        if self.is_go { self.argument(number) } else { self.word(index::C_RESULT) }
+    }
+
+    #[inline(always)]
+    pub fn goroutine(self) -> u64 {
+        self.word(index::GOROUTINE)
+    }
+
+    #[inline(always)]
+    pub fn stack_pointer(self) -> u64 {
+        self.word(index::STACK)
+    }
+
+    /// What places on the stack are measured from. Go moves a stack when it grows, and then only
+    /// distances from its top stay the same.
+    #[inline(always)]
+    pub fn stack_top(self) -> u64 {
+        if self.is_go { user(self.goroutine() + 8).unwrap_or(0) } else { 0 }
+    }
+}

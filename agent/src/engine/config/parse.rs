@@ -1,0 +1,288 @@
+//! Holding a load back until its parses and its reload have ended.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    ops::RangeInclusive,
+    time::Duration,
+};
+
+use agent_common::parse::TIE_WINDOW_NS;
+
+use crate::model::{
+    CgroupId, Moment,
+    event::StepKind,
+    observation::{Load, Outcome, Step},
+};
+
+pub const TIE_WINDOW: Duration = Duration::from_nanos(TIE_WINDOW_NS);
+/// A step that has not ended by then has been left by a panic, or has lost its probes.
+const LONGEST_STEP: Duration = Duration::from_secs(30);
+const MAX_WAITING: usize = 16_384;
+const MAX_STEPS: usize = 64;
+const MAX_UNPARSED: usize = 1024;
+
+/// A process, and when the load or step began.
+type Key = (u32, Moment);
+
+#[derive(Default)]
+pub struct Waiting {
+    /// A stream's parse can come before its load, which ends only at the file's release.
+    loads: BTreeMap<Key, Entry>,
+    /// The user's functions that are running, and so may yet claim a load.
+    unclaimed: BTreeMap<Key, u32>,
+    /// The latest loads that were reported with no parse.
+    unparsed: VecDeque<Key>,
+}
+
+#[derive(Default)]
+struct Entry {
+    load: Option<Load>,
+    steps: Vec<Step>,
+    touched: Moment,
+}
+
+fn of_process(pid: u32) -> RangeInclusive<Key> {
+    (pid, Moment(0))..=(pid, Moment(u64::MAX))
+}
+
+impl Waiting {
+    /// Hands the load back, with its steps so far, if it is not to wait.
+    pub fn loaded(&mut self, load: Load, may_wait: bool, now: Moment) -> Option<(Load, Vec<Step>)> {
+        let Some(pid) = load.process.pid else { return Some((load, Vec::new())) };
+        let mut entry = self.loads.remove(&(pid, load.started)).unwrap_or_default();
+        if !may_wait || entry.load.is_some() || self.loads.len() >= MAX_WAITING {
+            self.loads.extend(
+                entry.load.is_some().then(|| ((pid, load.started), std::mem::take(&mut entry))),
+            );
+            return Some((load, entry.steps));
+        }
+        self.loads.insert((pid, load.started), Entry { load: Some(load), touched: now, ..entry });
+        None
+    }
+
+    pub fn stepped(&mut self, step: Step, now: Moment) {
+        let own_key = (step.pid, step.started);
+        self.unclaimed.remove(&own_key);
+        let key = match step.load {
+            Some(load) => Some((step.pid, load)),
+            None if step.outcome == Outcome::Running => {
+                // After stack growth a call begins again.
+                self.unclaimed
+                    .extract_if(of_process(step.pid), |_, actor| {
+                        *actor == step.actor && step.kind == StepKind::Reload
+                    })
+                    .for_each(drop);
+                self.unclaimed
+                    .extend((self.unclaimed.len() < MAX_WAITING).then_some((own_key, step.actor)));
+                None
+            }
+            None => self.before_reload(&step),
+        };
+        let Some(key) =
+            key.filter(|key| self.loads.len() < MAX_WAITING || self.loads.contains_key(key))
+        else {
+            return;
+        };
+        let entry = self.loads.entry(key).or_default();
+        let is_same_call = |known: &Step| {
+            known.started == step.started
+                || (known.outcome == Outcome::Running && known.actor == step.actor)
+        };
+        entry.steps.retain(|known| known.kind != step.kind || !is_same_call(known));
+        entry.steps.extend((entry.steps.len() < MAX_STEPS).then_some(step));
+        entry.touched = now;
+    }
+
+    /// The load that a reload callback follows: its process's latest, by choice one that its own
+    /// goroutine parsed.
+    fn before_reload(&self, step: &Step) -> Option<Key> {
+        let earlier = self
+            .loads
+            .range((step.pid, Moment(0))..=(step.pid, step.started))
+            .filter(|_| step.kind == StepKind::Reload);
+        earlier
+            .max_by_key(|(_, entry)| entry.steps.iter().any(|known| known.actor == step.actor))
+            .map(|(key, _)| *key)
+    }
+
+    pub fn abandon(&mut self, pid: u32) {
+        self.unclaimed.extract_if(of_process(pid), |_, _| true).for_each(drop);
+        for (_, entry) in self.loads.range_mut(of_process(pid)) {
+            entry.steps.retain(|step| step.outcome != Outcome::Running);
+        }
+    }
+
+    /// The loads that nothing more can belong to, in the order in which they ended.
+    pub fn release(&mut self, time: Moment) -> Vec<(Load, Vec<Step>)> {
+        self.unclaimed.retain(|(_, started), _| time - *started < LONGEST_STEP);
+        let done = self.loads.extract_if(.., |(pid, _), entry| {
+            let is_claimable = self
+                .unclaimed
+                .range(of_process(*pid))
+                .any(|((_, started), _)| *started - entry.touched < TIE_WINDOW);
+            let is_busy = is_claimable
+                || entry.load.is_none()
+                || entry.steps.iter().any(|step| step.outcome == Outcome::Running);
+            time - entry.touched >= if is_busy { LONGEST_STEP } else { TIE_WINDOW }
+        });
+        let mut released = Vec::new();
+        for (key, entry) in done {
+            if entry.steps.is_empty() {
+                self.unparsed.push_back(key);
+            }
+            released.extend(entry.load.map(|load| (load, entry.steps)));
+        }
+        self.unparsed.drain(..self.unparsed.len().saturating_sub(MAX_UNPARSED));
+        released.sort_by_key(|(load, _)| load.ended);
+        released
+    }
+
+    /// How many loads of a process began before `since` and have no parse.
+    pub fn outran(&mut self, pid: u32, since: Moment) -> usize {
+        let early = (pid, Moment(0))..(pid, since);
+        let before = self.unparsed.len();
+        self.unparsed.retain(|key| !early.contains(key));
+        before - self.unparsed.len()
+            + self.loads.range(early).filter(|(_, entry)| entry.steps.is_empty()).count()
+    }
+
+    /// How many of a cgroup's loads are in the middle of a parse.
+    pub fn count_in(&self, id: CgroupId) -> usize {
+        let is_inside = |entry: &&Entry| {
+            entry.load.as_ref().is_some_and(|load| load.process.cgroup == Some(id))
+        };
+        let is_parsing = |(pid, _): &Key, entry: &Entry| {
+            entry.steps.iter().any(|step| step.outcome == Outcome::Running)
+                || self.unclaimed.range(of_process(*pid)).next().is_some()
+        };
+        self.loads.iter().filter(|(key, entry)| is_inside(entry) && is_parsing(key, entry)).count()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        engine::testing::Node,
+        model::{
+            Fact, LoadCounts, Loss,
+            event::{Body, ConfigLoad},
+        },
+    };
+
+    /// A node on which `/app` has just loaded a file, and the load's name.
+    fn loaded() -> (Node, Option<Moment>) {
+        let mut node = Node::with_parsers();
+        node.make("/app");
+        let mut started = None;
+        node.load("/app", |load| started = Some(load.started));
+        node.see(Fact::LoadCounts(
+            node.id("/app"),
+            LoadCounts { ok: 1, ..LoadCounts::default() }.into(),
+        ));
+        (node, started)
+    }
+
+    fn begin(node: &mut Node, kind: StepKind, load: Option<Moment>) -> Step {
+        node.wait(0.001);
+        let (name, started) = (format!("{kind:?}"), node.now);
+        let step = Step {
+            pid: 7,
+            actor: 1,
+            load,
+            kind,
+            name,
+            started,
+            ended: started,
+            outcome: Outcome::Running,
+            cpu_ns: None,
+            line: None,
+            column: None,
+        };
+        node.see(Fact::Step(step.clone().into()));
+        step
+    }
+
+    fn end(node: &mut Node, step: Step, after: f64, outcome: Outcome) {
+        node.wait(after);
+        node.see(Fact::Step(Step { ended: node.now, outcome, ..step }.into()));
+    }
+
+    fn event(mut node: Node) -> ConfigLoad {
+        node.wait(0.6);
+        let [crate::model::Event { body: Body::ConfigLoad(load), .. }] = &node.events[..] else {
+            panic!("{:?}", node.events)
+        };
+        (**load).clone()
+    }
+
+    #[test]
+    fn a_slow_parse_that_fails_is_never_counted_as_ok() {
+        let (mut node, load) = loaded();
+        let parse = begin(&mut node, StepKind::Parse, load);
+        end(&mut node, parse, 5.0, Outcome::Failed);
+        node.see(Fact::LoadCounts(
+            node.id("/app"),
+            LoadCounts { parse_failed: 1, ..LoadCounts::default() }.into(),
+        ));
+        node.wait(1.0);
+        let counts = node.workload("/app").counters.loads.unwrap();
+        assert_eq!((counts.ok, counts.parse_failed), (0, 1));
+        let load = event(node);
+        assert_eq!(
+            (load.error.as_deref(), load.parse.unwrap().duration_ns),
+            (Some("parse_failed"), 5_000_000_000)
+        );
+    }
+
+    #[test]
+    fn the_end_of_a_stream_is_no_failure_and_no_span() {
+        let (mut node, load) = loaded();
+        for outcome in [Outcome::Ok, Outcome::Ok, Outcome::EndOfStream] {
+            let parse = begin(&mut node, StepKind::Parse, load);
+            end(&mut node, parse, 0.3, outcome);
+        }
+        let load = event(node);
+        assert_eq!(
+            (load.error, load.parse.unwrap().failed, load.steps.len()),
+            (None, Some(false), 2)
+        );
+    }
+
+    #[test]
+    fn a_parser_inside_the_users_function_shares_its_span() {
+        let (mut node, load) = loaded();
+        let outer = begin(&mut node, StepKind::UserParse, load);
+        let inner = begin(&mut node, StepKind::Parse, load);
+        end(&mut node, inner, 0.1, Outcome::Failed);
+        end(&mut node, outer, 0.1, Outcome::Ended);
+        let load = event(node);
+        let parse = load.parse.unwrap();
+        assert_eq!((&*parse.parser, parse.failed, load.steps.len()), ("UserParse", Some(true), 1));
+    }
+
+    #[test]
+    fn a_load_waits_for_a_slow_reload_callback() {
+        let (mut node, _) = loaded();
+        let reload = begin(&mut node, StepKind::Reload, None);
+        end(&mut node, reload, 3.0, Outcome::Ended);
+        assert_eq!(event(node).reload.unwrap().duration_ns, 3_000_000_000);
+    }
+
+    #[test]
+    fn a_process_that_dies_in_its_parse_leaves_a_load_with_none() {
+        let (mut node, load) = loaded();
+        begin(&mut node, StepKind::Parse, load);
+        node.see(Fact::ProcessGone(7));
+        assert_eq!(event(node).parse, None);
+    }
+
+    #[test]
+    fn a_load_that_outran_the_probes_is_counted() {
+        let (mut node, _) = loaded();
+        node.wait(2.0);
+        node.see(Fact::Probed { pid: 7, since: node.now });
+        assert_eq!(node.losses, [Loss::NotAttachedYet]);
+        assert_eq!(node.workload("/app").counters.loads.unwrap().ok, 1);
+    }
+}

@@ -1,0 +1,202 @@
+//! Go runtimes that do not fit their container, and the CPU that a workload really has.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{cgroups::Cgroups, context::Context};
+use crate::model::{
+    Bytes, CgroupId, CpuSnapshot, GoSnapshot, Workload,
+    event::{Body, Rule, RuntimeAdvice},
+    observation::GoProcess,
+};
+
+/// The rest of the limit is for what Go's own accounting leaves out.
+const MEMORY_SHARE: f64 = 0.9;
+/// Go itself never goes below this.
+const LEAST_PROCS: u32 = 2;
+
+#[derive(Default)]
+pub struct Runtimes {
+    processes: BTreeMap<(CgroupId, u32), GoProcess>,
+    /// Advice is given once for each program in a cgroup, however often it starts.
+    given: BTreeSet<(CgroupId, String, Rule)>,
+}
+
+impl Runtimes {
+    pub fn found(&mut self, process: GoProcess, cgroups: &Cgroups, context: &mut Context) {
+        let id = process.cgroup;
+        self.processes.insert((id, process.pid), process);
+        self.review(id, cgroups, context);
+    }
+
+    pub fn process_gone(&mut self, pid: u32) {
+        self.processes.retain(|(_, other), _| *other != pid);
+    }
+
+    pub fn forget(&mut self, id: CgroupId) {
+        self.processes.retain(|(cgroup, _), _| *cgroup != id);
+        self.given.retain(|(cgroup, ..)| *cgroup != id);
+    }
+
+    /// Judges a cgroup's processes by its limits as they are now.
+    pub fn review(&mut self, id: CgroupId, cgroups: &Cgroups, context: &mut Context) {
+        for process in self.processes.range((id, 0)..=(id, u32::MAX)).map(|(_, process)| process) {
+            let memory =
+                cgroups.binding_limit(id).and_then(|(limit, _)| about_memory(process, limit));
+            for (rule, suggestion) in memory
+                .into_iter()
+                .chain(quota(id, cgroups).and_then(|quota| about_cpus(process, quota)))
+            {
+                if self.given.insert((id, process.comm.clone(), rule)) {
+                    let advice = RuntimeAdvice {
+                        pid: process.pid,
+                        comm: process.comm.clone(),
+                        go_version: process.version.clone(),
+                        rule,
+                        suggestion,
+                    };
+                    let event =
+                        cgroups.event(Some(id), context.now, Body::RuntimeAdvice(advice), context);
+                    context.effects.events.push(event);
+                }
+            }
+        }
+    }
+
+    pub fn by_workload<'a>(&self, cgroups: &'a Cgroups) -> BTreeMap<&'a Workload, Vec<GoSnapshot>> {
+        let mut all = BTreeMap::<_, Vec<_>>::new();
+        for GoProcess { pid, comm, cgroup, version, .. } in self.processes.values() {
+            if let Some(workload) = cgroups.workload(Some(*cgroup)) {
+                all.entry(&**workload).or_default().push(GoSnapshot {
+                    pid: *pid,
+                    comm: comm.clone(),
+                    version: version.clone(),
+                });
+            }
+        }
+        all
+    }
+}
+
+fn about_memory(process: &GoProcess, limit: Bytes) -> Option<(Rule, String)> {
+    let setting =
+        format!("GOMEMLIMIT={}MiB", ((limit.as_f64() * MEMORY_SHARE) as u64 >> 20).max(1));
+    match process.gomemlimit {
+        _ if !process.has_memory_limit => None,
+        Some(own) if own > limit => Some((
+            Rule::GomemlimitAboveLimit,
+            format!("GOMEMLIMIT is {own}, above the limit of {limit}: set {setting}"),
+        )),
+        None if !process.fits_memory_itself => Some((
+            Rule::GomemlimitUnset,
+            format!(
+                "no GOMEMLIMIT was seen under a limit of {limit}: unless the program sets one in code, set {setting}"
+            ),
+        )),
+        _ => None,
+    }
+}
+
+fn about_cpus(process: &GoProcess, quota: f64) -> Option<(Rule, String)> {
+    let procs = process.gomaxprocs.or((!process.fits_cpu_itself).then_some(process.cpus))?;
+    let right = quota.ceil() as u32;
+    let found = match process.gomaxprocs {
+        _ if procs <= LEAST_PROCS || procs < 2 * right => return None,
+        Some(_) => format!("GOMAXPROCS is {procs}, with a quota of {quota} CPUs:"),
+        None => format!(
+            "no GOMAXPROCS was seen, so it is {procs}, with a quota of {quota} CPUs: unless the program sets it in code,"
+        ),
+    };
+    Some((Rule::GomaxprocsAboveQuota, format!("{found} set GOMAXPROCS={right}")))
+}
+
+/// The lowest quota at or above a cgroup, in CPUs.
+fn quota(id: CgroupId, cgroups: &Cgroups) -> Option<f64> {
+    cgroups
+        .lineage(id)
+        .filter_map(|(_, cgroup)| cgroup.cpu?.quota_millicpus)
+        .min()
+        .map(|millicpus| millicpus as f64 / 1000.0)
+}
+
+pub fn cpu(id: CgroupId, cgroups: &Cgroups) -> Option<CpuSnapshot> {
+    let sets = cgroups
+        .lineage(id)
+        .filter_map(|(_, cgroup)| cgroup.cpu?.cpuset)
+        .chain(cgroups.node.and_then(|node| node.cpus));
+    let effective = sets.map(f64::from).chain(quota(id, cgroups)).reduce(f64::min);
+    Some(CpuSnapshot { effective, sample: cgroups.get(id)?.cpu? })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        engine::testing::{Node, mib},
+        model::{CpuSample, Fact, Limit},
+    };
+
+    /// The advice for a process on 8 CPUs, whose pod has 200 MiB and this quota.
+    fn advice(millicpus: u64, change: impl Fn(&mut GoProcess)) -> Vec<(Rule, String)> {
+        let mut node = Node::new();
+        ["/pod", "/pod/app"].into_iter().for_each(|path| node.make(path));
+        node.sample("/pod", |memory| memory.max = Limit::At(mib(200)));
+        node.see(Fact::Cpu(
+            node.id("/pod"),
+            CpuSample { quota_millicpus: Some(millicpus), ..CpuSample::default() },
+        ));
+        for pid in [7, 8] {
+            let mut process = GoProcess {
+                pid,
+                comm: "app".into(),
+                cgroup: node.id("/pod/app"),
+                version: "go1.22.1".into(),
+                gomemlimit: Some(mib(180)),
+                gomaxprocs: None,
+                cpus: 8,
+                fits_cpu_itself: false,
+                fits_memory_itself: false,
+                has_memory_limit: true,
+            };
+            change(&mut process);
+            node.see(Fact::GoProcess(process.into()));
+        }
+        let advice = node.events.into_iter().map(|event| match event.body {
+            Body::RuntimeAdvice(advice) => {
+                (advice.rule, advice.suggestion.rsplit(' ').next().unwrap().to_owned())
+            }
+            other => panic!("{other:?}"),
+        });
+        advice.collect()
+    }
+
+    #[test]
+    fn gomaxprocs_matters_when_it_is_well_above_an_ancestors_quota() {
+        assert_eq!(advice(1500, |_| ()), [(Rule::GomaxprocsAboveQuota, "GOMAXPROCS=2".into())]);
+        assert_eq!(advice(5000, |_| ()), []);
+        assert_eq!(advice(500, |process| process.gomaxprocs = Some(2)), []);
+        assert_eq!(advice(500, |process| process.fits_cpu_itself = true), []);
+        // The variable beats both the runtime's own fitting and automaxprocs.
+        assert_eq!(
+            advice(500, |process| (process.fits_cpu_itself, process.gomaxprocs) = (true, Some(16)))
+                .len(),
+            1
+        );
+    }
+
+    #[test]
+    fn gomemlimit_should_be_set_and_below_the_limit() {
+        let setting = "GOMEMLIMIT=180MiB".to_owned();
+        assert_eq!(
+            advice(8000, |process| process.gomemlimit = None),
+            [(Rule::GomemlimitUnset, setting.clone())]
+        );
+        assert_eq!(
+            advice(8000, |process| process.gomemlimit = Some(mib(1024))),
+            [(Rule::GomemlimitAboveLimit, setting)]
+        );
+        assert_eq!(
+            advice(8000, |process| (process.gomemlimit, process.fits_memory_itself) = (None, true)),
+            []
+        );
+    }
+}

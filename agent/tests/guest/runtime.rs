@@ -1,0 +1,59 @@
+//! Advice on Go runtimes. These run in a guest with eight CPUs.
+
+use crate::harness::*;
+
+/// The rules that a build breaks with half a CPU and 200 MiB, once the agent has described it.
+fn advice(build: &str, variables: &[(&str, &str)]) -> Vec<Value> {
+    let agent = Agent::shared();
+    let pod = Cgroup::new("pod").limited(200);
+    pod.set("cpu.max", "50000 100000");
+    let cgroup = pod.child("app");
+    let _process = Running::start(
+        cgroup
+            .command(workload(build))
+            .envs(variables.iter().copied())
+            .stderr(std::process::Stdio::null()),
+    );
+    let metrics = agent.wait_for_metric("go_processes", &cgroup.path, |count| count == 1.0);
+    assert_eq!(
+        metrics.0.contains(&format!("{}\",version=\"go1.19", cgroup.path)),
+        build.starts_with("old")
+    );
+    assert_eq!(metrics.of("cpu_effective_cores", &cgroup.path), Some(0.5));
+    let advice = agent.all_events("runtime.advice", &pod.path);
+    advice
+        .iter()
+        .map(|advice| {
+            json!([advice["rule"], advice["suggestion"].as_str().unwrap().rsplit(' ').next()])
+        })
+        .collect()
+}
+
+#[test]
+fn only_an_older_go_without_automaxprocs_is_told_to_set_gomaxprocs() {
+    let fitting = [("GOMEMLIMIT", "180MiB")];
+    assert_eq!(advice("old", &fitting), [json!(["gomaxprocs_above_quota", "GOMAXPROCS=1"])]);
+    assert_eq!(advice("new", &fitting), [json!(0); 0]);
+    assert_eq!(advice("old-automaxprocs", &fitting), [json!(0); 0]);
+}
+
+#[test]
+fn gomemlimit_is_checked_against_the_limit() {
+    assert_eq!(advice("new", &[]), [json!(["gomemlimit_unset", "GOMEMLIMIT=180MiB"])]);
+    assert_eq!(
+        advice("new", &[("GOMEMLIMIT", "1GiB")]),
+        [json!(["gomemlimit_above_limit", "GOMEMLIMIT=180MiB"])]
+    );
+}
+
+#[test]
+fn a_cpuset_and_throttling_are_exported() {
+    let (agent, cgroup) = (Agent::shared(), Cgroup::new("busy"));
+    cgroup.set("cpuset.cpus", "1-3");
+    agent.wait_for_metric("cpu_effective_cores", &cgroup.path, |cores| cores == 3.0);
+    cgroup.set("cpu.max", "10000 100000");
+    let _busy = Running::start(cgroup.command("sh").args(["-c", "while :; do :; done"]));
+    let metrics =
+        agent.wait_for_metric("cpu_throttled_seconds_total", &cgroup.path, |seconds| seconds > 0.0);
+    assert!(metrics.of("cpu_throttled_periods_total", &cgroup.path) > Some(0.0));
+}

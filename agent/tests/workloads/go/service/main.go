@@ -1,0 +1,96 @@
+// Service is a viper program that reloads its file when that changes, and takes orders on its input.
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"fmt"
+	"io"
+	"net/http"
+	_ "net/http/pprof"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/fsnotify/fsnotify"
+	"github.com/spf13/viper"
+)
+
+var (
+	settingsLock sync.Mutex
+	sessions     [][]byte
+)
+
+func report(err error, took time.Duration) {
+	if err == nil {
+		fmt.Println("ok", took.Nanoseconds())
+	} else {
+		fmt.Println("failed", took.Nanoseconds())
+	}
+}
+
+//go:noinline
+func applySettings(fsnotify.Event) {
+	settingsLock.Lock()
+	defer settingsLock.Unlock()
+}
+
+//go:noinline
+func leakSessions() {
+	for range time.Tick(100 * time.Millisecond) {
+		sessions = append(sessions, bytes.Repeat([]byte{1}, 512<<10))
+	}
+}
+
+// store stands where viper's remote package would, and fetches a key over HTTP.
+type store struct{}
+
+func (store) Get(from viper.RemoteProvider) (io.Reader, error) {
+	response, err := http.Get("http://" + from.Endpoint() + from.Path())
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	return bytes.NewReader(body), err
+}
+
+func (s store) Watch(from viper.RemoteProvider) (io.Reader, error) { return s.Get(from) }
+
+func (store) WatchChannel(viper.RemoteProvider) (<-chan *viper.RemoteResponse, chan bool) {
+	return nil, nil
+}
+
+func main() {
+	viper.RemoteConfig = store{}
+	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+		words, started := strings.Fields(lines.Text()), time.Now()
+		switch words[0] {
+		case "read":
+			viper.SetConfigFile(words[1])
+			report(viper.ReadInConfig(), time.Since(started))
+		case "watch":
+			viper.OnConfigChange(applySettings)
+			viper.WatchConfig()
+			report(nil, 0)
+		case "lock":
+			settingsLock.Lock()
+			report(nil, 0)
+		case "unlock":
+			settingsLock.Unlock()
+			report(nil, 0)
+		case "serve":
+			http.Handle("/keys/", http.StripPrefix("/keys/", http.FileServer(http.Dir(words[2]))))
+			go func() { panic(http.ListenAndServe(words[1], nil)) }()
+			report(nil, 0)
+		case "remote":
+			remote := viper.New()
+			remote.SetConfigType("yaml")
+			_ = remote.AddRemoteProvider("consul", words[1], words[2])
+			report(remote.ReadRemoteConfig(), time.Since(started))
+		case "leak":
+			leakSessions()
+		}
+	}
+}

@@ -1,0 +1,16 @@
+//! A whole binary: its headers, symbols, build information and code.
+#![no_main]
+
+#[allow(dead_code, unused_imports)]
+#[path = "../../../agent/src/source/binary/mod.rs"]
+mod binary;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    for function in
+        binary::inspect(&bytes, &["main.parse", "parse_in_c"]).unwrap_or_default().functions
+    {
+        for binary::Exit::Return(at) | binary::Exit::TailCall(at) in function.exits {
+            assert!((function.entry..bytes.len() as u64).contains(&at));
+        }
+    }
+});

@@ -1,0 +1,16 @@
+//! Go's table of functions, without an ELF file around it.
+#![no_main]
+
+#[allow(dead_code, unused_imports)]
+#[path = "../../../agent/src/source/binary/mod.rs"]
+mod binary;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let found = binary::pclntab::functions(
+        &mut binary::reader::Reader::new(&bytes),
+        0..bytes.len() as u64,
+        0x40_0000,
+        &["main.parse"],
+    );
+    assert!(found.unwrap_or_default().len() <= 1);
+});

@@ -1,0 +1,50 @@
+//! The Go and C programs that the parser tests watch.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use xshell::{Shell, cmd};
+
+use crate::{debian, root, tools};
+
+pub const SOURCES: &str = "agent/tests/workloads";
+
+/// Returns the folder that holds them.
+pub fn build(sh: &Shell) -> Result<PathBuf> {
+    let out = sh.create_dir(root().join("target/workloads"))?;
+    debian::require(sh, "/usr/include/yaml.h", "libyaml-dev")?;
+    debian::require(sh, "/usr/lib/python3/dist-packages/yaml/__init__.py", "python3-yaml")?;
+    debian::require(sh, "/usr/bin/ruby", "ruby")?;
+    cmd!(sh, "cc -O2 -Wall -Wextra -Werror -o {out}/yaml_reader {SOURCES}/yaml_reader.c -lyaml")
+        .run()?;
+    sh.copy_file(format!("{SOURCES}/yaml_reader.py"), &out)?;
+
+    let newest = tools::go(sh)?;
+    let oldest = tools::cached(sh, "go-1.19", |folder| {
+        debian::unpack(sh, &["golang-1.19-go", "golang-1.19-src"], folder)
+    })?;
+    let oldest = oldest.join("usr/lib/go-1.19/bin/go");
+    let _module = sh.push_dir(format!("{SOURCES}/go"));
+    // Each with whether it uses cgo.
+    let builds = [
+        ("service", &newest, "0", "./service"),
+        ("parsers", &newest, "0", "./parsers"),
+        ("new", &newest, "0", "./minimal"),
+        ("new-pie", &newest, "0", "-buildmode=pie ./minimal"),
+        ("new-cgo", &newest, "1", "./minimal"),
+        ("new-cgo-pie", &newest, "1", "-buildmode=pie ./minimal"),
+        ("huge", &newest, "0", "-tags=ballast ./minimal"),
+        ("old", &oldest, "0", "-modfile=go1.19.mod ./minimal"),
+        ("old-pie", &oldest, "0", "-modfile=go1.19.mod -buildmode=pie ./minimal"),
+        ("old-cgo", &oldest, "1", "-modfile=go1.19.mod ./minimal"),
+        ("old-cgo-pie", &oldest, "1", "-modfile=go1.19.mod -buildmode=pie ./minimal"),
+        ("old-automaxprocs", &oldest, "0", "-modfile=go1.19.mod -tags=automaxprocs ./minimal"),
+    ];
+    for (name, go, cgo, flags) in builds {
+        let build = cmd!(sh, "{go} build -buildvcs=false '-ldflags=-s -w' -o {out}/{name}")
+            .args(flags.split(' '));
+        build.env("CGO_ENABLED", cgo).env_remove("GOROOT").run()?;
+    }
+    cmd!(sh, "{newest} build -o {out}/pprof cmd/pprof").env("CGO_ENABLED", "0").run()?;
+    Ok(out)
+}
