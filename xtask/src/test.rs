@@ -115,9 +115,11 @@ fn prelude(sh: &Shell) -> Result<String> {
 fn tests(hooks: &str, arguments: &[impl AsRef<str>]) -> String {
     let arguments: Vec<_> = arguments.iter().map(|argument| quote(argument.as_ref())).collect();
     let arguments = arguments.join(" ");
-    // The tests' shared agent outlives them, so they run in a PID namespace that ends with them.
+    // The tests' shared agent outlives them, and would go on watching the next run.
     format!(
-        "echo '--hooks {hooks}'\n\"$TESTS\" --list {arguments} | grep -c ': test$' >/dev/null\n\
-         TEST_HOOKS={hooks} unshare --pid --fork --mount-proc \"$TESTS\" --nocapture --color never --test-threads 1 {arguments}"
+        "echo '--hooks {hooks}'
+         \"$TESTS\" --list {arguments} | grep -c ': test$' >/dev/null
+         TEST_HOOKS={hooks} \"$TESTS\" --nocapture --color never --test-threads 1 {arguments}
+         while /run/busybox killall -q nodescope; do sleep 1; done"
     )
 }

@@ -33,7 +33,6 @@ pub fn build(sh: &Shell) -> Result<PathBuf> {
         ("new-pie", &newest, "0", "-buildmode=pie ./minimal"),
         ("new-cgo", &newest, "1", "./minimal"),
         ("new-cgo-pie", &newest, "1", "-buildmode=pie ./minimal"),
-        ("huge", &newest, "0", "-tags=ballast ./minimal"),
         ("old", &oldest, "0", "-modfile=go1.19.mod ./minimal"),
         ("old-pie", &oldest, "0", "-modfile=go1.19.mod -buildmode=pie ./minimal"),
         ("old-cgo", &oldest, "1", "-modfile=go1.19.mod ./minimal"),

@@ -14,7 +14,7 @@ use crate::model::{
 pub fn line(event: &Event) -> String {
     let time = humantime::format_rfc3339_millis(event.time.into());
     let place = event.cgroup.as_deref().unwrap_or("-");
-    Printable(&format!("{time} {:<12} {place}  {}", event.body.name(), summary(&event.body)))
+    Printable(&format!("{time} {:<16} {place}  {}", event.body.name(), summary(&event.body)))
         .to_string()
 }
 
@@ -182,7 +182,7 @@ mod tests {
             "comm":"a\u001b[2J","path":"/a\nb.yaml","bytes":2048,"duration_ns":1500000,"misses":2}"#;
         assert_eq!(
             line(&serde_json::from_str(event).unwrap()),
-            r"2026-01-02T03:04:05.678Z config.load  /web  a\u{1b}[2J[7] /a\nb.yaml: 2 KiB in 1.5ms (2 missing names tried)"
+            r"2026-01-02T03:04:05.678Z config.load      /web  a\u{1b}[2J[7] /a\nb.yaml: 2 KiB in 1.5ms (2 missing names tried)"
         );
     }
 }

@@ -113,11 +113,15 @@ fn sigterm_flushes_and_exits_within_five_seconds_though_the_collector_hangs() {
     let mut agent =
         Agent::start(&["--otlp-endpoint", &collector.local_addr().unwrap().to_string()]);
     let cgroup = Cgroup::new("held");
+    // Each uprobe takes the kernel a while to remove.
+    let _probed = ["parsers", "parsers", "service"]
+        .map(|name| Parser::start(&agent, &cgroup, &workload(name)).process);
     let mut actor =
         cgroup.start(&format!("hold {}/app.yaml say held wait", folder(&[("app.yaml", "a")])));
     actor.line();
     let asked = SystemTime::now();
     assert!(agent.stop().success());
+    println!("it took {:?}", asked.elapsed().unwrap());
     assert!(asked.elapsed().unwrap() < Duration::from_secs(5), "{:?}", asked.elapsed());
     assert_eq!(agent.events("config.load", &cgroup.path)[0]["still_open"], true);
 }
@@ -187,7 +191,7 @@ fn a_terminal_gets_readable_lines() {
         .find(|line| line.contains(&path))
         .unwrap();
     assert!(
-        line.contains(&format!("config.load  {}  actor[{pid}] {path}: 3 B in ", cgroup.path)),
+        line.contains(&format!("config.load      {}  actor[{pid}] {path}: 3 B in ", cgroup.path)),
         "{line}"
     );
 }

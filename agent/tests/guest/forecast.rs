@@ -12,7 +12,7 @@ fn foretold(agent: &Agent, cgroup: &Cgroup, least_lead: f64) -> Value {
     let (lead, forecast) =
         (kill["warned_seconds"].as_f64().unwrap(), warning["seconds_to_oom"].as_f64().unwrap());
     println!("warned {lead} s ahead, with a forecast of {forecast} s");
-    assert!(lead >= least_lead && (forecast / lead - 1.0).abs() < 0.25);
+    assert!(lead >= least_lead && (forecast / lead - 1.0).abs() < 0.25, "{}", kill["memory"]);
     assert_eq!(kill["trace_id"], warning["trace_id"]);
     warning
 }

@@ -28,8 +28,8 @@ type Key = (u32, Moment);
 pub struct Waiting {
     /// A stream's parse can come before its load, which ends only at the file's release.
     loads: BTreeMap<Key, Entry>,
-    /// The user's functions that are running, and so may yet claim a load.
-    unclaimed: BTreeMap<Key, u32>,
+    /// The user's functions that are running. Which load one belongs to is known only at its end.
+    unclaimed: BTreeMap<Key, (u32, StepKind)>,
     /// The latest loads that were reported with no parse.
     unparsed: VecDeque<Key>,
 }
@@ -49,35 +49,34 @@ impl Waiting {
     /// Hands the load back, with its steps so far, if it is not to wait.
     pub fn loaded(&mut self, load: Load, may_wait: bool, now: Moment) -> Option<(Load, Vec<Step>)> {
         let Some(pid) = load.process.pid else { return Some((load, Vec::new())) };
-        let mut entry = self.loads.remove(&(pid, load.started)).unwrap_or_default();
-        if !may_wait || entry.load.is_some() || self.loads.len() >= MAX_WAITING {
-            self.loads.extend(
-                entry.load.is_some().then(|| ((pid, load.started), std::mem::take(&mut entry))),
-            );
-            return Some((load, entry.steps));
+        let key = (pid, load.started);
+        // Two threads can begin their opens in the same nanosecond.
+        if self.loads.get(&key).is_some_and(|entry| entry.load.is_some()) {
+            return Some((load, Vec::new()));
         }
-        self.loads.insert((pid, load.started), Entry { load: Some(load), touched: now, ..entry });
+        let steps = self.loads.remove(&key).unwrap_or_default().steps;
+        if !may_wait || self.loads.len() >= MAX_WAITING {
+            return Some((load, steps));
+        }
+        self.loads.insert(key, Entry { load: Some(load), steps, touched: now });
         None
     }
 
     pub fn stepped(&mut self, step: Step, now: Moment) {
-        let own_key = (step.pid, step.started);
-        self.unclaimed.remove(&own_key);
-        let key = match step.load {
-            Some(load) => Some((step.pid, load)),
-            None if step.outcome == Outcome::Running => {
-                // After stack growth a call begins again.
-                self.unclaimed
-                    .extract_if(of_process(step.pid), |_, actor| {
-                        *actor == step.actor && step.kind == StepKind::Reload
-                    })
-                    .for_each(drop);
-                self.unclaimed
-                    .extend((self.unclaimed.len() < MAX_WAITING).then_some((own_key, step.actor)));
-                None
+        if step.kind != StepKind::Parse {
+            // A call that begins again, as after stack growth, replaces itself.
+            let caller = (step.actor, step.kind);
+            self.unclaimed
+                .extract_if(of_process(step.pid), |_, known| *known == caller)
+                .for_each(drop);
+            if step.outcome == Outcome::Running {
+                return self.unclaimed.extend(
+                    (self.unclaimed.len() < MAX_WAITING)
+                        .then_some(((step.pid, step.started), caller)),
+                );
             }
-            None => self.before_reload(&step),
-        };
+        }
+        let key = step.load.map(|load| (step.pid, load)).or_else(|| self.before_reload(&step));
         let Some(key) =
             key.filter(|key| self.loads.len() < MAX_WAITING || self.loads.contains_key(key))
         else {
@@ -259,6 +258,20 @@ mod tests {
         let load = event(node);
         let parse = load.parse.unwrap();
         assert_eq!((&*parse.parser, parse.failed, load.steps.len()), ("UserParse", Some(true), 1));
+    }
+
+    #[test]
+    fn a_users_function_that_begins_twice_and_loads_for_itself_holds_back_no_other_load() {
+        let (mut node, earlier) = loaded();
+        begin(&mut node, StepKind::UserParse, earlier);
+        let call = begin(&mut node, StepKind::UserParse, earlier);
+        let mut own = None;
+        node.wait(0.01);
+        node.load("/app", |load| own = Some(load.started));
+        end(&mut node, Step { load: own, ..call }, 2.0, Outcome::Ok);
+        node.wait(0.6);
+        let has_parse = |event: &crate::model::Event| matches!(&event.body, Body::ConfigLoad(load) if load.parse.is_some());
+        assert_eq!(node.events.iter().map(has_parse).collect::<Vec<_>>(), [false, true]);
     }
 
     #[test]

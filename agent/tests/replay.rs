@@ -1,0 +1,101 @@
+//! What real kernels did, through today's engine, and the stored formats of every version.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+fn nodescope(args: &[&str]) -> String {
+    let output = Command::new(env!("CARGO_BIN_EXE_nodescope")).args(args).output().unwrap();
+    assert!(
+        output.status.success() && output.stderr.is_empty(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn json_lines(text: &str) -> Vec<Value> {
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// Each recording is one scenario, cut out of a sitting of `cargo xtask exam`.
+fn scenario(name: &str) -> Vec<Value> {
+    json_lines(&nodescope(&[
+        "replay",
+        &format!("tests/recordings/{name}.jsonl.gz"),
+        "--events",
+        "-",
+    ]))
+}
+
+#[test]
+fn recorded_leaks_are_foretold_with_their_cause() {
+    for (name, cause) in [("leak-jvm", "anon"), ("leak-go", "anon"), ("leak-tar-to-tmpfs", "shmem")]
+    {
+        let told: Vec<_> = scenario(name)
+            .into_iter()
+            .map(|event| {
+                json!([
+                    event["type"],
+                    event["cause"],
+                    event["warned_seconds"].as_f64() >= Some(15.0)
+                ])
+            })
+            .collect();
+        assert_eq!(
+            told,
+            [
+                json!(["oom.warning", cause, false]),
+                json!(["oom.kill", cause, true]),
+                json!(["oom.cleared", null, true])
+            ],
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn recorded_survivors_raise_nothing() {
+    for name in ["sawtooth", "warm-up"] {
+        assert_eq!(scenario(name), [json!(0); 0], "{name}");
+    }
+}
+
+#[test]
+fn a_version_1_recording_opens_whole() {
+    let events =
+        json_lines(&nodescope(&["replay", "tests/formats/recording-v1.jsonl.gz", "--events", "-"]));
+    let of_type =
+        |kind: &str| events.iter().filter(|event| event["type"] == kind).collect::<Vec<_>>();
+    let errors: Vec<_> = of_type("config.load").iter().map(|load| load["error"].as_str()).collect();
+    assert_eq!(errors, [None, Some("parse_failed")]);
+    assert_eq!(
+        ["oom.kill", "runtime.advice", "heap.profile"].map(|kind| of_type(kind).len()),
+        [1; 3]
+    );
+}
+
+#[test]
+fn a_version_1_journal_opens_whole() {
+    let journal = ["--state-dir", "tests/formats/journal-v1"];
+    let stored = json_lines(include_str!("formats/journal-v1/journal-00000001.jsonl"));
+    assert_eq!(
+        json_lines(&nodescope(&[&["events", "--json"], &journal[..]].concat())),
+        stored[1..]
+    );
+    assert_eq!(
+        nodescope(&[&["explain", "shop"], &journal[..]].concat()),
+        include_str!("formats/journal-v1/story.txt")
+    );
+}
+
+#[test]
+fn the_journal_can_be_filtered_by_type_and_age() {
+    let events = |filters: &[&str]| {
+        nodescope(&[&["events", "--state-dir", "tests/formats/journal-v1"], filters].concat())
+            .lines()
+            .count()
+    };
+    assert_eq!(events(&["--type", "oom.kill,oom.warning", "--since", "100y"]), 2);
+    assert_eq!(events(&["--since", "1s"]), 0);
+}
