@@ -30,6 +30,10 @@ pub struct Guest {
     pub memory: u32,
     #[arg(long, default_value_t = 2)]
     pub cpus: u32,
+    /// Emulate all CPUs on one thread. With several, QEMU can run a stale copy of an instruction
+    /// that the kernel has just placed for a uprobe, which crashes a busy workload
+    #[arg(long)]
+    pub one_thread: bool,
     /// Drive the clock by instructions on one CPU, so that idle time passes at once
     #[arg(long)]
     pub count_instructions: bool,
@@ -42,6 +46,7 @@ impl Default for Guest {
             cgroup_v1: false,
             memory: Self::MEMORY,
             cpus: 2,
+            one_thread: false,
             count_instructions: false,
         }
     }
@@ -123,6 +128,8 @@ impl Guest {
         let supported = flags.split_whitespace().any(|flag| flag == "vmx" || flag == "svm");
         if supported && File::options().write(true).open("/dev/kvm").is_ok() {
             "-accel kvm -cpu host"
+        } else if self.one_thread {
+            "-accel tcg,thread=single -cpu Nehalem"
         } else {
             "-accel tcg,thread=multi -cpu Nehalem"
         }

@@ -63,7 +63,7 @@ fn boots() -> [(&'static str, Guest, Vec<String>); 6] {
     let usual = Guest::default;
     [
         ("fentry", usual(), vec![tests("fentry", elsewhere.as_flattened())]),
-        ("parsers", usual(), vec![tests("fentry", &["parsers::"])]),
+        ("parsers", Guest { one_thread: true, ..usual() }, vec![tests("fentry", &["parsers::"])]),
         (
             "fallbacks",
             usual(),

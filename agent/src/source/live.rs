@@ -55,24 +55,26 @@ impl Live {
             Scope::Node | Scope::Children => vec!["/".into()],
         };
         let is_trace = matches!(options.scope, Scope::Children);
-        let parsers =
-            options.parsers.clone().filter(|_| is_attached(&probes, probes::BINARIES)).and_then(
-                |own| {
-                    let (uprobes, dull) = kernel.as_mut()?.for_parsers().ok()?;
-                    // `trace` has nothing to scan: its command has yet to start.
-                    let roots = roots
-                        .iter()
-                        .filter(|_| !is_trace)
-                        .flat_map(|root| options.mounts.folders(root))
-                        .collect();
-                    Some(Parsers::start(
-                        parsers::Options { roots, ..own },
-                        uprobes,
-                        dull,
-                        losses.clone(),
-                    ))
-                },
-            );
+        let parsers = options
+            .parsers
+            .clone()
+            .filter(|_| is_attached(&probes, probes::BINARIES))
+            .and_then(|own| {
+                let kernel = kernel.as_mut()?;
+                let (uprobes, dull) = (kernel.uprobes.take(), kernel.take_dull_binaries().ok()?);
+                // `trace` has nothing to scan: its command has yet to start.
+                let roots = roots
+                    .iter()
+                    .filter(|_| !is_trace)
+                    .flat_map(|root| options.mounts.folders(root))
+                    .collect();
+                Some(Parsers::start(
+                    parsers::Options { roots, ..own },
+                    uprobes,
+                    dull,
+                    losses.clone(),
+                ))
+            });
         Self {
             parsers,
             probes,

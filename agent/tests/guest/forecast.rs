@@ -81,8 +81,8 @@ fn swap_is_allowed_for() {
     shell(
         "modprobe zram; echo 256M > /sys/block/zram0/disksize; mkswap -q /dev/zram0; swapon /dev/zram0",
     );
-    let cgroup = Cgroup::new("swapping").limited(32);
-    cgroup.set("memory.swap.max", 48 * MIB);
+    let cgroup = Cgroup::new("swapping").limited(64);
+    cgroup.set("memory.swap.max", 96 * MIB);
     cgroup.die("leak 1");
     shell("swapoff /dev/zram0");
     foretold(agent, &cgroup, 15.0);

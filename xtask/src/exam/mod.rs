@@ -24,8 +24,8 @@ use crate::{cargo, guest::Guest, root, step};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Each seed is a sitting, with its own rates, limits and noise. 1 and 2 were used for tuning
-    #[arg(default_values_t = [101, 102])]
+    /// Each seed is a sitting, with its own rates, limits and noise. 1, 2 and 101 were used for tuning
+    #[arg(default_values_t = [201, 202])]
     seeds: Vec<u64>,
     /// Sit the three-hour leak and the daily cycle instead, in a guest that skips idle time
     #[arg(long)]
@@ -74,7 +74,7 @@ fn sit(sh: &Shell, share: &Path, agent: &Path, seed: u64, long: bool) -> Result<
     programs::install(sh, share)?;
     // Copies, so that a build in the meantime cannot change them under the guest.
     sh.copy_file(agent, share.join("nodescope"))?;
-    sh.copy_file(std::env::current_exe()?, share.join("xtask"))?;
+    sh.copy_file("/proc/self/exe", share.join("xtask"))?;
     // Programs are read once outside the limits, or the first to start would pay for the rest.
     let warm_up = if long {
         ""

@@ -118,11 +118,13 @@ fn a_leak_is_seen_through_steps_teeth_and_acceleration() {
 
 #[test]
 fn what_levels_off_or_comes_back_down_raises_nothing() {
-    let curves: [fn(f64) -> f64; 7] = [
+    let curves: [fn(f64) -> f64; 9] = [
         |time| 94.0 + 3.0 * noise(time),
         |time| 92.0 * (1.0 - (-time / 15.0).exp()),
         |time| (10.0 + time * 1.5).min(72.0),
         |time| (time * 30.0).min(90.0),
+        |time| 8.0 + 66.0 / (1.0 + ((45.0 - time) / 7.0).exp()),
+        |time| (time * 0.3).min(20.0) + ((time - 44.0) * 2.7).clamp(0.0, 45.0),
         |time| (time * 7.0).min(55.0),
         |time| 40.0 + 50.0 * (time / 5.0).fract(),
         |time| 30.0 + if time % 25.0 > 22.0 { 65.0 } else { 0.0 },

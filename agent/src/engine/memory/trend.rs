@@ -29,6 +29,8 @@ const TOO_LATE: f64 = 4.0;
 const FULL_ENOUGH: f64 = 0.6;
 /// Growth is speeding up when each halving of the window shows it this much faster.
 const QUICKER: f64 = 1.15;
+/// New highs may come this much slower than the trend. Any slower, and growth is levelling off.
+const EASING: f64 = 0.9;
 /// A forecast this many windows ahead is too far out to mention.
 const REACH: f64 = 4.0;
 /// An earlier climb is looked for four windows back, and at least this many seconds.
@@ -47,6 +49,8 @@ pub struct Forecast {
     /// What is left above the troughs, in bytes.
     pub floor_room: f64,
     is_full_enough: bool,
+    /// The same as `eta`, at the pace at which new highs are being set.
+    eta_by_highs: f64,
 }
 
 impl Forecast {
@@ -59,7 +63,9 @@ impl Forecast {
 
     pub fn is_imminent(&self) -> bool {
         let is_burst = self.eta < TOO_LATE && self.window * TRUST < TOO_LATE;
-        self.is_full_enough && !is_burst && self.eta <= self.horizon()
+        self.is_full_enough
+            && !is_burst
+            && self.eta.max(self.eta_by_highs * EASING) <= self.horizon()
     }
 }
 
@@ -74,11 +80,13 @@ pub fn forecast(history: &History, span: f64, capacity: f64) -> Option<Forecast>
     let forecasts = windows.filter_map(|window| {
         let trend = Trend::over(history, window)?;
         let rate = trend.latest_rate(history, window);
-        let eta = (capacity - trend.peak).max(0.0) / rate;
+        let room = (capacity - trend.peak).max(0.0);
+        let eta = room / rate;
         let matters = trend.rate * window >= NOISE * capacity && eta <= REACH * window;
         (matters && !trend.has_been_here(history, window, span)).then_some(Forecast {
             window,
             rate,
+            eta_by_highs: room / pace_of_highs(history, window),
             is_full_enough: trend.peak >= FULL_ENOUGH * capacity,
             eta,
             floor_room: (capacity - trend.floor).max(0.0),
@@ -97,6 +105,17 @@ pub fn growth(history: &History, window: f64) -> Option<f64> {
     // A younger cgroup started from its first reading.
     let start = window.min(history.span());
     Some((floor(0.0..=start / 4.0)? - floor(start * 0.75..=start)?) / (window * 0.75))
+}
+
+/// How fast the last eighth of the window has raised the highest reading in it. Positive, though
+/// perhaps barely.
+fn pace_of_highs(history: &History, window: f64) -> f64 {
+    let (eighth, mut highs) = (window / 8.0, [0.0f64; 2]);
+    for Point { age, bytes } in history.reaching(window).points(window) {
+        let high = &mut highs[usize::from(age > eighth)];
+        *high = high.max(bytes);
+    }
+    ((highs[0] - highs[1]) / eighth).max(f64::MIN_POSITIVE)
 }
 
 /// A rising floor, and the peaks that ride on it, both carried forward to the present.
@@ -136,24 +155,21 @@ impl Trend {
         if rate < STEADY * mean {
             return None;
         }
-        // Only a height reached in both of the last two quarters is expected again.
-        let peaks = extremes(rate, f64::max);
+        // A height is expected again only if both of the last two quarters point to it.
+        let (peaks, highest) = (extremes(rate, f64::max), extremes(0.0, f64::max)[0]);
         let latest = history.reaching(0.0).ranges().next()?.low.bytes;
-        Some(Self { rate, floor: floors[0], peak: peaks[0].min(peaks[1]).max(latest) })
+        Some(Self { rate, floor: floors[0], peak: peaks[0].min(peaks[1]).min(highest).max(latest) })
     }
 
-    /// A long window's rate lags behind growth that is slowing or compounding. Any sign of
-    /// slowing is believed; speeding up must show twice, since it may be one step of a staircase.
+    /// A long window's rate lags behind growth that compounds. Speeding up must show twice,
+    /// since once may be a step of a staircase.
     fn latest_rate(&self, history: &History, window: f64) -> f64 {
-        let rate_over = |share: f64| Some(Self::over(history, SHORTEST.max(window * share))?.rate);
-        match [0.5, 0.25, 0.125].map(rate_over) {
-            [Some(half), Some(quarter), _]
-                if half >= QUICKER * self.rate && quarter >= QUICKER * half =>
-            {
-                quarter
-            }
-            rates => rates.into_iter().flatten().fold(self.rate, f64::min),
-        }
+        let quicker = |than: f64, window| {
+            Some(Self::over(history, window)?.rate).filter(|rate| *rate >= QUICKER * than)
+        };
+        quicker(self.rate, window / 2.0)
+            .and_then(|rate| quicker(rate, window / 4.0))
+            .unwrap_or(self.rate)
     }
 
     /// Whether the workload has climbed this high before and come down again, as a batch job or

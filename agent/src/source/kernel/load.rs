@@ -27,9 +27,9 @@ use super::{
 };
 
 #[cfg(target_arch = "x86_64")]
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/x86_64.o");
+pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/x86_64.o");
 #[cfg(target_arch = "aarch64")]
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/aarch64.o");
+pub static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/aarch64.o");
 
 /// What each per-CPU map may take, however many CPUs there are.
 const TALLY_BYTES: usize = 2 << 20;

@@ -6,6 +6,7 @@ mod decode;
 mod filter;
 mod layout;
 mod load;
+mod multi;
 pub mod probes;
 mod tallies;
 mod uprobes;
@@ -99,6 +100,8 @@ pub struct Kernel {
     searches: HashMap<MapData, u32, Plain<LoadRecord>>,
     watched_cgroups: HashMap<MapData, u64, u8>,
     kernel_losses: PerCpuArray<MapData, u64>,
+    /// Until the parser worker takes them. There are none unless that probe loaded.
+    pub uprobes: Option<Uprobes>,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     losses: Arc<Losses>,
 }
@@ -122,6 +125,7 @@ impl Kernel {
         let statuses = thread::scope(|scope| scope.spawn(attach_all).join());
         let statuses = statuses.map_err(|_| anyhow!("attaching the probes panicked"))?;
         let kernel = Self {
+            uprobes: Uprobes::take(&mut ebpf).ok(),
             load_records: take(&mut ebpf, "LOAD_RECORDS")?,
             kill_records: take(&mut ebpf, "KILL_RECORDS")?,
             cgroup_records: take(&mut ebpf, "CGROUP_RECORDS")?,
@@ -167,9 +171,8 @@ impl Kernel {
         drain(&mut self.binary_records, decode::sighting)
     }
 
-    /// Hands over what the parser worker drives. There are no uprobes unless that probe loaded.
-    pub fn for_parsers(&mut self) -> Result<(Option<Uprobes>, DullBinaries)> {
-        Ok((Uprobes::take(&mut self.ebpf).ok(), DullBinaries::take(&mut self.ebpf)?))
+    pub fn take_dull_binaries(&mut self) -> Result<DullBinaries> {
+        DullBinaries::take(&mut self.ebpf)
     }
 
     /// Loads, parses and kills, in the order in which they happened.

@@ -162,10 +162,7 @@ impl Probed {
                 self.losses.add(Loss::TooManyProbes, 1);
                 continue;
             };
-            let probes = sites::of(found, row, slot)
-                .into_iter()
-                .map(|(offset, site)| uprobes.attach(&file.handle(), offset, site));
-            match probes.collect() {
+            match uprobes.attach(&file.handle(), &sites::of(found, row, slot)) {
                 Ok(probes) => {
                     *state =
                         State::Attached { slot, hits: uprobes.hits(slot), busy_checks: 0, probes };

@@ -23,7 +23,7 @@ pub use self::{agent::Agent, cgroup::Cgroup, parser::*};
 
 pub const MIB: u64 = 1 << 20;
 /// Emulation is slow, and a test that passes never waits this long.
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(180);
 
 /// A program that `cargo xtask` names in a variable. Every test starts here.
 pub fn program(variable: &str) -> PathBuf {

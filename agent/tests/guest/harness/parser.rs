@@ -45,7 +45,9 @@ impl<'a> Parser<'a> {
 
     pub fn ask(&mut self, line: &str) -> String {
         writeln!(self.process.stdin.as_mut().unwrap(), "{line}").unwrap();
-        self.process.line()
+        let answer = self.process.line();
+        assert!(!answer.is_empty(), "it ended with {}", self.process.ended());
+        answer
     }
 
     /// The next load whose path ends like this.

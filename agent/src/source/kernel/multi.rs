@@ -1,0 +1,101 @@
+//! Attaching many uprobes through one link, which Linux offers from 6.6 and aya does not.
+//!
+//! Removing an ordinary uprobe takes tens of milliseconds under a lock that all share, so a few
+//! probed binaries would keep the agent from exiting in time. A link costs one such wait, unshared.
+
+use std::{
+    ffi::{CStr, CString},
+    io,
+    os::{
+        fd::{AsFd, AsRawFd, FromRawFd, OwnedFd},
+        unix::ffi::OsStrExt,
+    },
+    path::Path,
+};
+
+use anyhow::{Context, Result};
+use aya::{Ebpf, maps::Map};
+use aya_obj::{
+    Object,
+    generated::{bpf_attach_type::BPF_TRACE_UPROBE_MULTI, bpf_attr, bpf_cmd, bpf_prog_type},
+};
+
+use super::load::OBJECT;
+
+const LICENSE: &CStr = c"Dual MIT/GPL";
+
+/// A second copy of a uprobe program, loaded for such links.
+pub struct MultiProgram(OwnedFd);
+
+impl MultiProgram {
+    /// It shares the maps of `ebpf`, which must still hold them all.
+    pub fn load(ebpf: &Ebpf, name: &str) -> Result<Self> {
+        let mut object = Object::parse(OBJECT)?;
+        let maps = std::mem::take(&mut object.maps);
+        let descriptors = maps.iter().filter_map(|(name, definition)| match ebpf.map(name)? {
+            Map::Array(map)
+            | Map::HashMap(map)
+            | Map::LruHashMap(map)
+            | Map::PerCpuArray(map)
+            | Map::PerCpuHashMap(map)
+            | Map::RingBuf(map) => Some((name.as_str(), map.fd().as_fd().as_raw_fd(), definition)),
+            _ => None,
+        });
+        let text = object.functions.keys().map(|(section, _)| *section).collect();
+        object.relocate_maps(descriptors, &text)?;
+        object.relocate_calls(&text)?;
+        let function = object
+            .programs
+            .get(name)
+            .and_then(|program| object.functions.get(&program.function_key()));
+        let instructions = &function.context("there is no such program")?.instructions;
+
+        let program = bpf(bpf_cmd::BPF_PROG_LOAD, |attributes| {
+            // SAFETY: every member of the union is plain integers.
+            let load = unsafe { &mut attributes.__bindgen_anon_3 };
+            load.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
+            load.expected_attach_type = BPF_TRACE_UPROBE_MULTI as u32;
+            (load.insns, load.insn_cnt) = (instructions.as_ptr() as u64, instructions.len() as u32);
+            load.license = LICENSE.as_ptr() as u64;
+        })?;
+        let this = Self(program);
+        // An older kernel loads the program all the same. A newer one gets as far as finding
+        // that the root is no file.
+        let refusal =
+            this.attach(Path::new("/"), &[0], &[0]).err().and_then(|error| error.raw_os_error());
+        (refusal == Some(libc::EBADF))
+            .then_some(this)
+            .context("the kernel has no links for many uprobes")
+    }
+
+    /// The probes stay until the link is closed.
+    pub fn attach(&self, file: &Path, offsets: &[u64], cookies: &[u64]) -> io::Result<OwnedFd> {
+        let path = CString::new(file.as_os_str().as_bytes())?;
+        bpf(bpf_cmd::BPF_LINK_CREATE, |attributes| {
+            // SAFETY: as above.
+            let link = unsafe { &mut attributes.link_create };
+            link.__bindgen_anon_1.prog_fd = self.0.as_raw_fd() as u32;
+            link.attach_type = BPF_TRACE_UPROBE_MULTI as u32;
+            // SAFETY: as above.
+            let probes = unsafe { &mut link.__bindgen_anon_3.uprobe_multi };
+            (probes.path, probes.cnt) =
+                (path.as_ptr() as u64, offsets.len().min(cookies.len()) as u32);
+            (probes.offsets, probes.cookies) = (offsets.as_ptr() as u64, cookies.as_ptr() as u64);
+        })
+    }
+}
+
+/// For the commands that only read their attributes, and return a descriptor.
+fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<OwnedFd> {
+    // SAFETY: all zeros is a valid value of a union of integers.
+    let mut attributes: bpf_attr = unsafe { std::mem::zeroed() };
+    fill(&mut attributes);
+    // SAFETY: the kernel checks every pointer in the attributes, and writes through none.
+    match unsafe {
+        libc::syscall(libc::SYS_bpf, command as u32, &raw const attributes, size_of::<bpf_attr>())
+    } {
+        -1 => Err(io::Error::last_os_error()),
+        // SAFETY: the descriptor is new, and ours.
+        fd => Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) }),
+    }
+}
