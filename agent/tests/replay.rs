@@ -57,7 +57,7 @@ fn recorded_leaks_are_foretold_with_their_cause() {
 #[test]
 fn recorded_survivors_raise_nothing() {
     for name in ["sawtooth", "warm-up"] {
-        assert_eq!(scenario(name), [json!(0); 0], "{name}");
+        assert_eq!(scenario(name), Vec::<Value>::new(), "{name}");
     }
 }
 

@@ -45,7 +45,7 @@ fn an_ordinary_sigkill_is_no_oom_kill() {
     let mut actor = cgroup.start("allocate 20 say full wait");
     actor.line();
     drop(actor);
-    assert_eq!(agent.all_events("oom.kill", &cgroup.path), [json!(0); 0]);
+    assert_eq!(agent.all_events("oom.kill", &cgroup.path), Vec::<Value>::new());
 }
 
 #[test]

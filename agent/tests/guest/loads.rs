@@ -236,7 +236,7 @@ fn any_file_in_a_kubelet_volume_is_config_unless_kubelet_reads_it() {
             .ended()
             .success()
     );
-    assert_eq!(agent.all_events("config.load", &cgroup.path), [json!(0); 0]);
+    assert_eq!(agent.all_events("config.load", &cgroup.path), Vec::<Value>::new());
 }
 
 #[test]

@@ -5,7 +5,7 @@ use crate::harness::*;
 #[track_caller]
 fn assert_none(agent: &Agent, cgroup: &Cgroup, kinds: &[&str]) {
     for kind in kinds {
-        assert_eq!(agent.all_events(kind, &cgroup.path), [json!(0); 0], "{kind}");
+        assert_eq!(agent.all_events(kind, &cgroup.path), Vec::<Value>::new(), "{kind}");
     }
 }
 

@@ -33,8 +33,8 @@ fn advice(build: &str, variables: &[(&str, &str)]) -> Vec<Value> {
 fn only_an_older_go_without_automaxprocs_is_told_to_set_gomaxprocs() {
     let fitting = [("GOMEMLIMIT", "180MiB")];
     assert_eq!(advice("old", &fitting), [json!(["gomaxprocs_above_quota", "GOMAXPROCS=1"])]);
-    assert_eq!(advice("new", &fitting), [json!(0); 0]);
-    assert_eq!(advice("old-automaxprocs", &fitting), [json!(0); 0]);
+    assert_eq!(advice("new", &fitting), Vec::<Value>::new());
+    assert_eq!(advice("old-automaxprocs", &fitting), Vec::<Value>::new());
 }
 
 #[test]
