@@ -1,6 +1,7 @@
 // Holds as many KiB of arrays as each line of input asks for, and makes some garbage.
 "use strict";
 
+const block = Array.from({ length: 2048 }, () => 0.5);
 /** @type {number[][]} */
 const held = [];
 /** @type {number[]} */
@@ -11,7 +12,7 @@ require("node:readline")
   .createInterface({ input: process.stdin })
   .on("line", (/** @type {string} */ line) => {
     const count = Math.floor(Number(line) / 16);
-    while (held.length < count) held.push(new Array(2048).fill(0.5));
+    while (held.length < count) held.push(block.slice());
     held.length = count;
-    for (let i = 0; i < 8; i++) garbage = new Array(2048).fill(garbage.length);
+    for (let i = 0; i < 8; i++) garbage = block.slice().fill(garbage.length);
   });
