@@ -64,6 +64,14 @@ offsets! {
         path: "file.f_path",
         path_dentry: "path.dentry",
         path_mount: "path.mnt",
+        mode: "file.f_mode",
+        inode_writers: "inode.i_writecount",
+        inode_link: "inode.i_link",
+        inode_file_system: "inode.i_sb",
+        inode_seconds: "inode.i_mtime_sec|inode.__i_mtime|inode.i_mtime",
+        inode_nanoseconds: "inode.i_mtime_nsec|inode.__i_mtime.tv_nsec|inode.i_mtime.tv_nsec",
+        device: "super_block.s_dev",
+        dentry_inode: "dentry.d_inode",
         inode_mode: "inode.i_mode",
         inode_number: "inode.i_ino",
         inode_size: "inode.i_size",
@@ -116,8 +124,6 @@ offsets! {
         area_file: "vm_area_struct.vm_file",
         task_mm: "task_struct.mm",
         executable: "mm_struct.exe_file",
-        file_system: "inode.i_sb",
-        modified: "inode.i_mtime_sec|inode.__i_mtime|inode.i_mtime",
     }
 }
 
@@ -127,6 +133,17 @@ offsets! {
         cpu_time: "task_struct.se.sum_exec_runtime",
         registers_helper: "enum bpf_func_id.BPF_FUNC_task_pt_regs",
         cookie_helper: "enum bpf_func_id.BPF_FUNC_get_attach_cookie",
+    }
+}
+
+offsets! {
+    /// What the inotify probes need.
+    InotifyLayout {
+        queued: "fsnotify_group.q_len",
+        max_queued: "fsnotify_group.max_events",
+        overflow_event: "fsnotify_group.overflow_event",
+        event_list: "fsnotify_event.list",
+        owner: "fsnotify_group.memcg",
     }
 }
 
@@ -145,5 +162,7 @@ wire! {
         pub binary: BinaryLayout,
         /// Parsers.
         pub parser: ParserLayout,
+/// inotify.
+pub inotify: InotifyLayout,
     }
 }

@@ -19,6 +19,8 @@ macro_rules! wire {
 }
 
 pub mod cgroup;
+pub mod change;
+pub mod inotify;
 pub mod layout;
 pub mod load;
 pub mod oom;
@@ -84,6 +86,8 @@ pub enum Loss {
     CgroupRingFull,
     /// A binary record found its ring full.
     BinaryRingFull,
+    /// A change, an exit or an inotify record found its ring full.
+    ChangeRingFull,
     /// A load record exceeded its cgroup's rate.
     RateLimited,
     /// An open, a file or a child found its tracking map full.
@@ -94,11 +98,12 @@ pub enum Loss {
 
 impl Loss {
     /// Every kind, in index order.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::LoadRingFull,
         Self::OomRingFull,
         Self::CgroupRingFull,
         Self::BinaryRingFull,
+        Self::ChangeRingFull,
         Self::RateLimited,
         Self::TrackingFull,
         Self::TallyFull,

@@ -59,6 +59,11 @@ pub mod step {
 /// One state of the path filter: see [`step`].
 pub type FilterRow = [u16; 256];
 
+/// How many automata for pods' own globs there is room for, and how many states each may have.
+pub const POD_FILTERS: u32 = 16;
+/// See [`POD_FILTERS`].
+pub const POD_FILTER_STATES: u32 = 128;
+
 wire! {
     /// One config load.
     pub struct Load {
@@ -76,7 +81,17 @@ wire! {
         pub size: u64,
         /// The file's inode number.
         pub inode: u64,
-        /// The goroutine that opened it, if the process is written in Go.
+        /// Where the file is: see [`crate::change`]. 0 when it is not followed.
+pub place: u64,
+/// Which version of it was opened.
+pub version: u64,
+/// The digest of its name within its volume; 0 outside one.
+pub key: u64,
+/// When it was last written, in seconds since 1970.
+pub modified: u64,
+/// How many times its cgroup has opened this path.
+pub nth: u64,
+/// The goroutine that opened it, if the process is written in Go.
         pub goroutine: u64,
         /// The process's id in the initial PID namespace.
         pub global_pid: u32,
@@ -98,8 +113,14 @@ wire! {
         pub admission: u8,
         /// Whether it came from a remote store: see [`REMOTE_ENDPOINT_AT`].
         pub is_remote: u8,
-        /// Unused.
-        pub padding: [u8; 4],
+        /// Whether it was reached through a mount that will never show its successor.
+pub is_pinned: u8,
+/// Whether it was being written.
+pub is_torn: u8,
+/// Whether the process had not loaded this version before.
+pub is_first: u8,
+/// Unused.
+pub padding: u8,
         /// The absolute path.
         pub path: [u8; PATH_LEN],
     }

@@ -66,10 +66,10 @@ fn mapped(file: u64) {
     }
     let inode = follow(file + at!(file.inode));
     let key = BinaryKey {
-        file_system: follow(inode + at!(binary.file_system)),
+        file_system: follow(inode + at!(file.inode_file_system)),
         inode: read(inode + at!(file.inode_number)),
         size: read(inode + at!(file.inode_size)),
-        modified: read(inode + at!(binary.modified)),
+        modified: read(inode + at!(file.inode_seconds)),
     };
     if DULL_BINARIES.get_ptr(key).is_some() {
         return;

@@ -98,6 +98,7 @@ fn process_exited(ctx: RawTracePointContext) {
     }
     let pid = current_process();
     file::search::give_up(pid);
+    file::identity::process_exited(pid);
     if setting!(scope) == scope::CHILDREN {
         let _ = WATCHED_PROCESSES.remove(pid);
     }

@@ -129,7 +129,8 @@ fn describe(record: &mut KillRecord, victim: Task, cgroup: u64) {
     }
 }
 
+/// The id of the cgroup that a memory controller's state belongs to.
 #[inline(always)]
-fn memcg_id(state: u64) -> u64 {
+pub fn memcg_id(state: u64) -> u64 {
     Cgroup::of_state(state).id() | if setting!(memory_v1) == 0 { 0 } else { V1 }
 }

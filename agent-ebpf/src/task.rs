@@ -88,6 +88,11 @@ impl Task {
         follow(states + 8 * at!(memory.controller))
     }
 
+    #[inline(always)]
+    pub fn unified_cgroup(self) -> Cgroup {
+        Cgroup(follow(follow(self.0 + at!(task.cgroups)) + at!(task.unified_cgroup)))
+    }
+
     /// The id of the cgroup that names this task, or 0 if the agent does not watch it.
     ///
     /// On a hybrid host a task is in two trees. The v1 memory tree wins, because limits and
@@ -106,7 +111,7 @@ impl Task {
                 return cgroup.id() | V1;
             }
         }
-        let cgroup = Cgroup(follow(follow(self.0 + at!(task.cgroups)) + at!(task.unified_cgroup)));
+        let cgroup = self.unified_cgroup();
         if cgroup.is_watched(0) { cgroup.id() } else { 0 }
     }
 }
@@ -138,7 +143,7 @@ impl Cgroup {
 
     /// `hierarchy` is the bit that ids in this cgroup's tree carry.
     #[inline(always)]
-    fn is_watched(mut self, hierarchy: u64) -> bool {
+    pub fn is_watched(mut self, hierarchy: u64) -> bool {
         if setting!(scope) != scope::CGROUPS {
             return true;
         }

@@ -12,6 +12,7 @@ mod cli;
 mod engine;
 #[deny(clippy::disallowed_methods, clippy::disallowed_types)]
 mod model;
+mod net;
 #[cfg(test)]
 mod reference;
 mod sink;

@@ -6,7 +6,7 @@ use std::{
     path::PathBuf,
 };
 
-use crate::model::{Breakdown, Bytes, TraceId, WallTime, event::*};
+use crate::model::{Breakdown, Bytes, Names, TraceId, WallTime, event::*, inotify::Resource};
 
 fn path(name: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../docs").join(name)
@@ -53,6 +53,9 @@ pub fn examples() -> Vec<Event> {
         parse: None,
         reload: None,
         steps: Vec::new(),
+        reload_lag_ns: Some(1),
+        torn: true,
+        update: None,
     };
     let parse = Parse {
         parser: "libyaml".into(),
@@ -71,6 +74,16 @@ pub fn examples() -> Vec<Event> {
         steps: steps.map(|(is_reload, parse)| TimedStep { is_reload, offset_ns: 0, parse }).into(),
         ..load.clone()
     };
+    let span = UpdateSpan { time: WallTime(1), trace_id: TraceId(1) };
+    let config_update = Some(EarlierUpdate {
+        span,
+        path: "/conf".into(),
+        configmap: Some("settings".into()),
+        updates: 2,
+        seconds_before: 1.0,
+        growth_before_bytes_per_second: Some(0),
+        growth_after_bytes_per_second: Some(1),
+    });
     let process = ProcessSize { pid: Some(7), comm: "app".into(), rss_bytes: Bytes(1) };
     let known = Some(Bytes(1));
     let breakdown = Breakdown {
@@ -83,7 +96,12 @@ pub fn examples() -> Vec<Event> {
     let kill = OomKill {
         victims: vec![process.clone()],
         more_victims: 1,
-        trigger: Trigger { pid: Some(7), comm: "app".into(), cgroup: Some("/app".into()) },
+        trigger: Trigger {
+            pid: Some(7),
+            comm: "app".into(),
+            cgroup: Some("/app".into()),
+            names: None,
+        },
         scope: Scope::Cgroup,
         limit_cgroup: Some("/app".into()),
         limit_bytes: Some(Bytes(1)),
@@ -94,6 +112,7 @@ pub fn examples() -> Vec<Event> {
         growth_bytes_per_second: Some(1),
         growing_seconds: Some(1),
         warned_seconds: Some(1.0),
+        config_update: config_update.clone(),
     };
     let bodies = [
         Body::ConfigLoad(ConfigLoad { error: Some("not_found".into()), ..load.clone() }.into()),
@@ -116,17 +135,62 @@ pub fn examples() -> Vec<Event> {
             hits_per_second: 1,
         }),
         Body::ConfigLoad(load.into()),
-        Body::OomKill(kill.into()),
-        Body::OomWarning(OomWarning {
-            seconds_to_oom: 1.0,
-            cause: Some(Cause::Anon),
-            scope: Scope::Cgroup,
-            limit_cgroup: Some("/app".into()),
-            limit_bytes: Bytes(1),
-            unreclaimable_bytes: Bytes(1),
-            growth_bytes_per_second: 1,
-            growing_seconds: 1,
+        Body::ConfigUpdate(
+            ConfigUpdate {
+                path: "/conf".into(),
+                volume: Some("conf".into()),
+                configmap: Some("settings".into()),
+                keys: vec!["a".into()],
+                content_unknown: true,
+                edited: Some(WallTime(1)),
+            }
+            .into(),
+        ),
+        Body::ConfigStale(ConfigStale {
+            pid: 7,
+            comm: "app".into(),
+            path: "/app.yaml".into(),
+            reason: StaleReason::NotReloaded,
+            error: Some("parse_failed".into()),
+            processes: 1,
+            behind_seconds: Some(1.0),
+            update: None,
         }),
+        Body::ConfigFresh(ConfigFresh { path: "/app.yaml".into(), stale_seconds: 1.0 }),
+        Body::ConfigStorm(ConfigStorm {
+            path: "/app.yaml".into(),
+            loads_per_second: 3.0,
+            loads: 16,
+        }),
+        Body::InotifyExhausted(InotifyExhausted {
+            pid: Some(7),
+            comm: "app".into(),
+            uid: 0,
+            limit: Resource::Watches,
+            limit_value: Some(1),
+            holders: vec![InotifyHolder {
+                pid: 7,
+                comm: "app".into(),
+                cgroup: None,
+                names: None,
+                count: 1,
+            }],
+        }),
+        Body::OomKill(kill.into()),
+        Body::OomWarning(
+            OomWarning {
+                seconds_to_oom: 1.0,
+                cause: Some(Cause::Anon),
+                scope: Scope::Cgroup,
+                limit_cgroup: Some("/app".into()),
+                limit_bytes: Bytes(1),
+                unreclaimable_bytes: Bytes(1),
+                growth_bytes_per_second: 1,
+                growing_seconds: 1,
+                config_update,
+            }
+            .into(),
+        ),
         Body::OomCleared(OomCleared { reason: ClearReason::MoreRoom, warned_seconds: 1.0 }),
         Body::MemoryThrashing(MemoryThrashing {
             stalled_ratio: 0.5,
@@ -147,6 +211,12 @@ pub fn examples() -> Vec<Event> {
         cgroup: Some("/app".into()),
         trace_id: Some(TraceId(1)),
         workload: None,
+        cgroup_id: None,
+        names: Some(Names {
+            namespace: "shop".into(),
+            pod: "web".into(),
+            container: Some("app".into()),
+        }),
     };
     bodies.map(event).into()
 }

@@ -1,4 +1,4 @@
-//! Running a script in a QEMU guest that sees the host's files and has no network.
+//! Running a script in a QEMU guest that sees the host's files.
 
 use std::{
     fs::{self, File},
@@ -37,6 +37,9 @@ pub struct Guest {
     /// Drive the clock by instructions on one CPU, so that idle time passes at once
     #[arg(long)]
     pub count_instructions: bool,
+    /// Give it a network, with these ports forwarded. Only for use in a network namespace of our own.
+    #[arg(skip)]
+    pub ports: Vec<u16>,
 }
 
 impl Default for Guest {
@@ -48,6 +51,7 @@ impl Default for Guest {
             cpus: 2,
             one_thread: false,
             count_instructions: false,
+            ports: Vec::new(),
         }
     }
 }
@@ -96,7 +100,8 @@ impl Guest {
         let boot = cmd!(sh, "timeout --foreground")
             .arg(limit.as_secs().to_string())
             .arg(qemu)
-            .args("-nodefaults -no-reboot -display none -serial stdio -nic none".split(' '))
+            .args("-nodefaults -no-reboot -display none -serial stdio".split(' '))
+            .args(["-nic", &self.network()])
             .args(self.processor().split(' '))
             .args(["-smp", &if self.count_instructions { 1 } else { self.cpus }.to_string()])
             .args(["-m", &self.memory.to_string(), "-append", &boot])
@@ -117,6 +122,15 @@ impl Guest {
             status.trim()
         );
         Ok(())
+    }
+
+    fn network(&self) -> String {
+        let forwards = self.ports.iter().map(|port| format!(",hostfwd=tcp::{port}-:{port}"));
+        if self.ports.is_empty() {
+            "none".into()
+        } else {
+            format!("user,model=virtio-net-pci,ipv6=off{}", forwards.collect::<String>())
+        }
     }
 
     fn processor(&self) -> &'static str {

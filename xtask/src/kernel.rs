@@ -47,13 +47,10 @@ fn version(sh: &Shell, root: &Path) -> Result<String> {
 }
 
 fn pack_initramfs(sh: &Shell, kernel: &Path, version: &str, folder: &Path) -> Result<()> {
-    debian::unpack(sh, &["busybox-static"], &folder.join("busybox"))?;
-    let busybox = ["bin", "usr/bin"].map(|bin| folder.join("busybox").join(bin).join("busybox"));
-    let busybox =
-        busybox.iter().find(|path| path.exists()).context("the package holds no busybox")?;
+    let busybox = tools::busybox(sh)?;
     let tree = sh.create_dir(folder.join("tree/modules"))?.join("..");
     let _tree = sh.push_dir(&tree);
-    sh.copy_file(busybox, "busybox")?;
+    sh.copy_file(&busybox, "busybox")?;
     sh.write_file("init", INIT)?;
     cmd!(sh, "chmod +x init").quiet().run()?;
 

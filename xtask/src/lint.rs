@@ -3,19 +3,20 @@
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{debian, ebpf, step, tools, workloads::SOURCES};
+use crate::{debian, deploy, ebpf, step, tools, workloads::SOURCES};
 
 pub fn run(sh: &Shell) -> Result<()> {
     step("rustfmt", || Ok(cmd!(sh, "cargo fmt --all --check").run()?))?;
     step("clippy", || {
         cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -Dwarnings").run()?;
         // `--all-targets` leaves out the tests that only a guest runs.
-        cmd!(sh, "cargo clippy --locked --workspace --test guest -- -Dwarnings").run()?;
+        cmd!(sh, "cargo clippy --locked --workspace --test guest --test cluster -- -Dwarnings")
+            .run()?;
         ebpf::clippy(sh)
     })?;
     step("shell and C", || {
         let shellcheck = debian::require(sh, "shellcheck", "shellcheck")?;
-        cmd!(sh, "{shellcheck} .ci/run xtask/guest/init").run()?;
+        cmd!(sh, "{shellcheck} .ci/run xtask/guest/init xtask/guest/node").run()?;
         let cppcheck = debian::require(sh, "cppcheck", "cppcheck")?;
         Ok(cmd!(
             sh,
@@ -23,6 +24,7 @@ pub fn run(sh: &Shell) -> Result<()> {
         )
         .run()?)
     })?;
+    step("chart and alerts", || deploy::check(sh))?;
     step("Go", || go(sh))?;
     step("Python", || python(sh))?;
     step("JavaScript and Java", || {

@@ -1,11 +1,14 @@
 //! Every developer chore is `cargo xtask NAME`.
 
 mod cargo;
+mod cluster;
 mod debian;
+mod deploy;
 mod ebpf;
 mod exam;
 mod fuzz;
 mod guest;
+mod image;
 mod kernel;
 mod lint;
 mod run;
@@ -30,6 +33,12 @@ enum Chore {
     Lint,
     /// Run end-to-end tests, or any command, in a QEMU guest
     Guest(test::GuestArgs),
+    /// Install the chart on a real kubelet in a guest, and test it there
+    Cluster(cluster::Args),
+    /// Build a container image, with no container engine
+    Image,
+    /// Rewrite deploy/nodescope.yaml from the chart
+    Manifest,
     /// Score the OOM forecast on real programs in a guest
     Exam(exam::Args),
     /// Fuzz the readers of ELF, .gopclntab and BTF
@@ -56,6 +65,9 @@ fn dispatch(chore: Chore) -> Result<()> {
         Chore::Test => test::everything(sh),
         Chore::Lint => lint::run(sh),
         Chore::Guest(args) => test::guest(sh, args),
+        Chore::Cluster(args) => cluster::run(sh, args),
+        Chore::Image => image::run(sh),
+        Chore::Manifest => deploy::write_manifest(sh),
         Chore::Exam(args) => exam::run(sh, args),
         Chore::Fuzz(args) => fuzz::run(sh, args),
         Chore::Ebpf(args) => ebpf::run(sh, args),

@@ -56,7 +56,8 @@ pub fn everything(sh: &Shell) -> Result<()> {
 
 /// Each guest, longest first, with its runs of the tests.
 fn boots() -> [(&'static str, Guest, Vec<String>); 6] {
-    let on_every_hook = ["loads::", "kills::", "stalls::", "discovery::"];
+    let on_every_hook =
+        ["loads::", "kills::", "stalls::", "discovery::", "updates::seen::", "inotify::"];
     // Whatever is not named elsewhere runs in the first, so that no new module is left out.
     let elsewhere =
         ["parsers::", "cgroup_v1::", "forecast::", "runtime::"].map(|module| ["--skip", module]);

@@ -79,12 +79,13 @@ pub fn python(sh: &Shell) -> Result<PathBuf> {
     debian::require(sh, "/usr/bin/python3", "python3")
 }
 
-/// Jaeger, built from the version that `xtask/jaeger` pins.
+/// Jaeger, built from the version that `xtask/jaeger` pins. Later ones take three times as long to
+/// build, for storage back ends that the tests do not use.
 pub fn jaeger(sh: &Shell) -> Result<PathBuf> {
     let _module = sh.push_dir("xtask/jaeger");
     let name = format!("jaeger-{}", &digest(sh.read_file("go.mod")?)[..8]);
     let folder = cached(sh, &name, |folder| {
-        let (go, package) = (go(sh)?, "github.com/jaegertracing/jaeger/cmd/jaeger");
+        let (go, package) = (go(sh)?, "github.com/jaegertracing/jaeger/cmd/all-in-one");
         let build = cmd!(sh, "{go} build -v -ldflags=-s -o {folder}/jaeger {package}");
         Ok(build.env("CGO_ENABLED", "0").run()?)
     })?;
@@ -95,4 +96,11 @@ pub fn jaeger(sh: &Shell) -> Result<PathBuf> {
 pub fn prometheus(sh: &Shell) -> Result<PathBuf> {
     Ok(cached(sh, "prometheus", |folder| debian::unpack(sh, &["prometheus"], folder))?
         .join("usr/bin"))
+}
+
+/// A static one.
+pub fn busybox(sh: &Shell) -> Result<PathBuf> {
+    let folder = cached(sh, "busybox", |folder| debian::unpack(sh, &["busybox-static"], folder))?;
+    let places = ["bin/busybox", "usr/bin/busybox"].map(|path| folder.join(path));
+    places.into_iter().find(|path| path.exists()).context("the package holds no busybox")
 }

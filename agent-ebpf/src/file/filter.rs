@@ -23,7 +23,7 @@ static IGNORED: HashMap<[u8; COMM_LEN], u8> = HashMap::with_max_entries(64, 0);
 /// How much of a name's end the quick test reads.
 const ENDING_LEN: u32 = 12;
 /// How far below its volume's data folder a file can lie.
-const VOLUME_DEPTH: usize = 4;
+pub const VOLUME_DEPTH: usize = 4;
 
 #[inline(always)]
 pub fn is_for_reading(flags: u32) -> bool {
@@ -55,6 +55,11 @@ pub fn ends_like_config(name: &PathBuffer) -> bool {
         }
     }
     true
+}
+
+#[inline(always)]
+pub fn ends_like_data(name: &PathBuffer) -> bool {
+    (0..).zip(*b"atad..").all(|(back, byte)| name.byte_from_end(back) == Some(byte))
 }
 
 /// The full test, on the absolute path. It also hashes the path, to save a second pass.
@@ -92,10 +97,7 @@ pub fn is_in_volume<A: Access>(file: u64) -> bool {
     let mut dentry: u64 = A::get(file + at!(file.dentry));
     for _ in 0..VOLUME_DEPTH {
         dentry = A::get(dentry + at!(file.dentry_parent));
-        // The length of `..2006_01_02_15_04_05.` and up to ten digits.
-        if (22..=32).contains(&A::get::<u32>(dentry + at!(file.dentry_name_len)))
-            && read::<[u8; 2]>(A::get(dentry + at!(file.dentry_name))) == *b".."
-        {
+        if is_dated_folder::<A>(dentry) {
             return is_config_volume(A::get(dentry + at!(file.dentry_parent)));
         }
     }
@@ -103,7 +105,7 @@ pub fn is_in_volume<A: Access>(file: u64) -> bool {
 }
 
 #[inline(always)]
-fn is_config_volume(volume: u64) -> bool {
+pub fn is_config_volume(volume: u64) -> bool {
     let kind = follow(volume + at!(file.dentry_parent));
     // Secrets get a tmpfs each, and from inside one its mount point cannot be seen.
     if kind == volume {
@@ -115,4 +117,11 @@ fn is_config_volume(volume: u64) -> bool {
         && (second == words(b"es.io~co")
             || second == words(b"es.io~se")
             || second == words(b"es.io~pr"))
+}
+
+#[inline(always)]
+pub fn is_dated_folder<A: Access>(dentry: u64) -> bool {
+    // The length of `..2006_01_02_15_04_05.` and up to ten digits.
+    (22..=32).contains(&A::get::<u32>(dentry + at!(file.dentry_name_len)))
+        && read::<[u8; 2]>(A::get(dentry + at!(file.dentry_name))) == *b".."
 }

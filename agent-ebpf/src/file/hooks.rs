@@ -1,11 +1,11 @@
 //! The entries of the file probes.
 //!
-//! | Kind | Open | Release |
-//! |---|---|---|
-//! | fentry, kprobe | entry and exit of `do_filp_open` (`do_file_open` from Linux 7.0) | `__fput` |
-//! | tracepoint | entry and exit of `open`, `openat` and `openat2` | `close`, `dup2`, `dup3`, `exit_group` |
+//! | Kind | Open | Release | Rename |
+//! |---|---|---|---|
+//! | fentry, kprobe | entry and exit of `do_filp_open` (`do_file_open` from Linux 7.0) | `__fput` | `d_move` |
+//! | tracepoint | entry and exit of `open`, `openat` and `openat2` | `close`, `dup2`, `dup3`, `exit_group` | the three `rename` calls |
 
-use agent_common::{Loss, load::ending};
+use agent_common::Loss;
 use aya_ebpf::{
     helpers::bpf_probe_read_user,
     macros::{fentry, fexit, kprobe, kretprobe, map, tracepoint},
@@ -13,7 +13,10 @@ use aya_ebpf::{
     programs::{FEntryContext, FExitContext, ProbeContext, RetProbeContext, TracePointContext},
 };
 
-use super::{Name, Open, end, file_of, filter, opened, path::AT_FDCWD, references};
+use super::{
+    Name, Open, changes, file_of, filter, identity::Dentry, opened, path::AT_FDCWD, references,
+    released,
+};
 use crate::{
     kernel::{Access, Direct, Probed, entry, follow, now, read, syscall_arg},
     tally::lose,
@@ -64,7 +67,12 @@ fn open_fexit(ctx: FExitContext) {
 
 #[fentry]
 fn release_fentry(ctx: FEntryContext) {
-    end(ctx.arg(0), ending::FINISHED);
+    released::<Direct>(ctx.arg(0));
+}
+
+#[fentry]
+fn move_fentry(ctx: FEntryContext) {
+    changes::moved(Dentry(ctx.arg(0)), Dentry(ctx.arg(1)));
 }
 
 /// The arguments of an open, for the kinds of hook that cannot see them at its exit.
@@ -112,7 +120,12 @@ fn open_kretprobe(ctx: RetProbeContext) {
 
 #[kprobe]
 fn release_kprobe(ctx: ProbeContext) {
-    end(ctx.arg(0).unwrap_or(0), ending::FINISHED);
+    released::<Probed>(ctx.arg(0).unwrap_or(0));
+}
+
+#[kprobe]
+fn move_kprobe(ctx: ProbeContext) {
+    changes::moved(Dentry(ctx.arg(0).unwrap_or(0)), Dentry(ctx.arg(1).unwrap_or(0)));
 }
 
 #[tracepoint]
@@ -144,6 +157,25 @@ fn exit_open(ctx: TracePointContext) {
 }
 
 #[tracepoint]
+fn enter_rename(ctx: TracePointContext) {
+    remember(AT_FDCWD, syscall_arg(&ctx, 1), 0);
+}
+
+#[tracepoint]
+fn enter_renameat(ctx: TracePointContext) {
+    remember(syscall_arg(&ctx, 2) as i32, syscall_arg(&ctx, 3), 0);
+}
+
+#[tracepoint]
+fn exit_rename(ctx: TracePointContext) {
+    if let Some(Call { name, dirfd, .. }) = recall()
+        && syscall_arg(&ctx, 0) == 0
+    {
+        changes::renamed(dirfd, Name::User(name));
+    }
+}
+
+#[tracepoint]
 fn enter_close(ctx: TracePointContext) {
     closing(syscall_arg(&ctx, 0) as u32);
 }
@@ -170,6 +202,6 @@ fn enter_exit_group(_: TracePointContext) {
 fn closing(fd: u32) {
     let file = file_of(fd);
     if file != 0 && references(file) == 1 {
-        end(file, ending::FINISHED);
+        released::<Probed>(file);
     }
 }

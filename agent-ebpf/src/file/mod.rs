@@ -1,12 +1,16 @@
 //! Config loads, from the open to the file's release.
 //!
 //! [`hooks`] has the entries. An open goes through [`filter`], gets its absolute name from
-//! [`path`], may end a [`search`], waits in `OPEN_FILES`, and leaves through [`report`].
+//! [`path`], may end a [`search`], gets its [`identity`], waits in `OPEN_FILES`, and leaves
+//! through [`report`]. Writes and renames go to [`changes`].
 //! Nothing hooks reads: the file position at release gives the bytes.
 
+pub mod changes;
 mod filter;
 mod hooks;
+pub mod identity;
 mod path;
+mod pod_filter;
 pub mod report;
 pub mod search;
 
@@ -38,7 +42,8 @@ static OPEN_FILES: HashMap<u64, LoadRecord> = HashMap::with_max_entries(1024, 0)
 static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
 
 struct Scratch {
-    dirfd: i64,
+    dirfd: i32,
+    pod_slot: u32,
     result: u64,
     record: LoadRecord,
     path: PathBuffer,
@@ -73,14 +78,18 @@ fn opened<A: Access>(open: Open, started: impl FnOnce() -> u64) -> Option<()> {
     scratch.path.set_name(open.name)?;
     let failed = open.result >= MAX_ERRNO.wrapping_neg();
     let in_volume = !failed && filter::is_in_volume::<A>(open.result);
-    if !in_volume && !filter::ends_like_config(&scratch.path) {
+    scratch.pod_slot = pod_filter::current_slot();
+    if !in_volume
+        && !filter::ends_like_config(&scratch.path)
+        && opaque(&scratch.pod_slot) == pod_filter::NO_SLOT
+    {
         return None;
     }
-    scratch.dirfd = open.dirfd.into();
+    scratch.dirfd = open.dirfd;
     scratch.result = open.result;
     scratch.record.load.started = started();
     if qualifies(scratch, in_volume) {
-        begin(scratch);
+        begin(scratch, in_volume);
     }
     None
 }
@@ -99,18 +108,18 @@ fn qualifies(scratch: &mut Scratch, in_volume: bool) -> bool {
     if filter::is_ignored(&load.process) {
         return false;
     }
-    scratch.path.make_absolute(scratch.dirfd as i32);
+    scratch.path.make_absolute(scratch.dirfd);
     scratch.path.store(load);
     filter::accepts(load, in_volume)
+        || (scratch.pod_slot != pod_filter::NO_SLOT && pod_filter::accepts(load, scratch.pod_slot))
 }
 
 /// Returns false for anything but a regular file or an error.
 #[inline(always)]
 fn describe_file(load: &mut Load, result: u64) -> bool {
-    const S_IFMT: u16 = 0o170_000;
-    const S_IFREG: u16 = 0o100_000;
-
     (load.position, load.size, load.inode, load.errno, load.misses) = (0, 0, 0, 0, 0);
+    (load.place, load.key, load.nth, load.is_pinned, load.is_torn, load.is_first) =
+        (0, 0, 0, 0, 0, 0);
     load.ended = load.opened;
     (load.ending, load.admission) = (ending::FINISHED, admission::UNDECIDED);
     if result >= MAX_ERRNO.wrapping_neg() {
@@ -120,11 +129,18 @@ fn describe_file(load: &mut Load, result: u64) -> bool {
     let inode = follow(result + at!(file.inode));
     load.size = read(inode + at!(file.inode_size));
     load.inode = read(inode + at!(file.inode_number));
-    read::<u16>(inode + at!(file.inode_mode)) & S_IFMT == S_IFREG
+    is_regular(read(inode + at!(file.inode_mode)))
+}
+
+#[inline(always)]
+fn is_regular(mode: u16) -> bool {
+    const S_IFMT: u16 = 0o170_000;
+    const S_IFREG: u16 = 0o100_000;
+    mode & S_IFMT == S_IFREG
 }
 
 #[inline(never)]
-fn begin(scratch: &mut Scratch) {
+fn begin(scratch: &mut Scratch, in_volume: bool) {
     let (record, file) = (&mut scratch.record, scratch.result);
     let errno = record.load.errno;
     record.load.stem_hash = search::stem_hash(&record.load);
@@ -137,6 +153,7 @@ fn begin(scratch: &mut Scratch) {
     }
     // The address is in use again, so whatever had it was released unseen.
     end(file, ending::UNSEEN);
+    identity::identify(&mut record.load, file, in_volume);
     if setting!(parsers) != 0 {
         (record.load.global_pid, record.load.goroutine) =
             (current_process(), Registers::calling_goroutine());
@@ -152,6 +169,13 @@ fn begin(scratch: &mut Scratch) {
     }
 }
 
+/// The last reference to any file is going.
+#[inline(always)]
+fn released<A: Access>(file: u64) {
+    end(file, ending::FINISHED);
+    changes::released::<A>(file);
+}
+
 /// Ends the load of `file`, if it is one.
 #[inline(always)]
 fn end(file: u64, ending: u8) {
@@ -160,6 +184,9 @@ fn end(file: u64, ending: u8) {
     if ending != ending::UNSEEN {
         record.load.ended = now();
         record.load.position = read(file + at!(file.position));
+    }
+    if ending == ending::FINISHED {
+        identity::recheck(&mut record.load, file);
     }
     if setting!(parsers) != 0 {
         tie::released(&record.load);

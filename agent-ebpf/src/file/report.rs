@@ -32,14 +32,18 @@ static LOAD_DEBTS: LruHashMap<u64, u64> = LruHashMap::with_max_entries(4096, 0);
 
 static NO_LOADS: LoadTally = LoadTally { results: [0; 5], durations: NO_DURATIONS };
 
+/// Marks a cgroup's debt for first loads: 500 at once, and then 200 a second.
+const FIRST_LOADS: u64 = 1 << 62;
+const FIRST_INTERVAL_NS: u64 = 5_000_000;
+const FIRST_TOLERANCE_NS: u64 = 500 * FIRST_INTERVAL_NS;
+
 const EPERM: u32 = 1;
 const EACCES: u32 = 13;
 
 /// Decides now whether the agent will get a record of this load.
 #[inline(always)]
 pub fn admit(load: &mut Load) {
-    load.admission =
-        if is_within_rate(load.process.cgroup) { admission::SEND } else { admission::COUNT };
+    load.admission = if is_admitted(load) { admission::SEND } else { admission::COUNT };
 }
 
 #[inline(never)]
@@ -70,7 +74,7 @@ fn report(record: &LoadRecord, claim: impl FnOnce() -> bool) {
     let duration = load.ended.saturating_sub(load.started);
 
     let is_sent = match load.admission {
-        admission::UNDECIDED => is_within_rate(cgroup),
+        admission::UNDECIDED => is_admitted(load),
         decided => decided == admission::SEND,
     };
     let claimed = if !is_sent {
@@ -118,17 +122,34 @@ fn claim_without_record(claim: impl FnOnce() -> bool, loss: Loss) -> bool {
     claimed
 }
 
+/// Staleness depends on a process's first load of a version, so those have a wide lane of their own.
+#[inline(never)]
+fn is_admitted(load: &Load) -> bool {
+    let (cgroup, interval) = (load.process.cgroup, setting!(load_interval_ns));
+    interval == 0
+        || is_within_rate(cgroup, interval, setting!(load_burst_ns))
+        || (load.is_first != 0
+            && is_within_rate(cgroup | FIRST_LOADS, FIRST_INTERVAL_NS, FIRST_TOLERANCE_NS))
+}
+
+#[inline(always)]
+fn is_within_rate(key: u64, interval: u64, tolerance: u64) -> bool {
+    match entry(LOAD_DEBTS.get_ptr_mut(key)) {
+        Some(paid_off) => afford(paid_off, interval, tolerance),
+        None => {
+            let _ = LOAD_DEBTS.insert(key, now() + interval, 0);
+            true
+        }
+    }
+}
+
 /// A token bucket, kept as a single time.
 #[inline(always)]
-fn is_within_rate(cgroup: u64) -> bool {
-    let (interval, now) = (setting!(load_interval_ns), now());
-    if interval == 0 {
-        return true;
+pub fn afford(paid_off: &mut u64, interval: u64, tolerance: u64) -> bool {
+    let now = now();
+    let can = *paid_off <= now + tolerance;
+    if can {
+        *paid_off = now.max(*paid_off) + interval;
     }
-    match entry(LOAD_DEBTS.get_ptr_mut(cgroup)) {
-        Some(paid_off) if *paid_off > now + setting!(load_burst_ns) => return false,
-        Some(paid_off) => *paid_off = now.max(*paid_off) + interval,
-        None => _ = LOAD_DEBTS.insert(cgroup, now + interval, 0),
-    }
-    true
+    can
 }

@@ -21,14 +21,15 @@ use crate::{
     source::journal::{Entry, Journal},
 };
 
-/// How far before a kill's warning other events count as leading up to it, and how many of them.
+/// How far before a kill's warning other events count as leading up to it, and how many runs
+/// of alike ones are told.
 const LEAD_UP: Duration = Duration::from_secs(15 * 60);
 const MAX_LEAD_UP: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A cgroup's path or name; without one, the latest kill of all
-    #[arg(value_name = "CGROUP")]
+    /// POD, NAMESPACE/POD[/CONTAINER], or a cgroup's path or name; without one, the latest kill
+    #[arg(value_name = "POD|CGROUP")]
     target: Option<String>,
     /// Print the kill's event as JSON, with `advice` and the events `before` it
     #[arg(long)]
@@ -60,7 +61,7 @@ fn latest_kill(folder: &Path, target: Option<&str>) -> Result<(Event, OomKill)> 
             if target.is_none_or(|target| matches(&event, target)) {
                 latest = Some((event, *kill));
             } else if others.len() < 10 {
-                others.extend(event.cgroup);
+                others.extend(event.place());
             }
         }
         Ok(())
@@ -80,8 +81,17 @@ fn latest_kill(folder: &Path, target: Option<&str>) -> Result<(Event, OomKill)> 
     }
 }
 
-/// A path matches the cgroups at or below it, and a name matches any part of a path.
+/// A path matches the cgroups at or below it, and a name matches any part of a path. A pod may
+/// go by the start of its name, such as its Deployment's.
 fn matches(event: &Event, target: &str) -> bool {
+    if let Some(names) = &event.names {
+        let (whole, target) = (format!("{names}/"), target.strip_prefix("pod/").unwrap_or(target));
+        let begins =
+            |name: &str| name.strip_prefix(target).is_some_and(|rest| rest.starts_with(['/', '-']));
+        if begins(&whole[names.namespace.len() + 1..]) || (target.contains('/') && begins(&whole)) {
+            return true;
+        }
+    }
     let Some(cgroup) = &event.cgroup else { return false };
     let name = target.trim_matches('/');
     match target.starts_with('/') {
@@ -93,7 +103,13 @@ fn matches(event: &Event, target: &str) -> bool {
 }
 
 fn lead_up(folder: &Path, killed: &Event, kill: &OomKill) -> Result<Vec<Event>> {
-    let reach_ns = (kill.warned_seconds.unwrap_or(0.0) + LEAD_UP.as_secs_f64()) * 1e9;
+    let update = kill.config_update.as_ref();
+    let reach_ns = (kill
+        .warned_seconds
+        .unwrap_or(0.0)
+        .max(update.map_or(0.0, |update| update.seconds_before))
+        + LEAD_UP.as_secs_f64())
+        * 1e9;
     let during = killed.time.0.saturating_sub(reach_ns as u64)..killed.time.0;
     let is_around = |cgroup: &String| {
         killed
@@ -103,10 +119,20 @@ fn lead_up(folder: &Path, killed: &Event, kill: &OomKill) -> Result<Vec<Event>> 
     };
     let mut before = Vec::new();
     Journal::new(folder).read(|Entry { event, .. }| {
-        let is_related =
-            event.trace_id == killed.trace_id || event.cgroup.as_ref().is_some_and(is_around);
+        let is_related = event.trace_id == killed.trace_id
+            || update.is_some_and(|update| event.trace_id == Some(update.span.trace_id))
+            || event
+                .names
+                .as_ref()
+                .zip(killed.names.as_ref())
+                .is_some_and(|(own, victim)| own.is_same_pod(victim))
+            || event.cgroup.as_ref().is_some_and(is_around);
         before.extend((is_related && during.contains(&event.time.0)).then_some(event));
         Ok(())
     })?;
-    Ok(before.split_off(before.len().saturating_sub(MAX_LEAD_UP)))
+    // An update is journalled once its trace is known, which can be after what it set off.
+    before.sort_by_key(|event| event.time);
+    let runs = before.chunk_by(|a, b| a.body.name() == b.body.name()).rev().take(MAX_LEAD_UP);
+    let kept: usize = runs.map(<[_]>::len).sum();
+    Ok(before.split_off(before.len() - kept))
 }

@@ -1,5 +1,6 @@
 //! The commands. Only here do sources, the engine and sinks meet.
 
+mod cluster;
 mod events;
 mod explain;
 mod flags;
@@ -39,7 +40,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Watch this node: serve metrics, and send events and spans
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// Run one command and show the config loads of it and its children
     Trace(trace::Args),
     /// List the kills, warnings and other rare events in the journal
@@ -79,7 +80,7 @@ fn execute(cli: Cli) -> Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         match cli.command {
-            Command::Run(args) => run::run(args).await,
+            Command::Run(args) => run::run(*args).await,
             Command::Trace(args) => trace::run(args).await,
             Command::Events(args) => events::run(args),
             Command::Explain(args) => explain::run(args),

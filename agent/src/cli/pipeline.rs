@@ -13,10 +13,12 @@ use super::Usage;
 use crate::{
     engine::Engine,
     model::{Bytes, Loss, Losses, Observation, Request, Snapshot},
+    net::kubernetes::Api,
     sink::{
         journal::Journal,
         lines::{Destination, Flushed, Lines, WhenFull},
         otlp::{self, Spans},
+        pod_events::PodEvents,
         recording::Recorder,
         terminal,
     },
@@ -29,6 +31,7 @@ pub struct Pipeline {
     json: Option<Lines>,
     readable: Option<Lines>,
     spans: Option<Spans>,
+    pod_events: Option<PodEvents>,
     when_full: WhenFull,
     flushed: Vec<Flushed>,
     pub losses: Arc<Losses>,
@@ -54,6 +57,7 @@ impl Pipeline {
             json: None,
             readable: None,
             spans: None,
+            pod_events: None,
             when_full,
             flushed: Vec::new(),
             losses: Arc::default(),
@@ -97,6 +101,10 @@ impl Pipeline {
         Ok(())
     }
 
+    pub fn post_pod_events(&mut self, api: Api) {
+        self.pod_events = Some(self.keep(PodEvents::start(api, self.losses.clone())));
+    }
+
     pub fn record(&mut self, path: &Path, max_size: Bytes) -> Result<()> {
         let created = Recorder::create(path, max_size, self.losses.clone());
         self.recorder = Some(self.keep(
@@ -137,6 +145,9 @@ impl Pipeline {
             }
             if let Some(spans) = &self.spans {
                 spans.send(event);
+            }
+            if let Some(pod_events) = &mut self.pod_events {
+                pod_events.send(event);
             }
         }
         effects.requests

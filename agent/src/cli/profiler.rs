@@ -92,11 +92,13 @@ impl Profiler {
         Self { opt_ins, orders, facts, losses }
     }
 
-    pub fn ask(&self, cgroup: CgroupId, path: &Path, folder: PathBuf, trace_id: TraceId) {
-        if let Some(OptIn { port, .. }) =
-            self.opt_ins.iter().find(|opt_in| opt_in.cgroups.is_match(path))
-            && self.orders.try_send(Order { cgroup, folder, port: *port, trace_id }).is_err()
-        {
+    /// The port that a flag gives for a cgroup.
+    pub fn port(&self, path: &Path) -> Option<u16> {
+        Some(self.opt_ins.iter().find(|opt_in| opt_in.cgroups.is_match(path))?.port)
+    }
+
+    pub fn ask(&self, cgroup: CgroupId, folder: PathBuf, port: u16, trace_id: TraceId) {
+        if self.orders.try_send(Order { cgroup, folder, port, trace_id }).is_err() {
             self.losses.add(Loss::ProfileFailed, 1);
         }
     }

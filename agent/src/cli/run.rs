@@ -2,13 +2,14 @@
 
 use std::{
     io::{self, ErrorKind},
-    net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
     num::NonZeroU32,
     path::{Component, PathBuf},
     process::ExitCode,
 };
 
 use anyhow::{Result, anyhow};
+use clap::{ArgAction, builder::BoolishValueParser};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     net::TcpListener,
@@ -17,17 +18,22 @@ use tokio::{
 
 use super::{
     Usage,
+    cluster::{self, Cluster},
     flags::{Outputs, Probing, State},
     pipeline::{Pipeline, is_stdout},
     profiler::{OptIn, Profiler},
-    watch::{Watcher, host_name},
+    watch::{Helpers, Watcher},
 };
 use crate::{
-    model::{Bytes, ProbeStatus, observation::Rate},
+    model::{
+        Bytes, HookKind, ProbeStatus,
+        observation::{Policy, Rate, StormRule},
+    },
     sink::{http, journal::Journal, lines::WhenFull, otlp, profiles::Profiles},
     source::{
         cgroup::Mounts,
         kernel::{self, Scope},
+        live, volumes,
     },
 };
 
@@ -52,6 +58,21 @@ pub struct Args {
     /// How many it may have at once before that rate applies
     #[arg(long, value_name = "N", env = "NODESCOPE_LOAD_BURST", default_value = "100")]
     load_burst: NonZeroU32,
+    /// How long a process may go on with an old version of a file before that is reported
+    #[arg(long, value_name = "DURATION", env = "NODESCOPE_STALE_AFTER", default_value = "2m")]
+    stale_after: humantime::Duration,
+    /// The loads of one file each second that make a storm; 0 for none to
+    #[arg(long, value_name = "N", env = "NODESCOPE_STORM_RATE", default_value_t = 3)]
+    storm_rate: u32,
+    /// How long they must keep that up
+    #[arg(long, value_name = "DURATION", env = "NODESCOPE_STORM_AFTER", default_value = "5s")]
+    storm_after: humantime::Duration,
+    /// Hash the files of Secret and projected volumes in memory too, to tell which keys changed
+    #[arg(long, value_name = "BOOL", env = "NODESCOPE_HASH_SECRETS", default_value = "false",
+        action = ArgAction::Set, value_parser = BoolishValueParser::new(), num_args = 0..=1, default_missing_value = "true")]
+    hash_secrets: bool,
+    #[command(flatten)]
+    cluster: cluster::Flags,
     #[command(flatten)]
     state: State,
     /// Drop the journal's oldest events beyond this size
@@ -81,6 +102,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         filter: args.probing.filter()?,
         hooks: args.probing.hooks(),
         parsers: args.probing.parsers()?,
+        has_pod_globs: args.cluster.kube_api,
         load_rate: NonZeroU32::new(args.load_rate)
             .map(|per_second| Rate { per_second, burst: args.load_burst }),
     };
@@ -88,14 +110,24 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let listener =
         TcpListener::bind(args.listen).await.map_err(|error| cannot_listen(args.listen, &error))?;
     let address = listener.local_addr()?;
-    let pipeline = pipeline(&args)?;
+    let mut pipeline = pipeline(&args)?;
     let losses = pipeline.losses.clone();
     // Each uprobe holds a descriptor.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let profiler =
         Profiler::start(args.heap_profile, Profiles::new(&args.state.state_dir), losses.clone());
-    let mut watcher = Watcher::start(options, pipeline, Some(profiler))?;
+    let volumes = volumes::Options { hash_secrets: args.hash_secrets, ..Default::default() };
+    let helpers = Helpers {
+        profiler: Some(profiler),
+        cluster: Cluster::join(&args.cluster, volumes.contents.clone(), &mut pipeline),
+    };
+    let options =
+        live::Options { kernel: options, kubelet_logs: args.cluster.kubelet_logs, volumes };
+    let storm = NonZeroU32::new(args.storm_rate)
+        .map(|per_second| StormRule { per_second, lasting: args.storm_after.into() });
+    let policy = Policy { stale_after: Some(args.stale_after.into()), storm, ..Policy::default() };
+    let mut watcher = Watcher::start(options, policy, pipeline, helpers)?;
     let endpoints = http::Endpoints {
         status: watcher.status.clone(),
         refresh: Box::new(watcher.refresher()),
@@ -120,7 +152,9 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 fn pipeline(args: &Args) -> Result<Pipeline> {
     let mut pipeline = Pipeline::new(WhenFull::Drop);
     pipeline.send_spans(
-        args.outputs.otlp()?.map(|options| otlp::Options { host: host_name(), ..options }),
+        args.outputs
+            .otlp()?
+            .map(|options| otlp::Options { host: args.cluster.node_name(), ..options }),
     )?;
     let events = args.outputs.events.as_deref();
     pipeline.write_json(events)?;
@@ -154,7 +188,8 @@ fn scope(given: &[PathBuf], mounts: &Mounts) -> Result<Scope, Usage> {
             );
         }
     }
-    Ok(if roots.iter().any(|root| root.parent().is_none()) {
+    // A node in a container, as in kind, shares its kernel with what lies outside its own tree.
+    Ok(if roots.iter().any(|root| root.parent().is_none()) && mounts.shows_all() {
         Scope::Node
     } else {
         Scope::Cgroups(roots)
@@ -167,6 +202,7 @@ fn report(probes: &[ProbeStatus]) {
         let names = alike.iter().map(|status| status.probe).collect::<Vec<_>>().join(", ");
         match (&alike[0].problem, alike[0].hook) {
             (Some(problem), _) => tracing::warn!("running without probes for {names}: {problem}"),
+            (None, Some(HookKind::Api)) => {}
             (None, hook) => tracing::info!(
                 "{} hooks attached for {names}",
                 hook.map_or("no", |hook| hook.name())
@@ -177,12 +213,18 @@ fn report(probes: &[ProbeStatus]) {
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let (host, port) = match text.strip_prefix(':') {
-        Some(port) => (Ipv4Addr::UNSPECIFIED, port),
-        None => (Ipv4Addr::LOCALHOST, text),
+        Some(port) if has_ipv6() => (IpAddr::from(Ipv6Addr::UNSPECIFIED), port),
+        Some(port) => (Ipv4Addr::UNSPECIFIED.into(), port),
+        None => (Ipv4Addr::LOCALHOST.into(), text),
     };
     let named = || text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6);
     let found = port.parse::<u16>().ok().map(|port| (host, port).into()).or_else(named);
     found.ok_or("expected an address such as 127.0.0.1:9464, [::1]:9464 or :9464")
+}
+
+/// Whether one socket can listen on both families.
+fn has_ipv6() -> bool {
+    std::fs::read_to_string("/proc/sys/net/ipv6/bindv6only").is_ok_and(|only| only.trim() == "0")
 }
 
 fn cannot_listen(address: SocketAddr, error: &io::Error) -> anyhow::Error {

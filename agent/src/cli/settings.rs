@@ -14,9 +14,8 @@ const MAX_BYTES: u64 = 256 << 10;
 
 pub fn parse() -> Result<Cli> {
     let cli = Cli::parse();
-    let Command::Run(super::run::Args { config: Some(path), .. }) = &cli.command else {
-        return Ok(cli);
-    };
+    let Command::Run(run) = &cli.command else { return Ok(cli) };
+    let Some(path) = &run.config else { return Ok(cli) };
     let in_file = |problem: String| Usage(format!("{}{problem}", path.display()));
     let command = with_defaults(Cli::command(), &read(path).map_err(in_file)?).map_err(in_file)?;
     Ok(Cli::from_arg_matches(&command.get_matches())?)

@@ -20,14 +20,15 @@ use tokio::{
 use super::{
     flags::{Outputs, Probing},
     pipeline::Pipeline,
-    watch::{Watcher, host_name},
+    watch::{Helpers, Watcher, host_name},
 };
 use crate::{
-    model::Loss,
+    model::{Loss, observation::Policy},
     sink::{lines::WhenFull, otlp},
     source::{
         cgroup::Mounts,
         kernel::{self, Scope, probes},
+        live, volumes,
     },
 };
 
@@ -50,6 +51,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         filter: args.probing.filter()?,
         hooks: args.probing.hooks(),
         load_rate: None,
+        has_pod_globs: false,
         parsers: args.probing.parsers()?,
     };
     let mut pipeline = Pipeline::new(WhenFull::Drop);
@@ -64,7 +66,16 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     pipeline.write_readable(io::stderr());
     let losses = pipeline.losses.clone();
 
-    let mut watcher = Watcher::start(options, pipeline, None)?;
+    let mut watcher = Watcher::start(
+        live::Options {
+            kernel: options,
+            kubelet_logs: "/var/log".into(),
+            volumes: volumes::Options::default(),
+        },
+        Policy::default(),
+        pipeline,
+        Helpers::default(),
+    )?;
     let status = watcher.ready().await?;
     let mut needed = status
         .probes

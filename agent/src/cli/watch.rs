@@ -19,12 +19,17 @@ use tokio::{
 };
 
 use super::{
+    cluster::Cluster,
     pipeline::{Draining, Pipeline},
     profiler::Profiler,
 };
 use crate::{
     model::{Fact, Observation, Request, Status, observation::Policy},
-    source::{Live, clock, kernel, parsers},
+    source::{
+        clock,
+        live::{self, Live},
+        parsers,
+    },
 };
 
 /// Leaves time to detach the probes within the five seconds that an exit may take.
@@ -36,6 +41,38 @@ pub struct Watcher {
     pub parsers: Arc<OnceLock<parsers::Handle>>,
     bell: Arc<Bell>,
     ended: oneshot::Receiver<Draining>,
+}
+
+/// What the daemon has beside its sources, and `trace` does not.
+#[derive(Default)]
+pub struct Helpers {
+    pub profiler: Option<Profiler>,
+    pub cluster: Option<Cluster>,
+}
+
+impl Helpers {
+    fn observations(&mut self) -> Vec<Observation> {
+        let profiles = self.profiler.iter().flat_map(Profiler::facts);
+        let facts = profiles.chain(self.cluster.iter_mut().flat_map(Cluster::facts));
+        facts.map(|fact| Observation(clock::now(), fact)).collect()
+    }
+
+    fn carry_out(&self, request: Request, live: &mut Live) -> Option<()> {
+        match request {
+            Request::ProfileHeap(id, trace_id, port) => {
+                let (profiler, tree) = (self.profiler.as_ref()?, live.tree());
+                let port = port.or_else(|| profiler.port(tree.path(id)?))?;
+                profiler.ask(id, tree.folder(id)?, port, trace_id);
+            }
+            Request::FindEdit(query)
+                if self
+                    .cluster
+                    .as_ref()
+                    .is_some_and(|cluster| cluster.find_edit((*query).clone())) => {}
+            other => live.carry_out(other),
+        }
+        Some(())
+    }
 }
 
 /// Gets the thread's attention.
@@ -54,9 +91,10 @@ impl Bell {
 
 impl Watcher {
     pub fn start(
-        options: kernel::Options,
+        options: live::Options,
+        policy: Policy,
         mut pipeline: Pipeline,
-        profiler: Option<Profiler>,
+        helpers: Helpers,
     ) -> Result<Self> {
         let fd = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let bell = Arc::new(Bell { fd, wants_status: false.into(), wants_stop: false.into() });
@@ -69,12 +107,13 @@ impl Watcher {
             live.parsers().map(|parsers| handle.set(parsers));
             let policy = Policy {
                 seed: RandomState::new().hash_one(0),
-                load_rate: options.load_rate,
+                load_rate: options.kernel.load_rate,
                 awaits_parses: live.has_parser_probes(),
+                ..policy
             };
             pipeline.observe(Observation(clock::now(), Fact::Started(policy)));
             drop(options);
-            let _ = end.send(watch(&mut live, pipeline, profiler.as_ref(), &heard, &publish));
+            let _ = end.send(watch(&mut live, pipeline, helpers, &heard, &publish));
         })?;
         Ok(Self { status, parsers, bell, ended })
     }
@@ -121,7 +160,7 @@ impl Watcher {
 fn watch(
     live: &mut Live,
     mut pipeline: Pipeline,
-    profiler: Option<&Profiler>,
+    mut helpers: Helpers,
     bell: &Bell,
     publish: &watch::Sender<Arc<Status>>,
 ) -> Draining {
@@ -130,21 +169,21 @@ fn watch(
         if wants_status {
             live.refresh();
         }
-        let profiles = profiler
-            .into_iter()
-            .flat_map(Profiler::facts)
-            .map(|fact| Observation(clock::now(), fact));
-        for observation in live.read().into_iter().chain(profiles) {
-            pipeline
-                .observe(observation)
-                .into_iter()
-                .for_each(|request| carry_out(request, live, profiler));
+        for observation in helpers.observations().into_iter().chain(live.read()) {
+            for request in pipeline.observe(observation) {
+                helpers.carry_out(request, live);
+            }
         }
         if wants_status {
             publish.send_replace(
                 Status {
                     ready: live.is_ready(),
-                    probes: live.probes.clone(),
+                    probes: live
+                        .probes
+                        .iter()
+                        .cloned()
+                        .chain(helpers.cluster.iter().map(Cluster::status))
+                        .collect(),
                     snapshot: pipeline.snapshot(),
                 }
                 .into(),
@@ -158,15 +197,6 @@ fn watch(
         pipeline.observe(observation);
     }
     pipeline.close()
-}
-
-fn carry_out(request: Request, live: &mut Live, profiler: Option<&Profiler>) {
-    let Request::ProfileHeap(id, trace_id) = request else { return live.carry_out(request) };
-    if let Some((profiler, (path, folder))) =
-        profiler.zip(live.tree().path(id).zip(live.tree().folder(id)))
-    {
-        profiler.ask(id, path, folder, trace_id);
-    }
 }
 
 pub fn host_name() -> Option<String> {

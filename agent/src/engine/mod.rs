@@ -4,14 +4,18 @@
 mod cgroups;
 mod config;
 mod context;
+mod directory;
 mod memory;
-mod naming;
+mod outbox;
 mod runtime;
 #[cfg(test)]
 mod testing;
 
 pub use self::context::Effects;
-use self::{cgroups::Cgroups, config::Config, context::Context, memory::Memory, runtime::Runtimes};
+use self::{
+    cgroups::Cgroups, config::Config, context::Context, memory::Memory, outbox::Outbox,
+    runtime::Runtimes,
+};
 use crate::model::{Event, Fact, Moment, Observation, Snapshot, WorkloadSnapshot, event::Body};
 
 #[derive(Default)]
@@ -21,23 +25,45 @@ pub struct Engine {
     config: Config,
     memory: Memory,
     runtimes: Runtimes,
+    outbox: Outbox,
 }
 
 impl Engine {
     /// Takes in one observation, and returns what follows from it.
     pub fn observe(&mut self, Observation(at, fact): Observation) -> Effects {
-        let Self { context, cgroups, config, memory, runtimes } = self;
+        let Self { context, cgroups, config, memory, runtimes, .. } = self;
         context.now = context.now.max(at);
+        // The time before which everything has been observed.
+        let settled = match fact {
+            Fact::Tick => Some(at),
+            Fact::Stopped => Some(Moment(u64::MAX)),
+            _ => None,
+        };
         match fact {
             Fact::Started(policy) => context.policy = policy,
             Fact::Clock { offset_ns } => context.wall_offset_ns = offset_ns,
-            Fact::Tick => self.tick(at),
-            Fact::Stopped => self.tick(Moment(u64::MAX)),
-            Fact::CgroupFound(found) => cgroups.add(found),
+            Fact::Tick | Fact::Stopped => settled.into_iter().for_each(|time| self.tick(time)),
+            Fact::PodNamed(key, names) | Fact::ContainerNamed(key, names) => {
+                cgroups.named(&key, names, context)
+            }
+            Fact::PodDetails(uid, details) => cgroups.described(&uid, *details, context),
+
+            Fact::CgroupFound(found) => cgroups.add(found, context),
             Fact::CgroupRemoved(id) => cgroups.remove(id, at),
 
             Fact::Load(load) => config.loaded(*load, cgroups, context),
             Fact::LoadCounts(id, counts) => config.counted(id, *counts, cgroups, context),
+            Fact::Changed(change) => _ = config.propagation.changed(change, context),
+            Fact::Volume(volume) => _ = config.propagation.looked_into(*volume, cgroups, context),
+            Fact::Edited(place, time, edit) => config.propagation.edited(place, time, edit),
+            Fact::SubPath(mount) => _ = config.propagation.mounted(*mount, context),
+            Fact::ReaderGone(pid) => config.propagation.exited(pid, at),
+            Fact::Inotify(census) => config.inotify.census = Some(*census),
+            Fact::InotifyRefused(refusal) => config.inotify.refused(*refusal, cgroups, context),
+            Fact::InotifyOverflowed(id) => {
+                *cgroups.workload_of(Some(id)).counters.inotify_overflows.get_or_insert_default() +=
+                    1
+            }
             Fact::Step(step) => config.stepped(*step, context),
             Fact::Probed { pid, since } => config.probed(pid, since, context),
             Fact::ProbeDetached(probe) => {
@@ -65,11 +91,17 @@ impl Engine {
                 runtimes.process_gone(pid);
             }
         }
-        std::mem::take(&mut self.context.effects)
+        let Self { context, cgroups, outbox, .. } = self;
+        outbox.sort(cgroups, context);
+        if let Some(time) = settled {
+            cgroups.stop_waiting(time, context);
+            outbox.tick(cgroups, context);
+        }
+        std::mem::take(&mut context.effects)
     }
 
     fn tick(&mut self, time: Moment) {
-        let Self { context, cgroups, config, memory, runtimes } = self;
+        let Self { context, cgroups, config, memory, runtimes, .. } = self;
         config.tick(time, cgroups, context);
         memory.tick(time, cgroups, context);
         for id in cgroups.forget_the_long_gone(context) {
@@ -79,24 +111,60 @@ impl Engine {
     }
 
     pub fn snapshot(&self) -> Snapshot {
-        let Self { context, cgroups, .. } = self;
-        let mut go_processes = self.runtimes.by_workload(cgroups);
+        let Self { context, cgroups, config, .. } = self;
+        let mut go_processes = cgroups.by_workload(self.runtimes.processes());
+        let mut stale = cgroups.by_workload(config.propagation.staleness.paths().cloned());
+        let mut storms = cgroups.by_workload(config.storms.paths().cloned());
+        let holders = config.inotify.census.iter().flat_map(|census| &census.holders);
+        let inotify = cgroups.by_workload(holders.map(|holder| (holder.cgroup, holder.usage)));
         let workloads = cgroups.workloads().filter_map(|(workload, state)| {
+            if workload.awaits_name() || workload.is_ignored {
+                return None;
+            }
             let own = cgroups.own_figures(state);
             let memory = own.and_then(|id| self.memory.snapshot(id, cgroups, context.now));
-            let is_warned = self.memory.warnings().stands_on(workload);
+            let is_warned = self.memory.warnings().stands_on(workload, cgroups);
             let go_processes = go_processes.remove(&**workload).unwrap_or_default();
-            state.is_worth_showing(memory.is_some() || is_warned || !go_processes.is_empty()).then(
-                || WorkloadSnapshot {
-                    workload: workload.clone(),
-                    counters: state.counters.clone(),
-                    is_warned,
-                    memory,
-                    cpu: own.and_then(|id| runtime::cpu(id, cgroups)),
-                    go_processes,
-                },
-            )
+            let inotify = inotify.get(&**workload).and_then(|all| {
+                all.iter().copied().reduce(|mut sum, usage| {
+                    sum += usage;
+                    sum
+                })
+            });
+            let stale_files = stale.remove(&**workload).unwrap_or_default();
+            let has_news = memory.is_some()
+                || is_warned
+                || inotify.is_some()
+                || !go_processes.is_empty()
+                || !stale_files.is_empty();
+            state.is_worth_showing(has_news).then(|| WorkloadSnapshot {
+                workload: workload.clone(),
+                counters: state.counters.clone(),
+                is_warned,
+                memory,
+                cpu: own.and_then(|id| runtime::cpu(id, cgroups)),
+                go_processes,
+                stale_files,
+                storms: storms.remove(&**workload).unwrap_or_default(),
+                inotify,
+            })
         });
-        Snapshot { time: context.wall(context.now), workloads: workloads.collect() }
+        Snapshot {
+            time: context.wall(context.now),
+            workloads: workloads.collect(),
+            pods: cgroups.pods(),
+            config_updates: config
+                .propagation
+                .updates
+                .iter()
+                .map(|(namespace, (count, _))| (namespace.clone(), *count))
+                .collect(),
+            inotify: config.inotify.snapshot(),
+        }
     }
+}
+
+/// To the millisecond, which is as much as an event should claim.
+fn seconds(duration: std::time::Duration) -> f64 {
+    duration.as_millis() as f64 / 1000.0
 }

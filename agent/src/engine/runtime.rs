@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{cgroups::Cgroups, context::Context};
 use crate::model::{
-    Bytes, CgroupId, CpuSnapshot, GoSnapshot, Workload,
+    Bytes, CgroupId, CpuSnapshot, GoSnapshot,
     event::{Body, Rule, RuntimeAdvice},
     observation::GoProcess,
 };
@@ -62,18 +62,10 @@ impl Runtimes {
         }
     }
 
-    pub fn by_workload<'a>(&self, cgroups: &'a Cgroups) -> BTreeMap<&'a Workload, Vec<GoSnapshot>> {
-        let mut all = BTreeMap::<_, Vec<_>>::new();
-        for GoProcess { pid, comm, cgroup, version, .. } in self.processes.values() {
-            if let Some(workload) = cgroups.workload(Some(*cgroup)) {
-                all.entry(&**workload).or_default().push(GoSnapshot {
-                    pid: *pid,
-                    comm: comm.clone(),
-                    version: version.clone(),
-                });
-            }
-        }
-        all
+    pub fn processes(&self) -> impl Iterator<Item = (CgroupId, GoSnapshot)> {
+        self.processes.values().map(|GoProcess { pid, comm, cgroup, version, .. }| {
+            (*cgroup, GoSnapshot { pid: *pid, comm: comm.clone(), version: version.clone() })
+        })
     }
 }
 

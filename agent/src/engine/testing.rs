@@ -35,7 +35,15 @@ impl Node {
             made: 0,
         };
         let rate = Rate { per_second: 10.try_into().unwrap(), burst: 100.try_into().unwrap() };
-        node.see(Fact::Started(Policy { load_rate: Some(rate), ..Policy::default() }));
+        node.see(Fact::Started(Policy {
+            load_rate: Some(rate),
+            stale_after: Some(Duration::from_secs(120)),
+            storm: Some(StormRule {
+                per_second: 3.try_into().unwrap(),
+                lasting: Duration::from_secs(5),
+            }),
+            ..Policy::default()
+        }));
         node
     }
 
@@ -98,6 +106,9 @@ impl Node {
             size: Bytes(100),
             misses: 0,
             missed: Vec::new(),
+            identity: None,
+            torn: false,
+            nth: None,
         };
         change(&mut load);
         self.see(Fact::Load(load.into()));

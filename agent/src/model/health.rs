@@ -14,8 +14,9 @@ pub enum HookKind {
     Tracepoint,
     /// In a workload's own code.
     Uprobe,
+    /// No hook, but a watch on the API server.
+    Api,
 }
-
 impl HookKind {
     pub fn name(self) -> &'static str {
         match self {
@@ -23,6 +24,7 @@ impl HookKind {
             Self::Kprobe => "kprobe",
             Self::Tracepoint => "tracepoint",
             Self::Uprobe => "uprobe",
+            Self::Api => "api",
         }
     }
 }
@@ -58,6 +60,7 @@ losses! {
     OomRingFull: "kernel", "oom_ring_full";
     CgroupRingFull: "kernel", "cgroup_ring_full";
     BinaryRingFull: "kernel", "binary_ring_full";
+    ChangeRingFull: "kernel", "change_ring_full";
     KernelRateLimited: "kernel", "rate_limited";
     TrackingFull: "kernel", "tracking_full";
     TallyFull: "kernel", "tally_full";
@@ -69,9 +72,14 @@ losses! {
     AttachFailed: "parsers", "attach_failed";
     NotAttachedYet: "parsers", "not_attached_yet";
     TooFrequent: "parsers", "too_frequent";
+    VolumesQueueFull: "volumes", "queue_full";
+    InotifyQueueFull: "inotify", "queue_full";
     ProfileFailed: "profiles", "failed";
     EngineRateLimited: "engine", "rate_limited";
     ForgottenEarly: "engine", "forgotten_early";
+    TooManyNames: "engine", "too_many_names";
+    HeldFull: "engine", "held_full";
+    TooManyFiles: "engine", "too_many_files";
     EventsQueueFull: "events", "queue_full";
     EventsWriteFailed: "events", "write_failed";
     RecordingQueueFull: "recording", "queue_full";
@@ -81,6 +89,10 @@ losses! {
     JournalWriteFailed: "journal", "write_failed";
     SpansQueueFull: "otlp", "queue_full";
     SpansExportFailed: "otlp", "export_failed";
+    PodGlobsRefused: "kubernetes", "globs_refused";
+    PodEventRateLimited: "kubernetes", "event_rate_limited";
+    PodEventFailed: "kubernetes", "event_failed";
+    EditLookupFailed: "kubernetes", "lookup_failed";
 }
 
 /// A count of each [`Loss`], which any thread may add to.

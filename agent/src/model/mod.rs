@@ -1,9 +1,13 @@
 //! The plain types that sources, the engine and sinks share.
 
+mod bucket;
+pub mod cgroup_name;
+pub mod change;
 mod cpu;
 pub mod event;
 pub mod format;
 mod health;
+pub mod inotify;
 mod memory;
 pub mod observation;
 mod request;
@@ -15,16 +19,17 @@ mod units;
 mod workload;
 
 pub use self::{
+    bucket::Bucket,
     cpu::CpuSample,
     event::Event,
     health::{HookKind, Loss, Losses, ProbeStatus},
     memory::*,
     observation::{Fact, Observation},
-    request::{Pace, Request},
+    request::{EditQuery, Pace, Request},
     snapshot::*,
-    tally::{Durations, LoadCounts, LoadResult},
+    tally::{Durations, Lags, LoadCounts, LoadResult},
     text::{Printable, text},
     time::{Moment, WallTime},
     units::{Bytes, CgroupId, Limit, TraceId},
-    workload::Workload,
+    workload::*,
 };

@@ -1,14 +1,17 @@
 //! The engine's input. A recording is these in JSON, so a field's name and meaning are a stored
 //! format: add optional fields and new facts, and change nothing else without a new version.
 
-use std::num::NonZeroU32;
+use std::{num::NonZeroU32, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
-    Bytes, CgroupId, CpuSample, Durations, LoadCounts, MemorySample, Moment, NodeSample, TraceId,
+    Bytes, CgroupId, CpuSample, Durations, LoadCounts, MemorySample, Moment, Names, NodeSample,
+    PodDetails, TraceId,
+    change::{Change, Edit, Identity, Place, SubPath, Volume},
     event::{HeapProfile, ProbeDetached, ProcessSize, StepKind},
+    inotify::{Census, Refusal},
 };
 
 /// Something that a source saw, and when.
@@ -52,6 +55,21 @@ pub enum Fact {
     /// A process that had a probed binary, or was written in Go, has ended.
     ProcessGone(u32),
     HeapProfile(CgroupId, TraceId, HeapProfile),
+    /// By its uid on the node, which for a static pod is not the API server's.
+    PodNamed(String, Names),
+    /// By its id.
+    ContainerNamed(String, Names),
+    PodDetails(String, Box<PodDetails>),
+    Changed(Change),
+    Volume(Box<Volume>),
+    /// The answer to a request for the edit behind the swap at this time.
+    Edited(Place, Moment, Option<Edit>),
+    SubPath(Box<SubPath>),
+    /// A process that had loaded a file has ended.
+    ReaderGone(u32),
+    Inotify(Box<Census>),
+    InotifyRefused(Box<Refusal>),
+    InotifyOverflowed(CgroupId),
 }
 
 /// The settings that change what the engine decides.
@@ -64,6 +82,16 @@ pub struct Policy {
     /// Whether a load waits for a parse that may follow it.
     #[serde(default)]
     pub awaits_parses: bool,
+    /// How long a reader may ignore an update; `None` for ever.
+    pub stale_after: Option<Duration>,
+    /// `None` to call nothing a storm.
+    pub storm: Option<StormRule>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StormRule {
+    pub per_second: NonZeroU32,
+    pub lasting: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -126,6 +154,12 @@ pub struct Load {
     /// How many missing names the process tried, and the first few.
     pub misses: u32,
     pub missed: Vec<String>,
+    pub identity: Option<Identity>,
+    /// Someone was writing the file, unless that turns out to have ended before the open.
+    #[serde(default)]
+    pub torn: bool,
+    /// How many times its cgroup has opened this path, reported or not.
+    pub nth: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,16 +1,38 @@
 //! What the engine wants done.
 
-use super::{CgroupId, TraceId};
+use super::{
+    CgroupId, ConfigMapVolume, Moment, TraceId, Wishes,
+    change::{Place, Version},
+};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Request {
     /// Read this cgroup's memory without waiting for its turn.
     SampleSoon(CgroupId),
     SetPace(CgroupId, Pace),
     /// List the largest processes at or below this cgroup.
     ListProcesses(CgroupId),
-    /// Keep a heap profile of this workload for this warning, if it has opted in.
-    ProfileHeap(CgroupId, TraceId),
+    /// Keep a heap profile of this workload for this warning, if it has opted in: by a flag,
+    /// or by an annotation that gave this port.
+    ProfileHeap(CgroupId, TraceId, Option<u16>),
+    /// Look harder for the name of a container that kubelet may never have seen start.
+    NameContainer {
+        id: String,
+        pod_uid: String,
+    },
+    /// Apply these to the pod with this cgroup.
+    Honour(CgroupId, Wishes),
+    FindEdit(Box<EditQuery>),
+}
+
+/// Which edit of a ConfigMap a volume's swap brought.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EditQuery {
+    pub place: Place,
+    pub time: Moment,
+    pub version: Version,
+    pub namespace: String,
+    pub config_map: ConfigMapVolume,
 }
 
 /// How closely a cgroup's memory is followed.

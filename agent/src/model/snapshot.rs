@@ -1,12 +1,13 @@
 //! What the engine knows at one moment, for `/metrics` and `/status`.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, ops::AddAssign, sync::Arc};
 
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
 use super::{
-    Bytes, CpuSample, Durations, LoadCounts, MemorySample, ProbeStatus, TraceId, WallTime, Workload,
+    Bytes, CpuSample, Durations, Lags, LoadCounts, MemorySample, ProbeStatus, TraceId, WallTime,
+    Workload, inotify::Usage,
 };
 
 /// The agent's state and the engine's.
@@ -22,6 +23,26 @@ pub struct Status {
 pub struct Snapshot {
     pub time: WallTime,
     pub workloads: Vec<WorkloadSnapshot>,
+    pub pods: Vec<PodSnapshot>,
+    /// By namespace, which is empty outside Kubernetes.
+    pub config_updates: BTreeMap<String, u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inotify: Option<InotifySnapshot>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct InotifySnapshot {
+    pub limits: Usage,
+    /// By user id.
+    pub users: BTreeMap<String, Usage>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct PodSnapshot {
+    #[serde(flatten)]
+    pub workload: Arc<Workload>,
+    /// Unreclaimable memory that none of its running containers holds.
+    pub unowned_bytes: Bytes,
 }
 
 #[skip_serializing_none]
@@ -36,6 +57,13 @@ pub struct WorkloadSnapshot {
     /// `None` once its cgroup is gone, and for a cgroup whose figures include other workloads.
     pub memory: Option<MemorySnapshot>,
     pub cpu: Option<CpuSnapshot>,
+    /// Each path that it runs on an old version of.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stale_files: Vec<String>,
+    /// Each path that it is loading in a storm.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub storms: Vec<String>,
+    pub inotify: Option<Usage>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub go_processes: Vec<GoSnapshot>,
 }
@@ -64,9 +92,36 @@ pub struct Counters {
     pub loads: Option<LoadCounts>,
     pub parses: Option<Durations>,
     pub stalls: Option<Durations>,
+    pub reload_lags: Option<Lags>,
+    pub inotify_refusals: Option<u64>,
+    pub inotify_overflows: Option<u64>,
     /// The latest load in each duration bucket.
     #[serde(skip)]
     pub exemplars: Vec<Exemplar>,
+}
+
+impl AddAssign for Counters {
+    fn add_assign(&mut self, more: Self) {
+        fn add<T: AddAssign + Default>(total: &mut Option<T>, more: Option<T>) {
+            more.into_iter().for_each(|more| *total.get_or_insert_default() += more);
+        }
+        self.oom_kills += more.oom_kills;
+        add(&mut self.loads, more.loads);
+        add(&mut self.parses, more.parses);
+        add(&mut self.stalls, more.stalls);
+        add(&mut self.reload_lags, more.reload_lags);
+        add(&mut self.inotify_refusals, more.inotify_refusals);
+        add(&mut self.inotify_overflows, more.inotify_overflows);
+        more.exemplars.into_iter().for_each(|load| self.exemplify(load));
+    }
+}
+
+impl Counters {
+    pub fn exemplify(&mut self, load: Exemplar) {
+        let bucket = |load: &Exemplar| Durations::bucket_of(load.duration_ns);
+        self.exemplars.retain(|old| bucket(old) != bucket(&load));
+        self.exemplars.push(load);
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -29,9 +29,13 @@ impl Durations {
         self.buckets[Self::bucket_of(duration_ns)] += 1;
     }
 
-    /// Each bucket's upper bound in seconds, and its count.
-    pub fn bounded(&self) -> impl Iterator<Item = (f64, u64)> {
-        BOUNDS_NS.iter().map(|bound| *bound as f64 / 1e9).chain([f64::INFINITY]).zip(self.buckets)
+    /// Each bucket's upper bound in seconds, times `scale`, and its count.
+    pub fn bounded(&self, scale: u64) -> impl Iterator<Item = (f64, u64)> {
+        BOUNDS_NS
+            .iter()
+            .map(move |bound| (bound * scale) as f64 / 1e9)
+            .chain([f64::INFINITY])
+            .zip(self.buckets)
     }
 }
 
@@ -41,6 +45,27 @@ impl AddAssign for Durations {
         for (count, more) in self.buckets.iter_mut().zip(more.buckets) {
             *count = count.wrapping_add(more);
         }
+    }
+}
+
+/// A histogram of reload lags, which run a hundred times longer than loads.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Lags {
+    #[serde(rename = "hundredths")]
+    pub scaled: Durations,
+}
+
+impl Lags {
+    pub const SCALE: u64 = 100;
+
+    pub fn observe(&mut self, lag_ns: u64) {
+        self.scaled.observe(lag_ns / Self::SCALE);
+    }
+}
+
+impl AddAssign for Lags {
+    fn add_assign(&mut self, more: Self) {
+        self.scaled += more.scaled;
     }
 }
 

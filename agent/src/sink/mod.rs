@@ -4,6 +4,7 @@ pub mod http;
 pub mod journal;
 pub mod lines;
 pub mod otlp;
+pub mod pod_events;
 pub mod profiles;
 mod prometheus;
 pub mod recording;

@@ -6,24 +6,35 @@ use std::{
 };
 
 use crate::model::{
-    Bytes, Event, Printable,
-    event::{Body, Cause, ClearReason, ConfigLoad, OomKill, OomWarning, ProcessSize, Scope},
+    Bytes, Event, Printable, cgroup_name,
+    event::{
+        Body, Cause, ClearReason, ConfigLoad, ConfigStale, ConfigUpdate, InotifyExhausted, OomKill,
+        OomWarning, ProcessSize, Scope, StaleReason, place,
+    },
 };
 
 /// One line, safe to print whatever the workload named things.
 pub fn line(event: &Event) -> String {
     let time = humantime::format_rfc3339_millis(event.time.into());
-    let place = event.cgroup.as_deref().unwrap_or("-");
-    Printable(&format!("{time} {:<16} {place}  {}", event.body.name(), summary(&event.body)))
-        .to_string()
+    let place = event.place().unwrap_or_else(|| "-".into());
+    Printable(&format!("{time} {:<16} {place}  {}", event.body.name(), summary(event))).to_string()
 }
 
 /// What happened, without where or when.
-pub fn summary(body: &Body) -> impl Display {
-    fmt::from_fn(move |f| match body {
+pub fn summary(event: &Event) -> impl Display {
+    fmt::from_fn(move |f| match &event.body {
         Body::ConfigLoad(load) => config_load(f, load),
-        Body::OomKill(kill) => oom_kill(f, kill),
-        Body::OomWarning(warning) => oom_warning(f, warning),
+        Body::ConfigUpdate(update) => config_update(f, update),
+        Body::ConfigStale(stale) => config_stale(f, stale),
+        Body::ConfigFresh(fresh) => {
+            write!(f, "{} is no longer stale, after {}", fresh.path, duration(fresh.stale_seconds))
+        }
+        Body::ConfigStorm(storm) => {
+            write!(f, "{} is being loaded {} times a second", storm.path, storm.loads_per_second)
+        }
+        Body::InotifyExhausted(refusal) => inotify_exhausted(f, refusal),
+        Body::OomKill(kill) => oom_kill(f, event, kill),
+        Body::OomWarning(warning) => oom_warning(f, event, warning),
         Body::OomCleared(cleared) => {
             let reason = match cleared.reason {
                 ClearReason::Killed => "the kill came",
@@ -60,7 +71,7 @@ pub fn summary(body: &Body) -> impl Display {
                 "stalled {:.0}% of the time at the {} memory.high of {}",
                 state.stalled_ratio * 100.0,
                 state.high_bytes,
-                state.high_cgroup
+                holder(event, &state.high_cgroup)
             )
         }
     })
@@ -92,6 +103,12 @@ fn config_load(f: &mut fmt::Formatter<'_>, load: &ConfigLoad) -> fmt::Result {
     if let Some(reload) = &load.reload {
         write!(f, ", reloaded in {:.1?}", Duration::from_nanos(reload.duration_ns))?;
     }
+    if let Some(lag) = load.reload_lag_ns {
+        write!(f, ", {:.1?} after the update", Duration::from_nanos(lag))?;
+    }
+    if load.torn {
+        f.write_str(", while it was being written")?;
+    }
     match load.misses {
         0 => Ok(()),
         1 => write!(f, " (1 missing name tried)"),
@@ -99,7 +116,54 @@ fn config_load(f: &mut fmt::Formatter<'_>, load: &ConfigLoad) -> fmt::Result {
     }
 }
 
-fn oom_kill(f: &mut fmt::Formatter<'_>, kill: &OomKill) -> fmt::Result {
+fn config_update(f: &mut fmt::Formatter<'_>, update: &ConfigUpdate) -> fmt::Result {
+    match (&update.configmap, &update.volume) {
+        (Some(name), _) => write!(f, "ConfigMap {name} changed")?,
+        (None, Some(name)) => write!(f, "volume {name} changed")?,
+        (None, None) => write!(f, "{} changed", update.path)?,
+    }
+    match update.content_unknown {
+        false if !update.keys.is_empty() => write!(f, ": {}", update.keys.join(", ")),
+        _ => Ok(()),
+    }
+}
+
+fn config_stale(f: &mut fmt::Formatter<'_>, stale: &ConfigStale) -> fmt::Result {
+    let (who, path) = (process(&stale.comm, Some(stale.pid)), &stale.path);
+    match stale.reason {
+        StaleReason::Subpath => write!(
+            f,
+            "{who} will never see the new {path}, which is mounted on its own (subPath); restart it"
+        ),
+        _ if stale.error.is_some() => {
+            write!(f, "{who} could not parse the new {path}, and still runs on the old")
+        }
+        StaleReason::NotReloaded => write!(
+            f,
+            "{who} has not reloaded {path} {} after it changed",
+            duration(stale.behind_seconds.unwrap_or(0.0))
+        ),
+    }
+}
+
+fn inotify_exhausted(f: &mut fmt::Formatter<'_>, refusal: &InotifyExhausted) -> fmt::Result {
+    write!(
+        f,
+        "{} was refused: user {} is out of inotify {}",
+        process(&refusal.comm, refusal.pid),
+        refusal.uid,
+        refusal.limit.name()
+    )?;
+    for (holder, lead) in refusal.holders.iter().zip(["; they are held by", ",", ","]) {
+        let place = place(&holder.names, &holder.cgroup)
+            .map(|place| format!(" in {place}"))
+            .unwrap_or_default();
+        write!(f, "{lead} {}{place} ({})", process(&holder.comm, Some(holder.pid)), holder.count)?;
+    }
+    Ok(())
+}
+
+fn oom_kill(f: &mut fmt::Formatter<'_>, event: &Event, kill: &OomKill) -> fmt::Result {
     if let Some(first) = kill.victims.first() {
         sized(first).fmt(f)?;
     }
@@ -108,13 +172,15 @@ fn oom_kill(f: &mut fmt::Formatter<'_>, kill: &OomKill) -> fmt::Result {
         write!(f, " and {others} more")?;
     }
     match (&kill.limit_cgroup, kill.limit_bytes) {
-        (Some(cgroup), Some(limit)) => write!(f, " killed at the {limit} limit of {cgroup}"),
+        (Some(cgroup), Some(limit)) => {
+            write!(f, " killed at the {limit} limit of {}", holder(event, cgroup))
+        }
         _ if kill.scope == Scope::Node => write!(f, " killed when the node ran out of memory"),
         _ => write!(f, " killed at a cgroup's limit"),
     }
 }
 
-fn oom_warning(f: &mut fmt::Formatter<'_>, warning: &OomWarning) -> fmt::Result {
+fn oom_warning(f: &mut fmt::Formatter<'_>, event: &Event, warning: &OomWarning) -> fmt::Result {
     let OomWarning { limit_bytes, unreclaimable_bytes, .. } = warning;
     let (eta, rate) = (duration(warning.seconds_to_oom), rate(warning.growth_bytes_per_second));
     write!(
@@ -123,13 +189,27 @@ fn oom_warning(f: &mut fmt::Formatter<'_>, warning: &OomWarning) -> fmt::Result 
         warning.cause.map_or("memory", kind)
     )?;
     match &warning.limit_cgroup {
-        Some(cgroup) => write!(f, "the {limit_bytes} limit of {cgroup}")?,
+        Some(cgroup) => write!(f, "the {limit_bytes} limit of {}", holder(event, cgroup))?,
         None => write!(f, "the node's {limit_bytes}")?,
+    }
+    if let Some(update) = &warning.config_update {
+        write!(f, ", {} after a config update", duration(update.seconds_before))?;
     }
     if warning.scope == Scope::Node {
         f.write_str("; kubelet may evict pods first")
     } else {
         Ok(())
+    }
+}
+
+/// What to call a cgroup whose limit bears on an event.
+pub fn holder<'a>(event: &Event, cgroup: &'a str) -> &'a str {
+    let name = cgroup_name::leaf(cgroup);
+    match event.names {
+        Some(_) if cgroup_name::container_id(name).is_some() => "the container",
+        Some(_) if cgroup_name::pod_uid(name).is_some() => "the pod",
+        Some(_) if cgroup_name::holds_all_pods(name) => "all the node's pods",
+        _ => cgroup,
     }
 }
 

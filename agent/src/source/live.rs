@@ -1,24 +1,35 @@
 //! Every source on a running node, read as one stream of observations.
 
-use std::{os::fd::BorrowedFd, sync::Arc, time::Duration};
+use std::{collections::HashSet, os::fd::BorrowedFd, path::PathBuf, sync::Arc, time::Duration};
 
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::{
     cgroup::{Sampler, Tree},
     clock::{self, WallClock},
-    kernel::{CgroupChange, Kernel, Options, Scope, probes},
+    inotify::Counter,
+    kernel::{self, CgroupChange, Kernel, News, Scope, probes},
+    kubernetes::LogFolders,
     node,
     parsers::{self, Parsers},
     processes::Lister,
+    volumes::{self, Volumes},
 };
-use crate::model::{Fact, Loss, Losses, Moment, Observation, ProbeStatus, Request};
+use crate::model::{
+    CgroupId, Fact, Loss, Losses, Moment, Observation, Printable, ProbeStatus, Request, Wishes,
+};
 
 /// The pace of everything that no ring announces.
 const TICK: Duration = Duration::from_millis(200);
 const NODE_EVERY: Duration = Duration::from_secs(1);
 /// How soon a scan follows the last one, when the probes cannot be relied on for changes.
 const SCAN_EVERY: Duration = Duration::from_secs(2);
+
+pub struct Options {
+    pub kernel: kernel::Options,
+    pub kubelet_logs: PathBuf,
+    pub volumes: volumes::Options,
+}
 
 pub struct Live {
     pub probes: Vec<ProbeStatus>,
@@ -28,7 +39,14 @@ pub struct Live {
     /// `None` when only a command's children are watched.
     sampler: Option<Sampler>,
     parsers: Option<Parsers>,
+    volumes: Option<Volumes>,
+    inotify: Option<Counter>,
     lister: Lister,
+    log_folders: LogFolders,
+    /// The cgroups of the pods that have opted out.
+    ignored: HashSet<CgroupId>,
+    /// Answers that need no waiting, for the next read.
+    answers: Vec<Fact>,
     wall_clock: WallClock,
     tick_at: Moment,
     node_at: Moment,
@@ -41,7 +59,10 @@ pub struct Live {
 
 impl Live {
     /// Attaches what it can. [`Self::probes`] says how that went.
-    pub fn start(options: &Options, losses: Arc<Losses>) -> Self {
+    pub fn start(
+        Options { kernel: options, kubelet_logs, volumes }: &Options,
+        losses: Arc<Losses>,
+    ) -> Self {
         let (mut kernel, probes) = match Kernel::start(options, losses.clone()) {
             Ok((kernel, probes)) => (Some(kernel), probes),
             Err(error) => {
@@ -55,6 +76,22 @@ impl Live {
             Scope::Node | Scope::Children => vec!["/".into()],
         };
         let is_trace = matches!(options.scope, Scope::Children);
+        // `trace` has nothing to scan: its command has yet to start.
+        let folders: Vec<_> = roots
+            .iter()
+            .filter(|_| !is_trace)
+            .flat_map(|root| options.mounts.folders(root))
+            .collect();
+        let known_places = kernel
+            .as_mut()
+            .filter(|_| is_attached(&probes, probes::CONFIG))
+            .and_then(|kernel| kernel.take_known_places().ok());
+        let volumes =
+            known_places.map(|known| Volumes::start(volumes.clone(), known, losses.clone()));
+        volumes.iter().for_each(|volumes| volumes.ask(volumes::Job::Scan(folders.clone())));
+        let countable = kernel::can_inspect_processes().then(|| folders.clone());
+        let inotify = is_attached(&probes, probes::INOTIFY)
+            .then(|| Counter::start(countable, losses.clone()));
         let parsers = options
             .parsers
             .clone()
@@ -62,14 +99,8 @@ impl Live {
             .and_then(|own| {
                 let kernel = kernel.as_mut()?;
                 let (uprobes, dull) = (kernel.uprobes.take(), kernel.take_dull_binaries().ok()?);
-                // `trace` has nothing to scan: its command has yet to start.
-                let roots = roots
-                    .iter()
-                    .filter(|_| !is_trace)
-                    .flat_map(|root| options.mounts.folders(root))
-                    .collect();
                 Some(Parsers::start(
-                    parsers::Options { roots, ..own },
+                    parsers::Options { roots: folders, ..own },
                     uprobes,
                     dull,
                     losses.clone(),
@@ -77,11 +108,16 @@ impl Live {
             });
         Self {
             parsers,
+            volumes,
+            inotify,
             probes,
             kernel,
             tree: Tree::new(options.mounts.clone(), roots, losses.clone()),
             sampler: (!is_trace).then(|| Sampler::new(options.mounts.clone(), losses.clone())),
             lister: Lister::start(),
+            log_folders: LogFolders::new(kubelet_logs),
+            ignored: HashSet::new(),
+            answers: Vec::new(),
             wall_clock: WallClock::default(),
             tick_at: Moment(0),
             node_at: Moment(0),
@@ -129,6 +165,13 @@ impl Live {
         match request {
             Request::SampleSoon(id) => sampler.hurry(id),
             Request::ProfileHeap(..) => {}
+            Request::FindEdit(query) => {
+                self.answers.push(Fact::Edited(query.place, query.time, None))
+            }
+            Request::NameContainer { id, pod_uid } => {
+                self.answers.extend(self.log_folders.infer(id, &pod_uid))
+            }
+            Request::Honour(pod, wishes) => self.honour(pod, wishes),
             Request::SetPace(id, pace) => sampler.set_pace(id, pace),
             Request::ListProcesses(id) => {
                 self.tree.folder(id).into_iter().for_each(|folder| self.lister.ask(id, folder))
@@ -136,35 +179,77 @@ impl Live {
         }
     }
 
+    fn honour(&mut self, pod: CgroupId, Wishes { ignore, include }: Wishes) {
+        if ignore {
+            self.ignored.insert(pod)
+        } else {
+            self.ignored.remove(&pod)
+        };
+        if let Some(Err(error)) =
+            self.kernel.as_mut().map(|kernel| kernel.pod_globs.set(pod, include))
+        {
+            let pod =
+                self.tree.path(pod).map(|path| path.display().to_string()).unwrap_or_default();
+            tracing::warn!(
+                "ignoring nodescope/include on {}: {}",
+                Printable(&pod),
+                Printable(&error.to_string())
+            );
+            self.losses.add(Loss::PodGlobsRefused, 1);
+        }
+    }
+
     pub fn read(&mut self) -> Vec<Observation> {
         let now = clock::now();
         let is_tick = now >= self.tick_at;
         let (mut tallies, mut records) = (Vec::new(), Vec::new());
+        // Taken before the rings are read, so that each comes after the record that called for it.
+        let workers: Vec<_> = self
+            .lister
+            .answers()
+            .chain(self.parsers.iter().flat_map(Parsers::facts))
+            .chain(self.volumes.iter().flat_map(Volumes::facts))
+            .chain(self.inotify.iter().flat_map(Counter::facts))
+            .collect();
         if let Some(kernel) = &mut self.kernel {
             if is_tick {
                 kernel.sweep(false);
                 tallies = kernel.tallies(now);
             }
             records = kernel.records();
+            for News { observation, job, inotify } in kernel.news() {
+                records.extend(observation);
+                self.volumes.iter().zip(job).for_each(|(volumes, job)| volumes.ask(job));
+                self.inotify.iter().zip(inotify).for_each(|(counter, asked)| counter.tell(asked));
+            }
+            records.sort_by_key(|Observation(at, _)| *at);
             if let Some(parsers) = &self.parsers {
-                kernel.sightings().for_each(|sighting| parsers.sighted(sighting));
+                let is_ignored = |id| self.ignored.iter().any(|pod| self.tree.holds(*pod, id));
+                kernel
+                    .sightings()
+                    .filter(|sighting| !is_ignored(sighting.cgroup))
+                    .for_each(|sighting| parsers.sighted(sighting));
             }
         }
         // Read last and reported first, so that every cgroup is known before it is mentioned.
         let mut out: Vec<_> =
             self.wall_clock.check().map(|fact| Observation(now, fact)).into_iter().collect();
-        self.follow_cgroups(now, &mut out);
+        let (is_scan_due, mut cgroups) = (now >= self.scan_at, Vec::new());
+        self.follow_cgroups(now, &mut cgroups);
+        if is_tick || !cgroups.is_empty() {
+            self.answers.append(&mut self.log_folders.news());
+        }
+        if is_scan_due || !cgroups.is_empty() {
+            self.answers.append(&mut self.log_folders.catch_up());
+        }
+        out.extend(self.answers.drain(..).map(|fact| Observation(now, fact)));
+        out.append(&mut cgroups);
         out.append(&mut records);
+        out.extend(workers.into_iter().map(|fact| Observation(now, fact)));
         if is_tick {
             self.tick_at = now + TICK;
             self.sample(now, &tallies, &mut out);
             out.append(&mut tallies);
-            out.extend(
-                self.lister
-                    .answers()
-                    .chain(self.parsers.iter().flat_map(Parsers::facts))
-                    .map(|fact| Observation(now, fact)),
-            );
             out.push(Observation(now, Fact::Tick));
         }
         out
@@ -191,8 +276,12 @@ impl Live {
         }
         let lost = self.losses.get(Loss::CgroupRingFull);
         let is_announced = is_attached(&self.probes, probes::CGROUPS);
-        if now >= self.scan_at && !(is_announced && self.scanned_after == Some(lost)) {
-            (self.scan_at, self.scanned_after) = (now + SCAN_EVERY, Some(lost));
+        if now < self.scan_at {
+            return;
+        }
+        self.scan_at = now + SCAN_EVERY;
+        if !(is_announced && self.scanned_after == Some(lost)) {
+            self.scanned_after = Some(lost);
             for fact in self.tree.scan() {
                 out.push(self.note(now, fact));
             }
@@ -213,7 +302,8 @@ impl Live {
                 }
             }
             Fact::CgroupRemoved(id) => {
-                self.sampler.iter_mut().for_each(|sampler| sampler.remove(*id))
+                self.sampler.iter_mut().for_each(|sampler| sampler.remove(*id));
+                self.honour(*id, Wishes::default());
             }
             _ => {}
         }

@@ -4,13 +4,14 @@ mod binary;
 pub mod cgroup;
 pub mod clock;
 pub mod heap;
+mod inotify;
 pub mod journal;
 #[allow(unsafe_code)]
 pub mod kernel;
-mod live;
+pub mod kubernetes;
+pub mod live;
 mod node;
 pub mod parsers;
 pub mod processes;
 pub mod recording;
-
-pub use live::Live;
+pub mod volumes;

@@ -13,13 +13,25 @@ fn start_of(span: &Value) -> SystemTime {
 }
 
 fn named<'a>(spans: &'a [Value], name: &str) -> &'a Value {
-    spans.iter().find(|span| span["operationName"] == name).unwrap()
+    all_named(spans, name).next().unwrap()
+}
+
+/// When the kernel's own log has the kill. A line written now ties the log's clock to the wall's.
+fn logged_kill(pid: u32) -> SystemTime {
+    std::fs::write("/dev/kmsg", "now\n").unwrap();
+    let now = SystemTime::now();
+    let log = shell("dmesg");
+    let stamp = |words: &str| {
+        let line = log.lines().rfind(|line| line.contains(words)).unwrap();
+        Duration::from_secs_f64(line[1..].split_once(']').unwrap().0.trim().parse().unwrap())
+    };
+    now - (stamp("] now") - stamp(&format!("Killed process {pid} ")))
 }
 
 #[track_caller]
 fn assert_close(a: SystemTime, b: SystemTime) {
     let apart = a.duration_since(b).unwrap_or_else(|early| early.duration());
-    println!("{apart:?} from the workload's own clock");
+    println!("{apart:?} from the workload's or the kernel's own clock");
     assert!(apart < Duration::from_millis(100));
 }
 
@@ -35,11 +47,12 @@ fn jaeger_has_loads_and_kills_under_the_workloads_own_name() {
         let path = folder(&[("app.yaml", "level: debug\n")]) + "/app.yaml";
 
         // bash reads the file and its clock without starting anything in between.
-        let script = format!("mapfile < {path}; echo $EPOCHREALTIME");
-        let read_at = Running::start(cgroup.command("bash").args(["-c", &script])).line();
-        let read_at = SystemTime::UNIX_EPOCH + Duration::from_secs_f64(read_at.parse().unwrap());
+        let script = format!("a=$EPOCHREALTIME; mapfile < {path}; echo $a $EPOCHREALTIME");
+        let clock = Running::start(cgroup.command("bash").args(["-c", &script])).line();
+        let clock = <[_; 2]>::from(clock.split_once(' ').unwrap())
+            .map(|time| SystemTime::UNIX_EPOCH + Duration::from_secs_f64(time.parse().unwrap()));
         let pid = cgroup.die("allocate 64");
-        let died_at = SystemTime::now();
+        let died_at = logged_kill(pid);
 
         let spans = jaeger.spans(&service, "config.load", 3);
         let load = named(&spans, "config.load");
@@ -51,7 +64,8 @@ fn jaeger_has_loads_and_kills_under_the_workloads_own_name() {
         for child in ["config.open", "config.read"] {
             assert_eq!(named(&spans, child)["references"][0]["spanID"], load["spanID"]);
         }
-        assert_close(start_of(load), read_at);
+        assert_close(start_of(load), clock[0]);
+        assert!(start_of(load) < clock[1] + Duration::from_millis(1));
 
         let spans = jaeger.spans(&service, "oom.incident", 1);
         let incident = named(&spans, "oom.incident");
@@ -65,7 +79,7 @@ fn jaeger_has_loads_and_kills_under_the_workloads_own_name() {
 #[test]
 fn prometheus_has_the_kill_and_rising_pressure_and_promtool_finds_no_fault() {
     let agent = Agent::shared();
-    let prometheus = Prometheus::scraping(agent);
+    let prometheus = Prometheus::scraping(&agent.address, &[]);
     let (victim, thrasher) =
         (Cgroup::new("victim").limited(32), Cgroup::new("thrasher").limited(24));
     let top = folder(&[("app.yaml", "a")]);

@@ -13,7 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat, openat2};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, inotify, openat, openat2};
 
 const MIB: usize = 1 << 20;
 const PAGE: usize = 4096;
@@ -55,6 +55,28 @@ fn step(words: &mut std::slice::Iter<String>) {
         "thrash" => thrash(word()),
         "say" => println!("{}", word()),
         "wait" => _ = io::stdin().read_line(&mut String::new()),
+        "obey" => {
+            for line in io::stdin().lines() {
+                let words: Vec<_> = line.unwrap().split(' ').map(String::from).collect();
+                let mut words = words.iter();
+                while words.len() > 0 {
+                    step(&mut words);
+                }
+                println!("done");
+            }
+        }
+        // Leaks an instance, and ignores a refusal.
+        "watch" => {
+            let path = word();
+            if let Ok(instance) = inotify::init(inotify::CreateFlags::empty()) {
+                let _ = inotify::add_watch(&instance, path, inotify::WatchFlags::ALL_EVENTS);
+                std::mem::forget(instance);
+            }
+        }
+        "reload-on" => {
+            let (watched, file, mask) = (word(), word(), word());
+            reload_on(watched, file, mask)
+        }
         "repeat" => {
             let (count, start) = (word().parse().unwrap(), words.clone());
             for _ in 0..count {
@@ -69,6 +91,27 @@ fn step(words: &mut std::slice::Iter<String>) {
                 .unwrap();
         }),
         other => panic!("there is no step {other}"),
+    }
+}
+
+/// Watches once, and then reads the file at each event of one kind, up to 3,000 times.
+fn reload_on(watched: &str, file: &str, kind: &str) {
+    let kind = match kind {
+        "open" => inotify::WatchFlags::OPEN,
+        "modify" => inotify::WatchFlags::MODIFY,
+        _ => inotify::WatchFlags::DELETE_SELF,
+    };
+    let mut events = File::from(inotify::init(inotify::CreateFlags::empty()).unwrap());
+    inotify::add_watch(&events, watched, kind).unwrap();
+    let mut loads = 0;
+    while loads < 3000 {
+        drain(File::open(file));
+        loads += 1;
+        println!("{loads}");
+        assert!(events.read(&mut [0; 4096]).unwrap() > 0);
+        if kind == inotify::WatchFlags::OPEN {
+            thread::sleep(Duration::from_millis(2));
+        }
     }
 }
 

@@ -5,47 +5,40 @@ use std::time::Duration;
 use crate::{
     engine::{cgroups::Cgroups, context::Context},
     model::{
-        Bytes, Durations, Event, Exemplar, Loss, Moment,
+        Bytes, Event, Exemplar, Loss, Moment,
         event::{Body, ConfigLoad},
-        observation::{Ending, Load, Rate, Step},
+        observation::{Ending, Load, Rate},
     },
 };
 
-pub fn report(load: Load, steps: Vec<Step>, cgroups: &mut Cgroups, context: &mut Context) {
-    let (cgroup, started) = (load.process.cgroup, load.started);
-    let ended = load.ended;
+pub fn announce(seen: &Load, load: ConfigLoad, cgroups: &mut Cgroups, context: &mut Context) {
+    let (cgroup, started) = (seen.process.cgroup, seen.started);
     let workload = cgroups.workload_of(cgroup);
-    // The kernel limits each cgroup, but a workload can have many.
-    if context.policy.load_rate.is_some_and(|rate| !admit(rate, &mut workload.load_debt, ended)) {
+    // The kernel limits each cgroup, but a workload can have many. Updates are limited already, and
+    // so the first reloads under them.
+    let admit = |rate: Rate| {
+        workload.load_events.admit(
+            Duration::from_nanos(rate.interval_ns()),
+            rate.burst.get(),
+            seen.ended,
+        )
+    };
+    if !context.policy.load_rate.is_none_or(admit) && load.update.is_none() {
         return context.effects.losses.push(Loss::EngineRateLimited);
     }
-    let trace_id = context.new_trace();
-    let mut load = describe(load);
-    super::steps::describe(&mut load, started, steps);
+
+    let trace_id = load.update.map_or_else(|| context.new_trace(), |update| update.trace_id);
     if let Some(parse) = &load.parse {
         workload.counters.parses.get_or_insert_default().observe(parse.duration_ns);
     }
     if let Some(duration_ns) = load.duration_ns.filter(|_| !load.still_open) {
-        let exemplars = &mut workload.counters.exemplars;
-        exemplars.retain(|old| {
-            Durations::bucket_of(old.duration_ns) != Durations::bucket_of(duration_ns)
-        });
-        exemplars.push(Exemplar { trace_id, duration_ns });
+        workload.counters.exemplify(Exemplar { trace_id, duration_ns });
     }
     let event = cgroups.event(cgroup, started, Body::ConfigLoad(load.into()), context);
     context.effects.events.push(Event { trace_id: Some(trace_id), ..event });
 }
 
-/// A token bucket, kept as the time at which it will be full again.
-fn admit(rate: Rate, paid_off: &mut Moment, now: Moment) -> bool {
-    let admitted = *paid_off - now <= Duration::from_nanos(rate.tolerance_ns());
-    if admitted {
-        *paid_off = now.max(*paid_off) + Duration::from_nanos(rate.interval_ns());
-    }
-    admitted
-}
-
-fn describe(load: Load) -> ConfigLoad {
+pub fn describe(load: &Load) -> ConfigLoad {
     let since_start = |moment: Moment| moment.0.saturating_sub(load.started.0);
     let is_seen = load.ending != Ending::Unseen;
     // `pread` and `mmap` leave the position at zero, however much they read.
@@ -55,10 +48,10 @@ fn describe(load: Load) -> ConfigLoad {
     let is_lone_miss = load.misses == 1 && error.as_deref() == Some("not_found");
     ConfigLoad {
         pid: load.process.pid,
-        comm: load.process.comm,
+        comm: load.process.comm.clone(),
         path: tidy(&load.path),
         path_cut: load.path_cut,
-        source: load.source,
+        source: load.source.clone(),
         // A seek can put the position beyond the end. Files in /proc have no size to compare with.
         bytes: (error.is_none() && is_seen && position_tells).then(|| match load.size {
             Bytes::ZERO => load.position,
@@ -75,7 +68,7 @@ fn describe(load: Load) -> ConfigLoad {
 }
 
 /// Drops `.` and doubled slashes. `..` stays, because a symlink may come before it.
-fn tidy(path: &str) -> String {
+pub fn tidy(path: &str) -> String {
     let parts = path.split('/').enumerate();
     let parts = parts.filter(|(index, part)| *index == 0 || !matches!(*part, "" | "."));
     parts.map(|(_, part)| part).collect::<Vec<_>>().join("/")

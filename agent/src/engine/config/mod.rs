@@ -1,11 +1,21 @@
 //! Configuration: what was loaded, and how that went.
 
 mod counts;
+mod inotify;
 mod load;
 mod parse;
+mod propagation;
+mod stale;
 mod steps;
+mod storm;
+#[cfg(test)]
+mod tests;
+mod update;
+mod versions;
 
-use self::{counts::Ledger, parse::Waiting};
+use self::{
+    counts::Ledger, inotify::Inotify, parse::Waiting, propagation::Propagation, storm::Storms,
+};
 use super::{cgroups::Cgroups, context::Context};
 use crate::model::{
     CgroupId, LoadCounts, Loss, Moment,
@@ -16,17 +26,36 @@ use crate::model::{
 pub struct Config {
     waiting: Waiting,
     ledger: Ledger,
+    pub propagation: Propagation,
+    pub storms: Storms,
+    pub inotify: Inotify,
 }
 
 impl Config {
     pub fn loaded(&mut self, load: Load, cgroups: &mut Cgroups, context: &mut Context) {
-        // A file that is still open has already waited as long as a load may.
-        let may_wait = context.policy.awaits_parses
+        self.storms.loaded(&load, &load::tidy(&load.path), cgroups, context);
+        // Waiting also lets news of the change that it follows catch up. A file that is still open has
+        // already waited as long as a load may.
+        let may_wait = (context.policy.awaits_parses || load.identity.is_some())
             && load.errno.is_none()
             && load.ending != Ending::StillOpen;
         if let Some((load, steps)) = self.waiting.loaded(load, may_wait, context.now) {
-            load::report(load, steps, cgroups, context);
+            self.report(load, steps, cgroups, context);
         }
+    }
+
+    fn report(
+        &mut self,
+        load: Load,
+        steps: Vec<Step>,
+        cgroups: &mut Cgroups,
+        context: &mut Context,
+    ) {
+        let Some((load, steps)) = self.propagation.park(load, steps) else { return };
+        let mut event = load::describe(&load);
+        steps::describe(&mut event, load.started, steps);
+        self.propagation.loaded(&load, &mut event, cgroups, context);
+        load::announce(&load, event, cgroups, context);
     }
 
     pub fn stepped(&mut self, step: Step, context: &Context) {
@@ -58,8 +87,13 @@ impl Config {
     /// Everything before `time` has been observed.
     pub fn tick(&mut self, time: Moment, cgroups: &mut Cgroups, context: &mut Context) {
         for (load, steps) in self.waiting.release(time) {
-            load::report(load, steps, cgroups, context);
+            self.report(load, steps, cgroups, context);
         }
+        while let Some(parked) = self.propagation.next_update(time, cgroups, context) {
+            parked.into_iter().for_each(|(load, steps)| self.report(load, steps, cgroups, context));
+        }
+        self.propagation.tick(cgroups, context);
+        self.storms.tick(context.now);
         self.ledger.settle(time, |id| self.waiting.count_in(id), cgroups);
     }
 }

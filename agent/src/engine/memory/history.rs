@@ -34,7 +34,7 @@ struct Stored {
     size: u32,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct History {
     first: Option<Moment>,
     latest: u32,
@@ -68,9 +68,21 @@ impl History {
         f64::from(self.latest) / 10.0
     }
 
+    pub fn start(&self) -> Moment {
+        self.first.unwrap_or_default()
+    }
+
+    /// The last reading that is kept from before `time`, or else the oldest.
+    pub fn level_at(&self, time: Moment) -> Option<f64> {
+        let age = (self.end() - time).as_secs_f64();
+        let points = self.reaching(age).ranges().flat_map(|range| [range.low, range.high]);
+        let distance = |point: &Point| (point.age < age, ((point.age - age).abs() * 10.0) as u64);
+        Some(points.min_by_key(distance)?.bytes)
+    }
+
     /// The time of the latest reading.
     pub fn end(&self) -> Moment {
-        self.first.unwrap_or_default() + Duration::from_millis(100 * u64::from(self.latest))
+        self.start() + Duration::from_millis(100 * u64::from(self.latest))
     }
 
     /// The finest scale that reaches this many seconds back.

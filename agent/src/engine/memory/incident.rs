@@ -7,7 +7,7 @@ use crate::{
     engine::{cgroups::Cgroups, context::Context},
     model::{
         Breakdown, Bytes, CgroupId, Event, Moment, Request,
-        event::{Body, ClearReason, OomKill, ProcessSize, Trigger},
+        event::{Body, ClearReason, EarlierUpdate, OomKill, ProcessSize, Trigger},
         observation::{Kill, Memcg},
     },
 };
@@ -31,6 +31,7 @@ pub struct Incidents {
 pub struct Prelude {
     pub evidence: Evidence,
     pub warning: Option<Warning>,
+    pub update: Option<EarlierUpdate>,
 }
 
 struct Incident {
@@ -149,8 +150,13 @@ impl Incident {
     }
 
     fn report(self, tracks: &Tracks, cgroups: &Cgroups, context: &mut Context) {
-        let Self { first, prelude: Prelude { evidence, warning }, victims, more_victims, .. } =
-            self;
+        let Self {
+            first,
+            prelude: Prelude { evidence, warning, update },
+            victims,
+            more_victims,
+            ..
+        } = self;
         let pool = limit_hit(&first);
         let limit_bytes = match pool {
             Pool::Cgroup(id) => {
@@ -171,6 +177,7 @@ impl Incident {
                 pid: first.trigger.pid,
                 comm: first.trigger.comm,
                 cgroup: cgroups.path(first.trigger.cgroup),
+                names: None,
             },
             scope: pool.scope(cgroups),
             limit_cgroup: cgroups.path(pool.cgroup()),
@@ -181,6 +188,7 @@ impl Incident {
                 limit_bytes,
             ),
             memory: evidence.memory,
+            config_update: update,
             largest,
             history: evidence.history,
             growth_bytes_per_second: evidence.forecast.map(|forecast| forecast.rate as u64),

@@ -1,8 +1,12 @@
 //! The limits that a cgroup lives under: its own, its ancestors', and the node's memory.
 
 use crate::{
-    engine::{cgroups::Cgroups, naming},
-    model::{Bytes, CgroupId, MemorySample, NodeSample, event::Scope},
+    engine::cgroups::Cgroups,
+    model::{
+        Bytes, CgroupId, MemorySample, NodeSample,
+        cgroup_name::{holds_all_pods, leaf},
+        event::Scope,
+    },
 };
 
 /// Memory that can run out.
@@ -57,9 +61,9 @@ impl Pool {
     }
 
     pub fn scope(self, cgroups: &Cgroups) -> Scope {
-        let holds_all_pods =
-            |id| cgroups.get(id).is_some_and(|cgroup| naming::holds_all_pods(&cgroup.path));
-        if self.cgroup().is_none_or(holds_all_pods) { Scope::Node } else { Scope::Cgroup }
+        let is_shared_by_all =
+            |id| cgroups.get(id).is_some_and(|cgroup| holds_all_pods(leaf(&cgroup.path)));
+        if self.cgroup().is_none_or(is_shared_by_all) { Scope::Node } else { Scope::Cgroup }
     }
 
     /// `None` for a cgroup with no limit.

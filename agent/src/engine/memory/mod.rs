@@ -1,5 +1,6 @@
 //! Memory: how close each workload is to a kill, and the story of each kill.
 
+mod earlier;
 mod evidence;
 mod history;
 mod incident;
@@ -12,7 +13,7 @@ mod track;
 mod trend;
 mod warning;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use self::{
     evidence::Evidence,
@@ -23,7 +24,7 @@ use self::{
     track::Track,
     warning::Warnings,
 };
-use super::{cgroups::Cgroups, context::Context};
+use super::{cgroups::Cgroups, context::Context, seconds};
 use crate::model::{
     CgroupId, Durations, MemorySample, MemorySnapshot, Moment, NodeSample, Request,
     event::ProcessSize, observation::Kill,
@@ -55,10 +56,15 @@ impl Memory {
             return;
         }
         let (pool, level) = (Pool::Cgroup(id), limits::level(&sample));
-        self.tracks.entry(pool).or_default().push(at, level, sample.breakdown);
+        let breakdown = sample.breakdown;
         let (strain, pacer) = self.vitals.entry(id).or_default();
         strain.update(at, &sample);
         cgroups.sampled(id, sample);
+        let former = cgroups.take_predecessor(id).and_then(|id| self.tracks.get(&Pool::Cgroup(id)));
+        let inherited = former.map(|former| former.history.clone());
+        let track = self.tracks.entry(pool).or_default();
+        inherited.into_iter().for_each(|history| track.inherit(history, at));
+        track.push(at, level, breakdown);
 
         if cgroups.top_of(id) == Some(id) && !cgroups.hosts_strangers(id) {
             strain.judge(id, cgroups, context);
@@ -104,6 +110,9 @@ impl Memory {
                 .map(|track| Evidence::take(track, warnings.forecast_for(pool), time))
                 .unwrap_or_default(),
             warning: warnings.foretelling(victim, pool, cgroups),
+            update: victim.and_then(|id| {
+                earlier::update(id, time, warnings.forecast_for(pool), tracks, cgroups)
+            }),
         };
         incidents.killed(kill, prelude, warnings.take(victim, cgroups), cgroups, context);
         for emptied in victim.into_iter().flat_map(|id| Pool::above(id, cgroups)) {
@@ -132,13 +141,11 @@ impl Memory {
 
     pub fn snapshot(&self, id: CgroupId, cgroups: &Cgroups, now: Moment) -> Option<MemorySnapshot> {
         let (pool, binding) = (Pool::Cgroup(id), cgroups.binding_limit(id));
-        let (history, (strain, _)) = (&self.tracks.get(&pool)?.history, self.vitals.get(&id)?);
+        let (track, (strain, _)) = (self.tracks.get(&pool)?, self.vitals.get(&id)?);
         let fills =
             Pool::above(id, cgroups).filter_map(|pool| pool.cgroup().and(pool.fill(cgroups)));
-        let recent_growth = || {
-            trend::growth(history, GROWTH_WINDOW.min(history.span()))
-                .filter(|rate| rate.is_finite())
-        };
+        let recent_growth =
+            || track.growth(GROWTH_WINDOW.min(track.age())).filter(|rate| rate.is_finite());
         Some(MemorySnapshot {
             sample: cgroups.sample(id)?.clone(),
             limit: binding.map(|(limit, _)| limit),
@@ -149,7 +156,7 @@ impl Memory {
                 .forecast_for(pool)
                 .map(|forecast| forecast.rate)
                 .or_else(recent_growth),
-            seconds_to_oom: self.warnings.eta(id, cgroups, now),
+            seconds_to_oom: self.warnings.eta(id, now),
             state: strain.state,
             refaults_per_second: strain.refaults.per_second,
             major_faults_per_second: strain.major_faults.per_second,
@@ -159,9 +166,4 @@ impl Memory {
     pub fn warnings(&self) -> &Warnings {
         &self.warnings
     }
-}
-
-/// To the millisecond, which is as much as an event should claim.
-fn seconds(duration: Duration) -> f64 {
-    duration.as_millis() as f64 / 1000.0
 }

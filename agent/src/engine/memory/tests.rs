@@ -59,7 +59,7 @@ fn follow(end: f64, step: f64, curve: impl Fn(f64) -> f64) -> Node {
 
 fn warnings(node: &Node) -> Vec<(String, OomWarning)> {
     let warnings = node.events.iter().filter_map(|event| match &event.body {
-        Body::OomWarning(warning) => Some((event.cgroup.clone()?, warning.clone())),
+        Body::OomWarning(warning) => Some((event.cgroup.clone()?, (**warning).clone())),
         _ => None,
     });
     warnings.collect()

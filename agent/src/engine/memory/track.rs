@@ -20,6 +20,8 @@ pub struct Track {
     pub level: Bytes,
     /// Nothing before this is evidence: a kill has ended that story.
     fresh_since: Moment,
+    /// History before this is that of the container before a restart.
+    own_since: Moment,
 }
 
 impl Track {
@@ -39,6 +41,19 @@ impl Track {
 
     pub fn start_afresh(&mut self, at: Moment) {
         self.fresh_since = at;
+    }
+
+    pub fn inherit(&mut self, history: History, at: Moment) {
+        (self.history, self.own_since, self.fresh_since) = (history, at, at);
+    }
+
+    /// The seconds that its own readings cover.
+    pub fn age(&self) -> f64 {
+        self.history.span().min((self.history.end() - self.own_since).as_secs_f64())
+    }
+
+    pub fn growth(&self, window: f64) -> Option<f64> {
+        trend::growth(&self.history, self.age(), window)
     }
 
     pub fn forecast(&self, capacity: Bytes) -> Option<Forecast> {

@@ -96,14 +96,14 @@ pub fn forecast(history: &History, span: f64, capacity: f64) -> Option<Forecast>
 }
 
 /// How fast the floor has risen over the last `window` seconds, steadily or not.
-pub fn growth(history: &History, window: f64) -> Option<f64> {
+pub fn growth(history: &History, span: f64, window: f64) -> Option<f64> {
     let floor = |ages: std::ops::RangeInclusive<f64>| {
         let points =
             history.reaching(window).points(window).filter(|point| ages.contains(&point.age));
         points.map(|point| point.bytes).reduce(f64::min)
     };
     // A younger cgroup started from its first reading.
-    let start = window.min(history.span());
+    let start = window.min(span);
     Some((floor(0.0..=start / 4.0)? - floor(start * 0.75..=start)?) / (window * 0.75))
 }
 

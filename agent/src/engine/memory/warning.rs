@@ -1,11 +1,11 @@
 //! From a forecast for a limit to a warning on the workloads that are filling it.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use super::{
     Tracks,
     limits::{Fill, Pool},
-    trend::{self, Forecast},
+    trend::Forecast,
 };
 use crate::{
     engine::{cgroups::Cgroups, context::Context},
@@ -27,7 +27,8 @@ const RELIEF: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct Warnings {
     threats: BTreeMap<Pool, Threat>,
-    standing: BTreeMap<Arc<Workload>, Warning>,
+    /// By the topmost cgroup of the workload that each is on.
+    standing: BTreeMap<CgroupId, Warning>,
 }
 
 struct Threat {
@@ -71,11 +72,10 @@ impl Warnings {
         };
         let culprits = culprits(pool, &forecast, tracks, cgroups);
         for &cgroup in culprits.iter().filter(|_| forecast.is_imminent()) {
-            let Some(workload) = cgroups.get(cgroup).and_then(|cgroup| cgroup.workload.clone())
-            else {
+            let Some(workload) = cgroups.workload(Some(cgroup)) else {
                 continue;
             };
-            if let Some(warning) = self.standing.get_mut(&workload) {
+            if let Some(warning) = self.standing.get_mut(&cgroup) {
                 if warning.pool == pool
                     || forecast.eta < remaining(&warning.forecast, warning.renewed, context.now)
                     || !self.threats.contains_key(&warning.pool)
@@ -97,13 +97,22 @@ impl Warnings {
                 unreclaimable_bytes: fill.level,
                 growth_bytes_per_second: forecast.rate as u64,
                 growing_seconds: forecast.window as u64,
+                config_update: super::earlier::update(
+                    cgroup,
+                    context.now,
+                    Some(forecast),
+                    tracks,
+                    cgroups,
+                ),
             };
             let (now, trace_id) = (context.now, context.new_trace());
-            let event = cgroups.event(Some(cgroup), now, Body::OomWarning(details), context);
+            let event = cgroups.event(Some(cgroup), now, Body::OomWarning(details.into()), context);
             context.effects.events.push(Event { trace_id: Some(trace_id), ..event });
-            context.effects.requests.push(Request::ProfileHeap(cgroup, trace_id));
+            let port = cgroups.directory.details(workload).and_then(|pod| pod.heap_profile_port);
+            let profile = Request::ProfileHeap(cgroup, trace_id, port);
+            context.effects.requests.extend((!workload.is_ignored).then_some(profile));
             self.standing.insert(
-                workload,
+                cgroup,
                 Warning {
                     since: now,
                     trace_id,
@@ -160,17 +169,22 @@ impl Warnings {
         let apt = self
             .standing
             .iter()
-            .filter(|(workload, warning)| warning.pool == pool || Some(*workload) == own);
+            .filter(|(id, warning)| warning.pool == pool || cgroups.workload(Some(**id)) == own);
         apt.map(|(_, warning)| warning).min_by_key(|warning| warning.since).cloned()
     }
 
     /// Takes down a victim's warning. The caller announces that, after the kill.
     pub fn take(&mut self, victim: Option<CgroupId>, cgroups: &Cgroups) -> Option<Warning> {
-        self.standing.remove(cgroups.workload(victim)?)
+        let own = cgroups.workload(victim)?;
+        let mut taken =
+            self.standing.extract_if(.., |id, _| cgroups.workload(Some(*id)) == Some(own));
+        taken.next().map(|(_, warning)| warning)
     }
 
-    pub fn stands_on(&self, workload: &Workload) -> bool {
-        self.standing.contains_key(workload)
+    pub fn stands_on(&self, workload: &Workload, cgroups: &Cgroups) -> bool {
+        self.standing
+            .keys()
+            .any(|id| cgroups.workload(Some(*id)).is_some_and(|own| **own == *workload))
     }
 
     pub fn forecast_for(&self, pool: Pool) -> Option<Forecast> {
@@ -184,11 +198,11 @@ impl Warnings {
     }
 
     /// The seconds until a limit that this cgroup is filling is reached.
-    pub fn eta(&self, id: CgroupId, cgroups: &Cgroups, now: Moment) -> Option<f64> {
+    pub fn eta(&self, id: CgroupId, now: Moment) -> Option<f64> {
         let threats = self.threats.values().filter(|threat| threat.culprits.contains(&id));
         let soonest =
             threats.map(|threat| remaining(&threat.forecast, threat.at, now)).reduce(f64::min);
-        let warning = cgroups.workload(Some(id)).and_then(|workload| self.standing.get(workload));
+        let warning = self.standing.get(&id);
         soonest.or(warning.map(|warning| remaining(&warning.forecast, warning.renewed, now)))
     }
 }
@@ -218,8 +232,7 @@ fn culprits(pool: Pool, forecast: &Forecast, tracks: &Tracks, cgroups: &Cgroups)
     }
     let tops = cgroups.workloads().filter_map(|(_, state)| cgroups.own_figures(state));
     let inside = tops.filter(|id| Pool::above(*id, cgroups).any(|above| above == pool));
-    let growth =
-        |id: &CgroupId| trend::growth(&tracks.get(&Pool::Cgroup(*id))?.history, forecast.window);
+    let growth = |id: &CgroupId| tracks.get(&Pool::Cgroup(*id))?.growth(forecast.window);
     let growing: Vec<_> =
         inside.filter(|id| growth(id).is_some_and(|rate| rate >= BLAME * forecast.rate)).collect();
     if growing.is_empty() { own.into_iter().collect() } else { growing }

@@ -3,7 +3,9 @@
 //! The SDK's tracer and batch processor are not used: they tie all spans to one resource, and
 //! hide what they drop. Here each workload is a service of its own, and every loss is counted.
 
+mod attributes;
 mod endpoint;
+mod origin;
 mod queue;
 mod spans;
 
@@ -18,7 +20,7 @@ use tokio::{
 };
 
 pub use self::endpoint::{Endpoint, Protocol};
-use self::{queue::Queue, spans::Origin};
+use self::{origin::Origin, queue::Queue};
 use super::lines::{Flushed, WhenFull};
 use crate::model::{Event, Loss, Losses};
 

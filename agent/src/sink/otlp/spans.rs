@@ -3,72 +3,68 @@
 use std::time::{Duration, SystemTime};
 
 use opentelemetry::{
-    Array, InstrumentationScope, Key, KeyValue, StringValue, Value,
-    trace::{self, SpanContext, SpanId, SpanKind, Status, TraceFlags, TraceState},
+    InstrumentationScope,
+    trace::{Link, SpanContext, SpanId, SpanKind, Status, TraceFlags, TraceState},
 };
-use opentelemetry_sdk::{Resource, trace::SpanData};
+use opentelemetry_sdk::trace::SpanData;
+
+use super::attributes::Attributes;
 
 use crate::model::{
-    Bytes, Event, TraceId, Workload,
-    event::{Body, ClearReason, ConfigLoad, OomCleared, OomKill, TimedStep},
+    Event, TraceId, WallTime,
+    event::{
+        Body, ClearReason, ConfigLoad, ConfigStale, ConfigUpdate, OomCleared, OomKill, StaleReason,
+        TimedStep, UpdateSpan,
+    },
 };
 use crate::sink::terminal;
-
-/// Who a span is from. Spans are exported in batches that share one.
-#[derive(Clone, PartialEq)]
-pub struct Origin {
-    pub service: String,
-    pub workload: Option<std::sync::Arc<Workload>>,
-}
-
-impl Origin {
-    pub fn of(event: &Event) -> Self {
-        let process = || match &event.body {
-            Body::ConfigLoad(load) => Some(load.comm.clone()),
-            Body::OomKill(kill) => Some(kill.victims.first()?.comm.clone()),
-            _ => None,
-        };
-        let service =
-            event.workload.as_ref().and_then(|workload| workload.service()).or_else(process);
-        Self {
-            service: service.unwrap_or_else(|| "unknown_service".into()),
-            workload: event.workload.clone(),
-        }
-    }
-
-    pub fn resource(&self, host: Option<&str>) -> Resource {
-        let mut attributes = Attributes::default();
-        attributes.text("service.name", Some(&self.service)).text("host.name", host);
-        attributes.text("telemetry.distro.name", Some("nodescope"));
-        if let Some(workload) = &self.workload {
-            attributes.text("container.id", workload.container_id.as_ref());
-        }
-        Resource::builder_empty().with_attributes(attributes.0).build()
-    }
-}
 
 /// A warning has none of its own: its span is sent when it ends, in a kill or otherwise.
 pub fn has_span(event: &Event) -> bool {
     match &event.body {
-        Body::OomWarning(_) | Body::HeapProfile(_) => false,
         Body::OomCleared(cleared) => cleared.reason != ClearReason::Killed,
-        _ => event.trace_id.is_some(),
+        Body::ConfigLoad(_) | Body::ConfigUpdate(_) | Body::ConfigStale(_) | Body::OomKill(_) => {
+            event.trace_id.is_some()
+        }
+        _ => false,
     }
 }
 
 pub fn of(event: &Event) -> Vec<SpanData> {
     let Some(trace_id) = event.trace_id.filter(|_| has_span(event)) else { return Vec::new() };
-    let mut trace =
-        Trace { id: trace_id, first_span: trace_id.0 as u64 ^ event.time.0, spans: Vec::new() };
+    let mut trace = Trace {
+        id: trace_id,
+        first_span: first_span(trace_id, event.time).wrapping_add(salt(event)),
+        spans: Vec::new(),
+    };
     let mut attributes = Attributes::default();
     attributes.text("cgroup.path", event.cgroup.as_ref());
     match &event.body {
         Body::ConfigLoad(load) => trace.config_load(event.time.into(), load, attributes),
+        Body::ConfigUpdate(update) => trace.config_update(event.time, update, attributes),
+        Body::ConfigStale(stale) => trace.config_stale(event.time.into(), stale, attributes),
         Body::OomKill(kill) => trace.oom_incident(event.time.into(), kill, attributes),
         Body::OomCleared(cleared) => trace.oom_warning(event.time.into(), cleared, attributes),
         _ => {}
     }
     trace.spans
+}
+
+fn first_span(trace_id: TraceId, time: WallTime) -> u64 {
+    trace_id.0 as u64 ^ time.0
+}
+
+/// Tells apart the stale readers of one update, which may be announced at one moment.
+fn salt(event: &Event) -> u64 {
+    let Body::ConfigStale(stale) = &event.body else { return 0 };
+    stale
+        .path
+        .bytes()
+        .fold(stale.pid.into(), |salt: u64, byte| salt.wrapping_mul(257) ^ u64::from(byte))
+}
+
+fn span_of(update: UpdateSpan) -> SpanId {
+    first_span(update.trace_id, update.time).max(1).into()
 }
 
 struct Trace {
@@ -90,6 +86,8 @@ impl Trace {
             .flag("config.path_cut", load.path_cut)
             .bytes("config.bytes", load.bytes)
             .flag("config.still_open", load.still_open)
+            .flag("config.torn", load.torn)
+            .number("config.reload_lag_ns", load.reload_lag_ns)
             .number("config.misses", (load.misses > 0).then_some(load.misses.into()))
             .list("config.missed_paths", load.missed_paths.iter().cloned());
         let at = |offset_ns: i64| {
@@ -104,8 +102,13 @@ impl Trace {
             .iter()
             .map(times)
             .fold((start, end.unwrap_or(opened)), |a, b| (a.0.min(b.0), a.1.max(b.1)));
-        let root =
-            self.add("config.load", SpanId::INVALID, whole, attributes, load.error.as_deref());
+        let root = self.add(
+            "config.load",
+            load.update.map_or(SpanId::INVALID, span_of),
+            whole,
+            attributes,
+            load.error.as_deref(),
+        );
 
         let mut attributes = Attributes::default();
         attributes.text("file.path", Some(&load.path));
@@ -124,6 +127,38 @@ impl Trace {
         for step in &load.steps {
             self.config_step(root, times(step), step);
         }
+    }
+
+    /// Each node's is a root of the edit's trace, since no node could know to send a shared one.
+    fn config_update(&mut self, time: WallTime, update: &ConfigUpdate, mut attributes: Attributes) {
+        attributes
+            .text("file.path", Some(&update.path))
+            .text("k8s.volume.name", update.volume.as_ref())
+            .text("k8s.configmap.name", update.configmap.as_ref())
+            .list("config.keys", update.keys.iter().cloned())
+            .flag("config.content_unknown", update.content_unknown);
+        let start = update.edited.unwrap_or(time).min(time);
+        self.add("config.update", SpanId::INVALID, (start.into(), time.into()), attributes, None);
+    }
+
+    /// So that the trace of an edit shows whom it did not reach.
+    fn config_stale(&mut self, time: SystemTime, stale: &ConfigStale, mut attributes: Attributes) {
+        attributes
+            .number("process.pid", Some(stale.pid.into()))
+            .text("process.executable.name", Some(&stale.comm))
+            .text("file.path", Some(&stale.path));
+        let error = stale.error.as_deref().unwrap_or(if stale.reason == StaleReason::Subpath {
+            "subpath"
+        } else {
+            "not_reloaded"
+        });
+        self.add(
+            "config.stale",
+            stale.update.map_or(SpanId::INVALID, span_of),
+            (earlier(time, stale.behind_seconds.unwrap_or(0.0)), time),
+            attributes,
+            Some(error),
+        );
     }
 
     fn config_step(
@@ -192,8 +227,27 @@ impl Trace {
             .number("oom.growth_bytes_per_second", kill.growth_bytes_per_second)
             .number("oom.growing_seconds", kill.growing_seconds)
             .put("oom.warned_seconds", kill.warned_seconds);
+        if let Some(update) = &kill.config_update {
+            attributes
+                .text("oom.config_update.path", Some(&update.path))
+                .put("oom.config_update.seconds_before", Some(update.seconds_before))
+                .put(
+                    "oom.config_update.growth_before_bytes_per_second",
+                    update.growth_before_bytes_per_second,
+                )
+                .put(
+                    "oom.config_update.growth_after_bytes_per_second",
+                    update.growth_after_bytes_per_second,
+                );
+        }
         let warned = earlier(killed, kill.warned_seconds.unwrap_or(0.0));
         self.add("oom.incident", SpanId::INVALID, (warned, killed), attributes, Some("oom_kill"));
+        if let Some((update, incident)) = kill.config_update.as_ref().zip(self.spans.last_mut()) {
+            incident
+                .links
+                .links
+                .push(Link::with_context(context(update.span.trace_id, span_of(update.span))));
+        }
     }
 
     fn oom_warning(
@@ -223,13 +277,7 @@ impl Trace {
         let id = SpanId::from(self.first_span.wrapping_add(self.spans.len() as u64).max(1));
         attributes.text("error.type", error);
         self.spans.push(SpanData {
-            span_context: SpanContext::new(
-                trace::TraceId::from(self.id.0),
-                id,
-                TraceFlags::SAMPLED,
-                false,
-                TraceState::NONE,
-            ),
+            span_context: context(self.id, id),
             parent_span_id: parent,
             parent_span_is_remote: false,
             span_kind: SpanKind::Internal,
@@ -249,40 +297,12 @@ impl Trace {
     }
 }
 
-fn earlier(time: SystemTime, seconds: f64) -> SystemTime {
-    Duration::try_from_secs_f64(seconds).ok().and_then(|by| time.checked_sub(by)).unwrap_or(time)
+fn context(trace_id: TraceId, id: SpanId) -> SpanContext {
+    SpanContext::new(trace_id.0.into(), id, TraceFlags::SAMPLED, false, TraceState::NONE)
 }
 
-/// Leaves out whatever is unknown, false or empty.
-#[derive(Clone, Default)]
-struct Attributes(Vec<KeyValue>);
-
-impl Attributes {
-    fn put(&mut self, key: impl Into<Key>, value: Option<impl Into<Value>>) -> &mut Self {
-        self.0.extend(value.map(|value| KeyValue::new(key, value)));
-        self
-    }
-
-    fn text(&mut self, key: &'static str, text: Option<impl AsRef<str>>) -> &mut Self {
-        self.put(key, text.map(|text| text.as_ref().to_owned()))
-    }
-
-    fn number(&mut self, key: impl Into<Key>, number: Option<u64>) -> &mut Self {
-        self.put(key, number.and_then(|number| i64::try_from(number).ok()))
-    }
-
-    fn bytes(&mut self, key: impl Into<Key>, bytes: Option<Bytes>) -> &mut Self {
-        self.number(key, bytes.map(|bytes| bytes.0))
-    }
-
-    fn flag(&mut self, key: &'static str, is_set: bool) -> &mut Self {
-        self.put(key, is_set.then_some(true))
-    }
-
-    fn list(&mut self, key: &'static str, items: impl Iterator<Item = String>) -> &mut Self {
-        let items: Vec<_> = items.map(StringValue::from).collect();
-        self.put(key, (!items.is_empty()).then_some(Value::Array(Array::String(items))))
-    }
+fn earlier(time: SystemTime, seconds: f64) -> SystemTime {
+    Duration::try_from_secs_f64(seconds).ok().and_then(|by| time.checked_sub(by)).unwrap_or(time)
 }
 
 #[cfg(test)]

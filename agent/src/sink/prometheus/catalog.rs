@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::{Label, Metric, Series, Source, Value};
 use crate::model::{
     Bytes, LoadResult, Loss, MemorySnapshot, MemoryState, Pressure, WorkloadSnapshot,
+    inotify::Resource,
 };
 
 const fn counter(name: &'static str, help: &'static str, source: Source) -> Metric {
@@ -80,6 +81,11 @@ pub static METRICS: &[Metric] = &[
         "memory_unreclaimable_bytes",
         "Memory that the kernel cannot free without swap.",
         Source::Memory(|memory, out| out.put(memory.sample.breakdown.unreclaimable())),
+    ),
+    gauge(
+        "pod_memory_unowned_bytes",
+        "Unreclaimable memory that a pod holds outside its running containers, such as a dead one's tmpfs files.",
+        Source::Pod(|pod, out| out.put(pod.unowned_bytes)),
     ),
     gauge(
         "memory_high_bytes",
@@ -173,7 +179,25 @@ pub static METRICS: &[Metric] = &[
         "Time spent parsing, for the loads that became events.",
         Source::Workload(|workload, out| out.put(workload.counters.parses)),
     ),
-    gauge(
+    histogram("config_reload_lag_seconds", "Time from a change on the node to a reader's first load of it.", Source::Workload(|workload, out| out.put(workload.counters.reload_lags))),
+gauge("config_stale_files", "Files that the workload still runs on an old version of.", Source::Workload(|workload, out| out.put(of_loader(workload, &workload.stale_files)))),
+gauge("config_storms", "Files that the workload is loading in a storm.", Source::Workload(|workload, out| out.put(of_loader(workload, &workload.storms)))),
+counter("config_updates", "Updates of volumes and loaded files. An edit that is known from the API counts once on a node.", Source::Agent(|status, _, out| {
+out.put_each(status.snapshot.config_updates.iter().map(|(namespace, count)| (namespace.as_str(), *count)))
+})).by(&["namespace"]),
+gauge("inotify_instances", "The inotify instances that the workload's processes hold.", Source::Workload(|workload, out| out.put(workload.inotify.map(|usage| usage.instances)))),
+gauge("inotify_watches", "The watches in those.", Source::Workload(|workload, out| out.put(workload.inotify.map(|usage| usage.watches)))),
+counter("inotify_queue_overflows", "Times that one of its queues filled and lost events. Absent until the first.", Source::Workload(|workload, out| out.put(workload.counters.inotify_overflows))),
+counter("inotify_exhausted", "Seconds in which one of its processes was refused by a limit. Absent until the first.", Source::Workload(|workload, out| out.put(workload.counters.inotify_refusals))),
+gauge("inotify_user_usage", "The instances or watches that a user's watched processes hold.", Source::Agent(|status, _, out| {
+for (uid, usage) in status.snapshot.inotify.iter().flat_map(|inotify| &inotify.users) {
+for resource in Resource::ALL { out.put_labelled([uid, resource.name()], usage.of(resource)); }
+}
+})).by(&["uid", "resource"]),
+gauge("inotify_user_limit", "How many the node allows each user.", Source::Agent(|status, _, out| {
+out.put_each(Resource::ALL.map(|resource| (resource.name(), status.snapshot.inotify.as_ref().map(|inotify| inotify.limits.of(resource)))))
+})).by(&["resource"]),
+gauge(
         "cpu_effective_cores",
         "The least that any quota or cpuset at or above the workload allows.",
         Source::Workload(|workload, out| out.put(workload.cpu.and_then(|cpu| cpu.effective))),
@@ -236,6 +260,11 @@ fn go_processes<'a>(workload: &'a WorkloadSnapshot, out: &mut Series<'a>) {
         *counts.entry(&process.version).or_default() += 1;
     }
     out.put_each(counts.into_iter().take(MAX_GO_VERSIONS));
+}
+
+/// A workload that has never loaded a file has no series about that.
+fn of_loader(workload: &WorkloadSnapshot, paths: &[String]) -> Option<u64> {
+    (workload.counters.loads.is_some() || !paths.is_empty()).then_some(paths.len() as u64)
 }
 
 fn low(memory: &MemorySnapshot) -> Option<Bytes> {

@@ -12,7 +12,10 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::model::{Bytes, Durations, Losses, MemorySnapshot, Status, Workload, WorkloadSnapshot};
+use crate::model::{
+    Bytes, Durations, Lags, Losses, MemorySnapshot, Names, PodSnapshot, Status, Workload,
+    WorkloadSnapshot,
+};
 
 const PREFIX: &str = "nodescope";
 
@@ -81,7 +84,8 @@ struct Metric {
 
 /// What a metric has series for, and how to get them.
 enum Source {
-    Agent(fn(&Status, &Losses, &mut Series)),
+    Agent(for<'a> fn(&'a Status, &Losses, &mut Series<'a>)),
+    Pod(fn(&PodSnapshot, &mut Series)),
     Workload(for<'a> fn(&'a WorkloadSnapshot, &mut Series<'a>)),
     Memory(fn(&MemorySnapshot, &mut Series)),
 }
@@ -90,7 +94,8 @@ enum Value {
     Unknown,
     Whole(u64),
     Real(f64),
-    Durations(Durations),
+    /// With what to multiply them by.
+    Durations(Durations, u64),
 }
 
 macro_rules! values {
@@ -106,7 +111,8 @@ values! {
     f64 => Value::Real,
     bool => |flag| Value::Whole(u64::from(flag)),
     Bytes => |Bytes(count)| Value::Whole(count),
-    Durations => Value::Durations,
+    Durations => |durations| Value::Durations(durations, 1),
+    Lags => |lags: Lags| Value::Durations(lags.scaled, Lags::SCALE),
 }
 
 impl<T: Into<Self>> From<Option<T>> for Value {
@@ -150,6 +156,13 @@ impl Collector for Scrape {
                 metric.encode(&mut encoder, None, &mut series)?;
                 continue;
             }
+            if let Source::Pod(values) = metric.source {
+                for pod in &self.status.snapshot.pods {
+                    values(pod, &mut series);
+                    metric.encode(&mut encoder, Some(&pod.workload), &mut series)?;
+                }
+                continue;
+            }
             for workload in &self.status.snapshot.workloads {
                 match (&metric.source, &workload.memory) {
                     (Source::Workload(values), _) => values(workload, &mut series),
@@ -185,10 +198,10 @@ impl Metric {
                 }
                 (Value::Whole(level), _) => encoder.encode_gauge(&level)?,
                 (Value::Real(level), _) => encoder.encode_gauge(&level)?,
-                (Value::Durations(durations), _) => {
-                    let buckets: Vec<_> = durations.bounded().collect();
+                (Value::Durations(durations, scale), _) => {
+                    let buckets: Vec<_> = durations.bounded(scale).collect();
                     encoder.encode_histogram::<NoLabelSet>(
-                        durations.sum_ns as f64 / 1e9,
+                        durations.sum_ns as f64 * scale as f64 / 1e9,
                         durations.count(),
                         &buckets,
                         None,
@@ -201,7 +214,15 @@ impl Metric {
 }
 
 fn names(workload: &Workload) -> impl Iterator<Item = (&str, &str)> {
-    [("cgroup", workload.cgroup.as_str())].into_iter()
+    let labels = match &workload.names {
+        Some(Names { namespace, pod, container }) => [
+            Some(("namespace", namespace)),
+            Some(("pod", pod)),
+            container.as_ref().map(|name| ("container", name)),
+        ],
+        None => [Some(("cgroup", &workload.cgroup)), None, None],
+    };
+    labels.into_iter().flatten().map(|(label, value)| (label, value.as_str()))
 }
 
 #[cfg(test)]

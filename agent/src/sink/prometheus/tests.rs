@@ -12,6 +12,9 @@ fn scrape(workloads: &[(&str, Counters)], format: Format) -> String {
         memory: None,
         cpu: None,
         go_processes: Vec::new(),
+        stale_files: Vec::new(),
+        storms: Vec::new(),
+        inotify: None,
     });
     let snapshot = Snapshot { workloads: workloads.collect(), ..Snapshot::default() };
     encode(Status { snapshot, ..Status::default() }.into(), Arc::default(), format)
@@ -61,7 +64,11 @@ fn the_reference_lists_every_metric() {
     let mut table = "| Metric | Type | Labels | Meaning |\n|---|---|---|---|\n".to_owned();
     for Metric { name, kind, labels, help, source } in catalog::METRICS {
         let suffix = if matches!(kind, MetricType::Counter) { "_total" } else { "" };
-        let workload = (!matches!(source, Source::Agent(_))).then(|| "*workload*".to_owned());
+        let workload = match source {
+            Source::Agent(_) => None,
+            Source::Pod(_) => Some("`namespace`, `pod`".to_owned()),
+            _ => Some("*workload*".to_owned()),
+        };
         let labels: Vec<_> =
             workload.into_iter().chain(labels.iter().map(|label| format!("`{label}`"))).collect();
         table += &format!(

@@ -5,11 +5,12 @@ use crate::{
         Bytes, Event,
         event::{Body, Cause, OomKill, Scope},
     },
-    sink::terminal::{duration, sized},
+    sink::terminal::{duration, holder, sized},
 };
 
 pub fn advice(event: &Event, kill: &OomKill, before: &[Event]) -> Vec<String> {
-    let mut steps = Vec::from_iter(about_the_cause(kill));
+    let mut steps = Vec::from_iter(about_the_update(kill, before));
+    steps.extend(about_the_cause(kill));
     steps.extend(before.iter().filter(|earlier| earlier.trace_id == event.trace_id).filter_map(|earlier| match &earlier.body {
         Body::HeapProfile(profile) => Some(format!("See what held the memory in the heap profile taken at the warning: go tool pprof -top {}", profile.path)),
         _ => None,
@@ -28,21 +29,44 @@ pub fn advice(event: &Event, kill: &OomKill, before: &[Event]) -> Vec<String> {
         return steps;
     };
     let raised = raised(limit);
+    // A pod's limit is the sum of its containers', so that is where to raise it.
+    let container = event.names.as_ref().and_then(|names| names.container.as_ref());
+    let (cgroup, how) = match container.filter(|_| holder(event, cgroup) != cgroup) {
+        Some(container) => (
+            holder(event, cgroup),
+            format!(", with resources.limits.memory on container {container}"),
+        ),
+        None => (cgroup.as_str(), String::new()),
+    };
     steps.push(match kill.growth_bytes_per_second.filter(|rate| *rate > 0) {
         Some(rate) => format!(
-            "To buy time, raise the limit of {cgroup} from {limit} to {raised}. At that rate it would last {} longer.",
+            "To buy time, raise the limit of {cgroup} from {limit} to {raised}{how}. At that rate it would last {} longer.",
             duration((raised - limit).as_f64() / rate as f64)
         ),
         None => format!(
-            "If the workload needs this much, raise the limit of {cgroup} from {limit} to {raised}. The kill hides how much more it wanted, so watch its peak afterwards."
+            "If the workload needs this much, raise the limit of {cgroup} from {limit} to {raised}{how}. The kill hides how much more it wanted, so watch its peak afterwards."
         ),
     });
     if let Some(trigger) =
-        kill.trigger.cgroup.as_ref().filter(|trigger| Some(*trigger) != event.cgroup.as_ref())
+        kill.trigger.place().filter(|trigger| Some(trigger) != event.place().as_ref())
     {
         steps.push(format!("The victim paid for a request from {trigger}. Give each a limit of its own, so that the one that grows is the one that is killed."));
     }
     steps
+}
+
+fn about_the_update(kill: &OomKill, before: &[Event]) -> Option<String> {
+    let update = kill.config_update.as_ref()?;
+    let before_it = update.growth_before_bytes_per_second.unwrap_or(0).max(0);
+    let has_quickened = update.growth_after_bytes_per_second? / 2 > before_it;
+    let has_stormed = before.iter().any(|event| matches!(event.body, Body::ConfigStorm(_)));
+    let storm = if has_stormed {
+        ", and look for what each reload keeps: a watcher, a client, a cache"
+    } else {
+        ""
+    };
+    has_quickened
+        .then(|| format!("The growth quickened after the update. Try rolling it back{storm}."))
 }
 
 fn about_the_cause(kill: &OomKill) -> Option<String> {

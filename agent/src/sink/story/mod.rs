@@ -4,10 +4,10 @@ mod advice;
 mod chart;
 
 pub use self::advice::advice;
-use super::terminal::{duration, kind, process, rate, sized, summary};
+use super::terminal::{duration, holder, kind, process, rate, sized, summary};
 use crate::model::{
     Event, Printable,
-    event::{OomKill, ProcessSize},
+    event::{EarlierUpdate, OomKill, ProcessSize},
 };
 
 const WIDTH: usize = 80;
@@ -16,6 +16,11 @@ const VICTIMS_NAMED: usize = 8;
 /// `before` holds the same workload's events that led up to the kill, oldest first.
 pub fn tell(event: &Event, kill: &OomKill, before: &[Event]) -> String {
     let mut story = paragraph("", &what_happened(event, kill)) + "\n" + &paragraph("", &why(kill));
+    story.extend(
+        kill.config_update
+            .as_ref()
+            .map(|update| "\n".to_owned() + &paragraph("", &after_update(update))),
+    );
     if let Some(chart) = chart::draw(&kill.history, kill.limit_bytes, kill.warned_seconds) {
         story += &format!("\nUnreclaimable memory under the limit:\n{chart}");
     }
@@ -37,9 +42,15 @@ pub fn tell(event: &Event, kill: &OomKill, before: &[Event]) -> String {
         details.push(format!("Largest processes: {}.", list(&kill.largest)));
     }
     story += &section("", "", details);
-    let earlier = before.iter().map(|earlier| {
+    let earlier = before.chunk_by(|a, b| a.body.name() == b.body.name()).map(|alike| {
+        let earlier = &alike[0];
+        let more = if alike.len() > 1 {
+            format!(" (and {} more)", alike.len() - 1)
+        } else {
+            String::new()
+        };
         let ago = duration(event.time.0.saturating_sub(earlier.time.0) as f64 / 1e9);
-        format!("{ago} before, {}: {}", earlier.body.name(), summary(&earlier.body))
+        format!("{ago} before, {}: {}{more}", earlier.body.name(), summary(earlier))
     });
     story
         + &section("What led up to it:\n", "  - ", earlier.collect())
@@ -54,19 +65,20 @@ fn what_happened(event: &Event, kill: &OomKill) -> String {
         0 => {}
         more => text += &format!(" and {more} more"),
     }
-    text.extend(event.cgroup.as_ref().map(|cgroup| format!(" in {cgroup}")));
+    text.extend(event.place().map(|place| format!(" in {place}")));
     let limit = kill.limit_bytes.map(|limit| format!("{limit} ")).unwrap_or_default();
     text += &match &kill.limit_cgroup {
         Some(cgroup) if Some(cgroup) == event.cgroup.as_ref() => {
             format!(", which had reached its {limit}limit.")
         }
-        Some(cgroup) => format!(", because {cgroup} had reached its {limit}limit."),
+        Some(cgroup) => {
+            format!(", because {} had reached its {limit}limit.", holder(event, cgroup))
+        }
         None => format!(", because the node's {limit}memory had run out."),
     };
     let trigger = &kill.trigger;
     if kill.victims.iter().all(|victim| victim.pid != trigger.pid) {
-        let place =
-            trigger.cgroup.as_ref().map(|cgroup| format!(" in {cgroup}")).unwrap_or_default();
+        let place = trigger.place().map(|place| format!(" in {place}")).unwrap_or_default();
         text += &format!(
             " The request that did not fit came from {}{place}.",
             process(&trigger.comm, trigger.pid)
@@ -93,6 +105,31 @@ fn why(kill: &OomKill) -> String {
         None => "The kill came unwarned.".into(),
     };
     format!("{cause} {growth} {warning}")
+}
+
+fn after_update(update: &EarlierUpdate) -> String {
+    let what =
+        update.configmap.as_ref().map_or(update.path.clone(), |name| format!("ConfigMap {name}"));
+    let mut text =
+        format!("The kill came {} after an update of {what}", duration(update.seconds_before));
+    text += &if update.updates > 1 {
+        format!(", the first of {}.", update.updates)
+    } else {
+        ".".into()
+    };
+    let growth = |signed: i64| match u64::try_from(signed) {
+        Ok(growth @ 1..) => format!("grew by {}", rate(growth)),
+        _ => "did not grow".into(),
+    };
+    if let Some((before, after)) =
+        update.growth_before_bytes_per_second.zip(update.growth_after_bytes_per_second)
+    {
+        text += &format!(" Memory {} before it, and {} after.", growth(before), growth(after));
+    }
+    text + &format!(
+        " That is the order of events, and no proof of a cause. The update's trace is {}.",
+        update.span.trace_id
+    )
 }
 
 fn list(processes: &[ProcessSize]) -> String {

@@ -59,6 +59,11 @@ impl Mounts {
         })
     }
 
+    /// Whether the mounts begin at the kernel's root cgroups, whose ids are 1.
+    pub fn shows_all(&self) -> bool {
+        self.ids(Path::new("/")).all(|id| id.0 & !V1 == 1)
+    }
+
     /// A cgroup's path, given as that or as its folder under a mount point.
     pub fn cgroup_path(&self, given: &Path) -> PathBuf {
         let inside = self.trees().find_map(|(mount, _)| given.strip_prefix(mount).ok());

@@ -37,6 +37,12 @@ impl Tree {
         self.mounts.folder(id, self.path(id)?)
     }
 
+    pub fn holds(&self, outer: CgroupId, inner: CgroupId) -> bool {
+        self.path(outer)
+            .zip(self.path(inner))
+            .is_some_and(|(outer, inner)| inner.starts_with(outer))
+    }
+
     pub fn is_root_of_watch(&self, id: CgroupId) -> bool {
         self.path(id).is_some_and(|path| self.roots.iter().any(|root| root == path))
     }

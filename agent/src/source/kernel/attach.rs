@@ -89,9 +89,10 @@ impl<'a> Attacher<'a> {
             (Program::FExit(program), Site::Function(function)) => {
                 (program.load(function, btf()?).and_then(|()| program.attach().map(drop)), function)
             }
-            (Program::KProbe(program), Site::Function(function)) => {
-                (program.load().and_then(|()| program.attach(function, 0).map(drop)), function)
-            }
+            (Program::KProbe(program), Site::Function(function)) => (
+                once(program.load()).and_then(|()| program.attach(function, 0).map(drop)),
+                function,
+            ),
             (Program::RawTracePoint(program), Site::RawTracepoint(point)) => {
                 (once(program.load()).and_then(|()| program.attach(point).map(drop)), point)
             }
@@ -158,6 +159,11 @@ pub fn privilege_advice() -> &'static str {
     } else {
         "run nodescope as root, or grant it CAP_BPF and CAP_PERFMON"
     }
+}
+
+/// Whether other users' processes are open to the agent in `/proc`.
+pub fn can_inspect_processes() -> bool {
+    capabilities().contains(CapabilitySet::SYS_PTRACE)
 }
 
 fn capabilities() -> CapabilitySet {

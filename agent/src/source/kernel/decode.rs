@@ -1,6 +1,6 @@
 //! The probes' records, as the model's types.
 
-use std::{ffi::OsString, os::unix::ffi::OsStringExt};
+use std::{ffi::OsString, os::unix::ffi::OsStringExt, time::SystemTime};
 
 use agent_common::{
     cgroup::{CgroupRecord, V1},
@@ -12,6 +12,7 @@ use zerocopy::FromBytes;
 
 use crate::model::{
     Bytes, CgroupId, Fact, Limit, Moment, Observation,
+    change::{Identity, Place, Version},
     observation::{Decision, Ending, Kill, Load, Memcg, Outcome, Process, Resident, Step},
     text,
 };
@@ -110,10 +111,25 @@ fn load(bytes: &[u8]) -> Option<Observation> {
         errno: (load.errno != 0).then_some(load.errno),
         position: Bytes(load.position),
         size: Bytes(load.size),
+        identity: (load.place != 0).then_some(Identity {
+            place: Place(load.place),
+            version: Version(load.version),
+            key: load.key,
+            pinned: load.is_pinned != 0,
+        }),
+        torn: load.is_torn != 0 && is_recent(load.modified),
+        nth: (load.nth != 0).then_some(load.nth),
         misses: load.misses,
         missed: missed.filter(|path| !path.is_empty()).map(text).collect(),
     };
     Some(Observation(fact.ended, Fact::Load(fact.into())))
+}
+
+/// A file that has been held open for writing but left alone is not being written.
+fn is_recent(modified_seconds: u64) -> bool {
+    const QUIET_SECONDS: u64 = 60;
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().saturating_sub(modified_seconds)
+        < QUIET_SECONDS
 }
 
 pub fn kill(bytes: &[u8]) -> Option<Observation> {
@@ -151,7 +167,7 @@ fn memcg(link: &oom::Memcg) -> Memcg {
     }
 }
 
-fn process(process: &agent_common::Process) -> Process {
+pub fn process(process: &agent_common::Process) -> Process {
     Process {
         pid: (process.pid != 0).then_some(process.pid),
         thread: process.thread,
@@ -168,7 +184,7 @@ fn pages(count: u64) -> Bytes {
     Bytes(count.saturating_mul(rustix::param::page_size() as u64))
 }
 
-fn until_nul(bytes: &[u8]) -> &[u8] {
+pub fn until_nul(bytes: &[u8]) -> &[u8] {
     bytes.split(|byte| *byte == 0).next().unwrap_or_default()
 }
 

@@ -69,7 +69,10 @@ impl std::str::FromStr for Glob {
     }
 }
 
-pub struct Filter(pub Vec<FilterRow>);
+pub struct Filter {
+    pub rows: Vec<FilterRow>,
+    pub exclude: Vec<Glob>,
+}
 
 type Dfa = dense::DFA<Vec<u32>>;
 /// A state of each automaton: the user's excludes and includes, then the default ones.
@@ -88,14 +91,22 @@ impl Filter {
                 "the --include and --exclude globs are too complex together; merge alike ones, as in `**/{{a,b}}/**`"
             )
         };
-        let sets = [exclude, include, &builtin(NOISE), &builtin(&[ENDINGS])];
-        let [Some(a), Some(b), Some(c), Some(d)] = sets.map(backwards) else {
-            return Err(too_complex());
-        };
-        let mut rows = product(&[a, b, c, d]).ok_or_else(too_complex)?;
-        mark_viable(&mut rows);
-        Ok(Self(rows))
+        let rows = rows([exclude, include, &builtin(NOISE), &builtin(&[ENDINGS])])
+            .ok_or_else(too_complex)?;
+        Ok(Self { rows, exclude: exclude.into() })
     }
+
+    /// Only what a pod adds to the node's filter.
+    pub fn of_pod(include: &[Glob], exclude: &[Glob]) -> Option<Vec<FilterRow>> {
+        rows([exclude, include, &[], &[]])
+    }
+}
+
+fn rows(sets: [&[Glob]; 4]) -> Option<Vec<FilterRow>> {
+    let [Some(a), Some(b), Some(c), Some(d)] = sets.map(backwards) else { return None };
+    let mut rows = product(&[a, b, c, d])?;
+    mark_viable(&mut rows);
+    Some(rows)
 }
 
 fn backwards(globs: &[Glob]) -> Option<Dfa> {
@@ -189,7 +200,7 @@ mod tests {
     fn run(filter: &Filter, path: &str) -> u16 {
         path.bytes()
             .rev()
-            .fold(0, |at, byte| filter.0[usize::from(at & step::STATE)][usize::from(byte)])
+            .fold(0, |at, byte| filter.rows[usize::from(at & step::STATE)][usize::from(byte)])
     }
 
     fn named(filter: &Filter, path: &str) -> bool {

@@ -3,7 +3,8 @@
 use std::fs;
 
 use agent_common::layout::{
-    BinaryLayout, FileLayout, Layout, MemoryLayout, ParserLayout, StallLayout, TaskLayout,
+    BinaryLayout, FileLayout, InotifyLayout, Layout, MemoryLayout, ParserLayout, StallLayout,
+    TaskLayout,
 };
 use anyhow::{Context, Result};
 use zerocopy::FromZeros;
@@ -21,6 +22,7 @@ pub enum Group {
     Stall,
     Binary,
     Parser,
+    Inotify,
 }
 
 pub struct Shape {
@@ -29,6 +31,8 @@ pub struct Shape {
     missing: Vec<(Group, String)>,
     /// The function that every open passes through.
     pub open_function: Option<&'static str>,
+    /// The one that queues an inotify event.
+    pub queue_function: Option<&'static str>,
 }
 
 impl Shape {
@@ -48,11 +52,15 @@ impl Shape {
             stall: or_zeros(StallLayout::resolve(find), Group::Stall, &mut missing),
             binary: or_zeros(BinaryLayout::resolve(find), Group::Binary, &mut missing),
             parser: or_zeros(ParserLayout::resolve(find), Group::Parser, &mut missing),
+            inotify: or_zeros(InotifyLayout::resolve(find), Group::Inotify, &mut missing),
         };
         let open_function = ["do_filp_open", "do_file_open"]
             .into_iter()
             .find(|name| btf.parameters(name) == Some(3));
-        Ok(Self { layout, missing, open_function })
+        let queue_function = ["fsnotify_insert_event", "fsnotify_add_event"]
+            .into_iter()
+            .find(|name| btf.parameters(name).is_some());
+        Ok(Self { layout, missing, open_function, queue_function })
     }
 
     /// The member that keeps a probe with these needs from working.

@@ -8,7 +8,7 @@ use std::{
 use agent_common::{
     COMM_LEN, Settings,
     cgroup::NAME_LEN,
-    load::FilterRow,
+    load::{FilterRow, POD_FILTER_STATES, POD_FILTERS},
     scope,
     tally::{Histogram, LoadTally},
 };
@@ -47,10 +47,14 @@ pub fn load(options: &Options, shape: &Shape) -> Result<Ebpf> {
         .override_global("LAYOUT", shape.layout.as_bytes(), true)
         .override_global("SETTINGS", settings(options, shape)?.as_bytes(), true)
         .override_global(aya_log::LEVEL, &log_level, true)
-        .map_max_entries("FILTER", options.filter.0.len() as u32)
+        .map_max_entries("FILTER", options.filter.rows.len() as u32)
         .map_max_entries(
             "LOAD_RECORDS",
             if options.load_rate.is_some() { 1 << 20 } else { 8 << 20 },
+        )
+        .map_max_entries(
+            "POD_FILTER",
+            if options.has_pod_globs { POD_FILTERS * POD_FILTER_STATES } else { 1 },
         )
         .map_max_entries("LOAD_TALLIES", tallies(size_of::<LoadTally>()))
         .map_max_entries("STALL_TALLIES", tallies(size_of::<Histogram>()))
@@ -59,7 +63,7 @@ pub fn load(options: &Options, shape: &Shape) -> Result<Ebpf> {
 
     let mut rows: Array<_, FilterRow> =
         ebpf.map_mut("FILTER").context("no such map")?.try_into()?;
-    for (state, row) in (0..).zip(&options.filter.0) {
+    for (state, row) in (0..).zip(&options.filter.rows) {
         rows.set(state, row, 0)?;
     }
     // Whatever `trace` is told to run is what its user wants to see.

@@ -2,11 +2,13 @@
 
 mod attach;
 mod btf;
+mod changes;
 mod decode;
 mod filter;
 mod layout;
 mod load;
 mod multi;
+mod pod_globs;
 pub mod probes;
 mod tallies;
 mod uprobes;
@@ -30,16 +32,19 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 
+pub use self::{
+    attach::can_inspect_processes,
+    changes::{KnownPlaces, News},
+    decode::CgroupChange,
+    filter::{Filter, Glob},
+    uprobes::{DullBinaries, Uprobe, Uprobes},
+};
 use self::{
     attach::{Attacher, privilege_advice},
     layout::Shape,
     load::{Plain, take},
+    pod_globs::PodGlobs,
     tallies::Tallies,
-};
-pub use self::{
-    decode::CgroupChange,
-    filter::{Filter, Glob},
-    uprobes::{DullBinaries, Uprobe, Uprobes},
 };
 use super::{
     cgroup::Mounts,
@@ -69,18 +74,24 @@ pub struct Options {
     /// `None` for the cheapest kind that attaches.
     pub hooks: Option<HookKind>,
     pub load_rate: Option<Rate>,
+    /// Whether to make room for the globs in pods' annotations.
+    pub has_pod_globs: bool,
     /// `None` to stay out of workloads' binaries.
     pub parsers: Option<parsers::Options>,
 }
 
 impl Options {
     pub fn probes(&self) -> Vec<&'static str> {
-        let last =
-            if matches!(self.scope, Scope::Children) { probes::CHILDREN } else { probes::STALLS };
+        let for_scope: &[_] = if matches!(self.scope, Scope::Children) {
+            &[probes::CHILDREN]
+        } else {
+            &[probes::STALLS, probes::INOTIFY]
+        };
         let in_workloads =
             [probes::BINARIES, probes::PARSERS].into_iter().filter(|_| self.parsers.is_some());
-        [probes::CGROUPS, probes::OOM, probes::CONFIG, last]
+        [probes::CGROUPS, probes::OOM, probes::CONFIG]
             .into_iter()
+            .chain(for_scope.iter().copied())
             .chain(in_workloads)
             .collect()
     }
@@ -93,6 +104,7 @@ pub struct Kernel {
     kill_records: RingBuf<MapData>,
     cgroup_records: RingBuf<MapData>,
     binary_records: RingBuf<MapData>,
+    change_records: RingBuf<MapData>,
     functions: Arc<[Function]>,
     load_tallies: Tallies<LoadTally>,
     stall_tallies: Tallies<Histogram>,
@@ -100,6 +112,7 @@ pub struct Kernel {
     searches: HashMap<MapData, u32, Plain<LoadRecord>>,
     watched_cgroups: HashMap<MapData, u64, u8>,
     kernel_losses: PerCpuArray<MapData, u64>,
+    pub pod_globs: PodGlobs,
     /// Until the parser worker takes them. There are none unless that probe loaded.
     pub uprobes: Option<Uprobes>,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
@@ -130,6 +143,7 @@ impl Kernel {
             kill_records: take(&mut ebpf, "KILL_RECORDS")?,
             cgroup_records: take(&mut ebpf, "CGROUP_RECORDS")?,
             binary_records: take(&mut ebpf, "BINARY_RECORDS")?,
+            change_records: take(&mut ebpf, "CHANGE_RECORDS")?,
             functions: options
                 .parsers
                 .as_ref()
@@ -141,6 +155,7 @@ impl Kernel {
             searches: take(&mut ebpf, "SEARCHES")?,
             watched_cgroups: take(&mut ebpf, "WATCHED_CGROUPS")?,
             kernel_losses: take(&mut ebpf, "LOSSES")?,
+            pod_globs: PodGlobs::take(&mut ebpf, options.filter.exclude.clone())?,
             logger: tracing::enabled!(tracing::Level::DEBUG)
                 .then(|| EbpfLogger::init(&mut ebpf))
                 .transpose()?,
@@ -151,9 +166,15 @@ impl Kernel {
     }
 
     /// Each is readable while it holds a record.
-    pub fn rings(&self) -> [BorrowedFd<'_>; 4] {
-        [&self.kill_records, &self.load_records, &self.cgroup_records, &self.binary_records]
-            .map(AsFd::as_fd)
+    pub fn rings(&self) -> [BorrowedFd<'_>; 5] {
+        [
+            &self.kill_records,
+            &self.load_records,
+            &self.cgroup_records,
+            &self.binary_records,
+            &self.change_records,
+        ]
+        .map(AsFd::as_fd)
     }
 
     /// Makes a cgroup the root of a watched subtree.
@@ -171,18 +192,23 @@ impl Kernel {
         drain(&mut self.binary_records, decode::sighting)
     }
 
+    pub fn news(&mut self) -> impl Iterator<Item = News> {
+        drain(&mut self.change_records, changes::decode)
+    }
+
+    pub fn take_known_places(&mut self) -> Result<KnownPlaces> {
+        KnownPlaces::take(&mut self.ebpf)
+    }
+
     pub fn take_dull_binaries(&mut self) -> Result<DullBinaries> {
         DullBinaries::take(&mut self.ebpf)
     }
 
-    /// Loads, parses and kills, in the order in which they happened.
+    /// Loads, parses and kills.
     pub fn records(&mut self) -> Vec<Observation> {
         let loads =
             drain(&mut self.load_records, |bytes| decode::load_or_step(bytes, &self.functions));
-        let mut records: Vec<_> =
-            loads.chain(drain(&mut self.kill_records, decode::kill)).collect();
-        records.sort_by_key(|Observation(at, _)| *at);
-        records
+        loads.chain(drain(&mut self.kill_records, decode::kill)).collect()
     }
 
     /// What has been counted since the last call.
@@ -226,6 +252,7 @@ impl Kernel {
                 InKernel::OomRingFull => Loss::OomRingFull,
                 InKernel::CgroupRingFull => Loss::CgroupRingFull,
                 InKernel::BinaryRingFull => Loss::BinaryRingFull,
+                InKernel::ChangeRingFull => Loss::ChangeRingFull,
                 InKernel::RateLimited => Loss::KernelRateLimited,
                 InKernel::TrackingFull => Loss::TrackingFull,
                 InKernel::TallyFull => Loss::TallyFull,

@@ -35,6 +35,7 @@ pub const BINARIES: &str = "binaries";
 pub const CGROUPS: &str = "cgroups";
 pub const CHILDREN: &str = "children";
 pub const CONFIG: &str = "config";
+pub const INOTIFY: &str = "inotify";
 pub const OOM: &str = "oom";
 pub const PARSERS: &str = "parsers";
 pub const STALLS: &str = "stalls";
@@ -56,6 +57,7 @@ pub fn describe(name: &'static str, shape: &Shape) -> Probe {
             )],
         ),
         CONFIG => (&[Group::Task, Group::File], config(shape.open_function)),
+        INOTIFY => (&[Group::Task, Group::Memory, Group::Inotify], inotify(shape.queue_function)),
         OOM => (&[Group::Task, Group::Memory], oom()),
         BINARIES => (&[Group::Task, Group::File, Group::Binary], binaries()),
         PARSERS => (
@@ -75,17 +77,31 @@ fn config(open_function: Option<&'static str>) -> Vec<(HookKind, Vec<Hook>)> {
     ];
     let mut ways = Vec::new();
     if let Some(open) = open_function.map(Site::Function) {
-        let release = Site::Function("__fput");
+        let (release, rename) = (Site::Function("__fput"), Site::Function("d_move"));
         ways.push((
             HookKind::Fentry,
-            vec![("release_fentry", release), ("open_fentry", open), ("open_fexit", open)],
+            vec![
+                ("move_fentry", rename),
+                ("release_fentry", release),
+                ("open_fentry", open),
+                ("open_fexit", open),
+            ],
         ));
         ways.push((
             HookKind::Kprobe,
-            vec![("release_kprobe", release), ("open_kretprobe", open), ("open_kprobe", open)],
+            vec![
+                ("move_kprobe", rename),
+                ("release_kprobe", release),
+                ("open_kretprobe", open),
+                ("open_kprobe", open),
+            ],
         ));
     }
     let mut syscalls = vec![
+        ("exit_rename", Site::Syscall("sys_exit_renameat")),
+        ("exit_rename", Site::Syscall("sys_exit_renameat2")),
+        ("enter_renameat", Site::Syscall("sys_enter_renameat")),
+        ("enter_renameat", Site::Syscall("sys_enter_renameat2")),
         ("enter_close", Site::Syscall("sys_enter_close")),
         ("enter_dup2", Site::Syscall("sys_enter_dup3")),
         ("enter_exit_group", Site::Syscall("sys_enter_exit_group")),
@@ -96,6 +112,8 @@ fn config(open_function: Option<&'static str>) -> Vec<(HookKind, Vec<Hook>)> {
     ];
     if cfg!(target_arch = "x86_64") {
         syscalls.extend([
+            ("exit_rename", Site::Syscall("sys_exit_rename")),
+            ("enter_rename", Site::Syscall("sys_enter_rename")),
             ("enter_dup2", Site::Syscall("sys_enter_dup2")),
             ("exit_open", Site::Syscall("sys_exit_open")),
             ("enter_open", Site::Syscall("sys_enter_open")),
@@ -103,6 +121,43 @@ fn config(open_function: Option<&'static str>) -> Vec<(HookKind, Vec<Hook>)> {
     }
     ways.push((HookKind::Tracepoint, syscalls));
     ways.into_iter().map(|(kind, hooks)| (kind, [hooks, shared.into()].concat())).collect()
+}
+
+fn inotify(queue_function: Option<&'static str>) -> Vec<(HookKind, Vec<Hook>)> {
+    let is_x86 = cfg!(target_arch = "x86_64");
+    let (instance, watch) = match is_x86 {
+        true => ("__x64_sys_inotify_init1", "__x64_sys_inotify_add_watch"),
+        false => ("__arm64_sys_inotify_init1", "__arm64_sys_inotify_add_watch"),
+    };
+    let old_instance = is_x86.then_some("__x64_sys_inotify_init");
+    let in_functions = |programs: [&'static str; 4]| {
+        let functions =
+            programs.into_iter().zip([Some(instance), old_instance, Some(watch), queue_function]);
+        functions
+            .filter_map(|(program, function)| Some((program, Site::Function(function?))))
+            .collect()
+    };
+    let mut syscalls = vec![
+        ("exit_instance", Site::Syscall("sys_exit_inotify_init1")),
+        ("exit_watch", Site::Syscall("sys_exit_inotify_add_watch")),
+    ];
+    syscalls.extend(is_x86.then_some(("exit_instance", Site::Syscall("sys_exit_inotify_init"))));
+    vec![
+        (
+            HookKind::Fentry,
+            in_functions(["instance_fexit", "old_instance_fexit", "watch_fexit", "queue_fentry"]),
+        ),
+        (
+            HookKind::Kprobe,
+            in_functions([
+                "instance_kretprobe",
+                "instance_kretprobe",
+                "watch_kretprobe",
+                "queue_kprobe",
+            ]),
+        ),
+        (HookKind::Tracepoint, syscalls),
+    ]
 }
 
 fn oom() -> Vec<(HookKind, Vec<Hook>)> {

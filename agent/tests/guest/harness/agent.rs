@@ -27,6 +27,8 @@ impl Agent {
                 "**/skipped/**",
                 "--probe",
                 "reload:main.applySettings",
+                "--stale-after",
+                "8s",
             ])
         });
         &SHARED
@@ -47,6 +49,7 @@ impl Agent {
 
     /// The binary, from the disk, where any user can run it.
     pub fn command() -> Command {
+        assert_in_guest();
         static COPY: LazyLock<String> = LazyLock::new(|| {
             let copy = format!("{}/nodescope", folder(&[]));
             fs::copy(program("NODESCOPE"), &copy).unwrap();
@@ -87,11 +90,11 @@ impl Agent {
         String::from_utf8(output.stdout).unwrap().split_whitespace().collect::<Vec<_>>().join(" ")
     }
 
-    /// The story of a cgroup's kill, once that is in the journal.
+    /// The story of a cgroup's or a pod's kill, once that is in the journal.
     pub fn explain(&self, cgroup: &str) -> String {
         wait_for("the journal", || {
-            self.ask(&["events", "--type", "oom.kill"])
-                .contains(&format!("{cgroup} "))
+            self.ask(&["events", "--json", "--type", "oom.kill"])
+                .contains(&format!("{cgroup}\""))
                 .then_some(())
         });
         self.ask(&["explain", cgroup])

@@ -24,6 +24,7 @@ impl Cgroup {
     }
 
     pub fn at(path: String) -> Self {
+        assert_in_guest();
         let cgroup = Self { path };
         fs::create_dir(cgroup.file("")).unwrap();
         cgroup

@@ -1,5 +1,3 @@
-use std::io::Write;
-
 use super::*;
 
 pub const GOOD: &str = "server:\n  port: 8080\n  host: example\n";
@@ -44,7 +42,7 @@ impl<'a> Parser<'a> {
     }
 
     pub fn ask(&mut self, line: &str) -> String {
-        writeln!(self.process.stdin.as_mut().unwrap(), "{line}").unwrap();
+        self.process.tell(line);
         let answer = self.process.line();
         assert!(!answer.is_empty(), "it ended with {}", self.process.ended());
         answer

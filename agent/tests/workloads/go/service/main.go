@@ -4,13 +4,16 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	_ "net/http/pprof"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/fsnotify/fsnotify"
@@ -41,6 +44,30 @@ func leakSessions() {
 	for range time.Tick(100 * time.Millisecond) {
 		sessions = append(sessions, bytes.Repeat([]byte{1}, 512<<10))
 	}
+}
+
+// reloadForEver is a reload that sets off the next, and keeps something each time.
+func reloadForEver() {
+	if !settingsLock.TryLock() {
+		return
+	}
+	for range time.Tick(100 * time.Millisecond) {
+		_, _ = os.ReadFile(viper.ConfigFileUsed())
+		sessions = append(sessions, bytes.Repeat([]byte{1}, 256<<10))
+	}
+}
+
+// reloadLate reads the file a while after kubelet's next swap, and reports that lag by its own clock.
+func reloadLate() {
+	link := filepath.Join(filepath.Dir(viper.ConfigFileUsed()), "..data")
+	first, _ := os.Readlink(link)
+	for now := first; now == first; now, _ = os.Readlink(link) {
+		time.Sleep(time.Second)
+	}
+	var swap syscall.Stat_t
+	err := syscall.Lstat(link, &swap)
+	lag := time.Since(time.Unix(swap.Ctim.Unix()))
+	report(errors.Join(viper.ReadInConfig(), err), lag)
 }
 
 // store stands where viper's remote package would, and fetches a key over HTTP.
@@ -89,6 +116,12 @@ func main() {
 			remote.SetConfigType("yaml")
 			_ = remote.AddRemoteProvider("consul", words[1], words[2])
 			report(remote.ReadRemoteConfig(), time.Since(started))
+		case "leak-on-reload":
+			viper.OnConfigChange(func(fsnotify.Event) { go reloadForEver() })
+			viper.WatchConfig()
+			report(nil, 0)
+		case "reload-late":
+			reloadLate()
 		case "leak":
 			leakSessions()
 		}

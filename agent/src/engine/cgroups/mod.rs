@@ -1,5 +1,9 @@
 //! The cgroup tree and the workloads in it, with the dead kept long enough to be asked about.
 
+mod names;
+#[cfg(test)]
+mod pod_tests;
+
 use std::{
     collections::{BTreeMap, VecDeque},
     iter,
@@ -7,14 +11,17 @@ use std::{
     time::Duration,
 };
 
-use super::{context::Context, naming};
+use super::{context::Context, directory::Directory};
 use crate::model::{
-    Bytes, CgroupId, Counters, CpuSample, Event, Loss, MemorySample, Moment, NodeSample, Workload,
-    event::Body, observation::CgroupFound,
+    Bucket, Bytes, CgroupId, Counters, CpuSample, Event, Loss, MemorySample, Moment, NodeSample,
+    WallTime, Workload,
+    event::{Body, UpdateSpan},
+    observation::CgroupFound,
 };
 
 /// Many scrapes, so that Prometheus sees a dead workload's last counts even across an outage.
 const REMEMBER_FOR: Duration = Duration::from_secs(600);
+const CLOSELY: Duration = Duration::from_secs(60);
 const MAX_DEAD: usize = 4096;
 
 pub struct Cgroup {
@@ -22,6 +29,8 @@ pub struct Cgroup {
     pub parent: Option<CgroupId>,
     /// `None` for an ancestor of what is watched.
     pub workload: Option<Arc<Workload>>,
+    /// When the agent learned of it.
+    pub found: Moment,
     pub cpu: Option<CpuSample>,
     sample: Option<MemorySample>,
     is_alive: bool,
@@ -32,25 +41,57 @@ pub struct Cgroup {
 #[derive(Default)]
 pub struct WorkloadState {
     pub counters: Counters,
-    /// When it will have paid off the load events that it has had.
-    pub load_debt: Moment,
+    pub load_events: Bucket,
+    /// The latest updates to its config.
+    pub update: Option<UpdateMark>,
     /// Its topmost cgroup, once that has given a memory sample.
     top: Option<CgroupId>,
+    /// The one that it had before a restart, until its history has been taken over.
+    former_top: Option<CgroupId>,
     /// The cgroups that name it, living or remembered.
     cgroups: usize,
 }
 
+/// An update, and those that followed it closely.
+#[derive(Clone)]
+pub struct UpdateMark {
+    pub span: UpdateSpan,
+    pub path: String,
+    pub configmap: Option<String>,
+    pub edited: Option<WallTime>,
+    pub first: Moment,
+    pub last: Moment,
+    pub count: u32,
+}
+
 impl WorkloadState {
+    pub fn mark(&mut self, new: &UpdateMark) {
+        match &mut self.update {
+            Some(known) if new.last <= known.last => {}
+            Some(known) if new.last - known.last < CLOSELY => {
+                (known.last, known.count) = (new.last, known.count + 1)
+            }
+            _ => self.update = Some(new.clone()),
+        }
+    }
+
     /// A cgroup that only groups others, or that came and went unnoticed, gets no series.
     pub fn is_worth_showing(&self, has_news: bool) -> bool {
-        let Counters { oom_kills, loads, stalls, .. } = &self.counters;
-        has_news || *oom_kills > 0 || loads.is_some() || stalls.is_some()
+        let Counters { oom_kills, loads, stalls, inotify_refusals, .. } = &self.counters;
+        has_news
+            || *oom_kills > 0
+            || loads.is_some()
+            || stalls.is_some()
+            || inotify_refusals.is_some()
     }
 }
 
 #[derive(Default)]
 pub struct Cgroups {
     pub node: Option<NodeSample>,
+    pub directory: Directory,
+    /// The containers that may yet be named, oldest first.
+    unnamed: VecDeque<CgroupId>,
     root: Option<CgroupId>,
     by_id: BTreeMap<CgroupId, Cgroup>,
     workloads: BTreeMap<Arc<Workload>, WorkloadState>,
@@ -115,6 +156,24 @@ impl Cgroups {
         self.workloads.iter()
     }
 
+    pub fn latest_update(&self, id: CgroupId) -> Option<&UpdateMark> {
+        self.workloads.get(self.workload(Some(id))?)?.update.as_ref()
+    }
+
+    /// Gathers things by the workload of the cgroup that each belongs to.
+    pub fn by_workload<T>(
+        &self,
+        all: impl IntoIterator<Item = (CgroupId, T)>,
+    ) -> BTreeMap<&Workload, Vec<T>> {
+        let mut gathered = BTreeMap::<_, Vec<_>>::new();
+        for (id, thing) in all {
+            if let Some(workload) = self.workload(Some(id)) {
+                gathered.entry(&**workload).or_default().push(thing);
+            }
+        }
+        gathered
+    }
+
     pub fn workload_of(&mut self, id: Option<CgroupId>) -> &mut WorkloadState {
         let workload = self.workload(id).cloned();
         self.workloads.entry(workload.unwrap_or_else(|| Workload::unknown().into())).or_default()
@@ -122,22 +181,34 @@ impl Cgroups {
 
     /// The living cgroup whose memory figures are this workload's and no other's.
     pub fn own_figures(&self, workload: &WorkloadState) -> Option<CgroupId> {
-        workload.top.filter(|id| self.is_alive(*id) && !self.hosts_strangers(*id))
+        let is_container = |id| self.workload(Some(id)).is_some_and(|workload| !workload.is_pod());
+        workload
+            .top
+            .filter(|id| self.is_alive(*id) && !self.hosts_strangers(*id) && is_container(*id))
+    }
+
+    /// The dead cgroup that this one has succeeded. It is told only once.
+    pub fn take_predecessor(&mut self, id: CgroupId) -> Option<CgroupId> {
+        let state = self.workloads.get_mut(self.by_id.get(&id)?.workload.as_ref()?)?;
+        let former = state.former_top.take_if(|_| state.top == Some(id));
+        former.filter(|former| !self.is_alive(*former))
     }
 
     /// An event that happened in a cgroup, with that cgroup's names.
     pub fn event(&self, id: Option<CgroupId>, at: Moment, body: Body, context: &Context) -> Event {
         let workload = self.workload(id).cloned();
-        Event { body, time: context.wall(at), cgroup: self.path(id), trace_id: None, workload }
+        let names = workload.as_ref().and_then(|workload| workload.names.clone());
+        let (time, cgroup) = (context.wall(at), self.path(id));
+        Event { body, time, cgroup, names, trace_id: None, workload, cgroup_id: id }
     }
 
-    pub fn add(&mut self, CgroupFound { id, parent, path, watched }: CgroupFound) {
+    pub fn add(
+        &mut self,
+        CgroupFound { id, parent, path, watched }: CgroupFound,
+        context: &mut Context,
+    ) {
         if self.by_id.contains_key(&id) {
             return;
-        }
-        let workload = watched.then(|| Arc::new(naming::workload(&path)));
-        if let Some(workload) = &workload {
-            self.workloads.entry(workload.clone()).or_default().cgroups += 1;
         }
         // Only a known parent is kept, so not even a damaged recording can make a cycle.
         let parent = parent.filter(|parent| self.is_alive(*parent));
@@ -147,13 +218,17 @@ impl Cgroups {
         let cgroup = Cgroup {
             path,
             parent,
-            workload,
+            workload: None,
+            found: context.now,
             cpu: None,
             sample: None,
             is_alive: true,
             strangers: 0,
         };
         self.by_id.insert(id, cgroup);
+        if watched {
+            self.assign(id, true, context);
+        }
     }
 
     pub fn remove(&mut self, id: CgroupId, at: Moment) {
@@ -178,16 +253,28 @@ impl Cgroups {
 
     pub fn sampled(&mut self, id: CgroupId, sample: MemorySample) {
         let Some(cgroup) = self.by_id.get_mut(&id) else { return };
-        let is_first = cgroup.sample.replace(sample).is_none();
-        if let Some(workload) =
-            cgroup.workload.as_ref().filter(|workload| workload.cgroup == cgroup.path)
-            && let Some(state) = self.workloads.get_mut(workload)
-        {
-            state.top = Some(id);
-        }
-        if is_first {
+        if cgroup.sample.replace(sample).is_none() {
+            self.crown(id);
             self.count_as_stranger(id, 1);
         }
+    }
+
+    /// Makes a sampled cgroup its workload's top, if it is that and no later one is.
+    fn crown(&mut self, id: CgroupId) -> Option<()> {
+        let cgroup = self.by_id.get(&id).filter(|cgroup| cgroup.sample.is_some())?;
+        let workload =
+            cgroup.workload.as_ref().filter(|workload| workload.cgroup == cgroup.path)?;
+        let state = self.workloads.get_mut(workload).filter(|state| state.top < Some(id))?;
+        let former = state.top.replace(id).filter(|_| workload.names.is_some());
+        state.former_top = state.former_top.or(former);
+        Some(())
+    }
+
+    /// Returns the workload's state if that was the last of its cgroups.
+    fn release(&mut self, workload: &Workload) -> Option<WorkloadState> {
+        let state = self.workloads.get_mut(workload)?;
+        state.cgroups -= 1;
+        if state.cgroups == 0 { self.workloads.remove(workload) } else { None }
     }
 
     pub fn cpu_sampled(&mut self, id: CgroupId, sample: CpuSample) {
@@ -206,15 +293,11 @@ impl Cgroups {
             }
             self.dead.pop_front();
             forgotten.push(id);
-            if let Some(workload) = self.by_id.remove(&id).and_then(|cgroup| cgroup.workload)
-                && let Some(state) = self.workloads.get_mut(&workload)
-            {
-                state.cgroups -= 1;
-                if state.cgroups == 0 {
-                    self.workloads.remove(&workload);
-                }
+            if let Some(workload) = self.by_id.remove(&id).and_then(|cgroup| cgroup.workload) {
+                self.release(&workload);
             }
         }
+        self.directory.prune(context.now, self.by_id.values().map(|cgroup| cgroup.path.as_str()));
         forgotten
     }
 }

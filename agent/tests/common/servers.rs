@@ -1,4 +1,4 @@
-//! Real servers, on the guest's loopback.
+//! Real servers, on the loopback of a guest or of a network namespace.
 
 use std::process::Stdio;
 
@@ -15,7 +15,7 @@ impl Jaeger {
     pub fn start() -> Self {
         let process = Running::start(
             Command::new(program("JAEGER"))
-                .env("JAEGER_LISTEN_HOST", "127.0.0.1")
+                .env("COLLECTOR_OTLP_ENABLED", "true")
                 .stderr(Stdio::null()),
         );
         wait_for("Jaeger", || {
@@ -35,6 +35,29 @@ impl Jaeger {
     pub fn trace(&self, id: &Value, count: usize) -> Vec<Value> {
         spans_at(&format!("http://127.0.0.1:16686/api/traces/{}", id.as_str().unwrap()), count)
     }
+}
+
+/// A whole trace, once it is complete. Each span gets its `service`, and
+/// its resource's tags among its own.
+pub fn trace_with(id: &Value, is_complete: impl Fn(&[Value]) -> bool) -> Vec<Value> {
+    wait_for("a trace", || {
+        let trace = get_json(&format!(
+            "http://127.0.0.1:16686/api/traces/{}",
+            id.as_str().unwrap()
+        ))?["data"][0]
+            .take();
+        let mut spans = trace["spans"].as_array()?.clone();
+        for span in &mut spans {
+            let process = &trace["processes"][span["processID"].as_str()?];
+            span["service"] = process["serviceName"].clone();
+            span["tags"].as_array_mut()?.extend(process["tags"].as_array()?.iter().cloned());
+        }
+        is_complete(&spans).then_some(spans)
+    })
+}
+
+pub fn all_named<'a>(spans: &'a [Value], name: &str) -> impl Iterator<Item = &'a Value> {
+    spans.iter().filter(move |span| span["operationName"] == name)
 }
 
 fn spans_at(url: &str, count: usize) -> Vec<Value> {
@@ -57,10 +80,12 @@ pub struct Prometheus {
 }
 
 impl Prometheus {
-    pub fn scraping(agent: &Agent) -> Self {
+    /// `rules` are files of alerts.
+    pub fn scraping(address: &str, rules: &[&str]) -> Self {
         let config = json!({
-            "global": {"scrape_interval": "2s"},
-            "scrape_configs": [{"job_name": "nodescope", "static_configs": [{"targets": [agent.address]}]}],
+            "global": {"scrape_interval": "2s", "evaluation_interval": "2s"},
+            "rule_files": rules,
+            "scrape_configs": [{"job_name": "nodescope", "static_configs": [{"targets": [address]}]}],
         });
         let folder = folder(&[("prometheus.yml", &config.to_string())]);
         let flags = "--config.file=prometheus.yml --storage.tsdb.path=data --web.listen-address=127.0.0.1:9090 --enable-feature=exemplar-storage";
@@ -74,9 +99,10 @@ impl Prometheus {
 
     /// The data of an API call, such as `query`.
     pub fn ask(&self, call: &str, query: &str) -> Option<Value> {
+        let join = if call.contains('?') { '&' } else { '?' };
         let escaped: String = query.bytes().map(|byte| format!("%{byte:02x}")).collect();
         Some(
-            get_json(&format!("http://127.0.0.1:9090/api/v1/{call}?query={escaped}"))?["data"]
+            get_json(&format!("http://127.0.0.1:9090/api/v1/{call}{join}query={escaped}"))?["data"]
                 .take(),
         )
     }

@@ -1,0 +1,226 @@
+//! Which version of which file a load got, whatever it was called and wherever it was mounted.
+
+use agent_common::{
+    Loss,
+    change::{self, DATA, ExitRecord, Known, NAME_END, NameWords, how, mix, mix_name},
+    load::Load,
+};
+use aya_ebpf::{
+    macros::map,
+    maps::{HashMap, LruHashMap},
+};
+
+use super::{
+    changes::{self, KNOWN_PLACES},
+    filter::{VOLUME_DEPTH, is_dated_folder},
+};
+use crate::{
+    kernel::{Probed, copy_string, entry, follow, now, read},
+    tally::{self, lose},
+    task::current_process,
+};
+
+/// The processes whose exit the agent wants to hear of, with the id that it knows them by.
+#[map]
+static READERS: HashMap<u32, u32> = HashMap::with_max_entries(8192, 0);
+
+/// The version that a process last got, by a digest of the process and the file.
+#[map]
+static LAST_LOADED: LruHashMap<u64, u64> = LruHashMap::with_max_entries(4096, 0);
+
+/// How often a cgroup has opened a path, by a digest of the two.
+#[map]
+static LOAD_COUNTS: LruHashMap<u64, u64> = LruHashMap::with_max_entries(2048, 0);
+
+pub const FMODE_WRITE: u32 = 2;
+
+/// A `struct dentry`.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Dentry(pub u64);
+
+impl Dentry {
+    #[inline(always)]
+    pub fn of_file(file: u64) -> Self {
+        Self(follow(file + at!(file.dentry)))
+    }
+
+    #[inline(always)]
+    pub fn parent(self) -> Self {
+        Self(follow(self.0 + at!(file.dentry_parent)))
+    }
+
+    /// Null where no file has the name.
+    #[inline(always)]
+    pub fn inode(self) -> u64 {
+        follow(self.0 + at!(file.dentry_inode))
+    }
+
+    #[inline(always)]
+    pub fn inode_number(self) -> u64 {
+        read(self.inode() + at!(file.inode_number))
+    }
+
+    #[inline(always)]
+    pub fn device(self) -> u32 {
+        read(follow(self.inode() + at!(file.inode_file_system)) + at!(file.device))
+    }
+
+    /// The address of its name.
+    #[inline(always)]
+    pub fn name(self) -> u64 {
+        follow(self.0 + at!(file.dentry_name))
+    }
+
+    #[inline(always)]
+    fn name_end(self) -> u64 {
+        let len: u32 = read(self.0 + at!(file.dentry_name_len));
+        self.name() + u64::from(len).saturating_sub(NAME_END as u64)
+    }
+
+    #[inline(never)]
+    pub fn place(self) -> u64 {
+        let folder = self.parent();
+        change::place(folder.device(), folder.inode_number(), &words(self.name_end()))
+    }
+
+    /// The place of the volume that this is the folder of.
+    #[inline(never)]
+    pub fn volume_place(self) -> u64 {
+        change::place(self.device(), self.inode_number(), &[DATA, 0, 0, 0, 0, 0, 0, 0])
+    }
+}
+
+#[inline(always)]
+fn words(name: u64) -> NameWords {
+    let mut words = NameWords::default();
+    // SAFETY: any bytes make valid words.
+    copy_string(unsafe { &mut *words.as_mut_ptr().cast::<[u8; size_of::<NameWords>()]>() }, name);
+    words
+}
+
+/// Adds the string at a kernel address to a digest.
+#[inline(never)]
+pub fn with_name(digest: u64, name: u64) -> u64 {
+    mix_name(digest, &words(name))
+}
+
+#[inline(never)]
+pub fn file_version(inode: u64) -> u64 {
+    change::file_version(
+        read(inode + at!(file.inode_number)),
+        read(inode + at!(file.inode_size)),
+        read(inode + at!(file.inode_seconds)),
+        read(inode + at!(file.inode_nanoseconds)),
+    )
+}
+
+/// Fills in the identity of a file that has just been opened.
+#[inline(always)]
+pub fn identify(load: &mut Load, file: u64, in_volume: bool) {
+    if in_volume {
+        identify_key(load, file)
+    } else {
+        identify_file(load, file)
+    }
+    count(load);
+    note_reader(load);
+}
+
+#[inline(always)]
+fn mount_root(file: u64) -> Dentry {
+    let mount = follow(file + at!(file.path) + at!(file.path_mount));
+    Dentry(follow(mount + at!(file.mount_root)))
+}
+
+#[inline(never)]
+fn identify_key(load: &mut Load, file: u64) {
+    let (mut dentry, mount_root) = (Dentry::of_file(file), mount_root(file));
+    for _ in 0..VOLUME_DEPTH {
+        load.is_pinned |= u8::from(dentry == mount_root);
+        load.key = with_name(load.key, dentry.name_end());
+        dentry = dentry.parent();
+        if is_dated_folder::<Probed>(dentry.0) {
+            break;
+        }
+    }
+    load.is_pinned |= u8::from(dentry == mount_root);
+    load.version = with_name(0, dentry.name());
+    load.place = dentry.parent().volume_place();
+    if KNOWN_PLACES.get_ptr(load.place).is_none() {
+        changes::announce_volume(dentry.parent(), load.place, load.version, how::FOUND);
+    }
+}
+
+#[inline(never)]
+fn identify_file(load: &mut Load, file: u64) {
+    let (dentry, inode) = (Dentry::of_file(file), follow(file + at!(file.inode)));
+    (load.place, load.version) = (dentry.place(), file_version(inode));
+    load.is_pinned = (dentry == mount_root(file)).into();
+    load.modified = read(inode + at!(file.inode_seconds));
+
+    // A closing writer wakes its readers before it stops counting, so the version has a say too.
+    let is_written = read::<i32>(inode + at!(file.inode_writers)) > is_writable(file).into();
+    match entry(KNOWN_PLACES.get_ptr_mut(load.place)) {
+        Some(known) => load.is_torn = (is_written && known.version != load.version).into(),
+        None => {
+            load.is_torn = is_written.into();
+            let known = Known { version: if is_written { 0 } else { load.version }, paid_off: 0 };
+            let _ = KNOWN_PLACES.insert(load.place, known, 0);
+        }
+    }
+}
+
+#[inline(always)]
+fn is_writable(file: u64) -> bool {
+    read::<u32>(file + at!(file.mode)) & FMODE_WRITE != 0
+}
+
+/// Notices a write by someone else between the open and the release.
+#[inline(always)]
+pub fn recheck(load: &mut Load, file: u64) {
+    if load.key == 0
+        && file_version(follow(file + at!(file.inode))) != load.version
+        && !is_writable(file)
+    {
+        (load.is_torn, load.modified) = (1, u64::MAX);
+    }
+}
+
+#[inline(always)]
+fn count(load: &mut Load) {
+    let key = mix(load.process.cgroup, load.path_hash.into());
+    load.nth = 1;
+    match entry(LOAD_COUNTS.get_ptr_mut(key)) {
+        Some(count) => {
+            tally::add(count, 1);
+            load.nth = *count;
+        }
+        None => _ = LOAD_COUNTS.insert(key, 1, 0),
+    }
+}
+
+#[inline(always)]
+fn note_reader(load: &mut Load) {
+    let pid = current_process();
+    let key = mix(load.place ^ load.key, pid.into());
+    if entry(LAST_LOADED.get_ptr_mut(key)).is_none_or(|version| *version != load.version) {
+        load.is_first = 1;
+        let _ = LAST_LOADED.insert(key, load.version, 0);
+    }
+    // A reader whose exit went unseen would be stale for ever.
+    if READERS.get_ptr(pid).is_none() && READERS.insert(pid, load.process.pid, 0).is_err() {
+        lose(Loss::TrackingFull);
+        load.place = 0;
+    }
+}
+
+#[inline(always)]
+pub fn process_exited(pid: u32) {
+    if let Some(visible) = entry(READERS.get_ptr_mut(pid)) {
+        let record = ExitRecord { time: now(), pid: (*visible).into() };
+        // Two threads can both find themselves the last.
+        if READERS.remove(pid).is_ok() {
+            changes::send(&record);
+        }
+    }
+}

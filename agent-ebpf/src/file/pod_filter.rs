@@ -1,0 +1,68 @@
+//! The globs that a pod's annotation adds, for that pod alone.
+
+use agent_common::{
+    cgroup::V1,
+    load::{FilterRow, Load, PATH_LEN, POD_FILTER_STATES, step},
+};
+use aya_ebpf::{
+    macros::map,
+    maps::{Array, HashMap},
+};
+
+use super::filter::byte_from_end;
+use crate::task::{Cgroup, Task};
+
+/// One automaton after another. The agent sizes it.
+#[map]
+static POD_FILTER: Array<FilterRow> = Array::with_max_entries(1, 0);
+
+/// Which of them a pod has, by the id of its cgroup.
+#[map]
+static POD_SLOTS: HashMap<u64, u32> = HashMap::with_max_entries(512, 0);
+
+/// How many pods have one. While none does, an open costs only this lookup.
+#[map]
+static POD_SLOTS_IN_USE: Array<u32> = Array::with_max_entries(1, 0);
+
+pub const NO_SLOT: u32 = u32::MAX;
+
+/// How far below its pod's cgroup a process is looked for.
+const DEPTH: usize = 4;
+
+#[inline(always)]
+pub fn current_slot() -> u32 {
+    if POD_SLOTS_IN_USE.get(0).is_some_and(|count| *count != 0) { look_up() } else { NO_SLOT }
+}
+
+#[inline(never)]
+fn look_up() -> u32 {
+    let (mut cgroup, hierarchy) = match setting!(memory_v1) {
+        0 => (Task::current().unified_cgroup(), 0),
+        _ => (Cgroup::of_state(Task::current().memory_state()), V1),
+    };
+    for _ in 0..DEPTH {
+        cgroup = cgroup.parent();
+        if cgroup.0 == 0 {
+            break;
+        }
+        if let Some(slot) = crate::kernel::entry(POD_SLOTS.get_ptr_mut(cgroup.id() | hierarchy)) {
+            return *slot;
+        }
+    }
+    NO_SLOT
+}
+
+#[inline(never)]
+pub fn accepts(load: &Load, slot: u32) -> bool {
+    let mut state = 0;
+    for back in 0..PATH_LEN as u32 {
+        let Some(byte) = byte_from_end(load, back) else { break };
+        let row =
+            POD_FILTER.get(slot.wrapping_mul(POD_FILTER_STATES) + u32::from(state & step::STATE));
+        state = row.map_or(0, |row| row[usize::from(byte)]);
+        if state & step::VIABLE == 0 {
+            break;
+        }
+    }
+    state & step::NAMED != 0
+}

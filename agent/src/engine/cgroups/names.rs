@@ -1,0 +1,105 @@
+//! Moving cgroups to the right workload as names arrive. A container's comes after it has started.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use super::Cgroups;
+use crate::{
+    engine::{context::Context, directory},
+    model::{Bytes, CgroupId, Moment, Names, PodDetails, PodSnapshot, Request, Wishes},
+};
+
+/// kubelet needs about a second. A container that takes longer than this counts as its pod.
+const NAME_WAIT: Duration = Duration::from_secs(15);
+
+impl Cgroups {
+    /// `key` is a pod's uid or a container's id.
+    pub fn named(&mut self, key: &str, names: Names, context: &mut Context) {
+        if self.directory.name(key, names, context) {
+            self.reassign(&self.bearing(key), context.now, context);
+        }
+    }
+
+    pub fn described(&mut self, uid: &str, details: PodDetails, context: &mut Context) {
+        if self.directory.describe(uid, details) {
+            self.reassign(&self.bearing(uid), context.now, context);
+        }
+    }
+
+    /// Gives up on the names that have not come by `time`.
+    pub fn stop_waiting(&mut self, time: Moment, context: &mut Context) {
+        while let Some(&id) = self.unnamed.front() {
+            if let Some(cgroup) = self.get(id) {
+                if time - cgroup.found < NAME_WAIT {
+                    break;
+                }
+                self.reassign(&[id], time, context);
+            }
+            self.unnamed.pop_front();
+        }
+    }
+
+    /// The watched cgroups with this uid or id in their path.
+    pub fn bearing(&self, key: &str) -> Vec<CgroupId> {
+        // The end of a uid is spelled alike by both cgroup drivers.
+        let end = key.rsplit('-').next().unwrap_or(key);
+        let bearers = self.by_id.iter().filter(|(_, cgroup)| {
+            cgroup.workload.is_some()
+                && cgroup.path.contains(end)
+                && directory::keys(&cgroup.path).any(|own| own == key)
+        });
+        bearers.map(|(id, _)| *id).collect()
+    }
+
+    fn reassign(&mut self, ids: &[CgroupId], time: Moment, context: &mut Context) {
+        let is_counted = |id: &&CgroupId| self.is_alive(**id) && self.sample(**id).is_some();
+        let counted: Vec<_> = ids.iter().filter(is_counted).copied().collect();
+        counted.iter().for_each(|id| self.count_as_stranger(*id, -1));
+        for &id in ids {
+            let may_wait = self.get(id).is_some_and(|cgroup| time - cgroup.found < NAME_WAIT);
+            self.assign(id, may_wait, context);
+        }
+        counted.iter().for_each(|id| self.count_as_stranger(*id, 1));
+    }
+
+    pub(super) fn assign(&mut self, id: CgroupId, may_wait: bool, context: &mut Context) {
+        let Some(cgroup) = self.by_id.get_mut(&id) else { return };
+        let workload = Arc::new(self.directory.workload(&cgroup.path, may_wait));
+        let former = cgroup.workload.replace(workload.clone());
+        if workload.awaits_name() && former.as_ref().is_none_or(|former| !former.awaits_name()) {
+            self.unnamed.push_back(id);
+        }
+        if workload.is_pod() && workload.cgroup == cgroup.path && cgroup.is_alive {
+            let wishes = self.directory.details(&workload).map(|details| details.wishes.clone());
+            // Wishes may have been withdrawn since the last time.
+            let news = wishes.filter(|wishes| former.is_some() || *wishes != Wishes::default());
+            context.effects.requests.extend(news.map(|wishes| Request::Honour(id, wishes)));
+        }
+
+        // An equal key may describe an earlier container.
+        let mut state = self.workloads.remove(&workload).unwrap_or_default();
+        state.cgroups += 1;
+        self.workloads.insert(workload.clone(), state);
+        let left = former.and_then(|former| self.release(&former));
+        if let Some((left, state)) = left.zip(self.workloads.get_mut(&workload)) {
+            state.counters += left.counters;
+        }
+        self.crown(id);
+    }
+
+    /// What each pod holds beyond its containers, such as a dead one's tmpfs files.
+    pub fn pods(&self) -> Vec<PodSnapshot> {
+        let held = |id| Some(self.sample(id)?.breakdown.unreclaimable());
+        let mut owned = BTreeMap::<_, Bytes>::new();
+        for id in self.workloads.values().filter_map(|state| self.own_figures(state)) {
+            let total = owned.entry(self.get(id).and_then(|cgroup| cgroup.parent)).or_default();
+            *total = *total + held(id).unwrap_or_default();
+        }
+        let pods = self.workloads.values().filter_map(|state| {
+            let id = state.top.filter(|id| self.is_alive(*id))?;
+            let workload = self.workload(Some(id)).filter(|pod| pod.is_pod() && !pod.is_ignored)?;
+            let unowned_bytes = held(id)? - owned.get(&Some(id)).copied().unwrap_or_default();
+            Some(PodSnapshot { workload: workload.clone(), unowned_bytes })
+        });
+        pods.collect()
+    }
+}

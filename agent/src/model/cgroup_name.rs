@@ -1,0 +1,33 @@
+//! What the name of one cgroup says, as kubelet, container runtimes and systemd spell them.
+
+/// The last part of a path.
+pub fn leaf(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// Whether this is the cgroup whose limit kubelet sets on all pods together.
+pub fn holds_all_pods(name: &str) -> bool {
+    matches!(name, "kubepods" | "kubepods.slice" | "kubelet-kubepods.slice")
+}
+
+/// A UUID, or the 32 digits of a static pod's hash.
+pub fn pod_uid(name: &str) -> Option<String> {
+    let unit = name.split_once(".slice").map_or(name, |(unit, _)| unit);
+    let (before, uid) = unit.rsplit_once("pod")?;
+    let is_uid = matches!(uid.len(), 32 | 36)
+        && uid.bytes().all(|byte| byte.is_ascii_hexdigit() || b"-_".contains(&byte));
+    (is_uid && (before.is_empty() || before.contains("kubepods"))).then(|| uid.replace('_', "-"))
+}
+
+pub fn container_id(name: &str) -> Option<&str> {
+    let name = name.strip_suffix(".scope").unwrap_or(name);
+    let (runtime, id) = name.rsplit_once(['-', ':']).unwrap_or(("", name));
+    let is_id = id.len() == 64 && id.bytes().all(|digit| digit.is_ascii_hexdigit());
+    // conmon only monitors the container whose id it bears.
+    (is_id && !runtime.ends_with("conmon")).then_some(id)
+}
+
+/// A user's service manager is left out: the services inside it are the workloads.
+pub fn is_service(name: &str) -> bool {
+    name.ends_with(".service") && !name.starts_with("user@")
+}

@@ -1,0 +1,4 @@
+//! Connections that sources and sinks share. Nothing here knows what is sent over them.
+
+pub mod kubernetes;
+pub mod tls;

@@ -1,0 +1,119 @@
+//! Kubernetes Events, so that `kubectl describe pod` tells the story.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use serde_json::{Value, json};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::Instant,
+};
+
+use super::{lines::Flushed, terminal};
+use crate::{
+    model::{Bucket, Event, Loss, Losses, Moment, Printable, event::Body},
+    net::kubernetes::Api,
+};
+
+/// An interval and a burst: for one reason on one pod, and for the node.
+const EACH: (Duration, u32) = (Duration::from_secs(300), 3);
+const ALL: (Duration, u32) = (Duration::from_secs(2), 50);
+const MAX_MESSAGE: usize = 1024;
+
+pub struct PodEvents {
+    queue: mpsc::Sender<Value>,
+    node: String,
+    began: Instant,
+    each: HashMap<(String, &'static str), Bucket>,
+    all: Bucket,
+    losses: Arc<Losses>,
+}
+
+impl PodEvents {
+    /// Must be called within the runtime.
+    pub fn start(api: Api, losses: Arc<Losses>) -> (Self, Flushed) {
+        let (queue, waiting) = mpsc::channel(2 * ALL.1 as usize);
+        let (done, flushed) = oneshot::channel();
+        let (node, failures) = (api.node.clone(), losses.clone());
+        tokio::spawn(async move {
+            post_all(&api, waiting, &failures).await;
+            let _ = done.send(());
+        });
+        (
+            Self {
+                queue,
+                node,
+                began: Instant::now(),
+                each: HashMap::new(),
+                all: Bucket::default(),
+                losses,
+            },
+            flushed,
+        )
+    }
+
+    pub fn send(&mut self, event: &Event) -> Option<()> {
+        let (reason, uid) = (reason(&event.body)?, event.workload.as_ref()?.pod_uid.as_ref()?);
+        let object = object(event, reason, uid, &self.node)?;
+        let now = Moment(0) + self.began.elapsed();
+        self.each.retain(|_, bucket| !bucket.is_full(now));
+        let own = self.each.entry((uid.clone(), reason)).or_default();
+        if !(own.admit(EACH.0, EACH.1, now) && self.all.admit(ALL.0, ALL.1, now)) {
+            self.losses.add(Loss::PodEventRateLimited, 1);
+        } else if self.queue.try_send(object).is_err() {
+            self.losses.add(Loss::PodEventFailed, 1);
+        }
+        Some(())
+    }
+}
+
+fn reason(body: &Body) -> Option<&'static str> {
+    Some(match body {
+        Body::OomWarning(_) => "OOMWarning",
+        Body::OomKill(_) => "OOMKill",
+        Body::ConfigLoad(load) if load.error.as_deref() == Some("parse_failed") => {
+            "ConfigParseFailed"
+        }
+        Body::ConfigStale(_) => "ConfigStale",
+        Body::ConfigStorm(_) => "ConfigStorm",
+        Body::InotifyExhausted(_) => "InotifyExhausted",
+        _ => return None,
+    })
+}
+
+fn object(event: &Event, reason: &str, uid: &str, node: &str) -> Option<Value> {
+    let names = event.names.as_ref()?;
+    let container = names.container.as_ref().map(|name| format!("Container {name}: "));
+    let text = format!("{}{}", container.unwrap_or_default(), terminal::summary(event));
+    let mut message = Printable(&text).to_string();
+    message.truncate(message.floor_char_boundary(MAX_MESSAGE));
+    let time = humantime::format_rfc3339_seconds(event.time.into()).to_string();
+    Some(json!({
+        "metadata": {
+            "generateName": format!("{}-", names.pod),
+            "annotations": event.trace_id.map(|id| json!({"nodescope/trace-id": id})),
+        },
+        "involvedObject": {"apiVersion": "v1", "kind": "Pod", "namespace": names.namespace, "name": names.pod, "uid": uid},
+        "type": "Warning",
+        "reason": reason,
+        "message": message,
+        "source": {"component": "nodescope", "host": node},
+        "firstTimestamp": time,
+        "lastTimestamp": time,
+        "count": 1,
+    }))
+}
+
+async fn post_all(api: &Api, mut waiting: mpsc::Receiver<Value>, losses: &Losses) {
+    let mut is_failing = false;
+    while let Some(object) = waiting.recv().await {
+        let namespace = object["involvedObject"]["namespace"].as_str().unwrap_or_default();
+        let posted = api.create(&format!("namespaces/{namespace}/events"), &object).await;
+        if let Err(error) = &posted {
+            losses.add(Loss::PodEventFailed, 1);
+            if !is_failing {
+                tracing::warn!("cannot post Events on pods: {error:#}");
+            }
+        }
+        is_failing = posted.is_err();
+    }
+}

@@ -1,0 +1,162 @@
+//! Names, from how kubelet lays out its logs. This needs no API server and no runtime socket.
+//!
+//! `pods/NAMESPACE_POD_UID/` is made before a pod's first container, and the link
+//! `containers/POD_NAMESPACE_CONTAINER-ID.log` just after each has started. No log is opened.
+
+use std::{
+    collections::BTreeSet,
+    ffi::OsStr,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask};
+
+use crate::model::{Fact, Names, cgroup_name::container_id};
+
+type Reader = fn(&str) -> Option<Fact>;
+
+const FOLDERS: [(&str, Reader); 2] = [("pods", pod), ("containers", container)];
+
+pub struct LogFolders {
+    top: PathBuf,
+    inotify: Option<Inotify>,
+    /// One for each of `FOLDERS`. A folder with none has to be listed.
+    watches: [Option<WatchDescriptor>; 2],
+}
+
+impl LogFolders {
+    pub fn new(top: &Path) -> Self {
+        Self { top: top.into(), inotify: Inotify::init().ok(), watches: [None, None] }
+    }
+
+    /// The names that have appeared in the watched folders.
+    pub fn news(&mut self) -> Vec<Fact> {
+        let (mut facts, mut buffer) = (Vec::new(), [0; 4096]);
+        while let Some(Ok(events)) =
+            self.inotify.as_mut().map(|inotify| inotify.read_events(&mut buffer))
+        {
+            for event in events {
+                for (watch, (_, read)) in self.watches.iter_mut().zip(FOLDERS) {
+                    let is_own = watch.as_ref() == Some(&event.wd);
+                    if event.mask.contains(EventMask::Q_OVERFLOW)
+                        || (is_own && event.mask.contains(EventMask::IGNORED))
+                    {
+                        *watch = None;
+                    } else if is_own {
+                        facts.extend(event.name.and_then(OsStr::to_str).and_then(read));
+                    }
+                }
+            }
+        }
+        facts
+    }
+
+    /// Every name in the folders that are not watched yet. kubelet may start after the agent.
+    pub fn catch_up(&mut self) -> Vec<Fact> {
+        let mut facts = Vec::new();
+        for (watch, (folder, read)) in
+            self.watches.iter_mut().zip(FOLDERS).filter(|(watch, _)| watch.is_none())
+        {
+            let (folder, mask) = (self.top.join(folder), WatchMask::CREATE | WatchMask::MOVED_TO);
+            *watch =
+                self.inotify.as_ref().and_then(|inotify| inotify.watches().add(&folder, mask).ok());
+            facts.extend(entries(&folder).filter_map(|path| read(name(&path)?)));
+        }
+        facts
+    }
+
+    /// A container that fails to start gets a log but no link. If only one of a pod's containers
+    /// has such a log, this is that one.
+    pub fn infer(&self, id: String, pod_uid: &str) -> Option<Fact> {
+        let (folder, names) =
+            entries(&self.top.join("pods")).find_map(|folder| match pod(name(&folder)?)? {
+                Fact::PodNamed(uid, names) if uid == pod_uid => Some((folder, names)),
+                _ => None,
+            })?;
+        let links = entries(&self.top.join("containers"))
+            .filter(|link| name(link).and_then(container).is_some());
+        let linked: Vec<_> = links.filter_map(|link| fs::read_link(link).ok()).collect();
+        // The links hold the host's paths.
+        let is_unlinked = |log: PathBuf| {
+            let tail = log.strip_prefix(&self.top).unwrap_or(&log);
+            log.extension() == Some("log".as_ref())
+                && !linked.iter().any(|target| target.ends_with(tail))
+        };
+        let mut unlinked: BTreeSet<_> =
+            entries(&folder).filter(|container| entries(container).any(is_unlinked)).collect();
+        let only = unlinked.pop_first().filter(|_| unlinked.is_empty())?;
+        Some(Fact::ContainerNamed(id, Names { container: Some(name(&only)?.into()), ..names }))
+    }
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn name(path: &Path) -> Option<&str> {
+    path.file_name()?.to_str()
+}
+
+/// No Kubernetes name can hold an underscore.
+fn parts(name: &str) -> Option<[&str; 3]> {
+    let parts: [_; 3] = name.split('_').collect::<Vec<_>>().try_into().ok()?;
+    parts.iter().all(|part| !part.is_empty()).then_some(parts)
+}
+
+fn pod(folder: &str) -> Option<Fact> {
+    let [namespace, pod, uid] = parts(folder)?.map(String::from);
+    Some(Fact::PodNamed(uid, Names { namespace, pod, container: None }))
+}
+
+fn container(link: &str) -> Option<Fact> {
+    let (name, id) = link.strip_suffix(".log")?.rsplit_once('-')?;
+    let [pod, namespace, container] = parts(name)?.map(String::from);
+    Some(Fact::ContainerNamed(
+        container_id(id)?.into(),
+        Names { namespace, pod, container: Some(container) },
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    fn named(id: &str, container: &str) -> Fact {
+        let container = Some(container.into());
+        Fact::ContainerNamed(
+            id.into(),
+            Names { namespace: "shop".into(), pod: "web-0".into(), container },
+        )
+    }
+
+    #[test]
+    fn names_are_found_as_they_appear_and_a_lone_unlinked_log_names_its_container() {
+        let (top, id) = (tempfile::tempdir().unwrap(), "ab".repeat(32));
+        let mut folders = LogFolders::new(top.path());
+        assert_eq!(folders.catch_up(), []);
+
+        let log = |container: &str| {
+            let folder = top.path().join("pods/shop_web-0_uid").join(container);
+            fs::create_dir_all(&folder).unwrap();
+            fs::write(folder.join("0.log"), "").unwrap();
+        };
+        log("my-app");
+        fs::create_dir(top.path().join("containers")).unwrap();
+        assert!(
+            matches!(&folders.catch_up()[..], [Fact::PodNamed(uid, names)] if uid == "uid" && names.pod == "web-0")
+        );
+
+        let link = top.path().join(format!("containers/web-0_shop_my-app-{id}.log"));
+        symlink("/var/log/pods/shop_web-0_uid/my-app/0.log", link).unwrap();
+        assert_eq!((folders.news(), folders.catch_up()), (vec![named(&id, "my-app")], vec![]));
+
+        assert_eq!(folders.infer("x".into(), "uid"), None);
+        log("failed");
+        assert_eq!(folders.infer("x".into(), "uid"), Some(named("x", "failed")));
+        log("another");
+        assert_eq!(folders.infer("x".into(), "uid"), None);
+    }
+}

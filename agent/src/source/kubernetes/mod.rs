@@ -1,0 +1,8 @@
+//! What kubelet and the API server say about this node's pods.
+
+pub mod edits;
+mod logs;
+mod objects;
+pub mod pods;
+
+pub use self::logs::LogFolders;

@@ -1,0 +1,188 @@
+//! The few fields of a pod that the agent reads. The rest, with its arguments and environment,
+//! is skipped as it is parsed.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use crate::model::{
+    ConfigMapVolume, Fact, Names, Owner, PodDetails, WallTime, Wishes, cgroup_name::container_id,
+    change::Edit,
+};
+
+/// Declares structs for the API's JSON, where any field may be missing.
+macro_rules! objects {
+    ($($visibility:vis struct $name:ident { $($body:tt)* })*) => {$(
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        $visibility struct $name { $($body)* }
+    )*};
+}
+
+objects! {
+    pub struct Pod { pub metadata: Metadata, spec: Spec, status: Status }
+    pub struct Metadata {
+        name: String,
+        namespace: String,
+        uid: String,
+        pub resource_version: String,
+        labels: BTreeMap<String, String>,
+        annotations: Annotations,
+        owner_references: Vec<Reference>,
+        managed_fields: Vec<Manager>,
+    }
+    struct Manager { time: Option<WallTime> }
+    struct Annotations {
+        #[serde(rename = "kubernetes.io/config.mirror")]
+        static_uid: Option<String>,
+        #[serde(rename = "nodescope/ignore")]
+        ignore: String,
+        #[serde(rename = "nodescope/include")]
+        include: String,
+        #[serde(rename = "nodescope/heap-profile-port")]
+        heap_profile_port: Option<String>,
+    }
+    struct Reference { kind: String, name: String, controller: bool }
+    struct Spec { volumes: Vec<Volume> }
+    struct Volume { name: String, config_map: Option<Source> }
+    struct Source { name: String, items: Vec<Item> }
+    struct Item { key: String, path: String }
+    struct Status {
+        container_statuses: Vec<Container>,
+        init_container_statuses: Vec<Container>,
+        ephemeral_container_statuses: Vec<Container>,
+    }
+    struct Container {
+        name: String,
+        #[serde(rename = "containerID")]
+        id: String,
+    }
+}
+
+impl Pod {
+    pub fn facts(self) -> Vec<Fact> {
+        let Self { metadata, spec, status } = self;
+        let config_maps = spec.volumes.into_iter().filter_map(|volume| {
+            let Source { name, items } = volume.config_map?;
+            Some((
+                volume.name,
+                ConfigMapVolume {
+                    name,
+                    items: items.into_iter().map(|item| (item.path, item.key)).collect(),
+                },
+            ))
+        });
+        let annotations = &metadata.annotations;
+        let details = PodDetails {
+            owner: metadata.owner(),
+            config_maps: config_maps.collect(),
+            wishes: Wishes {
+                ignore: annotations.ignore.eq_ignore_ascii_case("true"),
+                include: globs(&annotations.include),
+            },
+            heap_profile_port: annotations.heap_profile_port.as_ref().and_then(|port| {
+                let number = port.trim().parse().ok().filter(|port| *port > 0);
+                if number.is_none() {
+                    tracing::warn!(
+                        "nodescope/heap-profile-port on {}/{} is not a port number",
+                        metadata.namespace,
+                        metadata.name
+                    );
+                }
+                number
+            }),
+        };
+
+        let uid = metadata.annotations.static_uid.unwrap_or(metadata.uid);
+        let names = Names { namespace: metadata.namespace, pod: metadata.name, container: None };
+        let containers = [
+            status.container_statuses,
+            status.init_container_statuses,
+            status.ephemeral_container_statuses,
+        ];
+        let containers = containers.into_iter().flatten().filter_map(|Container { name, id }| {
+            let id = container_id(id.rsplit('/').next()?)?;
+            Some(Fact::ContainerNamed(id.into(), Names { container: Some(name), ..names.clone() }))
+        });
+        let pod =
+            [Fact::PodNamed(uid.clone(), names.clone()), Fact::PodDetails(uid, details.into())];
+        pod.into_iter().chain(containers).collect()
+    }
+}
+
+impl Metadata {
+    pub fn latest_edit(self) -> Edit {
+        let time = self.managed_fields.iter().filter_map(|manager| manager.time).max();
+        Edit { uid: self.uid, resource_version: self.resource_version, time }
+    }
+
+    /// A ReplicaSet's or a Job's name tells what made it, which saves asking.
+    fn owner(&self) -> Option<Owner> {
+        let Reference { kind, name, .. } =
+            self.owner_references.iter().find(|owner| owner.controller)?;
+        let is_schedule =
+            |end: &str| end.len() == 8 && end.bytes().all(|digit| digit.is_ascii_digit());
+        let hash = self.labels.get("pod-template-hash");
+        let (kind, name) = match (kind.as_str(), name.rsplit_once('-')) {
+            ("Node", _) => return None,
+            ("ReplicaSet", Some((stem, end))) if hash.is_some_and(|hash| hash == end) => {
+                ("Deployment", stem)
+            }
+            ("Job", Some((stem, end))) if is_schedule(end) => ("CronJob", stem),
+            (kind, _) => (kind, name.as_str()),
+        };
+        Some(Owner { kind: kind.into(), name: name.into() })
+    }
+}
+
+/// Split at line ends, and at the commas that are not inside braces.
+fn globs(list: &str) -> Vec<String> {
+    let mut depth = 0;
+    let globs = list.split(|c| {
+        depth += i32::from(c == '{') - i32::from(c == '}');
+        c == '\n' || (c == ',' && depth == 0)
+    });
+    globs.map(str::trim).filter(|glob| !glob.is_empty()).map(Into::into).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn details(metadata: Value) -> (String, PodDetails) {
+        let pod: Pod = serde_json::from_value(json!({"metadata": metadata})).unwrap();
+        let Fact::PodDetails(uid, details) = pod.facts().remove(1) else { panic!() };
+        (uid, *details)
+    }
+
+    #[test]
+    fn the_owner_is_what_a_person_deployed() {
+        for (kind, name, expected) in [
+            ("ReplicaSet", "web-api-5d4f", Some(("Deployment", "web-api"))),
+            ("ReplicaSet", "web-api", Some(("ReplicaSet", "web-api"))),
+            ("Job", "sync-29457120", Some(("CronJob", "sync"))),
+            ("Job", "sync-2", Some(("Job", "sync-2"))),
+            ("Node", "one", None),
+        ] {
+            let owners = json!([{"kind": kind, "name": name, "controller": true}]);
+            let (_, pod) = details(
+                json!({"ownerReferences": owners, "labels": {"pod-template-hash": "5d4f"}}),
+            );
+            assert_eq!(pod.owner.as_ref().map(|owner| (&*owner.kind, &*owner.name)), expected);
+        }
+    }
+
+    #[test]
+    fn annotations_are_read_and_a_mirror_pod_goes_by_its_static_pods_uid() {
+        let (uid, pod) = details(json!({"uid": "mirror", "annotations": {
+            "kubernetes.io/config.mirror": "static",
+            "nodescope/ignore": "true",
+            "nodescope/include": "*.{xml,lua}, /etc/shop/\n*.rules\n",
+            "nodescope/heap-profile-port": "6060",
+        }}));
+        assert_eq!((&*uid, pod.wishes.ignore, pod.heap_profile_port), ("static", true, Some(6060)));
+        assert_eq!(pod.wishes.include, ["*.{xml,lua}", "/etc/shop/", "*.rules"]);
+    }
+}

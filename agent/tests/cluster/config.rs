@@ -1,0 +1,162 @@
+//! One edit, from `kubectl` to every reader.
+
+use std::{fs, time::Duration};
+
+use crate::harness::*;
+
+fn mounting(name: &str, containers: &[(&str, &str, String)]) -> Value {
+    let containers = containers.iter().map(|(name, sub_path, script)| {
+        let mut container = container(name, "128Mi", script);
+        let at = format!("/etc/app/{sub_path}");
+        container["volumeMounts"] = json!([{"name": "conf", "mountPath": at, "subPath": sub_path}]);
+        container
+    });
+    let mut pod = pod(name, &containers.collect::<Vec<_>>());
+    pod["spec"]["volumes"] = json!([{"name": "conf", "configMap": {"name": "settings"}}]);
+    pod
+}
+
+fn edit(content: &str) {
+    kubectl(&format!("patch configmap settings -p '{}'", json!({"data": {"app.yaml": content}})));
+    // This spares a minute's wait for kubelet's next round.
+    kubectl(&format!("annotate pods --all --overwrite edit={}", unique("edit")));
+}
+
+fn of<'a>(spans: &'a [Value], name: &'a str, container: &str) -> Option<&'a Value> {
+    all_named(spans, name).find(|span| tag(span, "k8s.container.name") == container)
+}
+
+#[test]
+fn one_edit_is_one_trace_on_every_agent_with_each_reload_and_whoever_is_stale() {
+    let cluster = cluster();
+    // It shares only the API server with the first, as another node's agent would.
+    shell(&format!(
+        "helm install second {CHART} -n nodescope --set host.stateDir=/var/lib/nodescope/second,parserProbes=false,api.events=false \
+        --set 'extraCapabilities={{SYS_PTRACE}}'"
+    ));
+    kubectl(
+        "create configmap settings --from-literal 'app.yaml=level: info' --from-literal other=1",
+    );
+    let (read, once) =
+        ("read /etc/app/app.yaml", "read line < /etc/app/app.yaml; exec busybox sleep 1d");
+    apply(&mounting(
+        "web",
+        &[("viper", "", service(&[read, "watch"])), ("late", "", service(&[read, "reload-late"]))],
+    ));
+    apply(&mounting("legacy", &[("once", "", once.into()), ("pinned", "app.yaml", once.into())]));
+    shell("kubectl -n nodescope rollout status ds/second-nodescope --timeout 5m");
+    kubectl("wait --for=condition=Ready pod/web pod/legacy --timeout 5m");
+    wait_for("viper to watch", || (kubectl("logs web viper").lines().count() == 2).then_some(()));
+    patiently("the probes", || {
+        shell("kubectl -n nodescope logs ds/nodescope").contains("/usr/bin/service").then_some(())
+    });
+
+    let start_up =
+        trace_with(&cluster.jaeger.spans("web", "config.load", 3)[0]["traceID"], |_| true);
+    let names =
+        ["k8s.namespace.name", "k8s.pod.name", "file.path"].map(|key| tag(&start_up[0], key));
+    assert_eq!(json!(names), json!(["shop", "web", "/etc/app/app.yaml"]));
+    assert!(["viper", "late"].contains(&tag(&start_up[0], "k8s.container.name").as_str().unwrap()));
+
+    edit("level: debug");
+    let update = cluster.wait_for_event("config.update", "web");
+    assert_eq!(
+        pick(&update, &["volume", "configmap", "keys"]),
+        json!(["conf", "settings", ["app.yaml"]])
+    );
+    let wanted = [
+        ("config.parse", "viper"),
+        ("config.parse", "late"),
+        ("config.stale", "once"),
+        ("config.stale", "pinned"),
+    ];
+    let spans = trace_with(&update["trace_id"], |spans| {
+        wanted.iter().all(|(name, container)| of(spans, name, container).is_some())
+    });
+
+    let updates: Vec<_> = all_named(&spans, "config.update").collect();
+    let of_web = updates.iter().find(|span| span["service"] == "web").unwrap();
+    assert_eq!(
+        (updates.len(), &of(&spans, "config.load", "viper").unwrap()["references"][0]["spanID"]),
+        (2, &of_web["spanID"])
+    );
+    let edited =
+        time_of(&json!({"time": update["edited"]})).duration_since(std::time::UNIX_EPOCH).unwrap();
+    assert_eq!(of_web["startTime"], edited.as_micros() as u64);
+    let reasons = ["once", "pinned"]
+        .map(|container| tag(of(&spans, "config.stale", container).unwrap(), "error.type"));
+    assert_eq!(json!(reasons), json!(["not_reloaded", "subpath"]));
+
+    let own = Duration::from_nanos(
+        kubectl("logs web late").rsplit(' ').next().unwrap().trim().parse().unwrap(),
+    );
+    let lag = Duration::from_nanos(
+        tag(of(&spans, "config.load", "late").unwrap(), "config.reload_lag_ns").as_u64().unwrap(),
+    );
+    println!("the pod measured a lag of {own:?}, and the agent {lag:?}");
+    assert!(own.abs_diff(lag) < Duration::from_millis(100));
+
+    let seconds = shell(
+        "kubectl -n nodescope exec ds/second-nodescope -- nodescope events --json --type config.update",
+    );
+    assert_eq!(seconds.matches(update["trace_id"].as_str().unwrap()).count(), 2, "{seconds}");
+    shell("helm uninstall second -n nodescope");
+    assert_eq!(
+        cluster.prometheus.wait_for_value(r#"nodescope_config_updates_total{namespace="shop"}"#),
+        1.0
+    );
+
+    edit("level: [");
+    cluster.wait_for_alert("NodescopeConfigParseFailed", "web");
+    wait_for("an Event", || {
+        kubectl("describe pod web").contains("ConfigParseFailed").then_some(())
+    });
+    assert!(kubectl("describe pod legacy").contains("ConfigStale"));
+
+    // kubelet reads every volume on each round, and the runtime a file for each container.
+    let services = get_json("http://127.0.0.1:16686/api/services").unwrap();
+    for service in services["data"].as_array().unwrap() {
+        let url = format!(
+            "http://127.0.0.1:16686/api/traces?service={}&operation=config.load",
+            service.as_str().unwrap()
+        );
+        for trace in get_json(&url).unwrap()["data"].as_array().into_iter().flatten() {
+            for load in all_named(trace["spans"].as_array().unwrap(), "config.load") {
+                assert_eq!(tag(load, "file.path"), "/etc/app/app.yaml", "{load}");
+            }
+        }
+    }
+}
+
+#[test]
+fn pod_annotations_add_globs_for_one_pod_and_opt_another_out_and_a_static_pod_is_named() {
+    let cluster = cluster();
+    let script = "while :; do echo > /app.rules; read line < /app.rules; echo > /app.ini; read line < /app.ini; busybox sleep 2; done";
+    let mut pods =
+        ["globs", "shy", "static"].map(|name| pod(name, &[container("app", "32Mi", script)]));
+    pods[0]["metadata"]["annotations"] = json!({"nodescope/include": "*.rules"});
+    pods[1]["metadata"]["annotations"] = json!({"nodescope/ignore": "true"});
+    pods[..2].iter().for_each(apply);
+    let manifest = program("TEST_CLUSTER").join("static/pod.json");
+    fs::write(&manifest, pods[2].to_string()).unwrap();
+    kubectl("wait --for=condition=Ready pod/shy --timeout 5m");
+
+    let paths = |service: &str| {
+        let traces = get_json(&format!(
+            "http://127.0.0.1:16686/api/traces?service={service}&operation=config.load"
+        ))?;
+        let paths =
+            traces["data"].as_array()?.iter().map(|trace| tag(&trace["spans"][0], "file.path"));
+        Some(paths.collect::<Vec<_>>()).filter(|paths| paths.len() >= 4)
+    };
+    wait_for("the pod's own glob", || {
+        paths("globs").filter(|paths| paths.contains(&json!("/app.rules")))
+    });
+    assert!(
+        wait_for("the static pod", || paths("static-node")).iter().all(|path| path == "/app.ini")
+    );
+    assert!(!cluster.status().to_string().contains("shy"));
+    assert!(!get_json("http://127.0.0.1:16686/api/services").unwrap().to_string().contains("shy"));
+    fs::remove_file(manifest).unwrap();
+    kubectl("delete pod globs shy --wait=false");
+}

@@ -1,0 +1,130 @@
+use std::{
+    io::Write,
+    process::{Command, Stdio},
+    sync::{LazyLock, Mutex},
+};
+
+pub use crate::common::{servers::*, *};
+
+pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/chart");
+/// Where a pod finds the servers that run beside the control plane.
+const COLLECTOR: &str = "10.96.0.1:4317";
+const FORWARDED: &str = "127.0.0.1:9464";
+
+pub struct Cluster {
+    pub jaeger: Jaeger,
+    pub prometheus: Prometheus,
+    forward: Mutex<Option<Running>>,
+}
+
+/// With the chart installed as it comes, but for a collector and a shorter patience.
+pub fn cluster() -> &'static Cluster {
+    static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
+        // Never a cluster that someone has in their own kubeconfig.
+        assert_eq!(program("KUBECONFIG"), program("TEST_CLUSTER").join("kubeconfig"));
+        let cluster = Cluster {
+            jaeger: Jaeger::start(),
+            prometheus: Prometheus::scraping(FORWARDED, &[&format!("{CHART}/files/alerts.yaml")]),
+            forward: Mutex::new(None),
+        };
+        shell("kubectl create namespace shop");
+        cluster.install("");
+        cluster
+    });
+    &CLUSTER
+}
+
+impl Cluster {
+    pub fn install(&self, values: &str) {
+        shell(&format!(
+            "helm upgrade --install nodescope {CHART} -n nodescope --create-namespace \
+             --set otlpEndpoint={COLLECTOR},settings.stale_after=20s {values}"
+        ));
+        self.reconnect();
+    }
+
+    /// Waits for the agent's pod, and forwards its port.
+    pub fn reconnect(&self) {
+        self.forward.lock().unwrap().take();
+        shell("kubectl -n nodescope rollout status ds/nodescope --timeout 5m");
+        let mut forward = Command::new("kubectl");
+        forward
+            .args(["-n", "nodescope", "port-forward", "ds/nodescope", "9464"])
+            .stderr(Stdio::null());
+        *self.forward.lock().unwrap() =
+            Some(Running(forward.stdout(Stdio::null()).spawn().unwrap()));
+        self.status();
+    }
+
+    pub fn status(&self) -> Value {
+        wait_for("the agent", || get_json(&format!("http://{FORWARDED}/status")))
+    }
+
+    /// Runs `nodescope` in the agent's pod.
+    pub fn ask(&self, arguments: &str) -> String {
+        shell(&format!("kubectl -n nodescope exec ds/nodescope -- nodescope {arguments}"))
+    }
+
+    /// From the journal, for the pods whose names start like this.
+    pub fn events(&self, kind: &str, pod: &str) -> Vec<Value> {
+        let lines = self.ask(&format!("events --json --type {kind}"));
+        let events = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        events
+            .filter(|event| event["pod"].as_str().is_some_and(|name| name.starts_with(pod)))
+            .collect()
+    }
+
+    #[track_caller]
+    pub fn wait_for_event(&self, kind: &str, pod: &str) -> Value {
+        patiently(kind, || self.events(kind, pod).into_iter().next())
+    }
+
+    #[track_caller]
+    pub fn wait_for_alert(&self, alert: &str, pod: &str) {
+        let firing = format!(
+            r#"max_over_time(ALERTS{{alertname="{alert}",alertstate="firing",pod=~"{pod}.*"}}[1h])"#
+        );
+        self.prometheus.wait_for_value(&firing);
+    }
+}
+
+/// For checks that cost the node a process each.
+#[track_caller]
+pub fn patiently<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+    wait_for(what, || {
+        check().or_else(|| {
+            std::thread::sleep(std::time::Duration::from_secs(3));
+            None
+        })
+    })
+}
+
+pub fn kubectl(arguments: &str) -> String {
+    shell(&format!("kubectl -n shop {arguments}"))
+}
+
+pub fn apply(object: &Value) {
+    let mut command =
+        Running::start(Command::new("kubectl").args(["-n", "shop", "apply", "-f", "-"]));
+    command.stdin.take().unwrap().write_all(object.to_string().as_bytes()).unwrap();
+    assert!(command.ended().success());
+}
+
+/// A container that runs a shell script, in which busybox's programs are at hand.
+pub fn container(name: &str, limit: &str, script: &str) -> Value {
+    json!({"name": name, "image": "localhost/apps:1", "args": [script], "resources": {"limits": {"memory": limit}}})
+}
+
+pub fn pod(name: &str, containers: &[Value]) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "namespace": "shop", "labels": {"app": name}},
+        "spec": {"containers": containers, "terminationGracePeriodSeconds": 0, "automountServiceAccountToken": false},
+    })
+}
+
+/// A script that gives the viper service these orders, and keeps it running.
+pub fn service(orders: &[&str]) -> String {
+    format!("(printf '{}\\n'; busybox sleep 1d) | service", orders.join("\\n"))
+}

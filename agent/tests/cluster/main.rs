@@ -1,0 +1,12 @@
+//! The chart on a real kubelet, with real Jaeger and Prometheus: `cargo xtask cluster`.
+//!
+//! A pod takes long to start in a guest, so the tests share what they can, and run in the order
+//! of their modules' names.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod config;
+mod harness;
+mod kills;
+mod monitoring;
+mod restarts;

@@ -1,0 +1,46 @@
+//! The agent's own pod.
+
+use crate::harness::*;
+
+fn problems(cluster: &Cluster) -> Vec<Value> {
+    let mut status = cluster.status();
+    let probes = status["probes"].as_array_mut().unwrap();
+    probes
+        .iter()
+        .filter(|probe| !probe["problem"].is_null())
+        .map(|probe| probe["probe"].clone())
+        .collect()
+}
+
+fn kill(cluster: &Cluster, name: &str) -> Value {
+    let mut pod = pod(
+        name,
+        &[container("app", "16Mi", "exec busybox dd if=/dev/zero of=/dev/null bs=200M count=1")],
+    );
+    pod["spec"]["restartPolicy"] = "Never".into();
+    apply(&pod);
+    cluster.wait_for_event("oom.kill", name)
+}
+
+#[test]
+fn the_journal_outlives_the_pod_and_the_fewest_privileges_and_no_api_still_name_a_kill() {
+    let cluster = cluster();
+    assert_eq!(problems(cluster), Vec::<Value>::new());
+    kill(cluster, "before");
+
+    // The new pod's only capabilities are BPF and PERFMON, and its API server never answers.
+    cluster.install(r#"--set parserProbes=false --set-json 'env=[{"name":"KUBERNETES_SERVICE_PORT","value":"1"}]'"#);
+    assert!(cluster.ask("explain shop/before").contains("shop/before/app"));
+    assert_eq!(pick(&kill(cluster, "after"), &["namespace", "container"]), json!(["shop", "app"]));
+    assert_eq!(problems(cluster), ["kubernetes_api"]);
+}
+
+#[test]
+fn the_plain_manifest_is_accepted() {
+    cluster();
+    shell(&format!("kubectl apply --dry-run=server -f {CHART}/../nodescope.yaml"));
+    let policy = format!(
+        "helm template other {CHART} -n nodescope --set networkPolicy.enabled=true,dashboard.enabled=true"
+    );
+    shell(&format!("{policy} | kubectl apply --dry-run=server -f -"));
+}

@@ -1,0 +1,273 @@
+//! From a change to its readers. Those under `seen` run with each kind of hook.
+
+use std::{
+    fs,
+    time::{Duration, SystemTime},
+};
+
+use crate::harness::*;
+
+/// An actor that reads what it is told to.
+struct Reader(Running);
+
+impl Reader {
+    fn of(cgroup: &Cgroup, path: &str) -> Self {
+        Self::start(cgroup.start("obey"), path)
+    }
+
+    /// With a key or a whole volume mounted. Returns the path that it reads, too.
+    fn contained(cgroup: &Cgroup, from: &str) -> (Self, String) {
+        let path = folder(&[("app.yaml", "")]) + "/app.yaml";
+        let to = path.strip_suffix(if from.ends_with(".yaml") { "" } else { "/app.yaml" }).unwrap();
+        (Self::start(in_container(cgroup, from, to, &cgroup.actor("obey")), &path), path)
+    }
+
+    fn start(actor: Running, path: &str) -> Self {
+        let mut reader = Self(actor);
+        reader.read(path);
+        reader
+    }
+
+    fn read(&mut self, path: &str) {
+        self.0.tell(&format!("read {path}"));
+        assert_eq!(self.0.line(), "done");
+    }
+}
+
+fn config_map(content: &str) -> Volume {
+    Volume::new("uid", "configmap", &[("app.yaml", content)])
+}
+
+fn nth(agent: &Agent, kind: &str, cgroup: &Cgroup, index: usize) -> Value {
+    wait_for(kind, || agent.events(kind, &cgroup.path).into_iter().nth(index))
+}
+
+/// The reader's own loads, and not those of the programs that set up its container.
+fn load_of(agent: &Agent, cgroup: &Cgroup, path: &str, index: usize) -> Value {
+    wait_for(path, || {
+        agent
+            .events("config.load", &cgroup.path)
+            .into_iter()
+            .filter(|load| load["path"] == path)
+            .nth(index)
+    })
+}
+
+/// The agent has read the volume once it has reported a load from it.
+fn settle(agent: &Agent, cgroup: &Cgroup, path: &str) {
+    load_of(agent, cgroup, path, 0);
+}
+
+fn stale_files(agent: &Agent, cgroup: &Cgroup, count: f64) {
+    agent.wait_for_metric("config_stale_files", &cgroup.path, |files| files == count);
+}
+
+mod seen {
+    use super::*;
+
+    #[test]
+    fn a_reload_five_seconds_after_a_swap_has_that_lag_and_the_updates_trace() {
+        let (agent, cgroup, volume) = (Agent::shared(), Cgroup::new("lag"), config_map("a: 1"));
+        let (mut reader, path) = Reader::contained(&cgroup, &volume.path);
+        settle(agent, &cgroup, &path);
+        let swapped = volume.swap(&[("app.yaml", "a: 2")]);
+        agent.wait_until(swapped + Duration::from_secs(5));
+        let lag = swapped.elapsed().unwrap();
+        (0..2).for_each(|_| reader.read(&path));
+
+        let update = agent.only_event("config.update", &cgroup.path);
+        assert_eq!(
+            pick(&update, &["path", "volume", "keys", "content_unknown"]),
+            json!([volume.path, "settings", ["app.yaml"], null])
+        );
+        let (reload, again) =
+            (load_of(agent, &cgroup, &path, 1), load_of(agent, &cgroup, &path, 2));
+        assert_eq!(
+            (&reload["trace_id"], &again["reload_lag_ns"]),
+            (&update["trace_id"], &json!(null))
+        );
+        assert!(
+            Duration::from_nanos(reload["reload_lag_ns"].as_u64().unwrap()).abs_diff(lag)
+                < Duration::from_millis(100),
+            "{reload} {lag:?}"
+        );
+        assert_eq!(agent.metrics().of("config_reload_lag_seconds_count", &cgroup.path), Some(1.0));
+    }
+
+    #[test]
+    fn a_key_mounted_by_sub_path_is_stale_however_often_it_is_read() {
+        let (agent, cgroup, volume) = (Agent::shared(), Cgroup::new("subpath"), config_map("a: 1"));
+        let (mut reader, path) = Reader::contained(&cgroup, &volume.file("app.yaml"));
+        settle(agent, &cgroup, &path);
+        volume.swap(&[("app.yaml", "a: 2")]);
+        reader.read(&path);
+
+        let stale = agent.only_event("config.stale", &cgroup.path);
+        assert_eq!(
+            pick(&stale, &["pid", "path", "reason"]),
+            json!([reader.0.id(), path, "subpath"])
+        );
+        assert_eq!(load_of(agent, &cgroup, &path, 1)["reload_lag_ns"], json!(null));
+        drop(reader);
+        stale_files(agent, &cgroup, 0.0);
+    }
+
+    #[test]
+    fn a_write_in_place_and_a_rename_over_are_updates_while_a_reader_lives() {
+        let (agent, cgroup) = (Agent::shared(), Cgroup::new("plain"));
+        let top = folder(&[("app.yaml", "1"), ("next", "333"), ("other.yaml", "1")]);
+        let path = format!("{top}/app.yaml");
+        cgroup.act(&format!("read {top}/other.yaml"));
+        let mut reader = Reader::of(&cgroup, &path);
+        for (index, change) in [
+            format!("echo 22 | tee {top}/other.yaml > {path}"),
+            format!("cd {top}; mv next app.yaml"),
+        ]
+        .iter()
+        .enumerate()
+        {
+            shell(change);
+            reader.read(&path);
+            let (update, reload) = (
+                nth(agent, "config.update", &cgroup, index),
+                load_of(agent, &cgroup, &path, index + 1),
+            );
+            assert_eq!(pick(&update, &["path", "trace_id"]), json!([path, reload["trace_id"]]));
+            assert_eq!(reload["torn"], json!(null));
+        }
+        assert_eq!(agent.all_events("config.update", &cgroup.path).len(), 2);
+    }
+
+    #[test]
+    fn a_reader_that_wakes_between_a_truncation_and_the_write_is_torn() {
+        let (agent, cgroup) = (Agent::shared(), Cgroup::new("torn"));
+        let path = folder(&[("app.yaml", "a: 1")]) + "/app.yaml";
+        let mut reader = cgroup.start(&format!("reload-on {path} {path} modify"));
+        reader.line();
+        let mut writer = fs::File::create(&path).unwrap();
+        reader.line();
+        std::io::Write::write_all(&mut writer, b"a: 22").unwrap();
+        drop(writer);
+        let torn = [0, 1, 2].map(|index| load_of(agent, &cgroup, &path, index)["torn"] == true);
+        assert_eq!(torn, [false, true, false]);
+    }
+}
+
+#[test]
+fn a_watcher_on_the_file_itself_is_stale_after_the_second_swap() {
+    let (agent, cgroup, volume) = (Agent::shared(), Cgroup::new("watcher"), config_map("a: 1"));
+    let path = volume.file("app.yaml");
+    let mut reader = cgroup.start(&format!("reload-on {path} {path} delete"));
+    reader.line();
+    volume.swap(&[("app.yaml", "a: 2")]);
+    assert!(load_of(agent, &cgroup, &path, 1)["reload_lag_ns"].is_u64());
+    volume.swap(&[("app.yaml", "a: 3")]);
+
+    let stale = agent.only_event("config.stale", &cgroup.path);
+    assert_eq!(
+        pick(&stale, &["reason", "trace_id"]),
+        json!(["not_reloaded", nth(agent, "config.update", &cgroup, 1)["trace_id"]])
+    );
+}
+
+#[test]
+fn a_rotated_certificate_is_stale_until_it_is_read_and_an_untouched_key_never_is() {
+    let (agent, server, bystander) =
+        (Agent::shared(), Cgroup::new("server"), Cgroup::new("bystander"));
+    let secret = Volume::new("uid", "secret", &[("tls.crt", "one")]);
+    let map = Volume::new("uid", "configmap", &[("mine", "same"), ("theirs", "1")]);
+    let (mut reader, _other) =
+        (Reader::of(&server, &secret.file("tls.crt")), Reader::of(&bystander, &map.file("mine")));
+    settle(agent, &bystander, &map.file("mine"));
+    map.swap(&[("mine", "same"), ("theirs", "2")]);
+    secret.swap(&[("tls.crt", "two")]);
+
+    assert_eq!(agent.wait_for_event("config.stale", &server.path)["path"], secret.file("tls.crt"));
+    let update = agent.wait_for_event("config.update", &server.path);
+    assert_eq!(
+        pick(&update, &["path", "keys", "content_unknown"]),
+        json!([secret.path, ["tls.crt"], true])
+    );
+    assert_eq!(agent.wait_for_event("config.update", &bystander.path)["keys"], json!(["theirs"]));
+    assert_eq!(agent.all_events("config.stale", &bystander.path), Vec::<Value>::new());
+
+    stale_files(agent, &server, 1.0);
+    reader.read(&secret.file("tls.crt"));
+    stale_files(agent, &server, 0.0);
+}
+
+#[test]
+fn a_rotated_token_is_no_update() {
+    let (agent, cgroup) = (Agent::shared(), Cgroup::new("token"));
+    let (volume, last) = (Volume::new("uid", "projected", &[("token", "one")]), config_map("1"));
+    let _readers =
+        [volume.file("token"), last.file("app.yaml")].map(|path| Reader::of(&cgroup, &path));
+    volume.swap(&[("token", "two")]);
+    last.swap(&[("app.yaml", "2")]);
+    assert_eq!(agent.only_event("config.update", &cgroup.path)["path"], last.path);
+}
+
+#[test]
+fn a_reload_that_fails_to_parse_is_still_stale_and_says_so() {
+    let (agent, cgroup, volume) = (Agent::shared(), Cgroup::new("unparsed"), config_map(GOOD));
+    let mut service = Parser::start(agent, &cgroup, &workload("service"));
+    service.ask(&format!("read {}", volume.file("app.yaml")));
+    service.ask("watch");
+    volume.swap(&[("app.yaml", BAD)]);
+    assert_eq!(
+        pick(&agent.wait_for_event("config.stale", &cgroup.path), &["reason", "error"]),
+        json!(["not_reloaded", "parse_failed"])
+    );
+    volume.swap(&[("app.yaml", "a: 1")]);
+    agent.wait_for_event("config.fresh", &cgroup.path);
+}
+
+#[test]
+fn of_what_came_before_the_agent_only_a_sub_path_mount_is_reported() {
+    let cgroups = ["dead", "dying", "whole"].map(Cgroup::new);
+    let (early, late) = (config_map("1"), config_map("1"));
+    let (_dead, path) = Reader::contained(&cgroups[0], &early.file("app.yaml"));
+    let _dying = Reader::contained(&cgroups[1], &late.file("app.yaml"));
+    let _whole = Reader::contained(&cgroups[2], &early.path);
+    early.swap(&[("app.yaml", "2")]);
+
+    let agent = Agent::start(&["--stale-after", "1s", "--parser-probes", "false"]);
+    assert_eq!(
+        pick(&agent.wait_for_event("config.stale", &cgroups[0].path), &["path", "reason"]),
+        json!([path, "subpath"])
+    );
+    assert_eq!(agent.all_events("config.stale", "/").len(), 1);
+    late.swap(&[("app.yaml", "2")]);
+    assert_eq!(agent.wait_for_event("config.stale", &cgroups[1].path)["reason"], "subpath");
+}
+
+#[test]
+fn a_read_that_triggers_the_next_is_one_storm_with_few_events_and_an_exact_count() {
+    let (agent, cgroup) = (Agent::shared(), Cgroup::new("storm"));
+    let path = folder(&[("app.yaml", "a")]) + "/app.yaml";
+    let began = SystemTime::now();
+    cgroup.act(&format!("reload-on {path} {path} open"));
+    let seconds = began.elapsed().unwrap().as_secs_f64();
+
+    let storm = agent.only_event("config.storm", &cgroup.path);
+    let rate = storm["loads_per_second"].as_f64().unwrap();
+    assert!(
+        storm["path"] == path && (0.5..2.0).contains(&(rate * seconds / 3000.0)),
+        "{storm} in {seconds} s"
+    );
+    let counted =
+        || agent.metrics().get("config_loads_total", &[("cgroup", &cgroup.path), ("result", "ok")]);
+    wait_for("the count", || (counted() == Some(3000.0)).then_some(()));
+    assert!(agent.events("config.load", &cgroup.path).len() as f64 <= 102.0 + 10.0 * seconds);
+
+    // The rate limit is still spent, and must not hide a reload.
+    let mut reader = Reader::start(cgroup.start(&format!("repeat 200 read {path} obey")), &path);
+    fs::write(&path, "bb").unwrap();
+    reader.read(&path);
+    wait_for("the reload", || {
+        agent
+            .events("config.load", &cgroup.path)
+            .into_iter()
+            .find(|load| load["reload_lag_ns"].is_u64())
+    });
+}

@@ -1,0 +1,260 @@
+# For `promtool test rules`.
+rule_files: [chart/files/alerts.yaml]
+
+tests:
+  - name: a warning fires while it stands
+    interval: 1m
+    input_series:
+      - series: 'nodescope_oom_warning{namespace="shop", pod="web", container="app"}'
+        values: 0 1 0
+    alert_rule_test:
+      - {eval_time: 0m, alertname: NodescopeOOMComing, exp_alerts: []}
+      - eval_time: 1m
+        alertname: NodescopeOOMComing
+        exp_alerts:
+          - exp_labels: {namespace: shop, pod: web, container: app, severity: warning}
+            exp_annotations:
+              summary: "shop/web app is forecast to run out of memory"
+              runbook: docs/runbook.md#nodescopeoomcoming
+      - {eval_time: 2m, alertname: NodescopeOOMComing, exp_alerts: []}
+
+  - name: a kill fires for ten minutes
+    interval: 1m
+    input_series:
+      - series: 'nodescope_oom_kills_total{namespace="shop", pod="web", container="app"}'
+        values: 0x20 1x20
+    alert_rule_test:
+      - {eval_time: 20m, alertname: NodescopeOOMKill, exp_alerts: []}
+      - eval_time: 21m
+        alertname: NodescopeOOMKill
+        exp_alerts:
+          - exp_labels: {namespace: shop, pod: web, container: app, severity: warning}
+            exp_annotations:
+              summary: "shop/web app was OOM-killed"
+              runbook: docs/runbook.md#nodescopeoomkill
+      - {eval_time: 32m, alertname: NodescopeOOMKill, exp_alerts: []}
+
+  - name: so does one whose series first appears at 1
+    interval: 1m
+    input_series:
+      - series: 'nodescope_oom_kills_total{cgroup="/job"}'
+        values: _x20 1x20
+    alert_rule_test:
+      - {eval_time: 19m, alertname: NodescopeOOMKill, exp_alerts: []}
+      - eval_time: 20m
+        alertname: NodescopeOOMKill
+        exp_alerts:
+          - exp_labels: {cgroup: /job, severity: warning}
+            exp_annotations:
+              summary: "/job was OOM-killed"
+              runbook: docs/runbook.md#nodescopeoomkill
+      - {eval_time: 31m, alertname: NodescopeOOMKill, exp_alerts: []}
+
+  - name: a gap in the scrapes does not bring an old kill back
+    interval: 1m
+    input_series:
+      - series: 'nodescope_oom_kills_total{namespace="shop", pod="web", container="app"}'
+        values: 1x20 _x20 1x5
+    alert_rule_test:
+      - {eval_time: 42m, alertname: NodescopeOOMKill, exp_alerts: []}
+
+  - name: thrashing must last
+    interval: 1m
+    input_series:
+      - series: 'nodescope_memory_thrashing{namespace="shop", pod="web", container="app"}'
+        values: 1 0 1x5
+    alert_rule_test:
+      - {eval_time: 3m, alertname: NodescopeThrashing, exp_alerts: []}
+      - eval_time: 4m
+        alertname: NodescopeThrashing
+        exp_alerts:
+          - exp_labels: {namespace: shop, pod: web, container: app, severity: warning}
+            exp_annotations:
+              summary: "shop/web app is stalled re-reading its own files"
+              runbook: docs/runbook.md#nodescopethrashing
+
+  - name: only heavy throttling fires
+    interval: 1m
+    input_series:
+      - series: 'nodescope_cpu_periods_total{namespace="shop", pod="web", container="app"}'
+        values: 0+600x60
+      - series: 'nodescope_cpu_throttled_periods_total{namespace="shop", pod="web", container="app"}'
+        values: 0+60x29 1800+300x30
+    alert_rule_test:
+      - {eval_time: 29m, alertname: NodescopeCPUThrottled, exp_alerts: []}
+      - eval_time: 55m
+        alertname: NodescopeCPUThrottled
+        exp_alerts:
+          - exp_labels: {namespace: shop, pod: web, container: app, severity: info}
+            exp_annotations:
+              summary: "shop/web app often uses up its CPU quota"
+              runbook: docs/runbook.md#nodescopecputhrottled
+
+  - name: a parse failure fires, even at start-up
+    interval: 1m
+    input_series:
+      - series: 'nodescope_config_loads_total{namespace="shop", pod="web", container="app", result="parse_failed"}'
+        values: _x5 1x20 2
+      - series: 'nodescope_config_loads_total{namespace="shop", pod="web", container="app", result="ok"}'
+        values: 0+5x30
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: NodescopeConfigParseFailed
+        exp_alerts:
+          - exp_labels: {namespace: shop, pod: web, container: app, result: parse_failed, severity: warning}
+            exp_annotations:
+              summary: "shop/web app could not parse its config"
+              runbook: docs/runbook.md#nodescopeconfigparsefailed
+      - {eval_time: 20m, alertname: NodescopeConfigParseFailed, exp_alerts: []}
+      - eval_time: 26m
+        alertname: NodescopeConfigParseFailed
+        exp_alerts:
+          - exp_labels: {namespace: shop, pod: web, container: app, result: parse_failed, severity: warning}
+            exp_annotations:
+              summary: "shop/web app could not parse its config"
+              runbook: docs/runbook.md#nodescopeconfigparsefailed
+
+  - name: a restart soon after an edit keeps staleness quiet
+    interval: 1m
+    input_series:
+      - series: 'nodescope_config_stale_files{namespace="shop", pod="web", container="app"}'
+        values: 1x5 0 1x15
+    alert_rule_test:
+      - {eval_time: 12m, alertname: NodescopeConfigStale, exp_alerts: []}
+      - eval_time: 17m
+        alertname: NodescopeConfigStale
+        exp_alerts:
+          - exp_labels: {namespace: shop, pod: web, container: app, severity: info}
+            exp_annotations:
+              summary: "shop/web app still runs on an old config"
+              runbook: docs/runbook.md#nodescopeconfigstale
+
+  - name: a storm fires while it lasts
+    interval: 1m
+    input_series:
+      - series: 'nodescope_config_storms{namespace="shop", pod="web", container="app"}'
+        values: 0 1 0
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: NodescopeConfigStorm
+        exp_alerts:
+          - exp_labels: {namespace: shop, pod: web, container: app, severity: warning}
+            exp_annotations:
+              summary: "shop/web app is reloading its config in a loop"
+              runbook: docs/runbook.md#nodescopeconfigstorm
+      - {eval_time: 2m, alertname: NodescopeConfigStorm, exp_alerts: []}
+
+  - name: edits are not added up over nodes
+    interval: 1m
+    input_series:
+      - series: 'nodescope_config_updates_total{namespace="shop", instance="a"}'
+        values: 0x9 6x9 20x9
+      - series: 'nodescope_config_updates_total{namespace="shop", instance="b"}'
+        values: 0x9 6x19
+    alert_rule_test:
+      - {eval_time: 11m, alertname: NodescopeConfigChurn, exp_alerts: []}
+      - eval_time: 21m
+        alertname: NodescopeConfigChurn
+        exp_alerts:
+          - exp_labels: {namespace: shop, severity: warning}
+            exp_annotations:
+              summary: "Config in shop changed 10 times in 5 minutes"
+              runbook: docs/runbook.md#nodescopeconfigchurn
+
+  - name: a first burst of edits fires too
+    interval: 1m
+    input_series:
+      - series: 'nodescope_config_updates_total{namespace="shop"}'
+        values: _x5 20x10
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: NodescopeConfigChurn
+        exp_alerts:
+          - exp_labels: {namespace: shop, severity: warning}
+            exp_annotations:
+              summary: "Config in shop changed 10 times in 5 minutes"
+              runbook: docs/runbook.md#nodescopeconfigchurn
+      - {eval_time: 12m, alertname: NodescopeConfigChurn, exp_alerts: []}
+
+  - name: inotify use is measured against its own limit
+    interval: 1m
+    input_series:
+      - series: 'nodescope_inotify_user_usage{instance="a", uid="0", resource="instances"}'
+        values: 120x10
+      - series: 'nodescope_inotify_user_usage{instance="a", uid="0", resource="watches"}'
+        values: 120x10
+      - series: 'nodescope_inotify_user_limit{instance="a", resource="instances"}'
+        values: 128x10
+      - series: 'nodescope_inotify_user_limit{instance="a", resource="watches"}'
+        values: 8192x10
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: NodescopeInotifyNearLimit
+        exp_alerts:
+          - exp_labels: {instance: a, uid: "0", resource: instances, severity: warning}
+            exp_annotations:
+              summary: "User 0 on a is running out of inotify instances"
+              runbook: docs/runbook.md#nodescopeinotifynearlimit
+
+  - name: a refusal by inotify fires
+    interval: 1m
+    input_series:
+      - series: 'nodescope_inotify_exhausted_total{namespace="shop", pod="web", container="app"}'
+        values: _x5 1x20
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: NodescopeInotifyExhausted
+        exp_alerts:
+          - exp_labels: {namespace: shop, pod: web, container: app, severity: warning}
+            exp_annotations:
+              summary: "shop/web app was refused by an inotify limit"
+              runbook: docs/runbook.md#nodescopeinotifyexhausted
+      - {eval_time: 20m, alertname: NodescopeInotifyExhausted, exp_alerts: []}
+
+  - name: rate limits are no loss
+    interval: 1m
+    input_series:
+      - series: 'nodescope_dropped_total{instance="a", stage="kernel", reason="rate_limited"}'
+        values: 0+9x20
+      - series: 'nodescope_dropped_total{instance="a", stage="otlp", reason="export_failed"}'
+        values: 0+1x20
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: NodescopeDroppingData
+        exp_alerts:
+          - exp_labels: {instance: a, stage: otlp, reason: export_failed, severity: warning}
+            exp_annotations:
+              summary: "nodescope on a is losing data: otlp export_failed"
+              runbook: docs/runbook.md#nodescopedroppingdata
+
+  - name: a missing probe fires
+    interval: 1m
+    input_series:
+      - series: 'nodescope_probe_attached{instance="a", probe="oom"}'
+        values: 0x20
+      - series: 'nodescope_probe_attached{instance="a", probe="config"}'
+        values: 1x20
+    alert_rule_test:
+      - eval_time: 11m
+        alertname: NodescopeDegraded
+        exp_alerts:
+          - exp_labels: {instance: a, probe: oom, severity: warning}
+            exp_annotations:
+              summary: "nodescope on a runs without oom"
+              runbook: docs/runbook.md#nodescopedegraded
+
+  - name: so does a silent agent
+    interval: 1m
+    input_series:
+      - series: 'up{job="nodescope/nodescope", instance="a"}'
+        values: 0x20
+      - series: 'up{job="other", instance="a"}'
+        values: 0x20
+    alert_rule_test:
+      - eval_time: 11m
+        alertname: NodescopeDown
+        exp_alerts:
+          - exp_labels: {job: nodescope/nodescope, instance: a, severity: warning}
+            exp_annotations:
+              summary: "nodescope on a does not answer"
+              runbook: docs/runbook.md#nodescopedown

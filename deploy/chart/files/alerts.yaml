@@ -1,0 +1,121 @@
+groups:
+  - name: nodescope
+    rules:
+      - alert: NodescopeOOMComing
+        expr: nodescope_oom_warning == 1
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ with $labels.pod }}{{ $labels.namespace }}/{{ . }} {{ $labels.container }}{{ else }}{{ $labels.cgroup }}{{ end }} is forecast to run out of memory'
+          runbook: docs/runbook.md#nodescopeoomcoming
+
+      # A workload that dies before its first scrape appears at 1, which increase() cannot see.
+      - alert: NodescopeOOMKill
+        expr: |
+          increase(nodescope_oom_kills_total[10m]) > 0
+          or (nodescope_oom_kills_total > 0
+            unless last_over_time(nodescope_oom_kills_total[1h] offset 10m))
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ with $labels.pod }}{{ $labels.namespace }}/{{ . }} {{ $labels.container }}{{ else }}{{ $labels.cgroup }}{{ end }} was OOM-killed'
+          runbook: docs/runbook.md#nodescopeoomkill
+
+      - alert: NodescopeThrashing
+        expr: nodescope_memory_thrashing == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ with $labels.pod }}{{ $labels.namespace }}/{{ . }} {{ $labels.container }}{{ else }}{{ $labels.cgroup }}{{ end }} is stalled re-reading its own files'
+          runbook: docs/runbook.md#nodescopethrashing
+
+      - alert: NodescopeCPUThrottled
+        expr: |
+          rate(nodescope_cpu_throttled_periods_total[5m])
+            / rate(nodescope_cpu_periods_total[5m]) > 0.25
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: '{{ with $labels.pod }}{{ $labels.namespace }}/{{ . }} {{ $labels.container }}{{ else }}{{ $labels.cgroup }}{{ end }} often uses up its CPU quota'
+          runbook: docs/runbook.md#nodescopecputhrottled
+
+      - alert: NodescopeConfigParseFailed
+        expr: |
+          increase(nodescope_config_loads_total{result="parse_failed"}[10m]) > 0
+          or (nodescope_config_loads_total{result="parse_failed"} > 0
+            unless last_over_time(nodescope_config_loads_total{result="parse_failed"}[1h] offset 10m))
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ with $labels.pod }}{{ $labels.namespace }}/{{ . }} {{ $labels.container }}{{ else }}{{ $labels.cgroup }}{{ end }} could not parse its config'
+          runbook: docs/runbook.md#nodescopeconfigparsefailed
+
+      - alert: NodescopeConfigStale
+        expr: nodescope_config_stale_files > 0
+        for: 10m
+        labels: {severity: info}
+        annotations:
+          summary: '{{ with $labels.pod }}{{ $labels.namespace }}/{{ . }} {{ $labels.container }}{{ else }}{{ $labels.cgroup }}{{ end }} still runs on an old config'
+          runbook: docs/runbook.md#nodescopeconfigstale
+
+      - alert: NodescopeConfigStorm
+        expr: nodescope_config_storms > 0
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ with $labels.pod }}{{ $labels.namespace }}/{{ . }} {{ $labels.container }}{{ else }}{{ $labels.cgroup }}{{ end }} is reloading its config in a loop'
+          runbook: docs/runbook.md#nodescopeconfigstorm
+
+      # Every node counts the same edit, so this takes the busiest and not the sum.
+      - alert: NodescopeConfigChurn
+        expr: |
+          max by (namespace) (
+            (nodescope_config_updates_total
+              unless last_over_time(nodescope_config_updates_total[1h] offset 5m))
+            or increase(nodescope_config_updates_total[5m])
+          ) >= 10
+        labels: {severity: warning}
+        annotations:
+          summary: 'Config in {{ or $labels.namespace "no namespace" }} changed 10 times in 5 minutes'
+          runbook: docs/runbook.md#nodescopeconfigchurn
+
+      - alert: NodescopeInotifyNearLimit
+        expr: |
+          nodescope_inotify_user_usage
+            / ignoring (uid) group_left nodescope_inotify_user_limit > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'User {{ $labels.uid }} on {{ $labels.instance }} is running out of inotify {{ $labels.resource }}'
+          runbook: docs/runbook.md#nodescopeinotifynearlimit
+
+      - alert: NodescopeInotifyExhausted
+        expr: |
+          increase(nodescope_inotify_exhausted_total[10m]) > 0
+          or (nodescope_inotify_exhausted_total > 0
+            unless last_over_time(nodescope_inotify_exhausted_total[1h] offset 10m))
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ with $labels.pod }}{{ $labels.namespace }}/{{ . }} {{ $labels.container }}{{ else }}{{ $labels.cgroup }}{{ end }} was refused by an inotify limit'
+          runbook: docs/runbook.md#nodescopeinotifyexhausted
+
+      # These reasons are the agent working as it was set to.
+      - alert: NodescopeDroppingData
+        expr: increase(nodescope_dropped_total{reason!~".*rate_limited|not_attached_yet"}[10m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: 'nodescope on {{ $labels.instance }} is losing data: {{ $labels.stage }} {{ $labels.reason }}'
+          runbook: docs/runbook.md#nodescopedroppingdata
+
+      - alert: NodescopeDegraded
+        expr: nodescope_probe_attached == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: 'nodescope on {{ $labels.instance }} runs without {{ $labels.probe }}'
+          runbook: docs/runbook.md#nodescopedegraded
+
+      - alert: NodescopeDown
+        expr: up{job=~".*nodescope.*"} == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: 'nodescope on {{ $labels.instance }} does not answer'
+          runbook: docs/runbook.md#nodescopedown

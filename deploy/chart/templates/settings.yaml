@@ -1,0 +1,7 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "nodescope.metadata" . | nindent 2 }}
+data:
+  nodescope.yaml: |
+    {{- include "nodescope.settings" . | nindent 4 }}

@@ -1,0 +1,90 @@
+//! etcd, the API server, the scheduler and the controller manager, run natively.
+
+use std::{
+    fs::File,
+    path::Path,
+    process::{Command, Stdio},
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+use xshell::{Cmd, Shell, cmd};
+
+/// The first address of the service range, so that pods reach the server without kube-proxy.
+const SERVER: &str = "10.96.0.1";
+
+/// Returns once the API server answers. The servers end with the PID namespace.
+pub fn start(sh: &Shell, bin: &Path, share: &Path) -> Result<()> {
+    let _share = sh.push_dir(share);
+    cmd!(sh, "ip link set lo up").run()?;
+    cmd!(sh, "ip address add {SERVER}/32 dev lo").run()?;
+    // The node's address leads to QEMU's forwarded ports. As an address of ours, it would hang them.
+    cmd!(sh, "ip route add local 10.0.2.15 dev lo src 127.0.0.1").run()?;
+
+    let certify = "openssl req -x509 -newkey rsa:2048 -nodes -days 2";
+    for arguments in [
+        "-subj /CN=ca -keyout ca.key -out ca.crt".into(),
+        format!(
+            "-subj /CN=api -keyout api.key -out api.crt -CA ca.crt -CAkey ca.key \
+             -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:{SERVER}"
+        ),
+    ] {
+        cmd!(sh, "env")
+            .args(certify.split(' ').chain(arguments.split(' ')))
+            .quiet()
+            .ignore_stderr()
+            .run()?;
+    }
+    let token = format!("{:032x}", fastrand::u128(..));
+    sh.write_file("tokens", format!("{token},admin,admin,system:masters\n"))?;
+    let kubeconfig = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "test",
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "admin"}}],
+        "clusters": [{"name": "test", "cluster": {"server": format!("https://{SERVER}"), "certificate-authority": "ca.crt"}}],
+        "users": [{"name": "admin", "user": {"token": token}}],
+    });
+    sh.write_file("kubeconfig", kubeconfig.to_string())?;
+
+    let serve = |name: &str, flags: &str| -> Result<()> {
+        let log = File::create(share.join(format!("{name}.log")))?;
+        let mut server = Command::new(bin.join(name));
+        server.args(flags.split(' ')).current_dir(share).stdout(Stdio::null()).stderr(log);
+        Ok(server.spawn().map(drop)?)
+    };
+    serve("etcd", "--unsafe-no-fsync")?;
+    serve(
+        "kube-apiserver",
+        &format!(
+            "--etcd-servers=http://127.0.0.1:2379 --bind-address={SERVER} --advertise-address={SERVER} \
+             --secure-port=443 --service-cluster-ip-range=10.96.0.0/24 --authorization-mode=RBAC \
+             --token-auth-file=tokens --tls-cert-file=api.crt --tls-private-key-file=api.key \
+             --service-account-issuer=test --service-account-key-file=api.crt \
+             --service-account-signing-key-file=api.key --kubelet-preferred-address-types=InternalIP"
+        ),
+    )?;
+    until(
+        &cmd!(sh, "{bin}/kubectl --kubeconfig kubeconfig get --raw /readyz")
+            .quiet()
+            .ignore_stdout()
+            .ignore_stderr(),
+    )?;
+    let alone = "--kubeconfig=kubeconfig --leader-elect=false --secure-port=0";
+    serve("kube-scheduler", alone)?;
+    serve(
+        "kube-controller-manager",
+        &format!("{alone} --root-ca-file=ca.crt --node-monitor-grace-period=10m"),
+    )
+}
+
+pub fn until(succeeds: &Cmd) -> Result<()> {
+    let began = Instant::now();
+    while succeeds.run().is_err() {
+        ensure!(began.elapsed() < Duration::from_secs(300), "gave up waiting for `{succeeds}`");
+        thread::sleep(Duration::from_secs(1));
+    }
+    Ok(())
+}

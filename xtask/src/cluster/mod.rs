@@ -1,0 +1,121 @@
+//! `cargo xtask cluster`: a real kubelet in a guest, under a control plane that runs natively.
+//!
+//! All of it lives in a network namespace with only a loopback, so that no packet can leave.
+
+mod control_plane;
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    thread,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+use crate::{
+    cargo, debian, deploy,
+    guest::{Guest, quote},
+    image, root, step, tools, workloads,
+};
+
+const NAME: &str = "cluster";
+
+#[derive(Default, clap::Args)]
+pub struct Args {
+    /// Run this shell command instead of tests, with kubectl and helm on PATH
+    #[arg(long, conflicts_with = "filters")]
+    command: Option<String>,
+    /// Run only the tests whose names contain one of these
+    filters: Vec<String>,
+    #[arg(long, hide = true)]
+    inside: bool,
+}
+
+pub fn run(sh: &Shell, args: Args) -> Result<()> {
+    if args.inside {
+        return inside(sh, &args.command.unwrap_or_default());
+    }
+    let share = Guest::share(sh, NAME)?;
+    let [kubernetes, _] = programs(sh)?;
+    debian::require(sh, "ip", "iproute2")?;
+    debian::require(sh, "openssl", "openssl")?;
+    guest().install(sh)?;
+
+    image::of_agent(&cargo::build_static(sh, "dev")?, &share.join("nodescope.tar"))?;
+    let busybox = ("busybox", tools::busybox(sh)?);
+    let service = ("service", workloads::build(sh)?.join("service"));
+    image::write(
+        "localhost/apps:1",
+        &[busybox.clone(), service],
+        &["busybox", "sh", "-c"],
+        &[],
+        &share.join("apps.tar"),
+    )?;
+    image::write(
+        "localhost/pause:1",
+        &[busybox],
+        &["busybox", "sleep", "1d"],
+        &[],
+        &share.join("pause.tar"),
+    )?;
+
+    let built = cargo::build(sh, &["--bins", "--test", NAME])?;
+    let filters: Vec<_> = args.filters.iter().map(quote).collect();
+    let tests =
+        format!("{} --nocapture --test-threads 1 {}", quote(built.get(NAME)?), filters.join(" "));
+    let command = args.command.unwrap_or(tests);
+    let folders = [kubernetes, deploy::helm(sh)?.with_file_name("")];
+    let path = env::var_os("PATH").unwrap_or_default();
+    let path = env::join_paths(
+        folders.into_iter().chain(env::split_paths(&path)).chain(["/usr/sbin".into()]),
+    )?;
+
+    let (xtask, as_root) = (env::current_exe()?, (!tools::is_root()).then_some("--map-root-user"));
+    let isolated = cmd!(sh, "unshare {as_root...} --net --pid --kill-child --mount-proc {xtask} cluster --inside --command {command}")
+        .env("PATH", path)
+        .env("KUBECONFIG", share.join("kubeconfig"))
+        .env("TEST_CLUSTER", &share)
+        .env("TMPDIR", &share)
+        .env("NODESCOPE", built.get("nodescope")?)
+        .env("JAEGER", tools::jaeger(sh)?)
+        .env("PROMETHEUS", tools::prometheus(sh)?.join("prometheus"));
+    isolated.run().with_context(|| format!("the cluster's logs are in {}", share.display()))
+}
+
+/// The folder of Kubernetes' programs, and the one that containerd's are unpacked in.
+fn programs(sh: &Shell) -> Result<[PathBuf; 2]> {
+    let packages =
+        ["kubernetes-server=1.34", "kubernetes-node=1.34", "kubernetes-client=1.34", "etcd"];
+    let runtime = tools::cached(sh, "containerd", |folder| {
+        debian::unpack(sh, &["containerd", "runc", "containernetworking-plugins"], folder)
+    })?;
+    Ok([tools::conda(sh, "kubernetes-1.34", &packages)?.join("bin"), runtime])
+}
+
+fn guest() -> Guest {
+    Guest { memory: 3072, ports: vec![10250], ..Guest::default() }
+}
+
+fn inside(sh: &Shell, command: &str) -> Result<()> {
+    let (share, [kubernetes, runtime]) = (root().join("target/guest").join(NAME), programs(sh)?);
+    step("control plane", || control_plane::start(sh, &kubernetes, &share))?;
+    let script = format!(
+        "PATH={kubernetes}:{runtime}/usr/bin:{runtime}/usr/sbin:$PATH CNI_PLUGINS={runtime}/usr/lib/cni {node}",
+        kubernetes = quote(kubernetes),
+        runtime = quote(runtime),
+        node = quote(root().join("xtask/guest/node")),
+    );
+    let boot =
+        |share: &Path| guest().run(&Shell::new()?, share, &script, Duration::from_secs(3600));
+    thread::scope(|scope| {
+        let node = scope.spawn(|| boot(&share));
+        let is_ready =
+            cmd!(sh, "kubectl wait --for=condition=Ready node/node").quiet().ignore_stderr();
+        let outcome = step("node", || control_plane::until(&is_ready))
+            .and_then(|()| Ok(cmd!(sh, "sh -c {command}").run()?));
+        sh.write_file(share.join("stop"), "")?;
+        node.join().ok().context("the guest's thread panicked")?.and(outcome)
+    })
+}
