@@ -37,6 +37,9 @@ pub struct Guest {
     /// Drive the clock by instructions on one CPU, so that idle time passes at once
     #[arg(long)]
     pub count_instructions: bool,
+    /// More for the kernel's command line, such as psi=0
+    #[arg(long, default_value = "")]
+    pub boot_flags: String,
     /// Give it a network, with these ports forwarded. Only for use in a network namespace of our own.
     #[arg(skip)]
     pub ports: Vec<u16>,
@@ -51,6 +54,7 @@ impl Default for Guest {
             cpus: 2,
             one_thread: false,
             count_instructions: false,
+            boot_flags: String::new(),
             ports: Vec::new(),
         }
     }
@@ -89,8 +93,10 @@ impl Guest {
         sh.write_file(share.join("script"), prelude + script + "\n")?;
 
         // `nodescope.guest` is how the tests know that they may kill and trace at will.
-        let mut boot =
-            "console=ttyS0 loglevel=1 panic=-1 mitigations=off nodescope.guest".to_owned();
+        let mut boot = format!(
+            "console=ttyS0 loglevel=1 panic=-1 mitigations=off nodescope.guest {}",
+            self.boot_flags
+        );
         if self.cgroup_v1 {
             boot += " nodescope.cgroup=v1";
         }

@@ -1,5 +1,6 @@
 //! Every developer chore is `cargo xtask NAME`.
 
+mod bench;
 mod cargo;
 mod cluster;
 mod debian;
@@ -41,6 +42,8 @@ enum Chore {
     Manifest,
     /// Score the OOM forecast on real programs in a guest
     Exam(exam::Args),
+    /// Measure what the agent and its peers cost
+    Bench(bench::Args),
     /// Fuzz the readers of ELF, .gopclntab and BTF
     Fuzz(fuzz::Args),
     /// Rebuild the committed eBPF objects
@@ -69,6 +72,7 @@ fn dispatch(chore: Chore) -> Result<()> {
         Chore::Image => image::run(sh),
         Chore::Manifest => deploy::write_manifest(sh),
         Chore::Exam(args) => exam::run(sh, args),
+        Chore::Bench(args) => bench::run(sh, args),
         Chore::Fuzz(args) => fuzz::run(sh, args),
         Chore::Ebpf(args) => ebpf::run(sh, args),
     }

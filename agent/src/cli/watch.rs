@@ -178,6 +178,7 @@ fn watch(
             publish.send_replace(
                 Status {
                     ready: live.is_ready(),
+                    programs: live.program_costs(),
                     probes: live
                         .probes
                         .iter()

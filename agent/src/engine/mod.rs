@@ -57,7 +57,10 @@ impl Engine {
             Fact::Volume(volume) => _ = config.propagation.looked_into(*volume, cgroups, context),
             Fact::Edited(place, time, edit) => config.propagation.edited(place, time, edit),
             Fact::SubPath(mount) => _ = config.propagation.mounted(*mount, context),
-            Fact::ReaderGone(pid) => config.propagation.exited(pid, at),
+            Fact::ReaderGone(pid) => {
+                config.process_gone(pid);
+                config.propagation.exited(pid, at);
+            }
             Fact::Inotify(census) => config.inotify.census = Some(*census),
             Fact::InotifyRefused(refusal) => config.inotify.refused(*refusal, cgroups, context),
             Fact::InotifyOverflowed(id) => {

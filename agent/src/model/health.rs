@@ -39,6 +39,14 @@ pub struct ProbeStatus {
     pub problem: Option<String>,
 }
 
+/// What one kernel program has cost, while `kernel.bpf_stats_enabled` was on.
+#[derive(Clone, Debug, Serialize)]
+pub struct ProgramCost {
+    pub program: String,
+    pub runs: u64,
+    pub seconds: f64,
+}
+
 macro_rules! losses {
     ($($name:ident: $stage:literal, $reason:literal;)*) => {
         /// Something that a cap or a fault cost.

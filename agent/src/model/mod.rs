@@ -22,7 +22,7 @@ pub use self::{
     bucket::Bucket,
     cpu::CpuSample,
     event::Event,
-    health::{HookKind, Loss, Losses, ProbeStatus},
+    health::{HookKind, Loss, Losses, ProbeStatus, ProgramCost},
     memory::*,
     observation::{Fact, Observation},
     request::{EditQuery, Pace, Request},

@@ -6,8 +6,8 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 
 use super::{
-    Bytes, CpuSample, Durations, Lags, LoadCounts, MemorySample, ProbeStatus, TraceId, WallTime,
-    Workload, inotify::Usage,
+    Bytes, CpuSample, Durations, Lags, LoadCounts, MemorySample, ProbeStatus, ProgramCost, TraceId,
+    WallTime, Workload, inotify::Usage,
 };
 
 /// The agent's state and the engine's.
@@ -15,6 +15,8 @@ use super::{
 pub struct Status {
     pub ready: bool,
     pub probes: Vec<ProbeStatus>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub programs: Vec<ProgramCost>,
     #[serde(flatten)]
     pub snapshot: Snapshot,
 }

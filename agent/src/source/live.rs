@@ -16,7 +16,8 @@ use super::{
     volumes::{self, Volumes},
 };
 use crate::model::{
-    CgroupId, Fact, Loss, Losses, Moment, Observation, Printable, ProbeStatus, Request, Wishes,
+    CgroupId, Fact, Loss, Losses, Moment, Observation, Printable, ProbeStatus, ProgramCost,
+    Request, Wishes,
 };
 
 /// The pace of everything that no ring announces.
@@ -134,6 +135,10 @@ impl Live {
 
     pub fn parsers(&self) -> Option<parsers::Handle> {
         self.parsers.as_ref().map(Parsers::handle)
+    }
+
+    pub fn program_costs(&self) -> Vec<ProgramCost> {
+        self.kernel.as_ref().map(Kernel::program_costs).unwrap_or_default()
     }
 
     pub fn tree(&self) -> &Tree {
@@ -298,7 +303,7 @@ impl Live {
                     kernel.watch(found.id);
                 }
                 if let Some((sampler, path)) = self.sampler.as_mut().zip(self.tree.path(found.id)) {
-                    sampler.add(found.id, path, at);
+                    sampler.add(found.id, path, self.is_sampled, at);
                 }
             }
             Fact::CgroupRemoved(id) => {

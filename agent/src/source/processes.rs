@@ -92,3 +92,8 @@ pub fn start_time(pid: u32) -> Option<u64> {
     let stat = Process::new(pid as i32).ok()?.stat().ok()?;
     (stat.state != 'Z' || stat.num_threads > 1).then_some(stat.starttime)
 }
+
+pub fn exists(pid: u32) -> bool {
+    let pid = rustix::process::Pid::from_raw(pid as i32);
+    pid.is_some_and(|pid| rustix::process::getpgid(Some(pid)) != Err(rustix::io::Errno::SRCH))
+}

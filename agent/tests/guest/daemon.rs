@@ -168,6 +168,21 @@ fn without_privileges_it_says_what_is_missing_and_still_serves_memory() {
 }
 
 #[test]
+fn each_programs_cost_is_exported_once_the_kernel_keeps_statistics() {
+    const STATISTICS: &str = "/proc/sys/kernel/bpf_stats_enabled";
+    let agent = Agent::shared();
+    let of_opens = |name| agent.metrics().get(name, &[("program", "open_fexit")]);
+    assert_eq!(of_opens("bpf_runs_total"), None);
+    fs::write(STATISTICS, "1").unwrap();
+    Cgroup::new("counted").act("repeat 500 read /dev/null");
+    fs::write(STATISTICS, "0").unwrap();
+    assert!(
+        of_opens("bpf_runs_total").unwrap() >= 500.0
+            && of_opens("bpf_run_seconds_total").unwrap() > 0.0
+    );
+}
+
+#[test]
 fn the_endpoints_answer() {
     let agent = Agent::shared();
     assert_eq!(

@@ -85,7 +85,7 @@ pub fn run(sh: &Shell, args: Args) -> Result<()> {
 }
 
 /// The folder of Kubernetes' programs, and the one that containerd's are unpacked in.
-fn programs(sh: &Shell) -> Result<[PathBuf; 2]> {
+pub fn programs(sh: &Shell) -> Result<[PathBuf; 2]> {
     let packages =
         ["kubernetes-server=1.34", "kubernetes-node=1.34", "kubernetes-client=1.34", "etcd"];
     let runtime = tools::cached(sh, "containerd", |folder| {

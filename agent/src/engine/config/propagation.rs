@@ -15,7 +15,7 @@ use crate::{
     model::{
         CgroupId, Loss, Moment, TraceId,
         change::{Change, Edit, How, Identity, Place, SubPath, Volume},
-        event::{ConfigLoad, UpdateSpan},
+        event::ConfigLoad,
         observation::{Load, Process, Step},
     },
 };
@@ -28,6 +28,8 @@ const MAX_PARKED: usize = 256;
 const EXITS_KEPT: Duration = Duration::from_secs(35);
 /// A file with no reader is forgotten after the first of these, and a volume after the second.
 const IDLE: [Duration; 2] = [Duration::from_secs(60), Duration::from_secs(7 * 86_400)];
+/// A file that has been empty for longer is meant to be.
+const BRIEFLY: Duration = Duration::from_secs(10);
 const SWEEP_EVERY: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
@@ -133,10 +135,13 @@ impl Propagation {
             .map(|reader| reader.tried);
 
         // What a torn load got is no version at all.
-        if !load.torn || file.position(version).is_some() {
+        let is_version = !load.torn || file.position(version).is_some();
+if is_version {
             let state = file.locate(version, load.started, !(pinned && key != 0));
-            event.torn = state.how == Some(How::Emptied)
-                || (load.torn && load.ended > state.since && state.how.is_none());
+            // It may have got the finished file before its writer closed it.
+let was_finished = state.how.is_some() && state.since >= load.started;
+let is_between_writes = state.how == Some(How::Emptied) && load.started - state.since < BRIEFLY;
+event.torn = (load.torn && !was_finished) || is_between_writes;
             let is_first_in_cgroup = state.loaded_by.insert((cgroup, key));
             // A container that started after the change has nothing to catch up with.
             let was_there = cgroups.get(cgroup).is_some_and(|cgroup| cgroup.found < state.since);
@@ -144,7 +149,7 @@ impl Propagation {
                 && tried.map_or(is_first_in_cgroup && was_there, |tried| tried != version)
             {
                 let lag_ns = (load.started - state.since).as_nanos() as u64;
-                (event.reload_lag_ns, event.update) = (Some(lag_ns), Some::<UpdateSpan>(mark.span));
+                (event.reload_lag_ns, event.update) = (Some(lag_ns), Some(mark.span));
                 let workload = cgroups.workload_of(Some(cgroup));
                 workload.counters.reload_lags.get_or_insert_default().observe(lag_ns);
                 workload.mark(mark);
@@ -152,9 +157,9 @@ impl Propagation {
         }
 
         let pid = load.process.pid?;
-        if tried.is_some() && (event.torn || event.error.is_some()) {
+        if tried.is_some() && (!is_version || event.error.is_some()) {
             let reader = file.readers.get_mut(&(pid, key))?;
-            reader.tried = if event.torn { reader.tried } else { version };
+            reader.tried = if is_version { version } else { reader.tried };
             self.staleness.review_soon(place);
             return Some(());
         }

@@ -224,3 +224,21 @@ fn a_kill_names_the_first_of_the_updates_before_it_with_the_growth_on_either_sid
         (Some(0), Some(1 << 20))
     );
 }
+
+#[test]
+fn a_load_is_torn_unless_it_got_what_its_writer_went_on_to_leave() {
+    let mut node = node();
+    load(&mut node, 2, 0, |load| load.torn = true);
+    node.wait(0.1);
+    change(&mut node, 2, How::Written);
+    pass(&mut node, 2);
+    // It was overwritten while this one held it.
+    load(&mut node, 2, 0, |load| load.torn = true);
+    change(&mut node, 3, How::Emptied);
+    load(&mut node, 3, 0, |_| {});
+    pass(&mut node, 125);
+    load(&mut node, 3, 0, |_| {});
+    pass(&mut node, 1);
+    let torn: Vec<_> = events(&node, "config.load").iter().map(|load| load["torn"] == true).collect();
+    assert_eq!((torn, events(&node, "config.stale").len()), (vec![false, true, true, false], 0));
+}

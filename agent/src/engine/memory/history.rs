@@ -72,9 +72,8 @@ impl History {
         self.first.unwrap_or_default()
     }
 
-    /// The last reading that is kept from before `time`, or else the oldest.
-    pub fn level_at(&self, time: Moment) -> Option<f64> {
-        let age = (self.end() - time).as_secs_f64();
+    /// The latest reading that is at least this old, or else the oldest.
+pub fn level_before(&self, age: f64) -> Option<f64> {
         let points = self.reaching(age).ranges().flat_map(|range| [range.low, range.high]);
         let distance = |point: &Point| (point.age < age, ((point.age - age).abs() * 10.0) as u64);
         Some(points.min_by_key(distance)?.bytes)

@@ -306,3 +306,14 @@ fn a_kill_carries_the_breakdown_with_its_age_or_none_at_all() {
         .collect();
     assert_eq!(told, [(Some(0.75), Some(Cause::Anon)), (None, None)]);
 }
+
+#[test]
+fn a_workload_that_is_seldom_sampled_still_has_a_growth_rate() {
+    let mut node = Node::new();
+    node.make("/still");
+    for _ in 0..3 {
+        node.wait(61.0);
+        node.sample("/still", |sample| sample.breakdown.anon = mib(10));
+    }
+    assert_eq!(node.workload("/still").memory.unwrap().growth_bytes_per_second, Some(0.0));
+}

@@ -246,7 +246,9 @@ gauge(
         }),
     )
     .by(&["probe"]),
-    gauge(
+    counter("bpf_runs", "Runs of each kernel program. Absent until kernel.bpf_stats_enabled has been on.", Source::Agent(|status, _, out| out.put_each(status.programs.iter().map(|cost| (cost.program.as_str(), cost.runs))))).by(&["program"]),
+counter("bpf_run_seconds", "The time that those took.", Source::Agent(|status, _, out| out.put_each(status.programs.iter().map(|cost| (cost.program.as_str(), cost.seconds))))).by(&["program"]),
+gauge(
         "build_info",
         "Always 1.",
         Source::Agent(|_, _, out| out.put_each([(env!("CARGO_PKG_VERSION"), true)])),

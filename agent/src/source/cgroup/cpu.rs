@@ -12,12 +12,20 @@ pub struct CpuFiles {
 }
 
 impl CpuFiles {
-    pub fn sample(&self) -> CpuSample {
+    /// `limits` is an earlier sample whose quota and cpuset still hold.
+    pub fn sample(&self, limits: Option<CpuSample>) -> CpuSample {
         let read = |name: &str| {
             let folder = if name.starts_with("cpuset.") { &self.cpuset } else { &self.cpu };
             fs::read_to_string(folder.as_ref()?.join(name)).ok()
         };
-        sample(read)
+        match limits {
+            Some(CpuSample { quota_millicpus, cpuset, .. }) => CpuSample {
+                quota_millicpus,
+                cpuset,
+                ..sample(|name| (name == "cpu.stat").then(|| read(name))?)
+            },
+            None => sample(read),
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{
     fs::File,
     io::{self, Read},
-    os::fd::OwnedFd,
+    os::{fd::OwnedFd, unix::fs::FileExt},
     path::{Path, PathBuf},
 };
 
@@ -21,42 +21,95 @@ pub enum Files {
     },
 }
 
-impl Files {
-    /// Far cheaper than a whole sample.
+/// What only a write can change, and so need not be read for every sample.
+#[derive(Clone, Copy, Default)]
+pub struct Limits {
+    max: Limit,
+    high: Limit,
+    low: Option<Limit>,
+    swap_max: Limit,
+}
+
+/// The file with a cgroup's usage. Reading it again costs a tenth of opening it again.
+pub struct Gauge(File);
+
+impl Gauge {
     pub fn usage(&self) -> io::Result<Bytes> {
-        let file = match self {
-            Self::V2(folder) => folder.join("memory.current"),
-            Self::V1 { folder, .. } => folder.join("memory.usage_in_bytes"),
-        };
-        number(&contents(File::open(file)?)?).map(Bytes)
+        let mut digits = [0; 24];
+        let len = self.0.read_at(&mut digits, 0)?;
+        number(&String::from_utf8_lossy(&digits[..len])).map(Bytes)
+    }
+}
+
+impl Files {
+    pub fn folder(&self) -> &Path {
+        let (Self::V2(folder) | Self::V1 { folder, .. }) = self;
+        folder
     }
 
-    pub fn sample(&self) -> io::Result<MemorySample> {
-        match self {
-            Self::V2(folder) => {
-                let folder = Folder::open(folder)?;
-                sample_v2(|name| folder.read(name))
-            }
-            Self::V1 { folder, twin } => {
-                let folder = Folder::open(folder)?;
+    pub fn gauge(&self) -> io::Result<Gauge> {
+        let name =
+            if matches!(self, Self::V2(_)) { "memory.current" } else { "memory.usage_in_bytes" };
+        File::open(self.folder().join(name)).map(Gauge)
+    }
+
+    pub fn limits(&self) -> io::Result<Limits> {
+        let folder = Folder::open(self.folder())?;
+        let read = |name: &str| folder.read(name);
+        if matches!(self, Self::V2(_)) { limits_v2(read) } else { limits_v1(read) }
+    }
+
+    pub fn sample(&self, gauge: &Gauge, limits: Limits) -> io::Result<MemorySample> {
+        let folder = Folder::open(self.folder())?;
+        // This fails if the folder is a later cgroup's.
+        let usage = gauge.usage()?;
+        let figures = match self {
+            Self::V2(_) => sample_v2(|name| folder.read(name))?,
+            Self::V1 { twin, .. } => {
                 let of_twin = twin
                     .as_ref()
                     .and_then(|twin| Folder::open(twin).ok()?.read("memory.pressure").ok());
-                Ok(MemorySample {
+                MemorySample {
                     pressure: of_twin.and_then(|text| pressure(&text)),
                     ..sample_v1(|name| folder.read(name))?
-                })
+                }
             }
-        }
+        };
+        Ok(limits.around(usage, figures))
     }
 
     /// The file that the kernel marks as modified when the cgroup meets a limit.
     pub fn events(&self) -> Option<PathBuf> {
-        match self {
-            Self::V2(folder) => Some(folder.join("memory.events")),
-            Self::V1 { .. } => None,
-        }
+        matches!(self, Self::V2(_)).then(|| self.folder().join("memory.events"))
     }
+}
+
+impl Limits {
+    fn around(self, usage: Bytes, figures: MemorySample) -> MemorySample {
+        let Self { max, high, low, swap_max } = self;
+        MemorySample { usage, max, high, low, swap_max, ..figures }
+    }
+}
+
+fn limits_v2(read: impl Fn(&str) -> io::Result<String>) -> io::Result<Limits> {
+    Ok(Limits {
+        max: limit(&read("memory.max")?)?,
+        high: limit(&read("memory.high")?)?,
+        low: Some(limit(&read("memory.low")?)?),
+        // With swap accounting off the file is missing, and nothing limits swap.
+        swap_max: read("memory.swap.max").and_then(|text| limit(&text)).unwrap_or_default(),
+    })
+}
+
+fn limits_v1(read: impl Fn(&str) -> io::Result<String>) -> io::Result<Limits> {
+    let max = limit(&read("memory.limit_in_bytes")?)?;
+    let with_swap =
+        read("memory.memsw.limit_in_bytes").and_then(|text| limit(&text)).unwrap_or_default();
+    let swap_max = with_swap
+        .bytes()
+        .zip(max.bytes())
+        .map_or(Limit::Unlimited, |(both, max)| Limit::At(both - max));
+    Ok(Limits { max, swap_max, ..Limits::default() })
 }
 
 /// Held open, so that one sample never mixes a cgroup with its successor of the same name.
@@ -80,7 +133,6 @@ fn contents(mut file: File) -> io::Result<String> {
 }
 
 fn sample_v2(read: impl Fn(&str) -> io::Result<String>) -> io::Result<MemorySample> {
-    let usage = Bytes(number(&read("memory.current")?)?);
     let (stat, events) = (read("memory.stat")?, read("memory.events")?);
     let (stat, events) = (Keyed::new(&stat), Keyed::new(&events));
     let swap = read("memory.swap.current").and_then(|text| number(&text)).ok().map(Bytes);
@@ -95,12 +147,6 @@ fn sample_v2(read: impl Fn(&str) -> io::Result<String>) -> io::Result<MemorySamp
     };
     let pages = Pages::new(&stat, "", "anon", "file");
     Ok(MemorySample {
-        usage,
-        max: limit(&read("memory.max")?)?,
-        high: limit(&read("memory.high")?)?,
-        low: Some(limit(&read("memory.low")?)?),
-        // With swap accounting off the file is missing, and nothing limits swap.
-        swap_max: read("memory.swap.max").and_then(|text| limit(&text)).unwrap_or_default(),
         breakdown: Breakdown {
             kernel: Some(kernel),
             socket: stat.bytes("sock"),
@@ -118,24 +164,15 @@ fn sample_v2(read: impl Fn(&str) -> io::Result<String>) -> io::Result<MemorySamp
         pressure: read("memory.pressure").ok().and_then(|text| pressure(&text)),
         major_faults: stat.get("pgmajfault"),
         refaults: refaults(&stat, ""),
+        ..MemorySample::default()
     })
 }
 
 /// Kernel memory stays unknown here: v1 does not say how much of it can be reclaimed.
 fn sample_v1(read: impl Fn(&str) -> io::Result<String>) -> io::Result<MemorySample> {
-    let usage = Bytes(number(&read("memory.usage_in_bytes")?)?);
     let stat = read("memory.stat")?;
     let stat = Keyed::new(&stat);
-    let max = limit(&read("memory.limit_in_bytes")?)?;
-    let with_swap =
-        read("memory.memsw.limit_in_bytes").and_then(|text| limit(&text)).unwrap_or_default();
     Ok(MemorySample {
-        usage,
-        max,
-        swap_max: with_swap
-            .bytes()
-            .zip(max.bytes())
-            .map_or(Limit::Unlimited, |(both, max)| Limit::At(both - max)),
         breakdown: Breakdown {
             swap: stat.bytes("total_swap"),
             ..Pages::new(&stat, "total_", "rss", "cache").breakdown()
@@ -252,7 +289,10 @@ mod tests {
             "memory.high" => Ok("max\n".into()),
             _ => Ok("4096\n".into()),
         };
-        sample_v2(read).unwrap()
+        limits_v2(read).unwrap().around(
+            Bytes(number(&read("memory.current").unwrap()).unwrap()),
+            sample_v2(read).unwrap(),
+        )
     }
 
     #[test]
@@ -297,8 +337,8 @@ mod tests {
 
         #[test]
         fn garbage_is_an_error_and_no_panic(text in "[^0-9]*") {
-            prop_assert!(sample_v1(|_| Ok(text.clone())).is_err());
-            prop_assert!(sample_v2(|_| Ok(text.clone())).is_err());
+            prop_assert!(limits_v1(|_| Ok(text.clone())).is_err() && sample_v1(|_| Ok(text.clone())).is_ok());
+            prop_assert!(limits_v2(|_| Ok(text.clone())).is_err() && sample_v2(|_| Ok(text.clone())).is_ok());
             prop_assert!(pressure(&text).is_none());
         }
     }

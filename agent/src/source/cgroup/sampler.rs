@@ -1,7 +1,7 @@
 //! Deciding when to read each cgroup's memory.
 //!
-//! A whole sample is dear, so a quiet cgroup gets one every few seconds and, in between, a glance
-//! at its usage. Movement, a stall or a change in `memory.events` brings the next sample forward.
+//! A whole sample is dear, so a quiet cgroup gets few and, in between, a glance at its usage.
+//! Movement, a stall, a change in `memory.events` or a write to a limit brings the next one forward.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -12,18 +12,31 @@ use std::{
 };
 
 use agent_common::cgroup::V1;
-use inotify::{Inotify, WatchDescriptor, WatchMask};
+use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask};
 use rustix::io::Errno;
 
-use super::{Mounts, cpu::CpuFiles, files::Files, mounts::under};
+use super::{
+    Mounts,
+    cpu::CpuFiles,
+    files::{Files, Gauge, Limits},
+    mounts::under,
+};
 use crate::{
-    model::{Bytes, CgroupId, Fact, Loss, Losses, Moment, Observation, Pace},
+    model::{
+        Bytes, CgroupId, CpuSample, Fact, Loss, Losses, MemorySample, Moment, Observation, Pace,
+    },
     source::clock,
 };
 
-const CPU_EVERY: Duration = Duration::from_secs(5);
 const GLANCE: Duration = Duration::from_secs(1);
-/// A runtime sets a cgroup's limits just after it makes it, so the first samples come quickly.
+/// Between samples of a quiet cgroup, and of one whose usage has not changed by a page.
+const QUIET: Duration = Duration::from_secs(20);
+const STILL: Duration = Duration::from_secs(60);
+/// The same, just after a change, or when no write to a limit would be noticed.
+const UNSETTLED: Duration = Duration::from_secs(5);
+/// Between readings of the throttling of a cgroup that has a quota.
+const CPU_EVERY: Duration = Duration::from_secs(15);
+/// A runtime starts a program just after it makes its cgroup, so the first samples come quickly.
 const FIRST_GAPS: [Duration; 3] =
     [Duration::from_secs(1), Duration::from_millis(400), Duration::from_millis(200)];
 /// Usage has moved when it changes by this fraction of itself.
@@ -44,20 +57,28 @@ pub struct Sampler {
 struct Sampled {
     files: Files,
     cpu_files: CpuFiles,
+    gauge: Option<Gauge>,
+    /// `None` when they have to be read.
+    limits: Option<Limits>,
+    cpu: Option<CpuSample>,
     cpu_at: Moment,
     /// Its place in the queue.
     visit_at: Moment,
     sample_at: Moment,
+    /// When it is sampled even if it has been still.
+    sample_by: Moment,
     usage: Bytes,
     pace: Pace,
     first_gaps_left: usize,
-    watch: Option<WatchDescriptor>,
+    writes: Option<WatchDescriptor>,
+    events: Option<WatchDescriptor>,
 }
 
 impl Sampler {
     pub fn new(mounts: Mounts, losses: Arc<Losses>) -> Self {
+        let advice = "raise fs.inotify.max_user_instances";
         let inotify = Inotify::init()
-            .inspect_err(|error| tracing::warn!("memory.events cannot wake the sampler: {error}; raise fs.inotify.max_user_instances"))
+            .inspect_err(|error| tracing::warn!("cgroups will be polled: {error}; {advice}"))
             .ok();
         Self {
             mounts,
@@ -69,7 +90,8 @@ impl Sampler {
         }
     }
 
-    pub fn add(&mut self, id: CgroupId, path: &Path, now: Moment) {
+    /// A cgroup that `is_new` has only just been made.
+    pub fn add(&mut self, id: CgroupId, path: &Path, is_new: bool, now: Moment) {
         let is_v1 = id.0 & V1 != 0;
         // The root's figures are the node's, and on a hybrid host the v2 tree has none.
         if path.parent().is_none() || is_v1 != self.mounts.memory_v1.is_some() {
@@ -80,40 +102,47 @@ impl Sampler {
         let in_tree = |v1: &Option<PathBuf>| {
             v1.as_ref().or(self.mounts.unified.as_ref()).map(|mount| under(mount, path))
         };
-        let cpu_files =
-            CpuFiles { cpu: in_tree(&self.mounts.cpu_v1), cpuset: in_tree(&self.mounts.cpuset_v1) };
-        let files = if is_v1 { Files::V1 { folder, twin } } else { Files::V2(folder) };
-        let first_gaps_left = FIRST_GAPS.len();
-        self.cgroups.insert(
-            id,
-            Sampled {
-                files,
-                cpu_files,
-                cpu_at: now,
-                visit_at: now,
-                sample_at: now,
-                usage: Bytes::ZERO,
-                pace: Pace::Quiet,
-                first_gaps_left,
-                watch: None,
+        let cgroup = Sampled {
+            cpu_files: CpuFiles {
+                cpu: in_tree(&self.mounts.cpu_v1),
+                cpuset: in_tree(&self.mounts.cpuset_v1),
             },
-        );
+            writes: self.watch(id, &folder, WatchMask::CLOSE_WRITE),
+            events: None,
+            files: if is_v1 { Files::V1 { folder, twin } } else { Files::V2(folder) },
+            gauge: None,
+            limits: None,
+            cpu: None,
+            cpu_at: now,
+            visit_at: now,
+            sample_at: now,
+            sample_by: now,
+            usage: Bytes::ZERO,
+            pace: Pace::Quiet,
+            first_gaps_left: if is_new { FIRST_GAPS.len() } else { 1 },
+        };
+        self.cgroups.insert(id, cgroup);
         self.queue.insert((now, id));
     }
 
     pub fn remove(&mut self, id: CgroupId) {
         let Some(cgroup) = self.cgroups.remove(&id) else { return };
         self.queue.remove(&(cgroup.visit_at, id));
-        if let Some((watch, inotify)) = cgroup.watch.zip(self.inotify.as_ref()) {
-            self.watches.remove(&watch);
-            let _ = inotify.watches().remove(watch);
+        for watch in cgroup.writes.into_iter().chain(cgroup.events) {
+            // A successor of the same name may have been given this very watch.
+            if let Some(inotify) =
+                self.inotify.as_ref().filter(|_| self.watches.get(&watch) == Some(&id))
+            {
+                self.watches.remove(&watch);
+                let _ = inotify.watches().remove(watch);
+            }
         }
     }
 
     /// Makes the cgroup's next visit, at most a second away, a whole sample.
     pub fn wake(&mut self, id: CgroupId) {
         if let Some(cgroup) = self.cgroups.get_mut(&id) {
-            cgroup.sample_at = cgroup.visit_at;
+            cgroup.sample_by = cgroup.visit_at;
         }
     }
 
@@ -121,7 +150,7 @@ impl Sampler {
     pub fn hurry(&mut self, id: CgroupId) {
         if let Some(cgroup) = self.cgroups.get_mut(&id) {
             self.queue.remove(&(cgroup.visit_at, id));
-            (cgroup.visit_at, cgroup.sample_at) = (Moment(0), Moment(0));
+            (cgroup.visit_at, cgroup.sample_by) = (Moment(0), Moment(0));
             self.queue.insert((Moment(0), id));
         }
     }
@@ -139,56 +168,48 @@ impl Sampler {
         self.read_wakes();
         let began = clock::now();
         while let Some(&(_, id)) = self.queue.first().filter(|(due, _)| *due <= now) {
-            if clock::now() - began > TURN {
+            self.queue.pop_first();
+            let before = out.len();
+            self.visit(id, now, out);
+            // Only a sample takes long enough to be worth a look at the clock.
+            if out.len() > before && clock::now() - began > TURN {
                 return false;
             }
-            self.queue.pop_first();
-            out.extend(self.visit(id, now));
-            out.extend(self.visit_cpu(id, now));
         }
         true
     }
 
-    fn visit(&mut self, id: CgroupId, now: Moment) -> Option<Observation> {
+    fn visit(&mut self, id: CgroupId, now: Moment, out: &mut Vec<Observation>) -> Option<()> {
         let cgroup = self.cgroups.get_mut(&id)?;
-        let has_moved = |usage: Bytes| usage.0.abs_diff(cgroup.usage.0) > cgroup.usage.0 / MOVED;
-        let sample =
-            (cgroup.sample_at <= now || cgroup.files.usage().is_ok_and(has_moved)).then(|| {
-                cgroup.sample_at = now + cgroup.next_gap();
-                cgroup.files.sample()
-            });
-        cgroup.visit_at = cgroup.sample_at.min(now + GLANCE);
+        let sample = cgroup.is_due(now).then(|| cgroup.sample(now));
+        cgroup.visit_at = cgroup.sample_by.min(now + GLANCE);
         self.queue.insert((cgroup.visit_at, id));
-        match sample? {
-            Ok(sample) => {
-                cgroup.usage = sample.usage;
-                self.watch(id);
-                Some(Observation(clock::now(), Fact::Memory(id, sample.into())))
-            }
-            Err(error) => {
-                if !is_absence(&error) {
-                    tracing::debug!("cannot read the memory of cgroup {}: {error}", id.0);
-                    self.losses.add(Loss::UnreadableCgroup, 1);
+        let cpu = cgroup.sample_cpu(now).map(|cpu| Observation(now, Fact::Cpu(id, cpu)));
+        match sample {
+            Some(Ok(sample)) => {
+                out.push(Observation(clock::now(), Fact::Memory(id, sample.into())));
+                // One-shot, because a cgroup whose page cache sits at the limit has events all the time.
+                if let Some(events) =
+                    cgroup.events.is_none().then(|| cgroup.files.events()).flatten()
+                {
+                    self.cgroups.get_mut(&id)?.events =
+                        self.watch(id, &events, WatchMask::MODIFY | WatchMask::ONESHOT);
                 }
-                None
             }
+            Some(Err(error)) if !is_absence(&error) => {
+                tracing::debug!("cannot read the memory of cgroup {}: {error}", id.0);
+                self.losses.add(Loss::UnreadableCgroup, 1);
+            }
+            _ => {}
         }
-    }
-
-    fn visit_cpu(&mut self, id: CgroupId, now: Moment) -> Option<Observation> {
-        let cgroup = self.cgroups.get_mut(&id).filter(|cgroup| cgroup.cpu_at <= now)?;
-        cgroup.cpu_at = now + if cgroup.first_gaps_left > 0 { GLANCE } else { CPU_EVERY };
-        Some(Observation(now, Fact::Cpu(id, cgroup.cpu_files.sample())))
-    }
-
-    /// One-shot, because a cgroup whose page cache sits at the limit has events all the time.
-    fn watch(&mut self, id: CgroupId) -> Option<()> {
-        let cgroup = self.cgroups.get_mut(&id).filter(|cgroup| cgroup.watch.is_none())?;
-        let mask = WatchMask::MODIFY | WatchMask::ONESHOT;
-        let watch = self.inotify.as_ref()?.watches().add(cgroup.files.events()?, mask).ok()?;
-        cgroup.watch = Some(watch.clone());
-        self.watches.insert(watch, id);
+        out.extend(cpu);
         Some(())
+    }
+
+    fn watch(&mut self, id: CgroupId, path: &Path, mask: WatchMask) -> Option<WatchDescriptor> {
+        let watch = self.inotify.as_ref()?.watches().add(path, mask).ok()?;
+        self.watches.insert(watch.clone(), id);
+        Some(watch)
     }
 
     fn read_wakes(&mut self) {
@@ -197,24 +218,87 @@ impl Sampler {
             self.inotify.as_mut().map(|inotify| inotify.read_events(&mut buffer))
         {
             for event in events {
-                let Some(id) = self.watches.remove(&event.wd) else { continue };
-                self.cgroups.entry(id).and_modify(|cgroup| cgroup.watch = None);
-                self.wake(id);
+                if event.mask.contains(EventMask::Q_OVERFLOW) {
+                    self.cgroups.values_mut().for_each(Sampled::forget_limits);
+                }
+                let Some(cgroup) =
+                    self.watches.get(&event.wd).and_then(|id| self.cgroups.get_mut(id))
+                else {
+                    continue;
+                };
+                if cgroup.events.take_if(|watch| *watch == event.wd).is_some() {
+                    self.watches.remove(&event.wd);
+                    cgroup.sample_by = cgroup.visit_at;
+                } else if event
+                    .name
+                    .is_some_and(|name| !name.as_encoded_bytes().starts_with(b"cgroup."))
+                {
+                    cgroup.forget_limits();
+                }
             }
         }
     }
 }
 
 impl Sampled {
-    fn next_gap(&mut self) -> Duration {
-        let usual = Duration::from_millis(match self.pace {
-            Pace::Quiet => 5000,
-            Pace::Close => 1000,
-            Pace::Urgent => 200,
-        });
-        let Some(left) = self.first_gaps_left.checked_sub(1) else { return usual };
-        self.first_gaps_left = left;
-        usual.min(FIRST_GAPS[left])
+    fn forget_limits(&mut self) {
+        (self.limits, self.cpu, self.cpu_at, self.sample_by) =
+            (None, None, self.visit_at, self.visit_at);
+    }
+
+    fn is_due(&self, now: Moment) -> bool {
+        let allowed = if self.sample_at <= now { 0 } else { self.usage.0 / MOVED };
+        let has_changed = |usage: Bytes| usage.0.abs_diff(self.usage.0) > allowed;
+        self.sample_by <= now
+            || self.gauge.as_ref().is_some_and(|gauge| gauge.usage().is_ok_and(has_changed))
+    }
+
+    fn sample(&mut self, now: Moment) -> io::Result<MemorySample> {
+        let first = self.first_gaps_left.checked_sub(1).map(|left| FIRST_GAPS[left]);
+        self.first_gaps_left = self.first_gaps_left.saturating_sub(1);
+        let (before, sample) = (self.usage, self.read());
+        let gap = match (self.pace, &sample) {
+            (Pace::Urgent, _) => Duration::from_millis(200),
+            (Pace::Close, _) => GLANCE,
+            // The memory controller may yet be turned on for it.
+            (_, Err(_)) => UNSETTLED,
+            _ if self.writes.is_none() => UNSETTLED,
+            // Growth that has stopped, and an average that is falling, have to be seen to.
+(_, Ok(sample)) if sample.usage.0.abs_diff(before.0) > before.0 / MOVED => UNSETTLED,
+            (_, Ok(sample)) if sample.pressure.is_some_and(|psi| psi.some_avg10 > 0) => UNSETTLED,
+            _ => STILL,
+        };
+        (self.sample_at, self.sample_by) = (now + QUIET, now + gap.min(first.unwrap_or(gap)));
+        sample
+    }
+
+    fn read(&mut self) -> io::Result<MemorySample> {
+        let gauge = self.gauge.take().map_or_else(|| self.files.gauge(), Ok)?;
+        let limits = self
+            .limits
+            .take()
+            .filter(|_| self.writes.is_some())
+            .map_or_else(|| self.files.limits(), Ok)?;
+        let sample = self.files.sample(&gauge, limits)?;
+        (self.gauge, self.limits, self.usage) = (Some(gauge), Some(limits), sample.usage);
+        Ok(sample)
+    }
+
+    fn sample_cpu(&mut self, now: Moment) -> Option<CpuSample> {
+        if now < self.cpu_at {
+            return None;
+        }
+        // On cgroup v1 the limits are in other trees, where no write is noticed.
+        let is_watched = self.writes.is_some() && matches!(self.files, Files::V2(_));
+        let sample = self.cpu_files.sample(self.cpu.filter(|_| is_watched));
+        self.cpu = Some(sample);
+        self.cpu_at = now
+            + match sample.quota_millicpus {
+                _ if self.first_gaps_left > 0 && !is_watched => GLANCE,
+                None if is_watched => 5 * STILL,
+                _ => CPU_EVERY,
+            };
+        Some(sample)
     }
 }
 

@@ -14,7 +14,7 @@ mod tallies;
 mod uprobes;
 
 use std::{
-    os::fd::{AsFd, BorrowedFd},
+    os::fd::{AsFd, BorrowedFd, RawFd},
     path::PathBuf,
     sync::Arc,
     thread,
@@ -51,7 +51,8 @@ use super::{
     parsers::{self, Sighting, table::Function},
 };
 use crate::model::{
-    CgroupId, Fact, HookKind, Loss, Losses, Moment, Observation, ProbeStatus, observation::Rate,
+    CgroupId, Fact, HookKind, Loss, Losses, Moment, Observation, ProbeStatus, ProgramCost,
+    observation::Rate,
 };
 
 /// The most records that one turn takes from a ring, so that a flood cannot starve the rest.
@@ -115,6 +116,8 @@ pub struct Kernel {
     pub pod_globs: PodGlobs,
     /// Until the parser worker takes them. There are none unless that probe loaded.
     pub uprobes: Option<Uprobes>,
+    /// Their second program, which `ebpf` does not hold.
+    many_uprobes: Option<RawFd>,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     losses: Arc<Losses>,
 }
@@ -137,8 +140,10 @@ impl Kernel {
         };
         let statuses = thread::scope(|scope| scope.spawn(attach_all).join());
         let statuses = statuses.map_err(|_| anyhow!("attaching the probes panicked"))?;
+        let uprobes = Uprobes::take(&mut ebpf).ok();
         let kernel = Self {
-            uprobes: Uprobes::take(&mut ebpf).ok(),
+            many_uprobes: uprobes.as_ref().and_then(Uprobes::second_program),
+            uprobes,
             load_records: take(&mut ebpf, "LOAD_RECORDS")?,
             kill_records: take(&mut ebpf, "KILL_RECORDS")?,
             cgroup_records: take(&mut ebpf, "CGROUP_RECORDS")?,
@@ -242,6 +247,21 @@ impl Kernel {
                 tracing::debug!("cannot sweep: {error}");
             }
         }
+    }
+
+    /// Empty until the kernel has kept statistics.
+    pub fn program_costs(&self) -> Vec<ProgramCost> {
+        let costs = self.ebpf.programs().filter_map(|(name, program)| {
+            let info = program.info().ok()?;
+            Some(ProgramCost {
+                program: name.into(),
+                runs: info.run_count(),
+                seconds: info.run_time().as_secs_f64(),
+            })
+        });
+        let mut costs: Vec<_> = costs.chain(self.many_uprobes.and_then(multi::cost)).collect();
+        costs.sort_by(|a, b| a.program.cmp(&b.program));
+        if costs.iter().all(|cost| cost.runs == 0) { Vec::new() } else { costs }
     }
 
     fn count_losses(&self) {

@@ -7,7 +7,7 @@ use std::{
     ffi::{CStr, CString},
     io,
     os::{
-        fd::{AsFd, AsRawFd, FromRawFd, OwnedFd},
+        fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd},
         unix::ffi::OsStrExt,
     },
     path::Path,
@@ -21,6 +21,7 @@ use aya_obj::{
 };
 
 use super::load::OBJECT;
+use crate::model::ProgramCost;
 
 const LICENSE: &CStr = c"Dual MIT/GPL";
 
@@ -68,6 +69,10 @@ impl MultiProgram {
             .context("the kernel has no links for many uprobes")
     }
 
+    pub fn descriptor(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+
     /// The probes stay until the link is closed.
     pub fn attach(&self, file: &Path, offsets: &[u64], cookies: &[u64]) -> io::Result<OwnedFd> {
         let path = CString::new(file.as_os_str().as_bytes())?;
@@ -83,6 +88,18 @@ impl MultiProgram {
             (probes.offsets, probes.cookies) = (offsets.as_ptr() as u64, cookies.as_ptr() as u64);
         })
     }
+}
+
+/// `descriptor` is a [`MultiProgram`]'s.
+pub fn cost(descriptor: RawFd) -> Option<ProgramCost> {
+    let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{descriptor}")).ok()?;
+    let field =
+        |name| info.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok());
+    Some(ProgramCost {
+        program: "parser_site_multi".into(),
+        runs: field("run_cnt:")?,
+        seconds: field("run_time_ns:")? as f64 / 1e9,
+    })
 }
 
 /// For the commands that only read their attributes, and return a descriptor.

@@ -1,6 +1,10 @@
 //! The parts of the probes that the parser worker drives from its own thread.
 
-use std::{os::fd::OwnedFd, path::Path, thread};
+use std::{
+    os::fd::{OwnedFd, RawFd},
+    path::Path,
+    thread,
+};
 
 use agent_common::parse::{BinaryKey, Site};
 use anyhow::{Context, Result};
@@ -63,6 +67,10 @@ impl Uprobes {
             Ok(Uprobe::One(self.program.take_link(link)?))
         };
         points.map(attach).collect()
+    }
+
+    pub(super) fn second_program(&self) -> Option<RawFd> {
+        self.multi.as_ref().map(MultiProgram::descriptor)
     }
 
     pub fn hits(&self, slot: u16) -> u64 {

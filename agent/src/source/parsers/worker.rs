@@ -19,6 +19,8 @@ use crate::{
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 /// A Go process is described once it has lived this long, since few that end sooner need advice.
 const SETTLED: Duration = Duration::from_secs(2);
+/// Telling a process from a zombie, or from a later one with its id, takes a dear read.
+const IDENTIFY_EVERY: Duration = Duration::from_secs(60);
 const MAX_USERS: usize = 8192;
 /// Where a command that `trace` runs may find libyaml.
 const LIBYAML: [&str; 4] = [
@@ -58,12 +60,13 @@ pub struct Worker {
     probed: Probed,
     dull: DullBinaries,
     users: HashMap<u32, User>,
+    identified: Moment,
     facts: Sender<Fact>,
 }
 
 impl Worker {
     pub fn new(options: Options, probed: Probed, dull: DullBinaries, facts: Sender<Fact>) -> Self {
-        Self { options, probed, dull, users: HashMap::new(), facts }
+        Self { options, probed, dull, users: HashMap::new(), identified: Moment(0), facts }
     }
 
     pub fn run(mut self, jobs: &Receiver<Job>) {
@@ -176,9 +179,16 @@ impl Worker {
     }
 
     fn review(&mut self, now: Moment) {
-        for (pid, _) in
-            self.users.extract_if(|pid, user| processes::start_time(*pid) != Some(user.start_time))
+        let is_thorough = now - self.identified >= IDENTIFY_EVERY;
+        if is_thorough {
+            self.identified = now;
+        }
+        let has_gone = |pid: &u32, user: &mut User| match is_thorough || user.describe_at.is_some()
         {
+            true => processes::start_time(*pid) != Some(user.start_time),
+            false => !processes::exists(*pid),
+        };
+        for (pid, _) in self.users.extract_if(has_gone) {
             let _ = self.facts.send(Fact::ProcessGone(pid));
         }
         let mut to_revisit = HashMap::new();

@@ -1,0 +1,106 @@
+//! What each tracer adds to the workloads' own calls. This runs in the guest.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Write},
+    net::TcpStream,
+    path::Path,
+    process::{Command, Stdio},
+};
+
+use anyhow::{Result, ensure};
+
+use super::{
+    calls,
+    subject::{Subject, until},
+};
+
+const TIME_OPENS: &str = "kfunc:do_filp_open { @began[tid] = nsecs }
+    kretfunc:do_filp_open /@began[tid]/ { @ns = hist(nsecs - @began[tid]); delete(@began[tid]) }";
+const NGINX: &str = "daemon off; master_process off; pid nginx.pid; events {}
+    http { access_log access.log; keepalive_requests 1000000; client_body_temp_path tmp; proxy_temp_path tmp;
+    fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp; server { listen 127.0.0.1:8080; root .; } }";
+const HEADERS: usize = 200;
+
+pub fn measure(with_peers: bool) -> Result<()> {
+    fs::write("nginx.conf", NGINX)?;
+    fs::write("index.html", [b'x'; 600])?;
+    fs::create_dir_all("include/sys")?;
+    (0..HEADERS)
+        .try_for_each(|header| fs::write(format!("include/sys/{header}.h"), [b'x'; 2000]))?;
+    let mut servers = [
+        Server::start("redis-server --port 6379 --bind 127.0.0.1", 6379, "SET key value\r\n")?,
+        Server::start(
+            "nginx -p /scratch -e stderr -c nginx.conf",
+            8080,
+            "GET /index.html HTTP/1.1\r\nHost: a\r\n\r\n",
+        )?,
+    ];
+    let mut figures = || -> Result<Vec<f64>> {
+        let mut all = calls::time_all(Path::new("/scratch"), 2000)?.to_vec();
+        all.push(calls::time(2, compile));
+        servers.iter_mut().try_for_each(|server| server.work().map(|work| all.push(work)))?;
+        Ok(all)
+    };
+    // The first round warms the caches.
+    let baseline = figures().and_then(|_| figures())?;
+    let names = [&calls::NAMES[..], &["a build", "redis", "nginx"]].concat();
+    println!("{}", calls::heading(&names, "instructions", &baseline));
+
+    for hooks in ["fentry", "kprobe", "tracepoint"] {
+        let flags = format!("--hooks {hooks} --parse-json --kube-api --otlp-endpoint 127.0.0.1");
+        let _agent = Subject::agent(Command::new("nodescope"), Path::new("state"), &flags)?
+            .until_tracing()?;
+        println!("{}", calls::row(&format!("nodescope, {hooks}"), &figures()?, &baseline));
+    }
+    let peers: [(&str, &[&str]); 3] = [
+        ("opensnoop, rejecting everything", &["opensnoop", "--pid", "2"]),
+        ("opensnoop, unfiltered", &["opensnoop"]),
+        ("bpftrace, timing opens", &["bpftrace", "-e", TIME_OPENS]),
+    ];
+    for (name, words) in peers.into_iter().filter(|_| with_peers) {
+        let _peer = Subject::start(Command::new(words[0]).args(&words[1..]).stderr(Stdio::null()))?
+            .until_tracing()?;
+        println!("{}", calls::row(name, &figures()?, &baseline));
+    }
+    Ok(())
+}
+
+/// What a compiler does besides compiling: it starts, looks along a path for headers, and writes.
+fn compile() {
+    let _ = Command::new("/run/busybox").arg("true").status();
+    for header in 0..HEADERS {
+        let found = ["local", "include/linux", "include/sys"]
+            .iter()
+            .find_map(|folder| File::open(format!("{folder}/{header}.h")).ok());
+        let _ = found.map(|mut file| io::copy(&mut file, &mut io::sink()));
+    }
+    let _ = fs::write("unit.tmp", [0; 4096]).and_then(|()| fs::rename("unit.tmp", "unit.o"));
+}
+
+struct Server {
+    process: Subject,
+    client: TcpStream,
+    request: &'static str,
+}
+
+impl Server {
+    fn start(command: &str, port: u16, request: &'static str) -> Result<Self> {
+        let words: Vec<_> = command.split(' ').collect();
+        let process = Subject::start(Command::new(words[0]).args(&words[1..]))?;
+        until(words[0], || TcpStream::connect(("127.0.0.1", port)).is_ok())?;
+        Ok(Self { process, client: TcpStream::connect(("127.0.0.1", port))?, request })
+    }
+
+    /// The server's own time for one request.
+    fn work(&mut self) -> Result<f64> {
+        const REQUESTS: u32 = 4000;
+        let (before, mut answer) = (self.process.cpu(), [0; 4096]);
+        for _ in 0..REQUESTS {
+            self.client.write_all(self.request.as_bytes())?;
+            let len = self.client.read(&mut answer)?;
+            ensure!(answer[..len].windows(4).any(|word| word == b"OK\r\n"), "the server refused");
+        }
+        Ok((self.process.cpu() - before) / f64::from(REQUESTS))
+    }
+}

@@ -1,0 +1,108 @@
+//! `cargo xtask bench`: what the agent and its peers cost. `docs/performance.md` has the method.
+
+mod calls;
+mod hooks;
+mod native;
+mod scale;
+mod subject;
+
+use std::{path::Path, time::Duration};
+
+use anyhow::Result;
+use xshell::{Shell, cmd};
+
+use crate::{
+    cargo, cluster, debian,
+    guest::{Guest, quote},
+    step, tools,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// By default, all of them
+    parts: Vec<Part>,
+    /// Leave out opensnoop, bpftrace and cAdvisor
+    #[arg(long)]
+    no_peers: bool,
+    /// One of the things that the benchmark runs
+    #[arg(long, hide = true)]
+    role: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Part {
+    /// What each kind of hook adds to system calls and servers
+    Hooks,
+    /// The agent's own time and memory with 250 containers
+    Scale,
+    /// The same with 2,500
+    Crowd,
+    /// Its memory with 128 CPUs
+    Cpus,
+    /// What can be measured on this machine's own kernel; needs root
+    Native,
+}
+
+pub fn run(sh: &Shell, Args { mut parts, no_peers, role }: Args) -> Result<()> {
+    match role.as_deref() {
+        Some("hooks") => return hooks::measure(!no_peers),
+        Some("scale") => return scale::measure(250, !no_peers),
+        Some("crowd") => return scale::measure(2500, false),
+        Some("cpus") => return scale::measure(250, false),
+        Some("busy") => return scale::be_busy(),
+        Some(role) => return native::play(role),
+        None => {}
+    }
+    if parts.is_empty() {
+        parts = clap::ValueEnum::value_variants().into();
+    }
+    let agent = cargo::build_static(sh, "release")?;
+    for part in parts {
+        let (role, cpus) = match part {
+            Part::Hooks => ("hooks", 2),
+            Part::Scale => ("scale", 2),
+            Part::Crowd => ("crowd", 2),
+            Part::Cpus => ("cpus", 128),
+            Part::Native => {
+                step("native", || native::measure(&agent))?;
+                continue;
+            }
+        };
+        step(role, || in_guest(sh, &agent, role, cpus, no_peers))?;
+    }
+    Ok(())
+}
+
+fn in_guest(sh: &Shell, agent: &Path, role: &str, cpus: u32, no_peers: bool) -> Result<()> {
+    let share = Guest::share(sh, &format!("bench-{role}"))?;
+    sh.copy_file(agent, share.join("nodescope"))?;
+    sh.copy_file("/proc/self/exe", share.join("xtask"))?;
+    let mut folders = vec![];
+    if role == "hooks" {
+        // Installing the servers' own packages would start them.
+        let redis = debian::require(sh, "redis-check-rdb", "redis-tools")?;
+        cmd!(sh, "ln -s {redis} {share}/redis-server").run()?;
+        let unpacked = tools::cached(sh, "bench-peers", |folder| {
+            debian::unpack(sh, &["nginx", "libbpf-tools"], folder)
+        })?;
+        debian::require(sh, "bpftrace", "bpftrace")?;
+        folders.push(unpacked.join("usr/sbin"));
+    } else if role == "scale" && !no_peers {
+        let [kubernetes, runtime] = cluster::programs(sh)?;
+        folders.extend([kubernetes, runtime.join("usr/bin")]);
+    }
+    let path: String = folders.iter().map(|folder| quote(folder) + ":").collect();
+    let script = format!(
+        "cp /share/nodescope /share/xtask . && mount -t tracefs tracefs /sys/kernel/tracing
+         PATH=/scratch:/share:{path}$PATH xtask bench --role {role} {}",
+        if no_peers { "--no-peers" } else { "" },
+    );
+    // Per-CPU maps are sized for the CPUs that could be there.
+    let boot_flags = format!("possible_cpus={cpus}");
+    Guest { count_instructions: true, memory: 6144, boot_flags, ..Guest::default() }.run(
+        sh,
+        &share,
+        &script,
+        Duration::from_secs(3600),
+    )
+}

@@ -1,0 +1,164 @@
+//! The agent's own cost on a full node, beside cAdvisor's. This runs in the guest.
+
+use std::{
+    fs::{self, File},
+    hint::black_box,
+    os::unix::fs::{FileExt, symlink},
+    path::Path,
+    process::{Command, Stdio},
+    thread::sleep,
+    time::Duration,
+};
+
+use anyhow::Result;
+
+use super::subject::{AGENT_PORT, Subject, field, get, until};
+
+const ROOT: &str = "/sys/fs/cgroup/pods";
+const BUSY: usize = 10;
+const SCRAPE_EVERY: Duration = Duration::from_secs(15);
+const KUBELET_PORT: u16 = 10255;
+
+pub fn measure(containers: usize, with_peer: bool) -> Result<()> {
+    make(ROOT, true)?;
+    let idle_kubelet =
+        with_peer.then(|| kubelet().and_then(|[_, kubelet]| cadvisor(&kubelet))).transpose()?;
+    let _processes = (0..containers).map(pod).collect::<Result<Vec<_>>>()?;
+
+    make("/sys/fs/cgroup/agent", false)?;
+    let flags = "--parse-json --kube-api --otlp-endpoint 127.0.0.1";
+    let agent =
+        Subject::agent(within("/sys/fs/cgroup/agent", "nodescope"), Path::new("state"), flags)?;
+    let Cost { cpu, resident, series } = cost(&agent, AGENT_PORT, "/metrics")?;
+    let before = agent.cpu();
+    (0..4).try_for_each(|_| get(AGENT_PORT, "/metrics").map(drop))?;
+    let scrape = (agent.cpu() - before) / 4e6;
+    let stat = fs::read_to_string("/sys/fs/cgroup/agent/memory.stat")?;
+    let charged = ["anon", "kernel"].iter().filter_map(|kind| field(&stat, kind)).sum::<f64>()
+        / f64::from(1 << 20);
+    println!(
+        "nodescope, {containers} containers: {cpu:.1} million instructions a second, {scrape:.0} million a scrape of {series} series; \
+         {resident:.1} MiB resident, {:.1} at the peak, {:.1} of maps, {charged:.1} unreclaimable in its cgroup",
+        agent.memory("VmHWM"),
+        agent.maps(),
+    );
+    drop(agent);
+
+    if let Some(idle) = idle_kubelet {
+        let [_containerd, kubelet] = kubelet()?;
+        let full = cadvisor(&kubelet)?;
+        println!(
+            "kubelet with cAdvisor: {:.1} million instructions a second, {} series, {:.1} MiB resident; with no containers {:.1} and {:.1}",
+            full.cpu, full.series, full.resident, idle.cpu, idle.resident,
+        );
+    }
+    Ok(())
+}
+
+struct Cost {
+    /// Millions of instructions a second.
+    cpu: f64,
+    resident: f64,
+    series: usize,
+}
+
+/// Over a minute, after half of one.
+fn cost(subject: &Subject, port: u16, path: &str) -> Result<Cost> {
+    let scrape = |_| {
+        sleep(SCRAPE_EVERY);
+        anyhow::Ok(get(port, path)?.lines().filter(|line| !line.starts_with('#')).count())
+    };
+    (0..2).try_for_each(|round| scrape(round).map(drop))?;
+    let (before, began) = (subject.cpu(), std::time::Instant::now());
+    let series = (0..4).try_fold(0, |_, round| scrape(round))?;
+    Ok(Cost {
+        cpu: (subject.cpu() - before) / 1e6 / began.elapsed().as_secs_f64(),
+        resident: subject.memory("VmRSS"),
+        series,
+    })
+}
+
+fn cadvisor(kubelet: &Subject) -> Result<Cost> {
+    until("cAdvisor", || {
+        get(KUBELET_PORT, "/metrics/cadvisor").is_ok_and(|body| body.contains(r#"id="/pods""#))
+    })?;
+    cost(kubelet, KUBELET_PORT, "/metrics/cadvisor")
+}
+
+/// It has no pods of its own. Calling ours the runtime's has cAdvisor watch them.
+fn kubelet() -> Result<[Subject; 2]> {
+    let containerd = Subject::start(
+        Command::new("containerd").args(["--root", "/scratch/containerd"]).stderr(Stdio::null()),
+    )?;
+    let flags = "--runtime-cgroups=/pods --root-dir=/scratch/kubelet --pod-manifest-path= --make-iptables-util-chains=false \
+                 --container-runtime-endpoint=unix:///run/containerd/containerd.sock --config=/scratch/kubelet.json";
+    let settings = serde_json::json!({
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "authentication": {"webhook": {"enabled": false}},
+        "authorization": {"mode": "AlwaysAllow"},
+        "readOnlyPort": KUBELET_PORT,
+        "podLogsDir": "/scratch/kubelet-logs",
+    });
+    fs::write("/scratch/kubelet.json", settings.to_string())?;
+    until("containerd", || {
+        std::os::unix::net::UnixStream::connect("/run/containerd/containerd.sock").is_ok()
+    })?;
+    let log = File::create("/share/kubelet.log")?;
+    Ok([containerd, Subject::start(Command::new("kubelet").args(flags.split(' ')).stderr(log))?])
+}
+
+fn make(cgroup: &str, has_children: bool) -> Result<()> {
+    fs::create_dir(cgroup)?;
+    if has_children {
+        fs::write(format!("{cgroup}/cgroup.subtree_control"), "+cpu +cpuset +io +memory +pids")?;
+    }
+    Ok(())
+}
+
+fn within(cgroup: &str, program: &str) -> Command {
+    let mut command = Command::new("/run/busybox");
+    command.args([
+        "sh",
+        "-c",
+        &format!("echo 0 > {cgroup}/cgroup.procs; exec {program} \"$@\""),
+        "sh",
+    ]);
+    command
+}
+
+/// As kubelet makes one: three cgroups, with a sandbox beside the container.
+fn pod(number: usize) -> Result<Subject> {
+    let (uid, id) = (format!("00000000-0000-4000-8000-{number:012x}"), format!("{number:064x}"));
+    let (name, pod) = (format!("service-7c9d8b6f5d-{number:05}"), format!("{ROOT}/pod{uid}"));
+    let container = format!("{pod}/{id}");
+    make(&pod, true)?;
+    [&format!("{pod}/{number:f>64}"), &container]
+        .into_iter()
+        .try_for_each(|cgroup| make(cgroup, false))?;
+    for cgroup in [&pod, &container] {
+        fs::write(format!("{cgroup}/memory.max"), "32M")?;
+        fs::write(format!("{cgroup}/cpu.max"), "50000 100000")?;
+    }
+    fs::create_dir_all(format!("/var/log/pods/production_{name}_{uid}"))?;
+    fs::create_dir_all("/var/log/containers")?;
+    symlink("/", format!("/var/log/containers/{name}_production_app-{id}.log"))?;
+    Subject::start(&mut within(
+        &container,
+        if number < BUSY { "xtask bench --role busy" } else { "/run/busybox sleep 1d" },
+    ))
+}
+
+/// Holds most of its limit, allocates and frees, and fills the rest with page cache.
+pub fn be_busy() -> Result<()> {
+    let path = format!("/scratch/data-{}", std::process::id());
+    let file = File::options().create_new(true).read(true).write(true).open(path)?;
+    file.set_len(64 << 20)?;
+    let _held = black_box(vec![1u8; 26 << 20]);
+    for round in 0u64.. {
+        let mut buffer = vec![1u8; (128 + 64 * (round as usize % 4)) << 10];
+        file.read_at(&mut buffer, (round % 200) << 18)?;
+        sleep(Duration::from_millis(250));
+    }
+    Ok(())
+}
