@@ -46,7 +46,7 @@ rules:
   # The agent asks only for its own node's pods, but RBAC cannot hold it to that.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [watch]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -134,7 +134,7 @@ spec:
             limits:
               memory: 192Mi
             requests:
-              cpu: 20m
+              cpu: 50m
               memory: 64Mi
           securityContext:
             privileged: false

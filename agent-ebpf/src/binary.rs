@@ -4,7 +4,7 @@
 //! tracepoints only, `sched_process_exec` and the `mmap` system call. Output: `BINARY_RECORDS`.
 
 use agent_common::{
-    Loss,
+    COMM_LEN, Loss,
     parse::{BinaryKey, BinaryRecord},
 };
 use aya_ebpf::{
@@ -14,7 +14,7 @@ use aya_ebpf::{
 };
 
 use crate::{
-    file::file_of,
+    file::{file_of, filter::is_ignored},
     kernel::{Access, Direct, Probed, follow, read, syscall_arg},
     tally::lose,
     task::Task,
@@ -75,6 +75,11 @@ fn mapped(file: u64) {
         return;
     }
     let task = Task::current();
+    let mut name = [0; COMM_LEN];
+    task.name(&mut name);
+    if is_ignored(&name) {
+        return;
+    }
     let record =
         BinaryRecord { key, cgroup: task.watched_cgroup(), pid: task.visible_pid().into() };
     if record.cgroup != 0

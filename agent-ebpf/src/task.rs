@@ -77,8 +77,14 @@ impl Task {
         process.cgroup = cgroup;
         process.pid = self.visible_pid();
         process.thread = self.thread_id();
-        process.comm = [0; COMM_LEN];
-        copy_string(&mut process.comm, follow(self.0 + at!(task.leader)) + at!(task.comm));
+        self.name(&mut process.comm);
+    }
+
+    /// That of its main thread, padded with NULs.
+    #[inline(always)]
+    pub fn name(self, name: &mut [u8; COMM_LEN]) {
+        *name = [0; COMM_LEN];
+        copy_string(name, follow(self.0 + at!(task.leader)) + at!(task.comm));
     }
 
     /// The task's `cgroup_subsys_state` in the memory controller.

@@ -46,7 +46,7 @@ seLinuxOptions:
 
 resources:
   requests:
-    cpu: 20m
+    cpu: 50m
     memory: 64Mi
   limits:
     memory: 192Mi

@@ -1,7 +1,7 @@
 //! Telling a config load from every other open.
 
 use agent_common::{
-    COMM_LEN, Process,
+    COMM_LEN,
     load::{FilterRow, Load, PATH_LEN, step},
 };
 use aya_ebpf::{
@@ -85,8 +85,7 @@ pub fn byte_from_end(load: &Load, back: u32) -> Option<u8> {
 }
 
 #[inline(always)]
-pub fn is_ignored(process: &Process) -> bool {
-    let name: &[u8; COMM_LEN] = &process.comm;
+pub fn is_ignored(name: &[u8; COMM_LEN]) -> bool {
     IGNORED.get_ptr(name).is_some()
 }
 

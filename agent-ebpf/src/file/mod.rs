@@ -6,7 +6,7 @@
 //! Nothing hooks reads: the file position at release gives the bytes.
 
 pub mod changes;
-mod filter;
+pub mod filter;
 mod hooks;
 pub mod identity;
 mod path;
@@ -105,7 +105,7 @@ fn qualifies(scratch: &mut Scratch, in_volume: bool) -> bool {
         return false;
     }
     task.describe(cgroup, &mut load.process);
-    if filter::is_ignored(&load.process) {
+    if filter::is_ignored(&load.process.comm) {
         return false;
     }
     scratch.path.make_absolute(scratch.dirfd);

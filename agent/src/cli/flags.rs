@@ -2,13 +2,17 @@
 
 use std::{env, path::PathBuf, str::FromStr};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use clap::{ArgAction, builder::BoolishValueParser};
 
 use super::Usage;
 use crate::{
     model::HookKind,
-    sink::otlp::{self, Endpoint, Protocol},
+    net::tls::{self, Identity},
+    sink::{
+        http::Gate,
+        otlp::{self, Endpoint, Protocol},
+    },
     source::{
         kernel::{Filter, Glob},
         parsers::{
@@ -29,6 +33,15 @@ pub struct Outputs {
     /// grpc (the default) or http/protobuf
     #[arg(long, value_name = "PROTOCOL", env = "NODESCOPE_OTLP_PROTOCOL")]
     otlp_protocol: Option<Protocol>,
+    /// For an https collector, trust these PEM certificates and not the system's
+    #[arg(long, value_name = "FILE", env = "NODESCOPE_OTLP_CA")]
+    otlp_ca: Option<PathBuf>,
+    /// Show it this PEM certificate
+    #[arg(long, value_name = "FILE", env = "NODESCOPE_OTLP_CERT")]
+    otlp_cert: Option<PathBuf>,
+    /// That certificate's key
+    #[arg(long, value_name = "FILE", env = "NODESCOPE_OTLP_KEY")]
+    otlp_key: Option<PathBuf>,
 }
 
 impl Outputs {
@@ -48,7 +61,74 @@ impl Outputs {
             .or_else(|| standard("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL"))
             .or_else(|| standard("OTEL_EXPORTER_OTLP_PROTOCOL"));
         let protocol = protocol.transpose()?.unwrap_or(Protocol::Grpc);
-        Ok(Some(otlp::Options { endpoint, protocol, service: None, host: None }))
+        let tls = self.tls(endpoint.is_secure()).map_err(|error| Usage(format!("{error:#}")))?;
+        Ok(Some(otlp::Options { endpoint, protocol, tls, service: None, host: None }))
+    }
+
+    fn tls(&self, is_secure: bool) -> Result<Option<rustls::ClientConfig>> {
+        let file = |flag: &Option<PathBuf>, name: &str| {
+            let variables = ["TRACES_", ""]
+                .map(|signal| env::var_os(format!("OTEL_EXPORTER_OTLP_{signal}{name}")));
+            flag.clone().or(variables
+                .into_iter()
+                .flatten()
+                .find(|path| !path.is_empty())
+                .map(PathBuf::from))
+        };
+        let authorities = file(&self.otlp_ca, "CERTIFICATE");
+        let own = identity(
+            file(&self.otlp_cert, "CLIENT_CERTIFICATE"),
+            file(&self.otlp_key, "CLIENT_KEY"),
+            "--otlp",
+        )?;
+        if !is_secure {
+            ensure!(
+                authorities.is_none() && own.is_none(),
+                "certificates were given for OTLP, so its endpoint must start with https://"
+            );
+            return Ok(None);
+        }
+        let authorities = authorities
+            .or_else(tls::system_authorities)
+            .context("this system trusts no certificates; give --otlp-ca")?;
+        tls::client(&authorities, own.as_ref()).map(Some)
+    }
+}
+
+fn identity(
+    certificate: Option<PathBuf>,
+    key: Option<PathBuf>,
+    flags: &str,
+) -> Result<Option<Identity>> {
+    ensure!(
+        certificate.is_some() == key.is_some(),
+        "give both {flags}-cert and {flags}-key, or neither"
+    );
+    Ok(certificate.zip(key).map(|(certificate, key)| Identity { certificate, key }))
+}
+
+/// Who may read `/metrics` and `/status`.
+#[derive(clap::Args)]
+pub struct Access {
+    /// Serve over TLS with this PEM certificate, which is read again each minute
+    #[arg(long, value_name = "FILE", env = "NODESCOPE_TLS_CERT")]
+    tls_cert: Option<PathBuf>,
+    /// That certificate's key
+    #[arg(long, value_name = "FILE", env = "NODESCOPE_TLS_KEY")]
+    tls_key: Option<PathBuf>,
+    /// Give /metrics and /status only to clients with a certificate from these authorities
+    #[arg(long, value_name = "FILE", env = "NODESCOPE_TLS_CLIENT_CA")]
+    tls_client_ca: Option<PathBuf>,
+    /// Give them only to clients with the bearer token in this file, or with such a certificate
+    #[arg(long, value_name = "FILE", env = "NODESCOPE_TOKEN_FILE")]
+    token_file: Option<PathBuf>,
+}
+
+impl Access {
+    pub fn gate(&self) -> Result<Gate, Usage> {
+        let own = identity(self.tls_cert.clone(), self.tls_key.clone(), "--tls");
+        own.and_then(|own| Gate::new(own, self.tls_client_ca.clone(), self.token_file.clone()))
+            .map_err(|error| Usage(format!("{error:#}")))
     }
 }
 
@@ -71,7 +151,7 @@ pub struct Probing {
     hooks: Hooks,
     /// Probe config parsers inside workloads, and advise on Go runtimes
     #[arg(long, value_name = "BOOL", env = "NODESCOPE_PARSER_PROBES", default_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
-    parser_probes: bool,
+    pub parser_probes: bool,
     /// Probe Go's encoding/json too, at a cost to every request that uses it
     #[arg(long, value_name = "BOOL", env = "NODESCOPE_PARSE_JSON", default_value = "false", action = ArgAction::Set, value_parser = BoolishValueParser::new(), num_args = 0..=1, default_missing_value = "true")]
     parse_json: bool,

@@ -39,7 +39,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let (replayed, draining) = replaying.await?;
     draining.finished().await;
     replayed.with_context(context)?;
-    ensure!(losses.get(Loss::SpansExportFailed) == 0, "some spans did not reach the collector");
+    ensure!(
+        losses.get(Loss::SpansExportFailed) + losses.get(Loss::SpansRejected) == 0,
+        "some spans did not reach the collector"
+    );
     // A reader such as `head` may close standard output early, which is no failure.
     ensure!(
         losses.get(Loss::EventsWriteFailed) == 0 || events.is_none() || is_stdout(events),

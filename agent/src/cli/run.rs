@@ -4,6 +4,7 @@ use std::{
     io::{self, ErrorKind},
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
     num::NonZeroU32,
+    os::unix::fs::MetadataExt,
     path::{Component, PathBuf},
     process::ExitCode,
 };
@@ -19,7 +20,7 @@ use tokio::{
 use super::{
     Usage,
     cluster::{self, Cluster},
-    flags::{Outputs, Probing, State},
+    flags::{Access, Outputs, Probing, State},
     pipeline::{Pipeline, is_stdout},
     profiler::{OptIn, Profiler},
     watch::{Helpers, Watcher},
@@ -32,7 +33,10 @@ use crate::{
     sink::{http, journal::Journal, lines::WhenFull, otlp, profiles::Profiles},
     source::{
         cgroup::Mounts,
-        kernel::{self, Scope},
+        kernel::{
+            self, Scope,
+            privileges::{self, CapabilitySet},
+        },
         live, volumes,
     },
 };
@@ -45,6 +49,8 @@ pub struct Args {
     /// Where to serve /metrics, /status, /healthz and /readyz; `:PORT` for every interface
     #[arg(long, value_name = "ADDR", env = "NODESCOPE_LISTEN", default_value = "127.0.0.1:9464", value_parser = address)]
     pub listen: SocketAddr,
+    #[command(flatten)]
+    access: Access,
     #[command(flatten)]
     outputs: Outputs,
     #[command(flatten)]
@@ -93,9 +99,17 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
+    // An agent that has lost a thread would look healthy and be blind. A restart is better.
+    let report_panic = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report_panic(panic);
+        std::process::exit(1)
+    }));
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let mounts = Mounts::find()?;
+    let (mounts, gate) = (Mounts::find()?, args.access.gate()?);
+    let scheme = if gate.credentials().tls.is_some() { "https" } else { "http" };
+    let capabilities = lasting_capabilities(&args);
     let options = kernel::Options {
         scope: scope(&args.cgroup, &mounts)?,
         mounts,
@@ -132,12 +146,16 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         status: watcher.status.clone(),
         refresh: Box::new(watcher.refresher()),
         losses,
+        gate,
     };
     tokio::spawn(http::serve(listener, endpoints));
 
     let serve = async {
         report(&watcher.ready().await?.probes);
-        tracing::info!("ready: metrics are at http://{address}/metrics");
+        if let Err(error) = privileges::keep_only(capabilities) {
+            tracing::warn!("cannot drop capabilities: {error}");
+        }
+        tracing::info!("ready: metrics are at {scheme}://{address}/metrics");
         Err(watcher.failed().await)
     };
     tokio::select! {
@@ -147,6 +165,26 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     }
     watcher.stop().await;
     Ok(ExitCode::SUCCESS)
+}
+
+/// What the agent needs once its probes are attached.
+fn lasting_capabilities(args: &Args) -> CapabilitySet {
+    let mut needed =
+        CapabilitySet::BPF | CapabilitySet::SYS_PTRACE | CapabilitySet::DAC_READ_SEARCH;
+    if args.probing.parser_probes {
+        needed |= CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN;
+    }
+    // Without BPF, this is what stands in for it.
+    if !args.heap_profile.is_empty() || !privileges::held().contains(CapabilitySet::BPF) {
+        needed |= CapabilitySet::SYS_ADMIN;
+    }
+    let is_others = |folder: std::fs::Metadata| folder.uid() != rustix::process::geteuid().as_raw();
+    if args.state.state_dir.metadata().is_ok_and(is_others)
+        || !privileges::held().contains(CapabilitySet::DAC_READ_SEARCH)
+    {
+        needed |= CapabilitySet::DAC_OVERRIDE;
+    }
+    needed
 }
 
 fn pipeline(args: &Args) -> Result<Pipeline> {

@@ -150,8 +150,8 @@ mod tests {
     #[test]
     fn a_flag_beats_the_file_and_the_file_beats_the_default() {
         assert_eq!(listen("", &[]).unwrap(), "127.0.0.1:9464");
-        assert_eq!(listen("listen: :81\n", &[]).unwrap(), "0.0.0.0:81");
-        assert_eq!(listen("listen: :81\n", &["--listen", "[::1]:82"]).unwrap(), "[::1]:82");
+        assert_eq!(listen("listen: 0.0.0.0:81\n", &[]).unwrap(), "0.0.0.0:81");
+        assert_eq!(listen("listen: 0.0.0.0:81\n", &["--listen", "[::1]:82"]).unwrap(), "[::1]:82");
     }
 
     #[test]

@@ -97,6 +97,7 @@ losses! {
     JournalWriteFailed: "journal", "write_failed";
     SpansQueueFull: "otlp", "queue_full";
     SpansExportFailed: "otlp", "export_failed";
+    SpansRejected: "otlp", "rejected";
     PodGlobsRefused: "kubernetes", "globs_refused";
     PodEventRateLimited: "kubernetes", "event_rate_limited";
     PodEventFailed: "kubernetes", "event_failed";

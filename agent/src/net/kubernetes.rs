@@ -1,6 +1,6 @@
 //! Calls to the Kubernetes API server, as a pod's service account.
 //!
-//! The agent makes three kinds of call. A general client would bring some sixty crates for them.
+//! The agent makes four kinds of call. A general client would bring some sixty crates for them.
 
 use std::{
     env, fs,
@@ -25,8 +25,8 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 const PATIENCE: Duration = Duration::from_secs(10);
-/// etcd stores nothing larger than 1.5 MiB, which JSON's escapes can swell.
-const MAX_OBJECT: usize = 8 << 20;
+/// Room for a list of a full node's pods.
+const MAX_OBJECT: usize = 32 << 20;
 
 #[derive(Clone)]
 pub struct Api {
@@ -43,7 +43,7 @@ impl Api {
             .context("outside a pod, set KUBERNETES_SERVICE_HOST to the API server's address")?;
         let host = if host.contains(':') { format!("[{host}]") } else { host };
         let port = env::var("KUBERNETES_SERVICE_PORT").unwrap_or_else(|_| "443".into());
-        let tls = super::tls::client(&credentials.join("ca.crt"))?;
+        let tls = super::tls::client(&credentials.join("ca.crt"), None)?;
         let connector =
             HttpsConnectorBuilder::new().with_tls_config(tls).https_only().enable_http1().build();
         let http = legacy::Client::builder(TokioExecutor::new())
@@ -118,7 +118,7 @@ impl Changes {
                 let rest = self.unread.split_off(end + 1);
                 return parse(&std::mem::replace(&mut self.unread, rest)).map(Some);
             }
-            ensure!(self.unread.len() <= MAX_OBJECT, "an object is larger than 8 MiB");
+            ensure!(self.unread.len() <= MAX_OBJECT, "an object is larger than 32 MiB");
             let Some(frame) = self.body.frame().await else { return Ok(None) };
             self.unread.extend_from_slice(&frame?.into_data().unwrap_or_default());
         }

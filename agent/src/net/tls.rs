@@ -1,16 +1,20 @@
 //! TLS settings, from PEM files.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use anyhow::{Context, Result, ensure};
 use rustls::{
-    ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme,
     client::{
         WebPkiServerVerifier,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
     crypto::{CryptoProvider, ring},
-    pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject},
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
+    server::WebPkiClientVerifier,
 };
 
 #[expect(deprecated, reason = "the other provider needs CMake, and minutes to build")]
@@ -31,17 +35,65 @@ fn roots(certificates: &[CertificateDer<'static>]) -> Arc<RootCertStore> {
     roots.into()
 }
 
+/// A certificate, with any intermediates after it, and its key.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+}
+
+impl Identity {
+    fn read(&self) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)> {
+        // The library's error may quote the file.
+        let key = PrivateKeyDer::from_pem_file(&self.key).ok().with_context(|| {
+            format!("cannot read a PEM private key from {}", self.key.display())
+        })?;
+        Ok((certificates(&self.certificate)?, key))
+    }
+}
+
+/// The file with the authorities that this system trusts.
+pub fn system_authorities() -> Option<PathBuf> {
+    let usual = [
+        "/etc/ssl/certs/ca-certificates.crt",
+        "/etc/pki/tls/certs/ca-bundle.crt",
+        "/etc/ssl/cert.pem",
+    ]
+    .map(PathBuf::from);
+    std::env::var_os("SSL_CERT_FILE")
+        .map(PathBuf::from)
+        .into_iter()
+        .chain(usual)
+        .find(|path| path.exists())
+}
+
 /// For a client that trusts only the certificates in this file.
-pub fn client(authorities: &Path) -> Result<ClientConfig> {
+pub fn client(authorities: &Path, own: Option<&Identity>) -> Result<ClientConfig> {
     let trusted = certificates(authorities)?;
     let chains =
         WebPkiServerVerifier::builder_with_provider(roots(&trusted), provider()).build()?;
-    let verifier = Arc::new(Verifier { trusted, chains });
-    Ok(ClientConfig::builder_with_provider(provider())
+    let builder = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .dangerous()
-        .with_custom_certificate_verifier(verifier)
-        .with_no_client_auth())
+        .with_custom_certificate_verifier(Arc::new(Verifier { trusted, chains }));
+    Ok(match own.map(Identity::read).transpose()? {
+        Some((chain, key)) => builder.with_client_auth_cert(chain, key)?,
+        None => builder.with_no_client_auth(),
+    })
+}
+
+/// A client need not show a certificate, but one that it shows must come from `clients`.
+pub fn server(own: &Identity, clients: Option<&Path>) -> Result<ServerConfig> {
+    let verifier = match clients.map(certificates).transpose()? {
+        Some(trusted) => WebPkiClientVerifier::builder_with_provider(roots(&trusted), provider())
+            .allow_unauthenticated()
+            .build()?,
+        None => WebPkiClientVerifier::no_client_auth(),
+    };
+    let (chain, key) = own.read()?;
+    let builder =
+        ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    Ok(builder.with_client_cert_verifier(verifier).with_single_cert(chain, key)?)
 }
 
 /// The usual checks, except that a server may present a trusted certificate itself. Go's clients

@@ -8,7 +8,11 @@ use super::{
     cgroup::{Sampler, Tree},
     clock::{self, WallClock},
     inotify::Counter,
-    kernel::{self, CgroupChange, Kernel, News, Scope, probes},
+    kernel::{
+        self, CgroupChange, Kernel, News, Scope,
+        privileges::{self, CapabilitySet},
+        probes,
+    },
     kubernetes::LogFolders,
     node,
     parsers::{self, Parsers},
@@ -90,7 +94,8 @@ impl Live {
         let volumes =
             known_places.map(|known| Volumes::start(volumes.clone(), known, losses.clone()));
         volumes.iter().for_each(|volumes| volumes.ask(volumes::Job::Scan(folders.clone())));
-        let countable = kernel::can_inspect_processes().then(|| folders.clone());
+        let countable =
+            privileges::held().contains(CapabilitySet::SYS_PTRACE).then(|| folders.clone());
         let inotify = is_attached(&probes, probes::INOTIFY)
             .then(|| Counter::start(countable, losses.clone()));
         let parsers = options

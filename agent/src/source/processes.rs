@@ -95,5 +95,7 @@ pub fn start_time(pid: u32) -> Option<u64> {
 
 pub fn exists(pid: u32) -> bool {
     let pid = rustix::process::Pid::from_raw(pid as i32);
-    pid.is_some_and(|pid| rustix::process::getpgid(Some(pid)) != Err(rustix::io::Errno::SRCH))
+    pid.is_some_and(|pid| {
+        rustix::process::getpriority_process(Some(pid)) != Err(rustix::io::Errno::SRCH)
+    })
 }

@@ -31,7 +31,7 @@ fn one_edit_is_one_trace_on_every_agent_with_each_reload_and_whoever_is_stale() 
     let cluster = cluster();
     // It shares only the API server with the first, as another node's agent would.
     shell(&format!(
-        "helm install second {CHART} -n nodescope --set host.stateDir=/var/lib/nodescope/second,parserProbes=false,api.events=false \
+        "helm install second {CHART} -n nodescope --set host.stateDir=/var/lib/nodescope/second,parserProbes=false,api.events=false,resources.requests.cpu=500m \
         --set 'extraCapabilities={{SYS_PTRACE}}'"
     ));
     kubectl(
@@ -115,6 +115,7 @@ fn one_edit_is_one_trace_on_every_agent_with_each_reload_and_whoever_is_stale() 
 
     // kubelet reads every volume on each round, and the runtime a file for each container.
     let services = get_json("http://127.0.0.1:16686/api/services").unwrap();
+    kubectl("delete pod web legacy --wait=false");
     for service in services["data"].as_array().unwrap() {
         let url = format!(
             "http://127.0.0.1:16686/api/traces?service={}&operation=config.load",

@@ -17,7 +17,8 @@ pub struct Cluster {
     forward: Mutex<Option<Running>>,
 }
 
-/// With the chart installed as it comes, but for a collector and a shorter patience.
+/// With the chart installed as it comes, but for a collector, a shorter patience, and a share of
+/// the CPU to make up for emulation.
 pub fn cluster() -> &'static Cluster {
     static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
         // Never a cluster that someone has in their own kubeconfig.
@@ -38,7 +39,7 @@ impl Cluster {
     pub fn install(&self, values: &str) {
         shell(&format!(
             "helm upgrade --install nodescope {CHART} -n nodescope --create-namespace \
-             --set otlpEndpoint={COLLECTOR},settings.stale_after=20s {values}"
+             --set otlpEndpoint={COLLECTOR},settings.stale_after=20s,resources.requests.cpu=500m {values}"
         ));
         self.reconnect();
     }
@@ -112,7 +113,7 @@ pub fn apply(object: &Value) {
 
 /// A container that runs a shell script, in which busybox's programs are at hand.
 pub fn container(name: &str, limit: &str, script: &str) -> Value {
-    json!({"name": name, "image": "localhost/apps:1", "args": [script], "resources": {"limits": {"memory": limit}}})
+    json!({"name": name, "image": "localhost/apps:1", "args": [script], "resources": {"limits": {"memory": limit}, "requests": {"cpu": "50m"}}})
 }
 
 pub fn pod(name: &str, containers: &[Value]) -> Value {
@@ -120,7 +121,7 @@ pub fn pod(name: &str, containers: &[Value]) -> Value {
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": {"name": name, "namespace": "shop", "labels": {"app": name}},
-        "spec": {"containers": containers, "terminationGracePeriodSeconds": 0, "automountServiceAccountToken": false},
+        "spec": {"containers": containers, "terminationGracePeriodSeconds": 0, "automountServiceAccountToken": false, "dnsPolicy": "Default"},
     })
 }
 

@@ -70,10 +70,12 @@ mod seen {
         let (agent, cgroup, volume) = (Agent::shared(), Cgroup::new("lag"), config_map("a: 1"));
         let (mut reader, path) = Reader::contained(&cgroup, &volume.path);
         settle(agent, &cgroup, &path);
-        let swapped = volume.swap(&[("app.yaml", "a: 2")]);
+        let [swapping, swapped] = volume.swap(&[("app.yaml", "a: 2")]);
         agent.wait_until(swapped + Duration::from_secs(5));
-        let lag = swapped.elapsed().unwrap();
-        (0..2).for_each(|_| reader.read(&path));
+        let least = swapped.elapsed().unwrap();
+        reader.read(&path);
+        let most = swapping.elapsed().unwrap();
+        reader.read(&path);
 
         let update = agent.only_event("config.update", &cgroup.path);
         assert_eq!(
@@ -86,11 +88,8 @@ mod seen {
             (&reload["trace_id"], &again["reload_lag_ns"]),
             (&update["trace_id"], &json!(null))
         );
-        assert!(
-            Duration::from_nanos(reload["reload_lag_ns"].as_u64().unwrap()).abs_diff(lag)
-                < Duration::from_millis(100),
-            "{reload} {lag:?}"
-        );
+        let lag = Duration::from_nanos(reload["reload_lag_ns"].as_u64().unwrap());
+        assert!((least..most).contains(&lag), "{least:?} {lag:?} {most:?}");
         assert_eq!(agent.metrics().of("config_reload_lag_seconds_count", &cgroup.path), Some(1.0));
     }
 

@@ -44,6 +44,11 @@ fn step(words: &mut std::slice::Iter<String>) {
             let file = Box::leak(Box::new(File::open(word()).unwrap()));
             file.read_to_end(&mut Vec::new()).unwrap();
         }
+        "read-each" => {
+            let (stem, count) = (word(), word().parse().unwrap());
+            (0..count).for_each(|number: u32| drain(File::open(format!("{stem}{number}.yaml"))))
+        }
+        "in-child" => in_child(words),
         "write" => fs::write(word(), "written").unwrap(),
         "timed-read" => {
             let (path, started) = (word(), Instant::now());
@@ -92,6 +97,21 @@ fn step(words: &mut std::slice::Iter<String>) {
         }),
         other => panic!("there is no step {other}"),
     }
+}
+
+/// Takes the next step in a process of its own, which is far cheaper than starting a program.
+fn in_child(words: &mut std::slice::Iter<String>) {
+    // SAFETY: there is only one thread.
+    match unsafe { libc::fork() } {
+        0 => {
+            step(words);
+            std::process::exit(0)
+        }
+        // SAFETY: no status is asked for.
+        child => assert_eq!(unsafe { libc::waitpid(child, std::ptr::null_mut(), 0) }, child),
+    }
+    // That step must have one argument.
+    words.nth(1);
 }
 
 /// Watches once, and then reads the file at each event of one kind, up to 3,000 times.

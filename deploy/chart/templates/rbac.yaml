@@ -15,7 +15,7 @@ rules:
   # The agent asks only for its own node's pods, but RBAC cannot hold it to that.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [watch]
+    verbs: [list, watch]
   {{- if .Values.api.events }}
   - apiGroups: [""]
     resources: [events]

@@ -136,12 +136,13 @@ impl Propagation {
 
         // What a torn load got is no version at all.
         let is_version = !load.torn || file.position(version).is_some();
-if is_version {
+        if is_version {
             let state = file.locate(version, load.started, !(pinned && key != 0));
             // It may have got the finished file before its writer closed it.
-let was_finished = state.how.is_some() && state.since >= load.started;
-let is_between_writes = state.how == Some(How::Emptied) && load.started - state.since < BRIEFLY;
-event.torn = (load.torn && !was_finished) || is_between_writes;
+            let was_finished = state.how.is_some() && state.since >= load.started;
+            let is_between_writes =
+                state.how == Some(How::Emptied) && load.started - state.since < BRIEFLY;
+            event.torn = (load.torn && !was_finished) || is_between_writes;
             let is_first_in_cgroup = state.loaded_by.insert((cgroup, key));
             // A container that started after the change has nothing to catch up with.
             let was_there = cgroups.get(cgroup).is_some_and(|cgroup| cgroup.found < state.since);

@@ -11,6 +11,7 @@ const VOLUMES: &str = "/var/lib/kubelet/pods/uid/volumes";
 fn node() -> Node {
     let mut node = Node::new();
     node.make("/app");
+    node.sample("/app", |_| {});
     node.wait(1.0);
     node
 }
@@ -239,6 +240,7 @@ fn a_load_is_torn_unless_it_got_what_its_writer_went_on_to_leave() {
     pass(&mut node, 125);
     load(&mut node, 3, 0, |_| {});
     pass(&mut node, 1);
-    let torn: Vec<_> = events(&node, "config.load").iter().map(|load| load["torn"] == true).collect();
+    let torn: Vec<_> =
+        events(&node, "config.load").iter().map(|load| load["torn"] == true).collect();
     assert_eq!((torn, events(&node, "config.stale").len()), (vec![false, true, true, false], 0));
 }

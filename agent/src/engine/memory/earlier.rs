@@ -34,7 +34,7 @@ pub fn update(
         let (from, to) = (from.max(history.start()), to.min(history.end()));
         let elapsed = Some((to - from).as_secs_f64()).filter(|elapsed| *elapsed >= 1.0)?;
         let level = |time| history.level_before((history.end() - time).as_secs_f64());
-Some(((level(to)? - level(from)?) / elapsed) as i64)
+        Some(((level(to)? - level(from)?) / elapsed) as i64)
     };
     Some(EarlierUpdate {
         span: mark.span,

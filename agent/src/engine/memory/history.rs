@@ -73,7 +73,7 @@ impl History {
     }
 
     /// The latest reading that is at least this old, or else the oldest.
-pub fn level_before(&self, age: f64) -> Option<f64> {
+    pub fn level_before(&self, age: f64) -> Option<f64> {
         let points = self.reaching(age).ranges().flat_map(|range| [range.low, range.high]);
         let distance = |point: &Point| (point.age < age, ((point.age - age).abs() * 10.0) as u64);
         Some(points.min_by_key(distance)?.bytes)

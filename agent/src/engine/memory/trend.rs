@@ -105,8 +105,8 @@ pub fn growth(history: &History, span: f64, window: f64) -> Option<f64> {
     // A younger cgroup started from its first reading.
     let start = window.min(span);
     // A cgroup that is still has few readings.
-let before = floor(start * 0.75..=start).or_else(|| history.level_before(start))?;
-Some((floor(0.0..=start / 4.0)? - before) / (window * 0.75))
+    let before = floor(start * 0.75..=start).or_else(|| history.level_before(start))?;
+    Some((floor(0.0..=start / 4.0)? - before) / (window * 0.75))
 }
 
 /// How fast the last eighth of the window has raised the highest reading in it. Positive, though

@@ -54,10 +54,10 @@ impl FromStr for Endpoint {
             return Err(EXPECTED);
         }
         match uri.scheme_str() {
-            Some("http") => {
+            Some("http" | "https") => {
                 Ok(Self { is_exact: uri.path().ends_with("/v1/traces"), uri, has_scheme })
             }
-            Some("https") => Err("TLS is not supported; send to a collector on the node over http"),
+
             _ => Err(EXPECTED),
         }
     }
@@ -67,6 +67,10 @@ impl Endpoint {
     /// Takes the path as it stands, as the specification asks of the variable for traces.
     pub fn exact(self) -> Self {
         Self { is_exact: true, ..self }
+    }
+
+    pub fn is_secure(&self) -> bool {
+        self.uri.scheme_str() == Some("https")
     }
 
     pub(super) fn url(&self, protocol: Protocol) -> String {

@@ -4,28 +4,33 @@
 //! hide what they drop. Here each workload is a service of its own, and every loss is counted.
 
 mod attributes;
+mod client;
 mod endpoint;
 mod origin;
 mod queue;
 mod spans;
+#[cfg(test)]
+mod tests;
 
-use std::{sync::Arc, time::Duration};
-
-use anyhow::{Result, anyhow};
-use opentelemetry_otlp::{SpanExporter, WithExportConfig};
-use opentelemetry_sdk::trace::SpanExporter as _;
-use tokio::{
-    sync::oneshot,
-    time::{sleep, timeout},
+use std::{
+    hash::{BuildHasher, RandomState},
+    sync::Arc,
+    time::Duration,
 };
 
+use anyhow::Result;
+use tokio::{sync::oneshot, time::sleep};
+
 pub use self::endpoint::{Endpoint, Protocol};
-use self::{origin::Origin, queue::Queue};
+use self::{
+    client::{Client, Outcome},
+    origin::Origin,
+    queue::Queue,
+};
 use super::lines::{Flushed, WhenFull};
 use crate::model::{Event, Loss, Losses};
 
-/// A backstop. The exporter has a timeout and retries of its own, which end well before this.
-const EXPORT_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_ASKED_PAUSE: Duration = Duration::from_secs(300);
 const MIN_BACKOFF: Duration = Duration::from_secs(1);
 const MAX_BACKOFF: Duration = Duration::from_secs(15);
 /// How long events gather after an export, so that a busy node sends few requests.
@@ -34,6 +39,8 @@ const LINGER: Duration = Duration::from_millis(200);
 pub struct Options {
     pub endpoint: Endpoint,
     pub protocol: Protocol,
+    /// For an `https` endpoint.
+    pub tls: Option<rustls::ClientConfig>,
     /// A service name for every span, in place of the workloads' own.
     pub service: Option<String>,
     pub host: Option<String>,
@@ -52,23 +59,17 @@ impl Spans {
         when_full: WhenFull,
         losses: Arc<Losses>,
     ) -> Result<(Self, Flushed)> {
-        let url = options.endpoint.url(options.protocol);
-        let exporter = match options.protocol {
-            Protocol::Grpc => SpanExporter::builder()
-                .with_tonic()
-                .with_protocol(opentelemetry_otlp::Protocol::Grpc)
-                .with_endpoint(&url)
-                .build(),
-            Protocol::Http => SpanExporter::builder()
-                .with_http()
-                .with_protocol(opentelemetry_otlp::Protocol::HttpBinary)
-                .with_endpoint(&url)
-                .build(),
-        }?;
+        let client = Client::new(&options)?;
         let queue = Arc::new(Queue::new(losses));
         let (done, flushed) = oneshot::channel();
-        let exporter =
-            Exporter { exporter, queue: queue.clone(), options, when_full, backoff: None };
+        let exporter = Exporter {
+            client,
+            queue: queue.clone(),
+            options,
+            when_full,
+            backoff: None,
+            is_refused: false,
+        };
         tokio::spawn(async move {
             exporter.run().await;
             let _ = done.send(());
@@ -90,61 +91,76 @@ impl Drop for Spans {
 }
 
 struct Exporter {
-    exporter: SpanExporter,
+    client: Client,
     queue: Arc<Queue>,
     options: Options,
     when_full: WhenFull,
     /// `None` while the collector answers.
     backoff: Option<Duration>,
+    is_refused: bool,
 }
 
 impl Exporter {
     async fn run(mut self) {
         while let Some(mut batch) = self.queue.next_batch().await {
-            let is_backlog = batch.len() == queue::BATCH;
+            let mut pause = if batch.len() == queue::BATCH { Duration::ZERO } else { LINGER };
             while let Some(origin) = batch.first().map(Origin::of) {
-                let events: Vec<_> =
+                let mut events: Vec<_> =
                     batch.extract_if(.., |event| Origin::of(event) == origin).collect();
-                match self.export(origin, &events).await {
-                    Ok(()) if self.backoff.take().is_some() => {
-                        tracing::info!("the collector answers again")
-                    }
-                    Ok(()) => {}
-                    Err(error) => self.failed(&error, events.into_iter().chain(batch.drain(..))),
+                if let Some(wait) = self.export(origin, &events).await {
+                    events.append(&mut batch);
+                    self.queue.put_back(events);
+                    pause = wait;
                 }
             }
-            if !self.queue.is_closed() && (self.backoff.is_some() || !is_backlog) {
-                sleep(self.backoff.unwrap_or(LINGER)).await;
+            tokio::select! {
+            () = sleep(pause) => {}
+            () = self.queue.closed() => {}
             }
         }
     }
 
-    async fn export(&mut self, mut origin: Origin, events: &[Event]) -> Result<()> {
+    /// Returns how long to wait, if they are to be sent again.
+    async fn export(&mut self, mut origin: Origin, events: &[Event]) -> Option<Duration> {
         origin.service = self.options.service.clone().unwrap_or(origin.service);
-        self.exporter.set_resource(&origin.resource(self.options.host.as_deref()));
-        let export = self.exporter.export(events.iter().flat_map(spans::of).collect());
-        Ok(timeout(EXPORT_TIMEOUT, export).await.map_err(|_| anyhow!("no answer"))??)
-    }
-
-    /// Incidents wait for another try; loads are given up.
-    fn failed(&mut self, error: &anyhow::Error, events: impl Iterator<Item = Event>) {
-        if self.backoff.is_none() {
-            let (endpoint, protocol) = (&self.options.endpoint, self.options.protocol);
-            tracing::warn!(
-                "cannot send spans to {endpoint}: {error}; check that a collector listens there for OTLP over {protocol}"
-            );
-        }
-        self.backoff =
-            Some(self.backoff.map_or(MIN_BACKOFF, |backoff| MAX_BACKOFF.min(backoff * 2)));
-        if self.when_full == WhenFull::Wait {
-            // A replay has failed, and should not wait for the collector to come back.
-            self.queue.close();
-        }
-        for event in events {
-            if event.body.is_rare() && !self.queue.is_closed() {
-                self.queue.push(event, WhenFull::Drop);
-            } else {
-                self.queue.losses.add(Loss::SpansExportFailed, 1);
+        let (resource, spans) = (
+            origin.resource(self.options.host.as_deref()),
+            events.iter().flat_map(spans::of).collect(),
+        );
+        let (endpoint, protocol) = (&self.options.endpoint, self.options.protocol);
+        match self.client.export(&resource, spans).await {
+            Outcome::Taken { rejected } => {
+                self.queue.losses.add(Loss::SpansRejected, rejected);
+                if self.backoff.take().is_some() | std::mem::take(&mut self.is_refused) {
+                    tracing::info!("the collector takes spans again");
+                }
+                None
+            }
+            Outcome::Refused(why) => {
+                self.queue.losses.add(Loss::SpansExportFailed, events.len() as u64);
+                if !std::mem::replace(&mut self.is_refused, true) {
+                    tracing::warn!(
+                        "{endpoint} refuses spans: {why}; check the path, the protocol ({protocol}) and OTEL_EXPORTER_OTLP_HEADERS"
+                    );
+                }
+                None
+            }
+            Outcome::TryAgain { why, pause } => {
+                if self.backoff.is_none() {
+                    tracing::warn!(
+                        "cannot send spans to {endpoint}: {why}; check that a collector listens there for OTLP over {protocol}"
+                    );
+                }
+                if self.when_full == WhenFull::Wait {
+                    // A replay has failed, and should not wait for the collector to come back.
+                    self.queue.close();
+                }
+                let backoff = *self.backoff.insert(
+                    self.backoff.map_or(MIN_BACKOFF, |backoff| MAX_BACKOFF.min(backoff * 2)),
+                );
+                // Every node loses the collector at once, and must not come back at once.
+                let jitter = 0.5 + (RandomState::new().hash_one(0) % 500) as f64 / 1000.0;
+                Some(backoff.mul_f64(jitter).max(pause.min(MAX_ASKED_PAUSE)))
             }
         }
     }

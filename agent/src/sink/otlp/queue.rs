@@ -8,11 +8,11 @@ use std::{
 use tokio::sync::Notify;
 
 use crate::{
-    model::{Event, Loss, Losses},
+    model::{Event, Loss, Losses, event::Body},
     sink::lines::WhenFull,
 };
 
-const MAX_LOADS: usize = 4096;
+pub const MAX_LOADS: usize = 4096;
 const MAX_INCIDENTS: usize = 1024;
 pub const BATCH: usize = 128;
 
@@ -25,7 +25,8 @@ struct State {
 
 impl State {
     fn lane(&mut self, event: &Event) -> (&mut VecDeque<Event>, usize) {
-        if event.body.is_rare() {
+        // An update or a stale reader is no incident, and there can be many.
+        if matches!(event.body, Body::OomKill(_) | Body::OomCleared(_)) {
             (&mut self.incidents, MAX_INCIDENTS)
         } else {
             (&mut self.loads, MAX_LOADS)
@@ -36,13 +37,20 @@ impl State {
 pub struct Queue {
     state: Mutex<State>,
     filled: Notify,
+    closing: Notify,
     drained: Condvar,
     pub losses: Arc<Losses>,
 }
 
 impl Queue {
     pub fn new(losses: Arc<Losses>) -> Self {
-        Self { state: Mutex::default(), filled: Notify::new(), drained: Condvar::new(), losses }
+        Self {
+            state: Mutex::default(),
+            filled: Notify::new(),
+            closing: Notify::new(),
+            drained: Condvar::new(),
+            losses,
+        }
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -70,12 +78,28 @@ impl Queue {
 
     pub fn close(&self) {
         self.lock().is_closed = true;
+        self.closing.notify_waiters();
         self.filled.notify_one();
         self.drained.notify_all();
     }
 
-    pub fn is_closed(&self) -> bool {
-        self.lock().is_closed
+    pub async fn closed(&self) {
+        let closing = self.closing.notified();
+        if !self.lock().is_closed {
+            closing.await;
+        }
+    }
+
+    /// For another try, ahead of what has come since. Once it is closed there will be none.
+    pub fn put_back(&self, events: Vec<Event>) {
+        let mut state = self.lock();
+        for event in events.into_iter().rev() {
+            match (state.is_closed, state.lane(&event)) {
+                (true, _) => self.losses.add(Loss::SpansExportFailed, 1),
+                (_, (lane, max)) if lane.len() >= max => self.losses.add(Loss::SpansQueueFull, 1),
+                (_, (lane, _)) => lane.push_front(event),
+            }
+        }
     }
 
     /// Waits for events, and gives incidents first. `None` once it is closed and empty.

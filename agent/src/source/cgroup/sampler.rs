@@ -264,7 +264,7 @@ impl Sampled {
             (_, Err(_)) => UNSETTLED,
             _ if self.writes.is_none() => UNSETTLED,
             // Growth that has stopped, and an average that is falling, have to be seen to.
-(_, Ok(sample)) if sample.usage.0.abs_diff(before.0) > before.0 / MOVED => UNSETTLED,
+            (_, Ok(sample)) if sample.usage.0.abs_diff(before.0) > before.0 / MOVED => UNSETTLED,
             (_, Ok(sample)) if sample.pressure.is_some_and(|psi| psi.some_avg10 > 0) => UNSETTLED,
             _ => STILL,
         };

@@ -14,6 +14,7 @@ use rustix::{
 
 use super::{
     layout::Shape,
+    privileges,
     probes::{Hook, Probe, Site},
 };
 use crate::model::{HookKind, ProbeStatus};
@@ -42,7 +43,7 @@ impl<'a> Attacher<'a> {
             ));
         }
         if probe.reads_workloads()
-            && !capabilities().contains(CapabilitySet::SYS_ADMIN | CapabilitySet::SYS_PTRACE)
+            && !privileges::held().contains(CapabilitySet::SYS_ADMIN | CapabilitySet::SYS_PTRACE)
         {
             return failed("looking into workloads' binaries takes CAP_SYS_ADMIN and CAP_SYS_PTRACE; grant them, or pass `--parser-probes false`".into());
         }
@@ -151,7 +152,7 @@ fn ensure_tracefs() -> io::Result<()> {
 
 /// What to do about a refusal by the kernel, going by the capabilities that the agent has.
 pub fn privilege_advice() -> &'static str {
-    let held = capabilities();
+    let held = privileges::held();
     if held.contains(CapabilitySet::SYS_ADMIN) {
         "check that no seccomp filter, security module or kernel lockdown forbids eBPF"
     } else if held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON) {
@@ -159,13 +160,4 @@ pub fn privilege_advice() -> &'static str {
     } else {
         "run nodescope as root, or grant it CAP_BPF and CAP_PERFMON"
     }
-}
-
-/// Whether other users' processes are open to the agent in `/proc`.
-pub fn can_inspect_processes() -> bool {
-    capabilities().contains(CapabilitySet::SYS_PTRACE)
-}
-
-fn capabilities() -> CapabilitySet {
-    rustix::thread::capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective)
 }

@@ -9,6 +9,7 @@ mod layout;
 mod load;
 mod multi;
 mod pod_globs;
+pub mod privileges;
 pub mod probes;
 mod tallies;
 mod uprobes;
@@ -32,19 +33,18 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 
-pub use self::{
-    attach::can_inspect_processes,
-    changes::{KnownPlaces, News},
-    decode::CgroupChange,
-    filter::{Filter, Glob},
-    uprobes::{DullBinaries, Uprobe, Uprobes},
-};
 use self::{
     attach::{Attacher, privilege_advice},
     layout::Shape,
     load::{Plain, take},
     pod_globs::PodGlobs,
     tallies::Tallies,
+};
+pub use self::{
+    changes::{KnownPlaces, News},
+    decode::CgroupChange,
+    filter::{Filter, Glob, IGNORED_PROCESSES},
+    uprobes::{DullBinaries, Uprobe, Uprobes},
 };
 use super::{
     cgroup::Mounts,

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
+use serde_json::Value;
 use tokio::{
     sync::{mpsc, watch},
     time::{Instant, sleep, timeout},
 };
 
-use super::objects::Pod;
+use super::objects::{Metadata, Pod};
 use crate::{
     model::{Fact, HookKind, ProbeStatus},
     net::kubernetes::Api,
@@ -19,6 +20,12 @@ use crate::{
 const WATCH_FOR: Duration = Duration::from_secs(600);
 const MIN_PAUSE: Duration = Duration::from_secs(1);
 const MAX_PAUSE: Duration = Duration::from_secs(60);
+
+#[derive(Deserialize)]
+struct List {
+    metadata: Metadata,
+    items: Vec<Pod>,
+}
 
 #[derive(Deserialize)]
 struct Change {
@@ -38,7 +45,7 @@ pub fn status(problem: Option<String>) -> ProbeStatus {
 }
 
 pub async fn follow(api: Api, facts: mpsc::Sender<Fact>, health: watch::Sender<ProbeStatus>) {
-    let (mut version, mut pause) = (String::new(), MIN_PAUSE);
+    let (mut version, mut pause) = (None, MIN_PAUSE);
     loop {
         let began = Instant::now();
         let watch = timeout(WATCH_FOR + MAX_PAUSE, watch(&api, &mut version, &facts, &health));
@@ -56,35 +63,54 @@ pub async fn follow(api: Api, facts: mpsc::Sender<Fact>, health: watch::Sender<P
     }
 }
 
-/// With no `version` to resume from, the server begins with every pod that there is.
+/// With no `version` to resume from, it begins with every pod that there is.
 async fn watch(
     api: &Api,
-    version: &mut String,
+    version: &mut Option<String>,
     facts: &mpsc::Sender<Fact>,
     health: &watch::Sender<ProbeStatus>,
 ) -> Result<()> {
-    let resume = std::mem::take(version);
+    let own = format!("pods?fieldSelector=spec.nodeName%3D{}", api.node);
+    let tell = async |pod: Pod| {
+        for fact in pod.facts() {
+            facts.send(fact).await?;
+        }
+        anyhow::Ok(())
+    };
+    let resume = match version.take() {
+        Some(version) => version,
+        None => {
+            // Version 0 is answered from the server's cache, and spares etcd.
+            let List { metadata, items } = api.get(&format!("{own}&resourceVersion=0")).await?;
+            for pod in items {
+                tell(pod).await?;
+            }
+            metadata.resource_version
+        }
+    };
     let query = format!(
-        "pods?watch=true&allowWatchBookmarks=true&fieldSelector=spec.nodeName%3D{}&timeoutSeconds={}&resourceVersion={resume}",
-        api.node,
-        WATCH_FOR.as_secs(),
+        "{own}&watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={resume}",
+        WATCH_FOR.as_secs()
     );
     let mut changes = api.watch(&query).await?;
     if health.send_replace(status(None)).problem.is_some() {
         tracing::info!("the API server answers again");
     }
+    *version = Some(resume);
     while let Some(Change { kind, object }) = changes.next().await? {
-        match (kind.as_str(), serde_json::from_str::<Pod>(object.get())) {
-            // Only a bookmark is safe to resume from: the first pods come in no order.
-            ("BOOKMARK", Ok(pod)) => *version = pod.metadata.resource_version,
-            ("ADDED" | "MODIFIED", Ok(pod)) => {
-                for fact in pod.facts() {
-                    facts.send(fact).await?;
-                }
-            }
-            // The version has expired.
-            ("ERROR", _) => version.clear(),
-            _ => {}
+        if kind == "ERROR" {
+            *version = None;
+            let error: Value = serde_json::from_str(object.get())?;
+            // That only says that the version has expired.
+            ensure!(error["code"] == 410, "{}", error["message"]);
+            break;
+        }
+        let pod: Pod = serde_json::from_str(object.get())
+            .ok()
+            .context("a pod is not the JSON that was expected")?;
+        *version = Some(pod.metadata.resource_version.clone());
+        if matches!(kind.as_str(), "ADDED" | "MODIFIED") {
+            tell(pod).await?;
         }
     }
     Ok(())

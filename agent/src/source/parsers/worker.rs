@@ -13,7 +13,11 @@ use super::{
 };
 use crate::{
     model::{CgroupId, Fact, Moment},
-    source::{clock, kernel::DullBinaries, processes},
+    source::{
+        clock,
+        kernel::{DullBinaries, IGNORED_PROCESSES},
+        processes,
+    },
 };
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
@@ -165,7 +169,10 @@ impl Worker {
             .into_iter()
             .flat_map(|(folder, bit)| processes::members(folder, bit))
         {
-            if seen.insert(pid) {
+            let is_plumbing = || {
+                processes::comm(pid).is_some_and(|name| IGNORED_PROCESSES.contains(&name.as_str()))
+            };
+            if seen.insert(pid) && !is_plumbing() {
                 self.revisit(pid, cgroup);
             }
         }

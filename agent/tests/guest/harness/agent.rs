@@ -70,7 +70,17 @@ impl Agent {
             Self { process: Running::start(&mut command), address: String::new(), folder };
         agent.address = wait_for("the agent to be ready", || {
             assert!(agent.process.try_wait().unwrap().is_none(), "{}", agent.log());
-            Some(agent.log().split_once("http://")?.1.split_once("/metrics")?.0.to_owned())
+            Some(
+                agent
+                    .log()
+                    .split_once("metrics are at ")?
+                    .1
+                    .split_once("://")?
+                    .1
+                    .split_once("/metrics")?
+                    .0
+                    .to_owned(),
+            )
         });
         agent
     }
@@ -174,6 +184,20 @@ impl Agent {
         let mut events = self.all_events(kind, cgroup);
         assert_eq!(events.len(), 1, "{events:#?}");
         events.remove(0)
+    }
+
+    pub fn dropped(&self, stage: &str, reason: &str) -> f64 {
+        self.metrics().get("dropped_total", &[("stage", stage), ("reason", reason)]).unwrap()
+    }
+
+    /// A load and a kill in a new cgroup both get through.
+    #[track_caller]
+    pub fn assert_works(&self) {
+        let cgroup = Cgroup::new("witness").limited(8);
+        cgroup.die(&format!("read {}/app.yaml allocate 16", folder(&[("app.yaml", "a")])));
+        for kind in ["config.load", "oom.kill"] {
+            self.wait_for_event(kind, &cgroup.path);
+        }
     }
 
     pub fn stop(&mut self) -> ExitStatus {

@@ -74,8 +74,8 @@ impl Volume {
         format!("{}/{key}", self.path)
     }
 
-    /// Returns the time of the swap.
-    pub fn swap(&self, files: &[(&str, &str)]) -> SystemTime {
+    /// Returns the times just before and just after the swap.
+    pub fn swap(&self, files: &[(&str, &str)]) -> [SystemTime; 2] {
         let (old, new) = (
             fs::read_link(self.file("..data")),
             format!("..2026_01_02_03_04_05.{}", serial() % 4_294_967_291),
@@ -85,6 +85,7 @@ impl Volume {
             fs::write(self.file(&format!("{new}/{key}")), content).unwrap();
         }
         symlink(&new, self.file("..data_tmp")).unwrap();
+        let swapping = SystemTime::now();
         fs::rename(self.file("..data_tmp"), self.file("..data")).unwrap();
         let swapped = SystemTime::now();
         for (key, _) in files {
@@ -93,7 +94,7 @@ impl Volume {
         if let Ok(old) = old {
             fs::remove_dir_all(Path::new(&self.path).join(old)).unwrap();
         }
-        swapped
+        [swapping, swapped]
     }
 }
 

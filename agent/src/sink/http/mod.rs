@@ -1,5 +1,7 @@
 //! The read-only endpoints: `/metrics`, `/healthz`, `/readyz` and `/status`.
 
+mod gate;
+
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use http_body_util::Full;
@@ -10,11 +12,14 @@ use hyper::{
 use hyper_util::rt::{TokioIo, TokioTimer};
 use serde_json::json;
 use tokio::{
-    net::TcpListener,
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpStream},
     sync::{Semaphore, watch},
     time::{sleep, timeout},
 };
 
+use self::gate::Credentials;
+pub use self::gate::Gate;
 use super::prometheus::{self, Format};
 use crate::model::{Loss, Losses, Status};
 
@@ -35,6 +40,7 @@ pub struct Endpoints {
     /// Asks for a new status. None is built while nobody is looking.
     pub refresh: Box<dyn Fn() + Send + Sync>,
     pub losses: Arc<Losses>,
+    pub gate: Gate,
 }
 
 pub async fn serve(listener: TcpListener, endpoints: Endpoints) {
@@ -47,22 +53,48 @@ pub async fn serve(listener: TcpListener, endpoints: Endpoints) {
         };
         let endpoints = endpoints.clone();
         tokio::spawn(async move {
-            let service =
-                service_fn(async |request| Ok::<_, Infallible>(endpoints.answer(request).await));
-            let connection = http1::Builder::new()
-                .timer(TokioTimer::new())
-                .header_read_timeout(HEADER_TIMEOUT)
-                .max_buf_size(MAX_HEADER_BYTES)
-                .keep_alive(false)
-                .serve_connection(TokioIo::new(stream), service);
-            let _ = timeout(CONNECTION_TIMEOUT, connection).await;
+            let _ = timeout(CONNECTION_TIMEOUT, endpoints.greet(stream)).await;
             drop(slot);
         });
     }
 }
 
 impl Endpoints {
-    async fn answer(&self, request: Request<impl Sized>) -> Response<Full<Bytes>> {
+    async fn greet(&self, stream: TcpStream) -> Option<()> {
+        let credentials = self.gate.credentials();
+        let Some(tls) = &credentials.tls else {
+            return self.converse(stream, &credentials, false).await;
+        };
+        let stream = timeout(HEADER_TIMEOUT, tls.accept(stream)).await.ok()?.ok()?;
+        let has_certificate = stream.get_ref().1.peer_certificates().is_some();
+        self.converse(stream, &credentials, has_certificate).await
+    }
+
+    async fn converse(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
+        credentials: &Credentials,
+        has_certificate: bool,
+    ) -> Option<()> {
+        let service = service_fn(|request: Request<_>| async move {
+            let authorization =
+                request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+            let is_admitted = credentials.admit(has_certificate, authorization);
+            Ok::<_, Infallible>(self.answer(request, is_admitted).await)
+        });
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new())
+            .header_read_timeout(HEADER_TIMEOUT)
+            .max_buf_size(MAX_HEADER_BYTES)
+            .keep_alive(false);
+        http.serve_connection(TokioIo::new(stream), service).await.ok()
+    }
+
+    async fn answer(
+        &self,
+        request: Request<impl Sized>,
+        is_admitted: bool,
+    ) -> Response<Full<Bytes>> {
         if !matches!(*request.method(), Method::GET | Method::HEAD) {
             return respond(
                 StatusCode::METHOD_NOT_ALLOWED,
@@ -80,6 +112,17 @@ impl Endpoints {
             }
             "/readyz" if is_ready => respond(StatusCode::OK, TEXT, "ready\n"),
             "/readyz" => respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, "starting\n"),
+            "/metrics" | "/status" if !is_admitted => {
+                let mut response = respond(
+                    StatusCode::UNAUTHORIZED,
+                    TEXT,
+                    "show a bearer token or a client certificate\n",
+                );
+                response
+                    .headers_mut()
+                    .insert(header::WWW_AUTHENTICATE, header::HeaderValue::from_static("Bearer"));
+                response
+            }
             "/metrics" => {
                 let accept =
                     request.headers().get(header::ACCEPT).and_then(|value| value.to_str().ok());

@@ -1,0 +1,207 @@
+//! The exporter against collectors that misbehave.
+
+use std::{
+    convert::Infallible,
+    sync::{
+        Mutex,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+};
+
+use http_body_util::{BodyExt, Full};
+use hyper::{
+    HeaderMap, Request, Response,
+    body::{Bytes, Incoming},
+    server::conn::{http1, http2},
+    service::service_fn,
+};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::{net::TcpListener, time::Instant};
+
+use super::*;
+use crate::reference;
+
+#[derive(Clone, Copy, Debug)]
+enum Answer {
+    Take,
+    /// An HTTP status, a gRPC code, and `Retry-After`.
+    Fail(u16, u8, u8),
+    RejectTwo,
+    Hang,
+    Slowly,
+}
+
+struct Collector {
+    spans: Spans,
+    losses: Arc<Losses>,
+    /// When each request came, and its body if it was taken.
+    requests: Arc<Mutex<Vec<(Instant, Bytes)>>>,
+}
+
+impl Collector {
+    /// It gives these answers, and then takes everything.
+    async fn start(protocol: Protocol, answers: &[Answer]) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let endpoint = listener.local_addr().unwrap().to_string().parse().unwrap();
+        let (answers, next, requests) = (
+            Arc::<[_]>::from(answers),
+            Arc::new(AtomicUsize::new(0)),
+            Arc::<Mutex<Vec<_>>>::default(),
+        );
+        let seen = requests.clone();
+        let service = service_fn(move |request: Request<Incoming>| {
+            let (answer, seen) = (
+                answers.get(next.fetch_add(1, SeqCst)).copied().unwrap_or(Answer::Take),
+                seen.clone(),
+            );
+            async move {
+                let body = request.into_body().collect().await.unwrap().to_bytes();
+                let kept = if matches!(answer, Answer::Fail(..) | Answer::Hang) {
+                    Bytes::new()
+                } else {
+                    body
+                };
+                seen.lock().unwrap().push((Instant::now(), kept));
+                Ok::<_, Infallible>(respond(protocol, answer).await)
+            }
+        });
+        tokio::spawn(async move {
+            while let Ok((stream, _)) = listener.accept().await {
+                let (stream, service) = (TokioIo::new(stream), service.clone());
+                match protocol {
+                    Protocol::Http => {
+                        drop(tokio::spawn(http1::Builder::new().serve_connection(stream, service)))
+                    }
+                    Protocol::Grpc => drop(tokio::spawn(
+                        http2::Builder::new(TokioExecutor::new()).serve_connection(stream, service),
+                    )),
+                }
+            }
+        });
+        let (options, losses) = (
+            Options { endpoint, protocol, tls: None, service: None, host: None },
+            Arc::<Losses>::default(),
+        );
+        Self {
+            spans: Spans::start(options, WhenFull::Drop, losses.clone()).unwrap().0,
+            losses,
+            requests,
+        }
+    }
+
+    fn send(&self, kind: &str) {
+        self.spans.send(
+            &reference::examples().into_iter().find(|event| event.body.name() == kind).unwrap(),
+        );
+    }
+
+    fn count(&self, span: &str) -> usize {
+        self.requests
+            .lock()
+            .unwrap()
+            .iter()
+            .map(|(_, body)| memchr::memmem::find_iter(body, span).count())
+            .sum()
+    }
+
+    async fn until(&self, holds: impl Fn(&Self) -> bool) {
+        let began = Instant::now();
+        while !holds(self) {
+            assert!(began.elapsed() < Duration::from_secs(120), "{:?}", self.losses);
+            sleep(Duration::from_millis(20)).await;
+        }
+    }
+
+    fn lost(&self) -> [u64; 3] {
+        [Loss::SpansExportFailed, Loss::SpansRejected, Loss::SpansQueueFull]
+            .map(|loss| self.losses.get(loss))
+    }
+}
+
+async fn respond(
+    protocol: Protocol,
+    answer: Answer,
+) -> Response<http_body_util::combinators::BoxBody<Bytes, Infallible>> {
+    let (status, code, pause, message): (_, _, _, &[u8]) = match answer {
+        Answer::Take => (200, 0, 0, b""),
+        Answer::Fail(status, code, pause) => (status, code, pause, b""),
+        Answer::RejectTwo => (200, 0, 0, b"\x0a\x02\x08\x02"),
+        Answer::Hang => std::future::pending().await,
+        Answer::Slowly => {
+            sleep(Duration::from_secs(3)).await;
+            (200, 0, 0, b"")
+        }
+    };
+    if protocol == Protocol::Http {
+        let response = Response::builder().status(status).header("retry-after", u16::from(pause));
+        return response.body(Full::from(message).boxed()).unwrap();
+    }
+    let trailers = HeaderMap::from_iter([("grpc-status".parse().unwrap(), u16::from(code).into())]);
+    let frame = Full::from([&[0, 0, 0, 0, message.len() as u8], message].concat());
+    let body = frame.with_trailers(async { Some(Ok(trailers)) }).boxed();
+    Response::builder().header("content-type", "application/grpc").body(body).unwrap()
+}
+
+/// Runs a test over both protocols at once, since most of it is waiting.
+async fn over_both(answers: &[Answer], test: impl AsyncFn(Collector)) {
+    let over = async |protocol| test(Collector::start(protocol, answers).await).await;
+    tokio::join!(over(Protocol::Http), over(Protocol::Grpc));
+}
+
+async fn arrives_once_after(answers: &[Answer]) {
+    over_both(answers, async |collector| {
+        ["config.load", "oom.kill"].into_iter().for_each(|kind| collector.send(kind));
+        collector
+            .until(|collector| {
+                collector.count("oom.incident") > 0 && collector.count("config.load") > 0
+            })
+            .await;
+        assert_eq!((collector.count("oom.incident"), collector.lost()), (1, [0; 3]));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn nothing_is_lost_to_a_collector_that_is_overloaded_hung_or_slow() {
+    let overloaded = [[Answer::Fail(503, 14, 0); 3], [Answer::Fail(429, 14, 0); 3]];
+    tokio::join!(
+        arrives_once_after(overloaded.as_flattened()),
+        arrives_once_after(&[Answer::Hang]),
+        arrives_once_after(&[Answer::Slowly])
+    );
+}
+
+#[tokio::test]
+async fn a_long_retry_after_is_kept_to() {
+    let collector = Collector::start(Protocol::Http, &[Answer::Fail(429, 0, 12)]).await;
+    collector.send("oom.kill");
+    collector.until(|collector| collector.count("oom.incident") == 1).await;
+    let requests = collector.requests.lock().unwrap();
+    assert!(requests[1].0 - requests[0].0 >= Duration::from_secs(12));
+}
+
+#[tokio::test]
+async fn what_is_refused_or_rejected_is_counted_and_not_sent_again() {
+    over_both(&[Answer::Fail(400, 3, 0), Answer::RejectTwo], async |collector| {
+        for lost in [[1, 0, 0], [1, 2, 0]] {
+            collector.send("oom.kill");
+            collector.until(|collector| collector.lost() == lost).await;
+        }
+        collector.send("config.update");
+        collector.until(|collector| collector.count("config.update") == 1).await;
+        assert_eq!((collector.requests.lock().unwrap().len(), collector.lost()), (3, [1, 2, 0]));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_flood_of_loads_is_bounded_and_counted_and_costs_no_incident() {
+    let collector = Collector::start(Protocol::Http, &[Answer::Fail(503, 0, 0); 6]).await;
+    collector.send("oom.kill");
+    (0..5000).for_each(|_| collector.send("config.load"));
+    collector.until(|collector| collector.count("config.open") == queue::MAX_LOADS).await;
+    assert_eq!(
+        (collector.count("oom.incident"), collector.lost()),
+        (1, [0, 0, 5000 - queue::MAX_LOADS as u64])
+    );
+}

@@ -1,0 +1,65 @@
+//! More than the agent can take: what it loses it counts, and others' data gets through.
+
+use std::{fs, time::SystemTime};
+
+use rustix::process::Signal;
+
+use crate::harness::*;
+
+#[test]
+fn with_its_ring_and_its_map_full_every_load_is_delivered_or_counted_and_no_kill_is_lost() {
+    let agent = Agent::start(&["--load-rate", "0", "--parser-probes", "false"]);
+    let (cgroup, path) =
+        (Cgroup::new("flood").limited(16), folder(&[("app.yaml", "a")]) + "/app.yaml");
+    agent.process.signal(Signal::STOP);
+    let script = format!(
+        "ulimit -n 2000; exec \"$ACTOR\" repeat 1100 hold {path} repeat 13900 read {path} allocate 32"
+    );
+    assert!(!cgroup.command("sh").args(["-c", &script]).status().unwrap().success());
+    agent.process.signal(Signal::CONT);
+
+    agent.wait_for_event("oom.kill", &cgroup.path);
+    let counted =
+        || agent.metrics().get("config_loads_total", &[("cgroup", &cgroup.path), ("result", "ok")]);
+    wait_for("the count", || (counted() == Some(15_000.0)).then_some(()));
+    let dropped =
+        || agent.dropped("kernel", "load_ring_full") + agent.dropped("events", "queue_full");
+    let delivered = || {
+        fs::read_to_string(format!("{}/events", agent.folder)).unwrap().matches(&path).count()
+            as f64
+    };
+    wait_for("the sum", || (delivered() + dropped() == 15_000.0).then_some(()));
+    assert!(
+        agent.dropped("kernel", "load_ring_full") > 0.0
+            && agent.dropped("kernel", "tracking_full") > 0.0
+    );
+}
+
+#[test]
+fn a_workload_that_floods_opens_paths_execs_and_cgroups_hides_no_other() {
+    let (agent, cgroup) = (Agent::shared(), Cgroup::new("flooder"));
+    let top = folder(&[("app.yaml", "a")]);
+    (0..1500).for_each(|number| fs::write(format!("{top}/{number}.yaml"), "").unwrap());
+    let nested = cgroup.file("nested");
+    let floods = [
+        format!("exec \"$ACTOR\" repeat 1000000000 read {top}/app.yaml"),
+        format!("exec \"$ACTOR\" repeat 1000000 read-each {top}/ 1500"),
+        "while :; do /run/busybox true; done".into(),
+        format!(
+            "while :; do /run/busybox mkdir {nested}0 {nested}1 {nested}2; /run/busybox rmdir {nested}?; done"
+        ),
+    ];
+    let before = agent.dropped("kernel", "rate_limited");
+    let flooders = floods.map(|script| Running::start(cgroup.command("sh").args(["-c", &script])));
+    wait_for("the flood", || {
+        (agent.dropped("kernel", "rate_limited") > before + 5000.0).then_some(())
+    });
+    agent.assert_works();
+
+    drop(flooders);
+    wait_for("the flood to end", || {
+        (0..3).for_each(|number| _ = fs::remove_dir(format!("{nested}{number}")));
+        fs::remove_dir(cgroup.file("")).and_then(|()| fs::create_dir(cgroup.file(""))).ok()
+    });
+    agent.wait_until(SystemTime::now());
+}

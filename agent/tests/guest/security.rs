@@ -1,0 +1,124 @@
+//! TLS, tokens, limits on connections, and capabilities.
+
+use std::{
+    fs,
+    io::{Read, Write},
+    net::TcpStream,
+    process::{Command, Stdio},
+};
+
+use crate::harness::*;
+
+/// A folder with an authority, and a `server` and a `client` that it vouches for.
+fn certificates() -> String {
+    let top = folder(&[("token", "sesame\n")]);
+    let make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes 2>&-";
+    let leaf = "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";
+    shell(&format!(
+        "cd {top}; {make} -subj /CN=ca -keyout ca.key -out ca.crt
+         for name in server client; do {make} -subj /CN=$name -keyout $name.key -out $name.crt {leaf}; done"
+    ));
+    top
+}
+
+fn start(flags: &str) -> Agent {
+    let mut command = Agent::command();
+    command.env("OTEL_EXPORTER_OTLP_HEADERS", "authorization=Bearer%20hush");
+    Agent::start_with(
+        command,
+        &flags.split_whitespace().chain(["--parser-probes", "false"]).collect::<Vec<_>>(),
+    )
+}
+
+#[test]
+fn over_tls_only_a_certificate_or_the_token_gets_metrics_and_spans_go_out_with_one() {
+    let top = certificates();
+    let ports = [("grpc", 4317), ("http", 4318)];
+    let tls = ports.map(|(name, _)| {
+        [
+            "enabled=true".into(),
+            format!("cert={top}/server.crt"),
+            format!("key={top}/server.key"),
+            format!("client-ca={top}/ca.crt"),
+        ]
+        .map(|flag| format!("--collector.otlp.{name}.tls.{flag}"))
+    });
+    let _jaeger = Running::start(
+        Command::new(program("JAEGER"))
+            .arg("--collector.otlp.enabled")
+            .args(tls.as_flattened())
+            .stderr(Stdio::null()),
+    );
+
+    for (protocol, port) in ports {
+        let agent = start(&format!(
+            "--tls-cert {top}/server.crt --tls-key {top}/server.key --tls-client-ca {top}/ca.crt --token-file {top}/token \
+             --otlp-endpoint https://127.0.0.1:{port} --otlp-protocol {protocol} --log-level debug \
+             --otlp-ca {top}/ca.crt --otlp-cert {top}/client.crt --otlp-key {top}/client.key"
+        ));
+        let cgroup = Cgroup::new("secure").limited(8);
+        cgroup.die("allocate 16");
+        servers::trace_with(&agent.wait_for_event("oom.kill", &cgroup.path)["trace_id"], |spans| {
+            spans.len() == 1
+        });
+        assert!(!agent.log().contains("hush") && !agent.log().contains("sesame"));
+        if protocol == "http" {
+            continue;
+        }
+
+        let own = format!("-cert {top}/client.crt -key {top}/client.key");
+        for (path, header, flags, status) in [
+            ("/metrics", "a: b", "", "401"),
+            ("/status", "authorization: Bearer sesam", "", "401"),
+            ("/status", "authorization: Bearer sesame", "", "200"),
+            ("/metrics", "a: b", &own, "200"),
+            ("/readyz", "a: b", "", "200"),
+        ] {
+            let client = format!(
+                "openssl s_client -quiet -verify_return_error -CAfile {top}/ca.crt {flags} {}",
+                agent.address
+            );
+            let answer = shell(&format!(
+                "printf 'GET {path} HTTP/1.0\\r\\n{header}\\r\\n\\r\\n' | {client} 2>&-"
+            ));
+            assert_eq!(answer.split(' ').nth(1), Some(status), "{path} {header} {flags}");
+        }
+    }
+}
+
+#[test]
+fn the_endpoints_refuse_writes_and_long_headers_and_outlast_silent_clients() {
+    let agent = Agent::shared();
+    let ask = |request: String| {
+        let (mut stream, mut answer) = (TcpStream::connect(&agent.address).unwrap(), [0; 12]);
+        stream.write_all(request.as_bytes()).and_then(|()| stream.read_exact(&mut answer)).unwrap();
+        String::from_utf8_lossy(&answer[9..]).into_owned()
+    };
+    assert_eq!(ask("POST /metrics HTTP/1.1\r\n\r\n".into()), "405");
+    assert_eq!(ask(format!("GET / HTTP/1.1\r\na: {}", "a".repeat(17 << 10))), "431");
+    let mut silent: Vec<_> = (0..40).map(|_| TcpStream::connect(&agent.address).unwrap()).collect();
+    assert_eq!(ask("GET /healthz HTTP/1.1\r\n\r\n".into()), "200");
+    assert!(silent[0].read_to_end(&mut Vec::new()).is_ok());
+}
+
+#[test]
+fn every_thread_keeps_only_the_capabilities_that_its_features_need() {
+    let held = |agent: &Agent| {
+        let threads = fs::read_dir(format!("/proc/{}/task", agent.process.id())).unwrap().flatten();
+        let statuses =
+            threads.filter_map(|thread| fs::read_to_string(thread.path().join("status")).ok());
+        let mut sets: Vec<_> = statuses
+            .map(|status| {
+                u64::from_str_radix(&status.split_once("CapPrm:\t").unwrap().1[..16], 16).unwrap()
+            })
+            .collect();
+        sets.dedup();
+        sets
+    };
+    let [dac_read_search, sys_ptrace, sys_admin, perfmon, bpf] =
+        [2, 19, 21, 38, 39].map(|bit| 1u64 << bit);
+    assert_eq!(held(Agent::shared()), [dac_read_search | sys_ptrace | sys_admin | perfmon | bpf]);
+    let light = start("");
+    assert_eq!(held(&light), [dac_read_search | sys_ptrace | bpf]);
+    light.assert_works();
+}

@@ -1,0 +1,100 @@
+//! `cargo xtask soak`, in a guest whose idle time passes at once.
+
+use std::{collections::BTreeSet, fs, thread::sleep, time::Duration};
+
+use aya::maps::{MapData, MapType};
+
+use crate::harness::*;
+
+const ROUNDS: usize = 10;
+const CGROUPS: usize = 500;
+/// One cgroup in this many has a kill, and each has this many processes.
+const KILL_EVERY: usize = 5;
+const PROCESSES: usize = 10;
+/// Dead cgroups are remembered for ten minutes, so every round ends with as many as the last.
+const ROUND: Duration = Duration::from_secs(330);
+const WARM_UP: usize = 3;
+
+/// Resident KiB, descriptors, entries in the maps that evict nothing, and series.
+fn footprint(agent: &Agent) -> [usize; 4] {
+    let pid = agent.process.id();
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let resident =
+        status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count();
+    let series = agent.metrics().0.lines().filter(|line| !line.starts_with('#')).count();
+    [resident, descriptors, entries(), series]
+}
+
+fn entries() -> usize {
+    let hashes = aya::maps::loaded_maps()
+        .flatten()
+        .filter(|map| matches!(map.map_type(), Ok(MapType::Hash | MapType::PerCpuHash)));
+    hashes.map(|map| keys(&MapData::from_id(map.id()).unwrap())).sum()
+}
+
+/// aya wants to know a map's types, and only its keys are needed.
+fn keys(map: &MapData) -> usize {
+    use std::os::fd::{AsFd, AsRawFd};
+    const GET_NEXT_KEY: u32 = 4;
+    let mut key = [0u8; 512];
+    let mut attributes = [map.fd().as_fd().as_raw_fd() as u64, 0, key.as_mut_ptr() as u64];
+    let mut count = 0;
+    // SAFETY: the kernel reads one key and writes another, and the buffer has room for any.
+    while unsafe {
+        libc::syscall(libc::SYS_bpf, GET_NEXT_KEY, attributes.as_ptr(), size_of_val(&attributes))
+    } == 0
+    {
+        (attributes[1], count) = (attributes[2], count + 1);
+    }
+    count
+}
+
+#[test]
+fn churn_leaves_memory_descriptors_maps_and_series_flat_and_every_kill_counted() {
+    let (agent, keeper) = (Agent::start(&[]), Cgroup::new("keeper"));
+    let volume = Volume::new("uid", "configmap", &[("app.yaml", "0")]);
+    let path = volume.file("app.yaml");
+    let _reader = keeper.start(&format!("read {path} wait"));
+    let (mut footprints, mut killed) = (Vec::new(), BTreeSet::new());
+    for round in 0..ROUNDS {
+        let began = std::time::Instant::now();
+        for number in 0..CGROUPS {
+            let cgroup = Cgroup::new("brief").limited(1);
+            let steps = format!("repeat {} in-child read {path} read {path}", PROCESSES - 1);
+            if number % KILL_EVERY == 0 {
+                cgroup.die(&format!("{steps} allocate 2"));
+                killed.insert(cgroup.path.clone());
+            } else {
+                cgroup.act(&steps);
+            }
+            if number % 50 == 0 {
+                volume.swap(&[("app.yaml", &format!("{round} {number}"))]);
+            }
+        }
+        sleep(ROUND.saturating_sub(began.elapsed()));
+        footprints.push(footprint(&agent));
+        println!(
+            "round {round}: KiB resident, descriptors, map entries and series are {:?}",
+            footprints[round]
+        );
+    }
+
+    let kills = agent.ask(&["events", "--json", "--type", "oom.kill"]);
+    let told: BTreeSet<_> = serde_json::Deserializer::from_str(&kills)
+        .into_iter::<Value>()
+        .map(|kill| kill.unwrap()["cgroup"].as_str().unwrap().to_owned())
+        .collect();
+    assert!(told == killed && killed.len() == 1000, "{} of {} kills", told.len(), killed.len());
+    for later in &footprints[WARM_UP..] {
+        for (now, warm) in later.iter().zip(footprints[WARM_UP]) {
+            assert!(
+                now.abs_diff(warm) * 20 <= warm,
+                "{later:?} is not within 5% of {:?}",
+                footprints[WARM_UP]
+            );
+        }
+    }
+    sleep(ROUND);
+    assert!(!agent.metrics().0.contains("/brief-"));
+}
