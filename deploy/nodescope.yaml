@@ -121,12 +121,12 @@ spec:
             - name: metrics
               containerPort: 9464
           readinessProbe:
-            httpGet: {path: /readyz, port: metrics}
+            httpGet: {path: /readyz, port: metrics, scheme: HTTP}
             periodSeconds: 5
             timeoutSeconds: 4
           # Patient, because the agent is slow just when the node is in trouble and it is needed.
           livenessProbe:
-            httpGet: {path: /healthz, port: metrics}
+            httpGet: {path: /healthz, port: metrics, scheme: HTTP}
             periodSeconds: 30
             timeoutSeconds: 15
             failureThreshold: 6

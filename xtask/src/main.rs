@@ -40,6 +40,8 @@ enum Chore {
     Image,
     /// Rewrite deploy/nodescope.yaml from the chart
     Manifest,
+    /// Churn cgroups, processes, updates and kills in a guest, and check that the agent stays flat
+    Soak,
     /// Score the OOM forecast on real programs in a guest
     Exam(exam::Args),
     /// Measure what the agent and its peers cost
@@ -69,6 +71,7 @@ fn dispatch(chore: Chore) -> Result<()> {
         Chore::Lint => lint::run(sh),
         Chore::Guest(args) => test::guest(sh, args),
         Chore::Cluster(args) => cluster::run(sh, args),
+        Chore::Soak => test::soak(sh),
         Chore::Image => image::run(sh),
         Chore::Manifest => deploy::write_manifest(sh),
         Chore::Exam(args) => exam::run(sh, args),

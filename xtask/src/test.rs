@@ -11,7 +11,7 @@ use crate::{
     lint, step, tools, workloads,
 };
 
-const GUEST_LIMIT: Duration = Duration::from_secs(20 * 60);
+const GUEST_LIMIT: Duration = Duration::from_secs(30 * 60);
 
 #[derive(clap::Args)]
 pub struct GuestArgs {
@@ -55,28 +55,41 @@ pub fn everything(sh: &Shell) -> Result<()> {
 }
 
 /// Each guest, longest first, with its runs of the tests.
-fn boots() -> [(&'static str, Guest, Vec<String>); 6] {
+fn boots() -> [(&'static str, Guest, Vec<String>); 7] {
     let on_every_hook =
         ["loads::", "kills::", "stalls::", "discovery::", "updates::seen::", "inotify::"];
+    let mostly_waiting =
+        ["faults::", "floods::", "incident::", "outage::", "pods::", "security::", "updates::"];
     // Whatever is not named elsewhere runs in the first, so that no new module is left out.
     let elsewhere =
-        ["parsers::", "cgroup_v1::", "forecast::", "runtime::"].map(|module| ["--skip", module]);
+        ["parsers::", "cgroup_v1::", "forecast::", "runtime::", "without_psi::", "soak::"];
+    let elsewhere: Vec<_> =
+        elsewhere.into_iter().chain(mostly_waiting).flat_map(|module| ["--skip", module]).collect();
     let usual = Guest::default;
     [
-        ("fentry", usual(), vec![tests("fentry", elsewhere.as_flattened())]),
-        ("parsers", Guest { one_thread: true, ..usual() }, vec![tests("fentry", &["parsers::"])]),
+        ("fentry", usual(), vec![tests("fentry", &elsewhere)]),
         (
             "fallbacks",
             usual(),
             vec![tests("kprobe", &on_every_hook), tests("tracepoint", &on_every_hook)],
         ),
+        (
+            "patient",
+            Guest { count_instructions: true, ..usual() },
+            vec![tests("fentry", &mostly_waiting)],
+        ),
+        ("parsers", Guest { one_thread: true, ..usual() }, vec![tests("fentry", &["parsers::"])]),
         // Leaks take minutes, which pass quickly here, and at one pace however busy the host is.
         (
             "small",
             Guest { count_instructions: true, memory: 512, ..usual() },
             vec![tests("fentry", &["forecast::"]), tests("tracepoint", &["forecast::the_node"])],
         ),
-        ("wide", Guest { cpus: 8, ..usual() }, vec![tests("fentry", &["runtime::"])]),
+        (
+            "wide",
+            Guest { cpus: 8, boot_flags: "psi=0".into(), ..usual() },
+            vec![tests("fentry", &["runtime::", "without_psi::"])],
+        ),
         // Debian builds 6.12 without the v1 memory controller.
         (
             "cgroup-v1",
@@ -93,6 +106,16 @@ pub fn guest(sh: &Shell, args: GuestArgs) -> Result<()> {
         &Guest::share(sh, &format!("manual-{}", std::process::id()))?,
         &script,
         GUEST_LIMIT,
+    )
+}
+
+pub fn soak(sh: &Shell) -> Result<()> {
+    let script = prelude(sh)? + &tests("fentry", &["soak::"]);
+    Guest { count_instructions: true, ..Guest::default() }.run(
+        sh,
+        &Guest::share(sh, "soak")?,
+        &script,
+        3 * GUEST_LIMIT,
     )
 }
 

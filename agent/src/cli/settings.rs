@@ -150,6 +150,7 @@ mod tests {
     #[test]
     fn a_flag_beats_the_file_and_the_file_beats_the_default() {
         assert_eq!(listen("", &[]).unwrap(), "127.0.0.1:9464");
+        assert!(["0.0.0.0:81", "[::]:81"].contains(&&*listen("listen: :81", &[]).unwrap()));
         assert_eq!(listen("listen: 0.0.0.0:81\n", &[]).unwrap(), "0.0.0.0:81");
         assert_eq!(listen("listen: 0.0.0.0:81\n", &["--listen", "[::1]:82"]).unwrap(), "[::1]:82");
     }

@@ -152,16 +152,20 @@ impl Engine {
                 inotify,
             })
         });
+        let pods = cgroups.pods();
+        // A namespace's count starts at zero, so that its first update shows as a rise.
+        let namespaces =
+            pods.iter().filter_map(|pod| Some((pod.workload.names.as_ref()?.namespace.clone(), 0)));
+        let updates = config
+            .propagation
+            .updates
+            .iter()
+            .map(|(namespace, (count, _))| (namespace.clone(), *count));
         Snapshot {
             time: context.wall(context.now),
             workloads: workloads.collect(),
-            pods: cgroups.pods(),
-            config_updates: config
-                .propagation
-                .updates
-                .iter()
-                .map(|(namespace, (count, _))| (namespace.clone(), *count))
-                .collect(),
+            config_updates: namespaces.chain(updates).collect(),
+            pods,
             inotify: config.inotify.snapshot(),
         }
     }

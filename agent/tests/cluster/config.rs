@@ -53,8 +53,8 @@ fn one_edit_is_one_trace_on_every_agent_with_each_reload_and_whoever_is_stale() 
 
     let start_up =
         trace_with(&cluster.jaeger.spans("web", "config.load", 3)[0]["traceID"], |_| true);
-    let names =
-        ["k8s.namespace.name", "k8s.pod.name", "file.path"].map(|key| tag(&start_up[0], key));
+    let names = ["k8s.namespace.name", "k8s.pod.name", "file.path"]
+        .map(|key| tag(all_named(&start_up, "config.load").next().unwrap(), key));
     assert_eq!(json!(names), json!(["shop", "web", "/etc/app/app.yaml"]));
     assert!(["viper", "late"].contains(&tag(&start_up[0], "k8s.container.name").as_str().unwrap()));
 
@@ -102,7 +102,9 @@ fn one_edit_is_one_trace_on_every_agent_with_each_reload_and_whoever_is_stale() 
     assert_eq!(seconds.matches(update["trace_id"].as_str().unwrap()).count(), 2, "{seconds}");
     shell("helm uninstall second -n nodescope");
     assert_eq!(
-        cluster.prometheus.wait_for_value(r#"nodescope_config_updates_total{namespace="shop"}"#),
+        cluster
+            .prometheus
+            .wait_for_value(r#"nodescope_config_updates_total{namespace="shop"} > 0"#),
         1.0
     );
 

@@ -1,5 +1,6 @@
 {{- $appArmor := .Values.appArmor | default (.Values.parserProbes | ternary "Unconfined" "") }}
 {{- $hasAppArmorField := semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
+{{- $scheme := include "nodescope.settings" . | contains "tls_cert:" | ternary "HTTPS" "HTTP" }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -52,12 +53,12 @@ spec:
             - name: metrics
               containerPort: {{ .Values.port }}
           readinessProbe:
-            httpGet: {path: /readyz, port: metrics}
+            httpGet: {path: /readyz, port: metrics, scheme: {{ $scheme }}}
             periodSeconds: 5
             timeoutSeconds: 4
           # Patient, because the agent is slow just when the node is in trouble and it is needed.
           livenessProbe:
-            httpGet: {path: /healthz, port: metrics}
+            httpGet: {path: /healthz, port: metrics, scheme: {{ $scheme }}}
             periodSeconds: 30
             timeoutSeconds: 15
             failureThreshold: 6

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Label, Metric, Series, Source, Value};
 use crate::model::{
-    Bytes, LoadResult, Loss, MemorySnapshot, MemoryState, Pressure, WorkloadSnapshot,
+    Bytes, Lags, LoadResult, Loss, MemorySnapshot, MemoryState, Pressure, WorkloadSnapshot,
     inotify::Resource,
 };
 
@@ -179,7 +179,10 @@ pub static METRICS: &[Metric] = &[
         "Time spent parsing, for the loads that became events.",
         Source::Workload(|workload, out| out.put(workload.counters.parses)),
     ),
-    histogram("config_reload_lag_seconds", "Time from a change on the node to a reader's first load of it.", Source::Workload(|workload, out| out.put(workload.counters.reload_lags))),
+    histogram("config_reload_lag_seconds", "Time from a change on the node to a reader's first load of it.", Source::Workload(|workload, out| {
+// It starts at zero, or `rate` would miss the first reload.
+out.put(workload.counters.reload_lags.or(workload.counters.loads.map(|_| Lags::default())))
+})),
 gauge("config_stale_files", "Files that the workload still runs on an old version of.", Source::Workload(|workload, out| out.put(of_loader(workload, &workload.stale_files)))),
 gauge("config_storms", "Files that the workload is loading in a storm.", Source::Workload(|workload, out| out.put(of_loader(workload, &workload.storms)))),
 counter("config_updates", "Updates of volumes and loaded files. An edit that is known from the API counts once on a node.", Source::Agent(|status, _, out| {

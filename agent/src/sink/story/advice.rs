@@ -12,7 +12,7 @@ pub fn advice(event: &Event, kill: &OomKill, before: &[Event]) -> Vec<String> {
     let mut steps = Vec::from_iter(about_the_update(kill, before));
     steps.extend(about_the_cause(kill));
     steps.extend(before.iter().filter(|earlier| earlier.trace_id == event.trace_id).filter_map(|earlier| match &earlier.body {
-        Body::HeapProfile(profile) => Some(format!("See what held the memory in the heap profile taken at the warning: go tool pprof -top {}", profile.path)),
+        Body::HeapProfile(profile) => Some(format!("See what held the memory in the heap profile taken at the warning: `go tool pprof -top {}`", profile.path)),
         _ => None,
     }));
     let Some((limit, cgroup)) =

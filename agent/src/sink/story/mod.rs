@@ -143,7 +143,7 @@ fn section(heading: &str, bullet: &str, items: Vec<String>) -> String {
     items.iter().fold(format!("\n{heading}"), |text, item| text + &paragraph(bullet, item))
 }
 
-/// Never breaks inside a word, so that a path can be copied.
+/// Never breaks inside a word, or a command in backquotes, so that either can be copied.
 fn paragraph(bullet: &str, text: &str) -> String {
     let indent = " ".repeat(bullet.len());
     let options = textwrap::Options::new(WIDTH)
@@ -151,5 +151,11 @@ fn paragraph(bullet: &str, text: &str) -> String {
         .subsequent_indent(&indent)
         .break_words(false)
         .word_splitter(textwrap::WordSplitter::NoHyphenation);
-    textwrap::fill(&Printable(text).to_string(), options) + "\n"
+    let text = Printable(text).to_string();
+    // No NUL is left in printable text.
+    let parts = text
+        .split('`')
+        .enumerate()
+        .map(|(index, part)| if index % 2 == 1 { part.replace(' ', "\0") } else { part.into() });
+    textwrap::fill(&parts.collect::<Vec<String>>().join("`"), options).replace('\0', " ") + "\n"
 }
