@@ -1,6 +1,7 @@
 //! Running a script in a QEMU guest that sees the host's files.
 
 use std::{
+    fmt,
     fs::{self, File},
     io::{BufRead, BufReader},
     path::{Path, PathBuf},
@@ -156,11 +157,24 @@ impl Guest {
     }
 }
 
+/// With a thread for each CPU, QEMU 7 can run a breakpoint that the kernel has already taken out of
+/// its own code, which a real CPU never does.
+#[derive(Debug)]
+pub struct Misemulated;
+
+impl fmt::Display for Misemulated {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("QEMU ran stale code and crashed the guest's kernel; run this again")
+    }
+}
+
 /// Shows a guest's console under its name, since several may run at once.
 fn relay(mut qemu: Command, name: &str) -> Result<()> {
     let mut qemu = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
+    let mut has_misemulated = false;
     for line in BufReader::new(qemu.stdout.take().context("no console")?).split(b'\n') {
         let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
+        has_misemulated |= line.contains("Oops: int3");
         // Whoever counts the tests looks for this at the start of a line.
         if line.starts_with("test result:") {
             println!("{line}")
@@ -169,6 +183,7 @@ fn relay(mut qemu: Command, name: &str) -> Result<()> {
         }
     }
     ensure!(qemu.wait()?.success(), "QEMU did not end well");
+    ensure!(!has_misemulated, Misemulated);
     Ok(())
 }
 

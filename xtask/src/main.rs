@@ -40,6 +40,8 @@ enum Chore {
     Image,
     /// Rewrite deploy/nodescope.yaml from the chart
     Manifest,
+    /// Test the agent under floods, full disks, outages and the like, in a guest
+    Faults,
     /// Churn cgroups, processes, updates and kills in a guest, and check that the agent stays flat
     Soak,
     /// Score the OOM forecast on real programs in a guest
@@ -71,7 +73,8 @@ fn dispatch(chore: Chore) -> Result<()> {
         Chore::Lint => lint::run(sh),
         Chore::Guest(args) => test::guest(sh, args),
         Chore::Cluster(args) => cluster::run(sh, args),
-        Chore::Soak => test::soak(sh),
+        Chore::Soak => test::patiently(sh, "soak", &["soak::"]),
+        Chore::Faults => test::patiently(sh, "faults", &test::FAULTS),
         Chore::Image => image::run(sh),
         Chore::Manifest => deploy::write_manifest(sh),
         Chore::Exam(args) => exam::run(sh, args),

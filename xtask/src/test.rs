@@ -7,11 +7,14 @@ use xshell::{Shell, cmd};
 
 use crate::{
     cargo, ebpf,
-    guest::{Guest, quote},
+    guest::{Guest, Misemulated, quote},
     lint, step, tools, workloads,
 };
 
 const GUEST_LIMIT: Duration = Duration::from_secs(30 * 60);
+
+/// These take too long for every run.
+pub const FAULTS: [&str; 3] = ["faults::", "floods::", "outage::"];
 
 #[derive(clap::Args)]
 pub struct GuestArgs {
@@ -31,7 +34,9 @@ pub struct GuestArgs {
 pub fn everything(sh: &Shell) -> Result<()> {
     lint::run(sh)?;
     step("eBPF objects", || ebpf::check(sh))?;
-    step("tests that need no kernel", || Ok(cmd!(sh, "cargo test --locked --workspace").run()?))?;
+    // The fuzzers have no tests, and their features would have the agent compiled twice.
+    let unit = cmd!(sh, "cargo test --locked --workspace --exclude fuzz");
+    step("tests that need no kernel", || Ok(unit.run()?))?;
 
     let prelude = prelude(sh)?;
     let boots = boots();
@@ -42,7 +47,8 @@ pub fn everything(sh: &Shell) -> Result<()> {
         iter::from_fn(|| waiting.lock().ok()?.next()).try_for_each(|(name, guest, runs)| {
             let script = format!("{prelude}{}", runs.join("\n"));
             step(&format!("guest {name}"), || {
-                guest.run(sh, &Guest::share(sh, name)?, &script, GUEST_LIMIT)
+                let boot = || guest.run(sh, &Guest::share(sh, name)?, &script, GUEST_LIMIT);
+                boot().or_else(|error| if error.is::<Misemulated>() { boot() } else { Err(error) })
             })
             .context(name)
         })
@@ -58,13 +64,16 @@ pub fn everything(sh: &Shell) -> Result<()> {
 fn boots() -> [(&'static str, Guest, Vec<String>); 7] {
     let on_every_hook =
         ["loads::", "kills::", "stalls::", "discovery::", "updates::seen::", "inotify::"];
-    let mostly_waiting =
-        ["faults::", "floods::", "incident::", "outage::", "pods::", "security::", "updates::"];
+    let of_pods = ["incident::", "pods::", "security::", "updates::"];
     // Whatever is not named elsewhere runs in the first, so that no new module is left out.
     let elsewhere =
         ["parsers::", "cgroup_v1::", "forecast::", "runtime::", "without_psi::", "soak::"];
-    let elsewhere: Vec<_> =
-        elsewhere.into_iter().chain(mostly_waiting).flat_map(|module| ["--skip", module]).collect();
+    let elsewhere: Vec<_> = elsewhere
+        .into_iter()
+        .chain(of_pods)
+        .chain(FAULTS)
+        .flat_map(|module| ["--skip", module])
+        .collect();
     let usual = Guest::default;
     [
         ("fentry", usual(), vec![tests("fentry", &elsewhere)]),
@@ -73,11 +82,7 @@ fn boots() -> [(&'static str, Guest, Vec<String>); 7] {
             usual(),
             vec![tests("kprobe", &on_every_hook), tests("tracepoint", &on_every_hook)],
         ),
-        (
-            "patient",
-            Guest { count_instructions: true, ..usual() },
-            vec![tests("fentry", &mostly_waiting)],
-        ),
+        ("pods", usual(), vec![tests("fentry", &of_pods)]),
         ("parsers", Guest { one_thread: true, ..usual() }, vec![tests("fentry", &["parsers::"])]),
         // Leaks take minutes, which pass quickly here, and at one pace however busy the host is.
         (
@@ -109,11 +114,12 @@ pub fn guest(sh: &Shell, args: GuestArgs) -> Result<()> {
     )
 }
 
-pub fn soak(sh: &Shell) -> Result<()> {
-    let script = prelude(sh)? + &tests("fentry", &["soak::"]);
+/// Runs tests in a guest whose idle time passes at once.
+pub fn patiently(sh: &Shell, name: &str, modules: &[&str]) -> Result<()> {
+    let script = prelude(sh)? + &tests("fentry", modules);
     Guest { count_instructions: true, ..Guest::default() }.run(
         sh,
-        &Guest::share(sh, "soak")?,
+        &Guest::share(sh, name)?,
         &script,
         3 * GUEST_LIMIT,
     )

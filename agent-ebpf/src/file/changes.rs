@@ -131,7 +131,7 @@ pub fn announce_volume(volume: Dentry, place: u64, version: u64, how: u32) {
 
 /// A rename has succeeded, and only its new name is known.
 #[inline(always)]
-pub(super) fn renamed(dirfd: i32, name: Name) -> Option<()> {
+pub fn renamed(dirfd: i32, name: Name) -> Option<()> {
     let scratch = entry(SCRATCH.get_ptr_mut(0))?;
     scratch.path.set_name(name)?;
     if filter::ends_like_config(&scratch.path) || filter::ends_like_data(&scratch.path) {

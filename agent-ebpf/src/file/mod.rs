@@ -63,7 +63,7 @@ struct Open {
 }
 
 /// Where the name that was opened is.
-enum Name {
+pub enum Name {
     Kernel(u64),
     User(u64),
 }

@@ -80,8 +80,9 @@ fn one_edit_is_one_trace_on_every_agent_with_each_reload_and_whoever_is_stale() 
         (updates.len(), &of(&spans, "config.load", "viper").unwrap()["references"][0]["spanID"]),
         (2, &of_web["spanID"])
     );
-    let edited =
-        time_of(&json!({"time": update["edited"]})).duration_since(std::time::UNIX_EPOCH).unwrap();
+    // The guest's clock can be a second behind the API server's.
+    let edited = time_of(&json!({"time": update["edited"]})).min(time_of(&update));
+    let edited = edited.duration_since(std::time::UNIX_EPOCH).unwrap();
     assert_eq!(of_web["startTime"], edited.as_micros() as u64);
     let reasons = ["once", "pinned"]
         .map(|container| tag(of(&spans, "config.stale", container).unwrap(), "error.type"));

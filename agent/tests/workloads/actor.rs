@@ -19,7 +19,7 @@ const MIB: usize = 1 << 20;
 const PAGE: usize = 4096;
 
 fn main() {
-    let words: Vec<String> = std::env::args().skip(1).collect();
+    let words: Vec<_> = std::env::args_os().skip(1).flat_map(|word| word.into_string()).collect();
     let mut words = words.iter();
     while words.len() > 0 {
         step(&mut words);

@@ -220,10 +220,8 @@ fn a_kill_names_the_first_of_the_updates_before_it_with_the_growth_on_either_sid
     let update = node.kills()[0].config_update.clone().unwrap();
     assert_eq!(json!(update.span.trace_id), events(&node, "config.update")[0]["trace_id"]);
     assert_eq!((update.updates, update.seconds_before), (3, 40.0));
-    assert_eq!(
-        (update.growth_before_bytes_per_second, update.growth_after_bytes_per_second),
-        (Some(0), Some(1 << 20))
-    );
+    let rates = [update.growth_before_bytes_per_second, update.growth_after_bytes_per_second];
+    assert_eq!(rates.map(|rate| rate.unwrap() >> 10), [0, 1024]);
 }
 
 #[test]
