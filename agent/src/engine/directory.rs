@@ -87,7 +87,7 @@ impl Directory {
         })
     }
 
-    /// A container with no name counts as its pod, as a sandbox should, unless it `may_wait`.
+    /// A container with no name counts as its pod, unless it `may_wait`.
     pub fn workload(&self, path: &str, may_wait: bool) -> Workload {
         let containers = prefixes(path).filter_map(|top| Some((top, container_id(leaf(top))?)));
         // Where nodes nest, as in kind, only this node's pods are known.

@@ -97,8 +97,7 @@ impl Engine {
         let Self { context, cgroups, outbox, .. } = self;
         outbox.sort(cgroups, context);
         if let Some(time) = settled {
-            cgroups.stop_waiting(time, context);
-            outbox.tick(cgroups, context);
+            outbox.tick(time, cgroups, context);
         }
         std::mem::take(&mut context.effects)
     }

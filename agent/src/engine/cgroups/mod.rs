@@ -34,6 +34,8 @@ pub struct Cgroup {
     pub cpu: Option<CpuSample>,
     sample: Option<MemorySample>,
     is_alive: bool,
+    /// Whether its events wait for its container's name.
+    may_wait: bool,
     /// Living descendants that have memory figures and belong to other workloads.
     strangers: usize,
 }
@@ -90,8 +92,7 @@ impl WorkloadState {
 pub struct Cgroups {
     pub node: Option<NodeSample>,
     pub directory: Directory,
-    /// The containers that may yet be named, oldest first.
-    unnamed: VecDeque<CgroupId>,
+
     root: Option<CgroupId>,
     by_id: BTreeMap<CgroupId, Cgroup>,
     workloads: BTreeMap<Arc<Workload>, WorkloadState>,
@@ -223,11 +224,12 @@ impl Cgroups {
             cpu: None,
             sample: None,
             is_alive: true,
+            may_wait: true,
             strangers: 0,
         };
         self.by_id.insert(id, cgroup);
         if watched {
-            self.assign(id, true, context);
+            self.assign(id, context);
         }
     }
 

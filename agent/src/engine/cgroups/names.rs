@@ -1,41 +1,34 @@
 //! Moving cgroups to the right workload as names arrive. A container's comes after it has started.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::Cgroups;
 use crate::{
     engine::{context::Context, directory},
-    model::{Bytes, CgroupId, Moment, Names, PodDetails, PodSnapshot, Request, Wishes},
+    model::{Bytes, CgroupId, Names, PodDetails, PodSnapshot, Request, Wishes},
 };
-
-/// kubelet needs about a second. A container that takes longer than this counts as its pod.
-const NAME_WAIT: Duration = Duration::from_secs(15);
 
 impl Cgroups {
     /// `key` is a pod's uid or a container's id.
     pub fn named(&mut self, key: &str, names: Names, context: &mut Context) {
         if self.directory.name(key, names, context) {
-            self.reassign(&self.bearing(key), context.now, context);
+            self.reassign(&self.bearing(key), context);
         }
     }
 
     pub fn described(&mut self, uid: &str, details: PodDetails, context: &mut Context) {
         if self.directory.describe(uid, details) {
-            self.reassign(&self.bearing(uid), context.now, context);
+            self.reassign(&self.bearing(uid), context);
         }
     }
 
-    /// Gives up on the names that have not come by `time`.
-    pub fn stop_waiting(&mut self, time: Moment, context: &mut Context) {
-        while let Some(&id) = self.unnamed.front() {
-            if let Some(cgroup) = self.get(id) {
-                if time - cgroup.found < NAME_WAIT {
-                    break;
-                }
-                self.reassign(&[id], time, context);
-            }
-            self.unnamed.pop_front();
+    /// Lets a container count as its pod, unless its name comes after all.
+    pub fn give_up_on(&mut self, container_id: &str, context: &mut Context) {
+        let ids = self.bearing(container_id);
+        for id in &ids {
+            self.by_id.entry(*id).and_modify(|cgroup| cgroup.may_wait = false);
         }
+        self.reassign(&ids, context);
     }
 
     /// The watched cgroups with this uid or id in their path.
@@ -50,24 +43,18 @@ impl Cgroups {
         bearers.map(|(id, _)| *id).collect()
     }
 
-    fn reassign(&mut self, ids: &[CgroupId], time: Moment, context: &mut Context) {
+    fn reassign(&mut self, ids: &[CgroupId], context: &mut Context) {
         let is_counted = |id: &&CgroupId| self.is_alive(**id) && self.sample(**id).is_some();
         let counted: Vec<_> = ids.iter().filter(is_counted).copied().collect();
         counted.iter().for_each(|id| self.count_as_stranger(*id, -1));
-        for &id in ids {
-            let may_wait = self.get(id).is_some_and(|cgroup| time - cgroup.found < NAME_WAIT);
-            self.assign(id, may_wait, context);
-        }
+        ids.iter().for_each(|id| self.assign(*id, context));
         counted.iter().for_each(|id| self.count_as_stranger(*id, 1));
     }
 
-    pub(super) fn assign(&mut self, id: CgroupId, may_wait: bool, context: &mut Context) {
+    pub(super) fn assign(&mut self, id: CgroupId, context: &mut Context) {
         let Some(cgroup) = self.by_id.get_mut(&id) else { return };
-        let workload = Arc::new(self.directory.workload(&cgroup.path, may_wait));
+        let workload = Arc::new(self.directory.workload(&cgroup.path, cgroup.may_wait));
         let former = cgroup.workload.replace(workload.clone());
-        if workload.awaits_name() && former.as_ref().is_none_or(|former| !former.awaits_name()) {
-            self.unnamed.push_back(id);
-        }
         if workload.is_pod() && workload.cgroup == cgroup.path && cgroup.is_alive {
             let wishes = self.directory.details(&workload).map(|details| details.wishes.clone());
             // Wishes may have been withdrawn since the last time.

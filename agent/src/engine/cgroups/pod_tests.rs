@@ -72,6 +72,8 @@ fn every_layout_gives_the_same_pod_and_container() {
 fn a_container_that_dies_before_it_is_named_waits_for_its_name() {
     let mut node = with_pod();
     let path = start(&mut node, 'a');
+    // On a busy node it starts long after its cgroup is made.
+    node.wait(60.0);
     node.kill(&path, 7, |_| {});
     node.remove(&path);
     node.wait(1.0);
@@ -102,7 +104,7 @@ fn a_sandbox_is_no_workload_and_what_only_the_pod_holds_is_seen() {
     start(&mut node, 'a');
     name(&mut node, 'a');
     node.wait(20.0);
-    node.sample(POD, |sample| (sample.breakdown.anon, sample.breakdown.shmem) = (mib(10), mib(50)));
+    node.sample(POD, |sample| (sample.breakdown.anon, sample.breakdown.shmem) = (mib(20), mib(50)));
     assert_eq!(series(&node), [("shop/web/app".into(), 0)]);
     assert_eq!(node.snapshot().pods[0].unowned_bytes, mib(50));
 }
