@@ -1,4 +1,4 @@
-//! `cargo xtask bench`: what the agent and its peers cost. `docs/performance.md` has the method.
+//! `cargo xtask bench`: what the agent and its peers cost.
 
 mod calls;
 mod hooks;
