@@ -12,7 +12,7 @@ use crate::harness::*;
 /// A folder with an authority, and a `server` and a `client` that it vouches for.
 fn certificates() -> String {
     let top = folder(&[("token", "sesame\n")]);
-    let make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes 2>&-";
+    let make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes 2>/dev/null";
     let leaf = "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";
     shell(&format!(
         "cd {top}; {make} -subj /CN=ca -keyout ca.key -out ca.crt
@@ -79,7 +79,7 @@ fn over_tls_only_a_certificate_or_the_token_gets_metrics_and_spans_go_out_with_o
                 agent.address
             );
             let answer = shell(&format!(
-                "printf 'GET {path} HTTP/1.0\\r\\n{header}\\r\\n\\r\\n' | {client} 2>&-"
+                "printf 'GET {path} HTTP/1.0\\r\\n{header}\\r\\n\\r\\n' | {client} 2>/dev/null"
             ));
             assert_eq!(answer.split(' ').nth(1), Some(status), "{path} {header} {flags}");
         }
