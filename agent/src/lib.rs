@@ -7,6 +7,8 @@
 
 #![deny(unsafe_code)]
 
+#[allow(unsafe_code)]
+mod allocator;
 mod cli;
 #[deny(clippy::disallowed_methods, clippy::disallowed_types)]
 mod engine;

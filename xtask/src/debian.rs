@@ -24,24 +24,67 @@ pub fn require(sh: &Shell, program: &str, package: &str) -> Result<PathBuf> {
 /// Unpacks packages into `folder` without installing them, so that no service starts.
 pub fn unpack(sh: &Shell, packages: &[&str], folder: &Path) -> Result<()> {
     refresh(sh)?;
-    let downloads = sh.create_temp_dir()?;
-    let _downloads = sh.push_dir(downloads.path());
-    cmd!(sh, "apt-get -q -o APT::Sandbox::User=root download {packages...}").run()?;
-    for package in sh.read_dir(".")? {
-        cmd!(sh, "dpkg-deb -x {package} {folder}").run()?;
-    }
-    Ok(())
+    Archive::default().unpack(sh, packages, folder)
 }
 
-/// The newest package whose name matches a regular expression.
-pub fn newest(sh: &Shell, pattern: &str) -> Result<String> {
-    refresh(sh)?;
-    let found = cmd!(sh, "apt-cache search --names-only {pattern}").read()?;
-    let numbers = |name: &&str| -> Vec<u64> {
-        name.split(|c: char| !c.is_ascii_digit()).filter_map(|part| part.parse().ok()).collect()
-    };
-    let name = found.lines().filter_map(|line| line.split(' ').next()).max_by_key(numbers);
-    Ok(name.with_context(|| format!("apt knows no package like {pattern}"))?.to_owned())
+/// The machine's own packages, or those of another suite or architecture.
+#[derive(Default)]
+pub struct Archive {
+    options: Vec<String>,
+}
+
+impl Archive {
+    /// It has lists of its own, so the machine's apt learns nothing of it.
+    pub fn of(sh: &Shell, suite: &str, architecture: &str) -> Result<Self> {
+        refresh(sh)?;
+        let mirrors =
+            cmd!(sh, "apt-get indextargets --format $(REPO_URI) 'Label: Debian'").read()?;
+        let mirror = mirrors.lines().next().context("apt knows no Debian mirror")?;
+        let state = tools::cache().join(format!("apt-{suite}-{architecture}"));
+        sh.create_dir(state.join("partial"))?;
+        let list = state.with_extension("list");
+        let trust = "signed-by=/usr/share/keyrings/debian-archive-keyring.gpg";
+        sh.write_file(&list, format!("deb [{trust}] {mirror} {suite} main\n"))?;
+        let (list, state) = (list.display(), state.display());
+        let options = [
+            format!("Dir::Etc::sourcelist={list}"),
+            "Dir::Etc::sourceparts=-".into(),
+            format!("Dir::State::lists={state}"),
+            format!("Dir::Cache={state}"),
+            "Dir::State::status=/dev/null".into(),
+            format!("APT::Architecture={architecture}"),
+            format!("APT::Architectures={architecture}"),
+        ];
+        let this = Self { options: options.map(|option| format!("-o{option}")).into() };
+        this.apt_get(sh).arg("update").run()?;
+        Ok(this)
+    }
+
+    fn apt_get<'a>(&self, sh: &'a Shell) -> Cmd<'a> {
+        cmd!(sh, "apt-get -qq -o APT::Sandbox::User=root").args(&self.options).quiet()
+    }
+
+    pub fn unpack(&self, sh: &Shell, packages: &[&str], folder: &Path) -> Result<()> {
+        let downloads = sh.create_temp_dir()?;
+        let _downloads = sh.push_dir(downloads.path());
+        self.apt_get(sh).arg("download").args(packages).run()?;
+        for package in sh.read_dir(".")? {
+            cmd!(sh, "dpkg-deb -x {package} {folder}").run()?;
+        }
+        Ok(())
+    }
+
+    /// The newest package whose name matches a regular expression.
+    pub fn newest(&self, sh: &Shell, pattern: &str) -> Result<String> {
+        refresh(sh)?;
+        let options = &self.options;
+        let found = cmd!(sh, "apt-cache {options...} search --names-only {pattern}").read()?;
+        let numbers = |name: &&str| -> Vec<u64> {
+            name.split(|c: char| !c.is_ascii_digit()).filter_map(|part| part.parse().ok()).collect()
+        };
+        let name = found.lines().filter_map(|line| line.split(' ').next()).max_by_key(numbers);
+        Ok(name.with_context(|| format!("apt knows no package like {pattern}"))?.to_owned())
+    }
 }
 
 /// Updates the package lists, once: old versions leave the archive.

@@ -13,14 +13,14 @@ use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::{
-    debian,
+    arm64, debian,
     kernel::{self, Kernel},
     root,
 };
 
 #[derive(Clone, clap::Args)]
 pub struct Guest {
-    /// The Debian kernel to boot
+    /// The Debian kernel to boot: 5.10, 6.1, 6.12, 7.3 or 6.1-arm64
     #[arg(long, default_value = Guest::KERNEL)]
     pub kernel: String,
     /// Put the memory controller on cgroup v1, which needs `--kernel 6.1`
@@ -41,9 +41,19 @@ pub struct Guest {
     /// More for the kernel's command line, such as psi=0
     #[arg(long, default_value = "")]
     pub boot_flags: String,
-    /// Give it a network, with these ports forwarded. Only for use in a network namespace of our own.
+
     #[arg(skip)]
-    pub ports: Vec<u16>,
+    pub network: Network,
+}
+
+#[derive(Clone, Default)]
+pub enum Network {
+    #[default]
+    None,
+    /// It can connect out, and this port is forwarded. Only for a network namespace of our own.
+    Open(u16),
+    /// It can only be reached: each of these ports on the host's loopback leads to one of its own.
+    Reachable(Vec<(u16, u16)>),
 }
 
 impl Default for Guest {
@@ -56,7 +66,7 @@ impl Default for Guest {
             one_thread: false,
             count_instructions: false,
             boot_flags: String::new(),
-            ports: Vec::new(),
+            network: Network::None,
         }
     }
 }
@@ -74,7 +84,10 @@ impl Guest {
 
     /// QEMU, mkfs and the kernel.
     pub fn install(&self, sh: &Shell) -> Result<(PathBuf, PathBuf, Kernel)> {
-        let qemu = debian::require(sh, "qemu-system-x86_64", "qemu-system-x86")?;
+        let qemu = match arm64::is_for(&self.kernel) {
+            true => debian::require(sh, "qemu-system-aarch64", "qemu-system-arm")?,
+            false => debian::require(sh, "qemu-system-x86_64", "qemu-system-x86")?,
+        };
         Ok((qemu, debian::require(sh, "mkfs.ext4", "e2fsprogs")?, kernel::fetch(sh, &self.kernel)?))
     }
 
@@ -93,9 +106,14 @@ impl Guest {
         );
         sh.write_file(share.join("script"), prelude + script + "\n")?;
 
+        let (console, files) = if arm64::is_for(&self.kernel) {
+            ("ttyAMA0", arm64::root(sh)?)
+        } else {
+            ("ttyS0", "/".into())
+        };
         // `nodescope.guest` is how the tests know that they may kill and trace at will.
         let mut boot = format!(
-            "console=ttyS0 loglevel=1 panic=-1 mitigations=off nodescope.guest {}",
+            "console={console} loglevel=1 panic=-1 mitigations=off nodescope.guest {}",
             self.boot_flags
         );
         if self.cgroup_v1 {
@@ -115,7 +133,7 @@ impl Guest {
             .args(["-kernel".as_ref(), kernel.image.as_os_str()])
             .args(["-initrd".as_ref(), kernel.initramfs.as_os_str()])
             .args(["-drive", &format!("file={},format=raw,if=virtio,cache=unsafe", disk.display())])
-            .args(["-virtfs", &export(Path::new("/"), "mount_tag=host,readonly=on")])
+            .args(["-virtfs", &export(&files, "mount_tag=host,readonly=on")])
             .args(["-virtfs", &export(share, "mount_tag=share")]);
         let ran = relay(boot.into(), &share.file_name().unwrap_or_default().to_string_lossy());
         sh.remove_path(disk)?;
@@ -132,15 +150,22 @@ impl Guest {
     }
 
     fn network(&self) -> String {
-        let forwards = self.ports.iter().map(|port| format!(",hostfwd=tcp::{port}-:{port}"));
-        if self.ports.is_empty() {
-            "none".into()
-        } else {
-            format!("user,model=virtio-net-pci,ipv6=off{}", forwards.collect::<String>())
+        const USER: &str = "user,model=virtio-net-pci,ipv6=off";
+        match &self.network {
+            Network::None => "none".into(),
+            Network::Open(port) => format!("{USER},hostfwd=tcp::{port}-:{port}"),
+            Network::Reachable(ports) => {
+                ports.iter().fold(format!("{USER},restrict=on"), |text, (host, own)| {
+                    format!("{text},hostfwd=tcp:127.0.0.1:{host}-:{own}")
+                })
+            }
         }
     }
 
     fn processor(&self) -> &'static str {
+        if arm64::is_for(&self.kernel) {
+            return "-machine virt -accel tcg,thread=single -cpu cortex-a57";
+        }
         if self.count_instructions {
             return "-accel tcg -cpu Nehalem -icount shift=0,sleep=off -rtc clock=vm";
         }

@@ -5,7 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use crate::{debian, tools};
+use crate::{
+    arm64,
+    debian::{self, Archive},
+    tools,
+};
 
 /// What `guest/init` needs to reach the host's files and the scratch disk.
 const BOOT_MODULES: [&str; 7] =
@@ -20,12 +24,24 @@ pub struct Kernel {
     pub root: PathBuf,
 }
 
-/// The newest build of a release such as `6.12`.
+/// The newest build of a release such as `6.12`, or `6.1-arm64`.
 pub fn fetch(sh: &Shell, release: &str) -> Result<Kernel> {
     let root = tools::cached(sh, &format!("linux-{release}"), |folder| {
-        // The `cloud` flavour lacks 9p.
-        let pattern = format!(r"^linux-image-{release}\.[0-9]+[-+.0-9deb]*-amd64-unsigned$");
-        debian::unpack(sh, &[&debian::newest(sh, &pattern)?], folder)?;
+        let (series, architecture) = release.split_once('-').unwrap_or((release, "amd64"));
+        let archive = match (series, architecture) {
+            ("5.10", _) => Archive::of(sh, "bullseye", architecture)?,
+            ("6.1" | "6.12", "amd64") => Archive::default(),
+            ("6.1" | "6.12", _) => Archive::of(sh, "bookworm", architecture)?,
+            _ => Archive::of(sh, "trixie-backports", architecture)?,
+        };
+        // The `cloud` flavour lacks 9p. Newer kernels come in two packages.
+        let build = format!(r"{series}\.[0-9]+[-+.0-9deb]*-{architecture}");
+        let image = archive
+            .newest(sh, &format!("^linux-(image-{build}-unsigned|binary-unsigned-{build})$"))?;
+        archive.unpack(sh, &[&image, &image.replace("binary-unsigned", "modules")], folder)?;
+        if !folder.join("lib").exists() {
+            std::os::unix::fs::symlink("usr/lib", folder.join("lib"))?;
+        }
         let (depmod, version) = (debian::require(sh, "depmod", "kmod")?, version(sh, folder)?);
         Ok(cmd!(sh, "{depmod} -b {folder} {version}").run()?)
     })?;
@@ -33,29 +49,46 @@ pub fn fetch(sh: &Shell, release: &str) -> Result<Kernel> {
     let recipe = tools::digest(format!("{version}{BOOT_MODULES:?}{INIT}"));
     let initramfs =
         tools::cached(sh, &format!("initramfs-{release}-{}", &recipe[..8]), |folder| {
-            pack_initramfs(sh, &root, &version, folder)
+            let own = if arm64::is_for(release) {
+                arm64::root(sh)?.join("bin/busybox")
+            } else {
+                tools::busybox(sh)?
+            };
+            pack_initramfs(sh, &root, &version, &own, folder)
         })?;
-    let image = root.join(format!("boot/vmlinuz-{version}"));
+    let places = [format!("boot/vmlinuz-{version}"), format!("lib/modules/{version}/vmlinuz")];
+    let image = places
+        .iter()
+        .map(|place| root.join(place))
+        .find(|image| image.exists())
+        .context("the package holds no kernel")?;
     Ok(Kernel { image, initramfs: initramfs.join("cpio"), root })
 }
 
 fn version(sh: &Shell, root: &Path) -> Result<String> {
-    let files = sh.read_dir(root.join("boot"))?;
-    let version =
-        files.iter().find_map(|file| file.file_name()?.to_str()?.strip_prefix("vmlinuz-"));
-    Ok(version.context("the kernel package holds no kernel")?.to_owned())
+    let folders = sh.read_dir(root.join("lib/modules"))?;
+    let version = folders.first().and_then(|folder| folder.file_name()?.to_str());
+    Ok(version.context("the kernel package holds no modules")?.to_owned())
 }
 
-fn pack_initramfs(sh: &Shell, kernel: &Path, version: &str, folder: &Path) -> Result<()> {
+fn pack_initramfs(
+    sh: &Shell,
+    kernel: &Path,
+    version: &str,
+    own_busybox: &Path,
+    folder: &Path,
+) -> Result<()> {
     let busybox = tools::busybox(sh)?;
     let tree = sh.create_dir(folder.join("tree/modules"))?.join("..");
     let _tree = sh.push_dir(&tree);
-    sh.copy_file(&busybox, "busybox")?;
+    sh.copy_file(own_busybox, "busybox")?;
     sh.write_file("init", INIT)?;
     cmd!(sh, "chmod +x init").quiet().run()?;
 
     let modprobe = debian::require(sh, "modprobe", "kmod")?;
     let order = cmd!(sh, "{modprobe} -d {kernel} -S {version} --show-depends -a {BOOT_MODULES...}")
+        // Not every kernel has them all.
+        .ignore_status()
         .read()?;
     let mut modules: Vec<&str> = Vec::new();
     for module in order.lines().filter_map(|line| line.strip_prefix("insmod ")?.split(' ').next()) {

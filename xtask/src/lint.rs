@@ -16,7 +16,8 @@ pub fn run(sh: &Shell) -> Result<()> {
     })?;
     step("shell and C", || {
         let shellcheck = debian::require(sh, "shellcheck", "shellcheck")?;
-        cmd!(sh, "{shellcheck} .ci/run xtask/guest/init xtask/guest/node").run()?;
+        cmd!(sh, "{shellcheck} .ci/run xtask/guest/demo xtask/guest/init xtask/guest/node")
+            .run()?;
         let cppcheck = debian::require(sh, "cppcheck", "cppcheck")?;
         Ok(cmd!(
             sh,

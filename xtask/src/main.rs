@@ -1,10 +1,13 @@
 //! Every developer chore is `cargo xtask NAME`.
 
+mod arm64;
 mod bench;
 mod cargo;
 mod cluster;
 mod debian;
+mod demo;
 mod deploy;
+mod dist;
 mod ebpf;
 mod exam;
 mod fuzz;
@@ -12,12 +15,13 @@ mod guest;
 mod image;
 mod kernel;
 mod lint;
+mod matrix;
 mod run;
 mod test;
 mod tools;
 mod workloads;
 
-use std::{path::Path, process::ExitCode, time::Instant};
+use std::{env, path::Path, process::ExitCode, time::Instant};
 
 use anyhow::Result;
 use clap::Parser;
@@ -28,6 +32,8 @@ use xshell::Shell;
 enum Chore {
     /// Build the daemon and start it, through sudo when needed
     Run(run::Args),
+    /// Play a config edit that ends in a kill, in a guest with Jaeger and Prometheus
+    Demo(demo::Args),
     /// Install what is missing, then run every check and test
     Test,
     /// Run the formatters' checks and the linters
@@ -36,6 +42,10 @@ enum Chore {
     Guest(test::GuestArgs),
     /// Install the chart on a real kubelet in a guest, and test it there
     Cluster(cluster::Args),
+    /// Run the end-to-end tests on every supported kernel
+    Matrix(matrix::Args),
+    /// Build a release tarball
+    Dist,
     /// Build a container image, with no container engine
     Image,
     /// Rewrite deploy/nodescope.yaml from the chart
@@ -55,6 +65,13 @@ enum Chore {
 }
 
 fn main() -> ExitCode {
+    // Cargo tells this program about its own package. Build scripts that saw that would run again,
+    // and have everything above them compiled again, after each plain `cargo build`.
+    let is_own = |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_own)) {
+        // SAFETY: there is no other thread yet.
+        unsafe { env::remove_var(name) };
+    }
     match dispatch(Chore::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -69,6 +86,9 @@ fn dispatch(chore: Chore) -> Result<()> {
     sh.change_dir(root());
     match chore {
         Chore::Run(args) => run::run(sh, args),
+        Chore::Demo(args) => demo::run(sh, args),
+        Chore::Matrix(args) => matrix::run(sh, args),
+        Chore::Dist => dist::run(sh),
         Chore::Test => test::everything(sh),
         Chore::Lint => lint::run(sh),
         Chore::Guest(args) => test::guest(sh, args),

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
 use crate::{
-    cargo, ebpf,
+    arm64, cargo, debian, ebpf,
     guest::{Guest, Misemulated, quote},
     lint, step, tools, workloads,
 };
@@ -15,6 +15,10 @@ const GUEST_LIMIT: Duration = Duration::from_secs(30 * 60);
 
 /// These take too long for every run.
 pub const FAULTS: [&str; 3] = ["faults::", "floods::", "outage::"];
+
+/// The tests whose subjects differ with the kind of hook.
+pub const ON_EVERY_HOOK: [&str; 6] =
+    ["loads::", "kills::", "stalls::", "discovery::", "updates::seen::", "inotify::"];
 
 #[derive(clap::Args)]
 pub struct GuestArgs {
@@ -41,29 +45,36 @@ pub fn everything(sh: &Shell) -> Result<()> {
     let prelude = prelude(sh)?;
     let boots = boots();
     boots.iter().try_for_each(|(_, guest, _)| guest.install(sh).map(drop))?;
-    let waiting = Mutex::new(boots.into_iter());
+    two_at_once(&boots, |sh, (name, guest, runs)| {
+        boot(sh, name, guest, &format!("{prelude}{}", runs.join("\n")))
+    })
+}
+
+/// Guests spend much of their time waiting, so two at once finish sooner.
+pub fn two_at_once<T: Sync>(
+    all: &[T],
+    work: impl Fn(&Shell, &T) -> Result<()> + Sync,
+) -> Result<()> {
+    let waiting = Mutex::new(all.iter());
     let lane = || {
         let sh = &Shell::new()?;
-        iter::from_fn(|| waiting.lock().ok()?.next()).try_for_each(|(name, guest, runs)| {
-            let script = format!("{prelude}{}", runs.join("\n"));
-            step(&format!("guest {name}"), || {
-                let boot = || guest.run(sh, &Guest::share(sh, name)?, &script, GUEST_LIMIT);
-                boot().or_else(|error| if error.is::<Misemulated>() { boot() } else { Err(error) })
-            })
-            .context(name)
-        })
+        iter::from_fn(|| waiting.lock().ok()?.next()).try_for_each(|next| work(sh, next))
     };
-    // Guests spend much of their time waiting, so two at once finish sooner.
     thread::scope(|scope| {
         let other = scope.spawn(lane);
         lane().and(other.join().ok().context("a guest's thread panicked")?)
     })
 }
 
+pub fn boot(sh: &Shell, name: &str, guest: &Guest, script: &str) -> Result<()> {
+    let boot = || guest.run(sh, &Guest::share(sh, name)?, script, GUEST_LIMIT);
+    let twice =
+        || boot().or_else(|error| if error.is::<Misemulated>() { boot() } else { Err(error) });
+    step(&format!("guest {name}"), twice).with_context(|| name.to_owned())
+}
+
 /// Each guest, longest first, with its runs of the tests.
 fn boots() -> [(&'static str, Guest, Vec<String>); 7] {
-    let on_every_hook =
-        ["loads::", "kills::", "stalls::", "discovery::", "updates::seen::", "inotify::"];
     let of_pods = ["incident::", "pods::", "security::", "updates::"];
     // Whatever is not named elsewhere runs in the first, so that no new module is left out.
     let elsewhere =
@@ -80,7 +91,7 @@ fn boots() -> [(&'static str, Guest, Vec<String>); 7] {
         (
             "fallbacks",
             usual(),
-            vec![tests("kprobe", &on_every_hook), tests("tracepoint", &on_every_hook)],
+            vec![tests("kprobe", &ON_EVERY_HOOK), tests("tracepoint", &ON_EVERY_HOOK)],
         ),
         ("pods", usual(), vec![tests("fentry", &of_pods)]),
         ("parsers", Guest { one_thread: true, ..usual() }, vec![tests("fentry", &["parsers::"])]),
@@ -105,7 +116,8 @@ fn boots() -> [(&'static str, Guest, Vec<String>); 7] {
 }
 
 pub fn guest(sh: &Shell, args: GuestArgs) -> Result<()> {
-    let script = prelude(sh)? + &args.command.unwrap_or_else(|| tests(&args.hooks, &args.filters));
+    let script = prelude_for(sh, &args.guest)?
+        + &args.command.unwrap_or_else(|| tests(&args.hooks, &args.filters));
     args.guest.run(
         sh,
         &Guest::share(sh, &format!("manual-{}", std::process::id()))?,
@@ -125,9 +137,14 @@ pub fn patiently(sh: &Shell, name: &str, modules: &[&str]) -> Result<()> {
     )
 }
 
+pub fn prelude_for(sh: &Shell, guest: &Guest) -> Result<String> {
+    if arm64::is_for(&guest.kernel) { arm64::prelude(sh) } else { prelude(sh) }
+}
+
 /// Builds and installs what the tests run, and tells a guest's shell where each is.
 fn prelude(sh: &Shell) -> Result<String> {
     let built = cargo::build(sh, &["--bins", "--example", "actor", "--test", "guest"])?;
+    debian::require(sh, "tmux", "tmux")?;
     let prometheus = tools::prometheus(sh)?;
     let programs = [
         ("NODESCOPE", built.get("nodescope")?),
@@ -142,13 +159,13 @@ fn prelude(sh: &Shell) -> Result<String> {
 }
 
 /// The shell lines for one run of the tests. A filter that matches no test is a failure.
-fn tests(hooks: &str, arguments: &[impl AsRef<str>]) -> String {
+pub fn tests(hooks: &str, arguments: &[impl AsRef<str>]) -> String {
     let arguments: Vec<_> = arguments.iter().map(|argument| quote(argument.as_ref())).collect();
     let arguments = arguments.join(" ");
     // The tests' shared agent outlives them, and would go on watching the next run.
     format!(
         "echo '--hooks {hooks}'
-         \"$TESTS\" --list {arguments} | grep -c ': test$' >/dev/null
+         \"$TESTS\" --list {arguments} | grep -c ': test$' >> /share/counts
          TEST_HOOKS={hooks} \"$TESTS\" --nocapture --color never --test-threads 1 {arguments}
          while /run/busybox killall -q nodescope; do sleep 1; done"
     )

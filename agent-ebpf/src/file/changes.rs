@@ -134,7 +134,9 @@ pub fn announce_volume(volume: Dentry, place: u64, version: u64, how: u32) {
 pub fn renamed(dirfd: i32, name: Name) -> Option<()> {
     let scratch = entry(SCRATCH.get_ptr_mut(0))?;
     scratch.path.set_name(name)?;
-    if filter::ends_like_config(&scratch.path) || filter::ends_like_data(&scratch.path) {
+    if filter::ends_like_config(|back| scratch.path.byte_from_end(back))
+        || filter::ends_like_data(&scratch.path)
+    {
         scratch.path.make_absolute(dirfd);
         scratch.path.store(&mut scratch.record.load);
         let task = Task::current();

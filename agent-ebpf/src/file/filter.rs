@@ -21,7 +21,7 @@ static FILTER: Array<FilterRow> = Array::with_max_entries(1, 0);
 static IGNORED: HashMap<[u8; COMM_LEN], u8> = HashMap::with_max_entries(64, 0);
 
 /// How much of a name's end the quick test reads.
-const ENDING_LEN: u32 = 12;
+const ENDING_LEN: u32 = 8;
 /// How far below its volume's data folder a file can lie.
 pub const VOLUME_DEPTH: usize = 4;
 
@@ -42,13 +42,13 @@ fn advance(from: u16, byte: u8) -> u16 {
     FILTER.get((from & step::STATE).into()).map_or(0, |row| row[usize::from(byte)])
 }
 
-/// The quick test: false when the last few bytes of the name rule out every glob.
+/// The quick test: false when the last few bytes of a name rule out every glob.
 #[inline(always)]
-pub fn ends_like_config(name: &PathBuffer) -> bool {
+pub fn ends_like_config(byte_from_end: impl Fn(u32) -> Option<u8>) -> bool {
     let mut state = 0;
     for back in 0..ENDING_LEN {
         // What comes before a slash may be `..`, so only the absolute path can judge it.
-        let Some(byte) = name.byte_from_end(back).filter(|byte| *byte != b'/') else { break };
+        let Some(byte) = byte_from_end(back).filter(|byte| *byte != b'/') else { break };
         state = advance(state, byte);
         if state & step::VIABLE == 0 {
             return false;

@@ -13,6 +13,7 @@ mod path;
 mod pod_filter;
 pub mod report;
 pub mod search;
+mod tail;
 
 use agent_common::{
     Loss,
@@ -20,7 +21,7 @@ use agent_common::{
 };
 use aya_ebpf::{
     macros::{map, raw_tracepoint},
-    maps::{HashMap, PerCpuArray},
+    maps::{Array, HashMap, PerCpuArray},
     programs::RawTracePointContext,
 };
 
@@ -28,7 +29,7 @@ use self::path::PathBuffer;
 use crate::{
     kernel::{Access, entry, follow, now, opaque, read},
     parser::{registers::Registers, tie},
-    tally::lose,
+    tally::{self, lose},
     task::{Task, current_process},
 };
 
@@ -36,6 +37,13 @@ use crate::{
 /// release can happen in another task.
 #[map]
 static OPEN_FILES: HashMap<u64, LoadRecord> = HashMap::with_max_entries(1024, 0);
+
+/// How many of those have an inode number that ends in these bits. Nearly every release finds a
+/// zero here, for a tenth of the cost of a miss in that map.
+#[map]
+static OPEN_INODES: Array<u64> = Array::with_max_entries(INODE_SLOTS, 0);
+
+const INODE_SLOTS: u32 = 4096;
 
 /// Room that the 512-byte stack lacks. Only one program uses it, and none runs twice on a CPU.
 #[map]
@@ -63,6 +71,7 @@ struct Open {
 }
 
 /// Where the name that was opened is.
+#[derive(Clone, Copy)]
 pub enum Name {
     Kernel(u64),
     User(u64),
@@ -74,17 +83,25 @@ fn opened<A: Access>(open: Open, started: impl FnOnce() -> u64) -> Option<()> {
     if !filter::is_for_reading(open.flags) {
         return None;
     }
-    let scratch = entry(SCRATCH.get_ptr_mut(0))?;
-    scratch.path.set_name(open.name)?;
     let failed = open.result >= MAX_ERRNO.wrapping_neg();
     let in_volume = !failed && filter::is_in_volume::<A>(open.result);
-    scratch.pod_slot = pod_filter::current_slot();
-    if !in_volume
-        && !filter::ends_like_config(&scratch.path)
-        && opaque(&scratch.pod_slot) == pod_filter::NO_SLOT
+    let pod_slot = pod_filter::current_slot();
+    let goes_by_name = !in_volume && pod_slot == pod_filter::NO_SLOT;
+    if goes_by_name
+        && let Name::Kernel(name) = open.name
+        && let Some(tail) = tail::of(name)
+        && !filter::ends_like_config(|back| {
+            Some((tail << (8 * back) >> 56) as u8).filter(|byte| *byte != 0)
+        })
     {
         return None;
     }
+    let scratch = entry(SCRATCH.get_ptr_mut(0))?;
+    scratch.path.set_name(open.name)?;
+    if goes_by_name && !filter::ends_like_config(|back| scratch.path.byte_from_end(back)) {
+        return None;
+    }
+    scratch.pod_slot = pod_slot;
     scratch.dirfd = open.dirfd;
     scratch.result = open.result;
     scratch.record.load.started = started();
@@ -161,7 +178,9 @@ fn begin(scratch: &mut Scratch, in_volume: bool) {
         report::admit(&mut record.load);
         tie::opened(&record.load);
     }
+    count_open(record.load.inode, 1);
     if OPEN_FILES.insert(file, &*record, 0).is_err() {
+        count_open(record.load.inode, -1);
         lose(Loss::TrackingFull);
         record.load.ending = ending::UNSEEN;
         tie::released(&record.load);
@@ -172,8 +191,19 @@ fn begin(scratch: &mut Scratch, in_volume: bool) {
 /// The last reference to any file is going.
 #[inline(always)]
 fn released<A: Access>(file: u64) {
-    end(file, ending::FINISHED);
+    let inode: u64 = A::get(file + at!(file.inode));
+    let number: u64 = A::get(inode + at!(file.inode_number));
+    if OPEN_INODES.get(number as u32 % INODE_SLOTS).is_some_and(|count| *count != 0) {
+        end(file, ending::FINISHED);
+    }
     changes::released::<A>(file);
+}
+
+#[inline(always)]
+fn count_open(inode: u64, change: i64) {
+    if let Some(count) = entry(OPEN_INODES.get_ptr_mut(inode as u32 % INODE_SLOTS)) {
+        tally::add(count, change as u64);
+    }
 }
 
 /// Ends the load of `file`, if it is one.
@@ -191,7 +221,10 @@ fn end(file: u64, ending: u8) {
     if setting!(parsers) != 0 {
         tie::released(&record.load);
     }
-    report::take(&OPEN_FILES, file, record);
+    let inode = opaque(&record.load.inode);
+    if report::take(&OPEN_FILES, file, record) {
+        count_open(inode, -1);
+    }
 }
 
 /// How many descriptors and mappings hold `file`. Linux 6.13 began to store one less.

@@ -60,14 +60,14 @@ pub fn send(record: &LoadRecord) {
 }
 
 /// Reports a load and removes it from `map`. A sweep can race with a release, and then only
-/// the one that removes it reports it.
+/// the one that removes it reports it. Returns whether this was that one.
 #[inline(never)]
-pub fn take<K>(map: &HashMap<K, LoadRecord>, key: K, record: &LoadRecord) {
-    report(record, || map.remove(&key).is_ok());
+pub fn take<K>(map: &HashMap<K, LoadRecord>, key: K, record: &LoadRecord) -> bool {
+    report(record, || map.remove(&key).is_ok())
 }
 
 #[inline(always)]
-fn report(record: &LoadRecord, claim: impl FnOnce() -> bool) {
+fn report(record: &LoadRecord, claim: impl FnOnce() -> bool) -> bool {
     // Once claimed, the record's memory may be reused.
     let load = &record.load;
     let (cgroup, errno, ending) = (load.process.cgroup, load.errno, load.ending);
@@ -95,6 +95,7 @@ fn report(record: &LoadRecord, claim: impl FnOnce() -> bool) {
             tally::observe(&mut tally.durations, duration);
         }
     }
+    claimed
 }
 
 #[inline(always)]

@@ -2,10 +2,9 @@
 
 use std::path::PathBuf;
 
-use clap::{ArgAction, builder::BoolishValueParser};
 use tokio::sync::{mpsc, watch};
 
-use super::pipeline::Pipeline;
+use super::{flags::Switch, pipeline::Pipeline};
 use crate::{
     model::{EditQuery, Fact, ProbeStatus},
     net::kubernetes::Api,
@@ -24,16 +23,13 @@ pub struct Flags {
     #[arg(long, value_name = "DIR", env = "NODESCOPE_KUBELET_LOGS", default_value = "/var/log")]
     pub kubelet_logs: PathBuf,
     /// Ask the API server for this node's pods' owners, ConfigMaps and annotations
-    #[arg(long, value_name = "BOOL", env = "NODESCOPE_KUBE_API", default_value = "false",
-        action = ArgAction::Set, value_parser = BoolishValueParser::new(), num_args = 0..=1, default_missing_value = "true")]
+    #[arg(long, env = "NODESCOPE_KUBE_API", switch = false)]
     pub kube_api: bool,
     /// With --kube-api, post Events on pods
-    #[arg(long, value_name = "BOOL", env = "NODESCOPE_KUBE_EVENTS", default_value = "true",
-        action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    #[arg(long, env = "NODESCOPE_KUBE_EVENTS", switch = true)]
     kube_events: bool,
     /// With --kube-api, read a ConfigMap when its volume changes, so that one edit is one trace
-    #[arg(long, value_name = "BOOL", env = "NODESCOPE_KUBE_CONFIG_MAPS", default_value = "true",
-        action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    #[arg(long, env = "NODESCOPE_KUBE_CONFIG_MAPS", switch = true)]
     kube_config_maps: bool,
     /// The folder with the service account's token and ca.crt
     #[arg(
@@ -46,6 +42,11 @@ pub struct Flags {
 }
 
 impl Flags {
+    pub fn api(&self) -> anyhow::Result<Api> {
+        // kubelet names a node in lower case.
+        Api::new(&self.kube_credentials, self.node_name().unwrap_or_default().to_lowercase())
+    }
+
     pub fn node_name(&self) -> Option<String> {
         self.node_name.clone().or_else(super::watch::host_name)
     }
@@ -66,11 +67,7 @@ impl Cluster {
         let (tell, facts) = mpsc::channel(1024);
         let (queries, to_answer) = mpsc::channel(256);
         let (report, health) = watch::channel(pods::status(None));
-        // kubelet names a node in lower case.
-        match Api::new(
-            &flags.kube_credentials,
-            flags.node_name().unwrap_or_default().to_lowercase(),
-        ) {
+        match flags.api() {
             Ok(api) => {
                 if flags.kube_events {
                     pipeline.post_pod_events(api.clone());

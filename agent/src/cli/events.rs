@@ -10,7 +10,7 @@ use std::{
 use anyhow::Result;
 use clap::builder::PossibleValuesParser;
 
-use super::flags::State;
+use super::flags::{SettingsFile, State};
 use crate::{
     model::event::Body,
     sink::terminal,
@@ -20,6 +20,9 @@ use crate::{
 const FOLLOW_EVERY: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  sudo nodescope events --since 2h --type oom.kill
+  sudo nodescope events --follow --json")]
 pub struct Args {
     /// Print each event as a line of JSON
     #[arg(long)]
@@ -35,6 +38,8 @@ pub struct Args {
     types: Vec<String>,
     #[command(flatten)]
     state: State,
+    #[command(flatten)]
+    pub file: SettingsFile,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {

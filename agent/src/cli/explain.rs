@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Result, bail};
 use serde_json::json;
 
-use super::flags::State;
+use super::flags::{SettingsFile, State};
 use crate::{
     model::{
         Event, Printable,
@@ -27,6 +27,10 @@ const LEAD_UP: Duration = Duration::from_secs(15 * 60);
 const MAX_LEAD_UP: usize = 8;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  sudo nodescope explain
+  sudo nodescope explain shop/checkout
+  sudo nodescope explain nginx.service --json")]
 pub struct Args {
     /// POD, NAMESPACE/POD[/CONTAINER], or a cgroup's path or name; without one, the latest kill
     #[arg(value_name = "POD|CGROUP")]
@@ -36,6 +40,8 @@ pub struct Args {
     json: bool,
     #[command(flatten)]
     state: State,
+    #[command(flatten)]
+    pub file: SettingsFile,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {

@@ -3,7 +3,7 @@
 use std::{env, path::PathBuf, str::FromStr};
 
 use anyhow::{Context, Result, ensure};
-use clap::{ArgAction, builder::BoolishValueParser};
+use clap::{Arg, ArgAction, builder::BoolishValueParser};
 
 use super::Usage;
 use crate::{
@@ -22,11 +22,42 @@ use crate::{
     },
 };
 
+/// Lets a flag be declared with `switch = DEFAULT`.
+pub trait Switch {
+    /// `--flag` turns it on, and `--flag false` off. A variable or a setting can do either.
+    fn switch(self, default: bool) -> Self;
+}
+
+impl Switch for Arg {
+    fn switch(self, default: bool) -> Self {
+        self.action(ArgAction::Set)
+            .value_name("BOOL")
+            .value_parser(BoolishValueParser::new())
+            .hide_possible_values(true)
+            .num_args(0..=1)
+            .default_missing_value("true")
+            .default_value(default.to_string())
+    }
+}
+
+#[derive(clap::Args)]
+pub struct SettingsFile {
+    /// A YAML file whose keys are the flags of `run`
+    #[arg(long, value_name = "FILE", env = "NODESCOPE_CONFIG")]
+    pub config: Option<PathBuf>,
+}
+
 #[derive(clap::Args)]
 pub struct Outputs {
     /// Append every event to this file as a line of JSON; `-` for standard output
     #[arg(long, value_name = "FILE", env = "NODESCOPE_EVENTS")]
     pub events: Option<PathBuf>,
+    #[command(flatten)]
+    pub collector: Collector,
+}
+
+#[derive(clap::Args)]
+pub struct Collector {
     /// Send spans to this collector; the OTEL_EXPORTER_OTLP_* variables work too
     #[arg(long, value_name = "URL", env = "NODESCOPE_OTLP_ENDPOINT")]
     otlp_endpoint: Option<Endpoint>,
@@ -44,9 +75,9 @@ pub struct Outputs {
     otlp_key: Option<PathBuf>,
 }
 
-impl Outputs {
+impl Collector {
     /// `None` when no collector is named.
-    pub fn otlp(&self) -> Result<Option<otlp::Options>> {
+    pub fn options(&self) -> Result<Option<otlp::Options>> {
         let for_traces = || {
             standard("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT").map(|found| found.map(Endpoint::exact))
         };
@@ -95,7 +126,7 @@ impl Outputs {
     }
 }
 
-fn identity(
+pub fn identity(
     certificate: Option<PathBuf>,
     key: Option<PathBuf>,
     flags: &str,
@@ -150,10 +181,10 @@ pub struct Probing {
     #[arg(long, value_name = "KIND", env = "NODESCOPE_HOOKS", default_value = "auto")]
     hooks: Hooks,
     /// Probe config parsers inside workloads, and advise on Go runtimes
-    #[arg(long, value_name = "BOOL", env = "NODESCOPE_PARSER_PROBES", default_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new())]
+    #[arg(long, env = "NODESCOPE_PARSER_PROBES", switch = true)]
     pub parser_probes: bool,
     /// Probe Go's encoding/json too, at a cost to every request that uses it
-    #[arg(long, value_name = "BOOL", env = "NODESCOPE_PARSE_JSON", default_value = "false", action = ArgAction::Set, value_parser = BoolishValueParser::new(), num_args = 0..=1, default_missing_value = "true")]
+    #[arg(long, env = "NODESCOPE_PARSE_JSON", switch = false)]
     parse_json: bool,
     /// Time a function of your own: parse:NAME or reload:NAME, then perhaps :fails=HOW; repeatable
     #[arg(long, value_name = "STEP", env = "NODESCOPE_PROBE")]

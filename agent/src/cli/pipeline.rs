@@ -12,9 +12,10 @@ use anyhow::{Context, Result};
 use super::Usage;
 use crate::{
     engine::Engine,
-    model::{Bytes, Loss, Losses, Observation, Request, Snapshot},
+    model::{Bytes, Depth, Loss, Losses, Observation, Request, Status},
     net::kubernetes::Api,
     sink::{
+        digest::{Recent, Storms},
         journal::Journal,
         lines::{Destination, Flushed, Lines, WhenFull},
         otlp::{self, Spans},
@@ -29,7 +30,8 @@ pub struct Pipeline {
     recorder: Option<Recorder>,
     journal: Option<Lines>,
     json: Option<Lines>,
-    readable: Option<Lines>,
+    readable: Option<(Lines, Storms)>,
+    recent: Recent,
     spans: Option<Spans>,
     pod_events: Option<PodEvents>,
     when_full: WhenFull,
@@ -56,6 +58,7 @@ impl Pipeline {
             journal: None,
             json: None,
             readable: None,
+            recent: Recent::default(),
             spans: None,
             pod_events: None,
             when_full,
@@ -89,7 +92,7 @@ impl Pipeline {
     }
 
     pub fn write_readable(&mut self, output: impl Write + Send + 'static) {
-        self.readable = Some(self.lines("the terminal", output));
+        self.readable = Some((self.lines("the terminal", output), Storms::default()));
     }
 
     pub fn send_spans(&mut self, options: Option<otlp::Options>) -> Result<()> {
@@ -140,7 +143,10 @@ impl Pipeline {
             {
                 lines.send(serde_json::to_vec(event).expect("events have only string keys"));
             }
-            if let Some(readable) = &self.readable {
+            self.recent.note(event);
+            if let Some((readable, storms)) = &mut self.readable
+                && !storms.absorbs(event)
+            {
                 readable.send(terminal::line(event).into());
             }
             if let Some(spans) = &self.spans {
@@ -153,8 +159,10 @@ impl Pipeline {
         effects.requests
     }
 
-    pub fn snapshot(&self) -> Snapshot {
-        self.engine.snapshot()
+    /// The engine's part of it.
+    pub fn status(&self, depth: Depth) -> Status {
+        let recent_events = if depth == Depth::Whole { self.recent.events() } else { Vec::new() };
+        Status { snapshot: self.engine.snapshot(depth), recent_events, ..Status::default() }
     }
 
     pub fn close(self) -> Draining {

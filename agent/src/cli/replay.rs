@@ -1,6 +1,6 @@
 //! `nodescope replay`: a recording through the same engine.
 
-use std::{io, path::PathBuf, process::ExitCode};
+use std::{io, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 
@@ -9,28 +9,44 @@ use super::{
     pipeline::{Pipeline, is_stdout},
 };
 use crate::{
-    model::{Fact, Loss, Moment, Observation},
-    sink::lines::WhenFull,
+    model::{Bytes, Fact, Loss, Moment, Observation},
+    sink::{journal::Journal, lines::WhenFull},
     source::recording::{Error, Recording},
 };
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  nodescope replay docs/demo.jsonl.gz
+  nodescope replay node.jsonl --otlp-endpoint localhost:4317
+  nodescope replay node.jsonl --state-dir story && nodescope explain --state-dir story")]
 pub struct Args {
     /// What `nodescope run --record` wrote, plain or gzipped
     file: PathBuf,
     #[command(flatten)]
     outputs: Outputs,
+    /// Keep a journal in this folder, for `explain` and `events`
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let context = || format!("cannot replay {}", args.file.display());
     let recording = Recording::open(&args.file).with_context(context)?;
     let mut pipeline = Pipeline::new(WhenFull::Wait);
-    pipeline.send_spans(args.outputs.otlp()?)?;
+    pipeline.send_spans(args.outputs.collector.options()?)?;
     let events = args.outputs.events.as_deref();
     pipeline.write_json(events)?;
     if events.is_none() || (super::stdout_is_terminal() && !is_stdout(events)) {
         pipeline.write_readable(io::stdout());
+    }
+    if let Some(folder) = &args.state_dir {
+        let journal = Journal::open(folder, Bytes(u64::MAX), Duration::MAX);
+        pipeline.keep_journal(journal.with_context(|| {
+            format!(
+                "cannot keep a journal in {}; give --state-dir a folder of your own",
+                folder.display()
+            )
+        })?);
     }
     let losses = pipeline.losses.clone();
 
@@ -41,12 +57,16 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     replayed.with_context(context)?;
     ensure!(
         losses.get(Loss::SpansExportFailed) + losses.get(Loss::SpansRejected) == 0,
-        "some spans did not reach the collector"
+        "some spans did not reach the collector; check --otlp-endpoint and --otlp-protocol"
+    );
+    ensure!(
+        losses.get(Loss::JournalWriteFailed) == 0,
+        "the journal is incomplete; check that its disk has room"
     );
     // A reader such as `head` may close standard output early, which is no failure.
     ensure!(
         losses.get(Loss::EventsWriteFailed) == 0 || events.is_none() || is_stdout(events),
-        "some events were not written"
+        "some events were not written; check that their disk has room"
     );
     Ok(ExitCode::SUCCESS)
 }
@@ -59,4 +79,51 @@ fn replay(mut recording: Recording, pipeline: &mut Pipeline) -> Result<(), Error
     // A recording that was cut short still tells of the kill that it ends on.
     pipeline.observe(Observation(Moment::default(), Fact::Stopped));
     replayed
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{io::Read, sync::LazyLock};
+
+    use proptest::{
+        prelude::*,
+        sample::{Index, select},
+    };
+
+    use crate::{
+        engine::Engine,
+        model::{Depth, event::Body},
+        sink::{story, terminal},
+    };
+
+    /// A real recording, cut before and after each run of digits.
+    static PIECES: LazyLock<Vec<String>> = LazyLock::new(|| {
+        let (packed, mut text) =
+            (include_bytes!("../../tests/formats/recording-v1.jsonl.gz"), Vec::new());
+        flate2::read::GzDecoder::new(&packed[..]).read_to_end(&mut text).unwrap();
+        let runs = text.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+        runs.map(|run| String::from_utf8_lossy(run).into()).collect()
+    });
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(200))]
+        #[test]
+        fn no_numbers_in_a_recording_make_the_engine_or_its_stories_panic(
+            changes in prop::collection::vec((any::<Index>(), select(vec![0, 1, u32::MAX.into(), 1 << 62, u64::MAX])), 1..100),
+        ) {
+            let mut pieces = PIECES.clone();
+            for (place, number) in changes {
+                pieces[2 * place.index(PIECES.len() / 2) + 1] = u64::to_string(&number);
+            }
+            let (mut engine, text) = (Engine::default(), pieces.concat());
+            let observations = text.lines().filter_map(|line| serde_json::from_str(line).ok());
+            for event in observations.flat_map(|observation| engine.observe(observation).events) {
+                prop_assert!(!terminal::line(&event).contains('\n'));
+                if let Body::OomKill(kill) = &event.body {
+                    prop_assert!(story::tell(&event, kill, &[]).contains("What to do"));
+                }
+            }
+            prop_assert!(serde_json::to_string(&engine.snapshot(Depth::Whole)).is_ok());
+        }
+    }
 }

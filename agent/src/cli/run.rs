@@ -10,7 +10,6 @@ use std::{
 };
 
 use anyhow::{Result, anyhow};
-use clap::{ArgAction, builder::BoolishValueParser};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     net::TcpListener,
@@ -20,12 +19,15 @@ use tokio::{
 use super::{
     Usage,
     cluster::{self, Cluster},
-    flags::{Access, Outputs, Probing, State},
+    flags::{Access, Outputs, Probing, SettingsFile, State, Switch},
     pipeline::{Pipeline, is_stdout},
     profiler::{OptIn, Profiler},
+    reload::Reloader,
+    settings::Settings,
     watch::{Helpers, Watcher},
 };
 use crate::{
+    allocator,
     model::{
         Bytes, HookKind, ProbeStatus,
         observation::{Policy, Rate, StormRule},
@@ -42,10 +44,13 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  sudo nodescope run
+  sudo nodescope run --listen :9464 --otlp-endpoint jaeger:4317
+  sudo nodescope run --cgroup /system.slice --include '*.xml' --events -")]
 pub struct Args {
-    /// A YAML file whose keys are these flags
-    #[arg(long, value_name = "FILE", env = "NODESCOPE_CONFIG")]
-    pub config: Option<PathBuf>,
+    #[command(flatten)]
+    pub file: SettingsFile,
     /// Where to serve /metrics, /status, /healthz and /readyz; `:PORT` for every interface
     #[arg(long, value_name = "ADDR", env = "NODESCOPE_LISTEN", default_value = "127.0.0.1:9464", value_parser = address)]
     pub listen: SocketAddr,
@@ -54,7 +59,7 @@ pub struct Args {
     #[command(flatten)]
     outputs: Outputs,
     #[command(flatten)]
-    probing: Probing,
+    pub probing: Probing,
     /// Watch only this cgroup and those below it; repeatable
     #[arg(long, value_name = "PATH", env = "NODESCOPE_CGROUP", default_value = "/")]
     cgroup: Vec<PathBuf>,
@@ -74,8 +79,7 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", env = "NODESCOPE_STORM_AFTER", default_value = "5s")]
     storm_after: humantime::Duration,
     /// Hash the files of Secret and projected volumes in memory too, to tell which keys changed
-    #[arg(long, value_name = "BOOL", env = "NODESCOPE_HASH_SECRETS", default_value = "false",
-        action = ArgAction::Set, value_parser = BoolishValueParser::new(), num_args = 0..=1, default_missing_value = "true")]
+    #[arg(long, env = "NODESCOPE_HASH_SECRETS", switch = false)]
     hash_secrets: bool,
     #[command(flatten)]
     cluster: cluster::Flags,
@@ -98,7 +102,8 @@ pub struct Args {
     record_max_size: Bytes,
 }
 
-pub async fn run(args: Args) -> Result<ExitCode> {
+pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
+    allocator::tune();
     // An agent that has lost a thread would look healthy and be blind. A restart is better.
     let report_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -107,6 +112,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     }));
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut hangup = signal(SignalKind::hangup())?;
     let (mounts, gate) = (Mounts::find()?, args.access.gate()?);
     let scheme = if gate.credentials().tls.is_some() { "https" } else { "http" };
     let capabilities = lasting_capabilities(&args);
@@ -117,6 +123,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         hooks: args.probing.hooks(),
         parsers: args.probing.parsers()?,
         has_pod_globs: args.cluster.kube_api,
+        is_filter_fixed: args.file.config.is_none(),
         load_rate: NonZeroU32::new(args.load_rate)
             .map(|per_second| Rate { per_second, burst: args.load_burst }),
     };
@@ -132,7 +139,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let profiler =
         Profiler::start(args.heap_profile, Profiles::new(&args.state.state_dir), losses.clone());
     let volumes = volumes::Options { hash_secrets: args.hash_secrets, ..Default::default() };
+    let (reloader, nudge) =
+        args.file.config.map(|path| Reloader::start(path, settings, losses.clone())).unzip();
     let helpers = Helpers {
+        reloader,
         profiler: Some(profiler),
         cluster: Cluster::join(&args.cluster, volumes.contents.clone(), &mut pipeline),
     };
@@ -144,17 +154,26 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let mut watcher = Watcher::start(options, policy, pipeline, helpers)?;
     let endpoints = http::Endpoints {
         status: watcher.status.clone(),
-        refresh: Box::new(watcher.refresher()),
+        ask: Box::new(watcher.asker()),
         losses,
         gate,
     };
     tokio::spawn(http::serve(listener, endpoints));
+    tokio::spawn(async move {
+        while hangup.recv().await.is_some() {
+            match &nudge {
+                Some(nudge) => _ = nudge.try_send(()),
+                None => tracing::warn!("there is nothing to reload without --config"),
+            }
+        }
+    });
 
     let serve = async {
         report(&watcher.ready().await?.probes);
         if let Err(error) = privileges::keep_only(capabilities) {
             tracing::warn!("cannot drop capabilities: {error}");
         }
+        tokio::spawn(allocator::keep_trim());
         tracing::info!("ready: metrics are at {scheme}://{address}/metrics");
         Err(watcher.failed().await)
     };
@@ -191,7 +210,8 @@ fn pipeline(args: &Args) -> Result<Pipeline> {
     let mut pipeline = Pipeline::new(WhenFull::Drop);
     pipeline.send_spans(
         args.outputs
-            .otlp()?
+            .collector
+            .options()?
             .map(|options| otlp::Options { host: args.cluster.node_name(), ..options }),
     )?;
     let events = args.outputs.events.as_deref();
@@ -237,7 +257,7 @@ fn scope(given: &[PathBuf], mounts: &Mounts) -> Result<Scope, Usage> {
 /// Says each problem once, however many probes share it.
 fn report(probes: &[ProbeStatus]) {
     for alike in probes.chunk_by(|a, b| (a.hook, &a.problem) == (b.hook, &b.problem)) {
-        let names = alike.iter().map(|status| status.probe).collect::<Vec<_>>().join(", ");
+        let names = alike.iter().map(|status| status.probe.as_str()).collect::<Vec<_>>().join(", ");
         match (&alike[0].problem, alike[0].hook) {
             (Some(problem), _) => tracing::warn!("running without probes for {names}: {problem}"),
             (None, Some(HookKind::Api)) => {}
@@ -249,7 +269,7 @@ fn report(probes: &[ProbeStatus]) {
     }
 }
 
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
+pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let (host, port) = match text.strip_prefix(':') {
         Some(port) if has_ipv6() => (IpAddr::from(Ipv6Addr::UNSPECIFIED), port),
         Some(port) => (Ipv4Addr::UNSPECIFIED.into(), port),

@@ -3,64 +3,90 @@
 
 use std::{collections::BTreeMap, error::Error, fmt, fs::File, io::Read, path::Path};
 
-use anyhow::Result;
-use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser};
+use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Id};
 use serde::{Deserialize, Deserializer, de};
 use serde_saphyr::Spanned;
 
-use super::{Cli, Command, Usage};
+use super::{Cli, Usage};
 
 const MAX_BYTES: u64 = 256 << 10;
 
-pub fn parse() -> Result<Cli> {
-    let cli = Cli::parse();
-    let Command::Run(run) = &cli.command else { return Ok(cli) };
-    let Some(path) = &run.config else { return Ok(cli) };
-    let in_file = |problem: String| Usage(format!("{}{problem}", path.display()));
-    let command = with_defaults(Cli::command(), &read(path).map_err(in_file)?).map_err(in_file)?;
-    Ok(Cli::from_arg_matches(&command.get_matches())?)
+/// The values that a file gives, each already checked.
+#[derive(Clone, Default, PartialEq)]
+pub struct Settings(BTreeMap<Id, Vec<String>>);
+
+/// A problem, as the rest of a message that starts with the file's name.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Problem(String);
+
+impl Problem {
+    pub fn in_file(self, path: &Path) -> Usage {
+        Usage(format!("{}{}", path.display(), self.0))
+    }
 }
 
-/// An error here, and below, is the rest of a message that starts with the file's name.
-fn read(path: &Path) -> Result<String, String> {
-    let mut bytes = Vec::new();
+pub fn read(path: &Path) -> Result<String, Problem> {
+    let (mut bytes, problem) = (Vec::new(), |text: &str| Problem(format!(": {text}")));
     let file = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-    file.map_err(|error| format!(": {error}; check the path given to --config"))?;
+    file.map_err(|error| problem(&format!("{error}; check the path given to --config")))?;
     if bytes.len() as u64 > MAX_BYTES {
-        return Err(": a settings file may hold at most 256 KiB".into());
+        return Err(problem("a settings file may hold at most 256 KiB"));
     }
-    String::from_utf8(bytes)
-        .ok()
-        .filter(|text| !text.contains('\0'))
-        .ok_or_else(|| ": this is not UTF-8 text; save it as UTF-8".into())
+    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    text.ok_or_else(|| problem("this is not UTF-8 text; save it as UTF-8"))
 }
 
-fn with_defaults(mut command: clap::Command, text: &str) -> Result<clap::Command, String> {
-    let run = Cli::command().find_subcommand("run").cloned().expect("there is a run command");
-    let flags: Vec<_> = run
-        .get_arguments()
-        .chain(command.get_arguments())
-        .filter(|flag| flag.get_id() != "config")
-        .cloned()
-        .collect();
-    let settings: Option<BTreeMap<String, Spanned<Option<Values>>>> = serde_saphyr::from_str(text)
-        .map_err(|error| {
-            let line =
-                error.location().map(|place| format!(":{}", place.line())).unwrap_or_default();
-            format!("{line}: {}; expected lines of `key: value`", error.without_snippet())
-        })?;
-    for (key, setting) in settings.into_iter().flatten() {
-        let at_line = |problem| format!(":{}: {problem}", setting.referenced.line());
-        let flag = find(&flags, &key).map_err(at_line)?;
-        let Some(Values(values)) = setting.value else { continue };
-        check(flag, &key, &values).map_err(at_line)?;
-        let set = |flag: Arg| flag.default_values(values);
-        command = match flag.is_global_set() {
-            true => command.mut_arg(flag.get_id(), set),
-            false => command.mut_subcommand("run", |run| run.mut_arg(flag.get_id(), set)),
-        };
+impl Settings {
+    pub fn parse(text: &str) -> Result<Self, Problem> {
+        let command = Cli::command();
+        let run = command.find_subcommand("run").expect("there is a run command");
+        let flags = run.get_arguments().chain(command.get_arguments());
+        let flags: Vec<_> = flags.filter(|flag| flag.get_id() != "config").cloned().collect();
+        let lines: Option<BTreeMap<String, Spanned<Option<Values>>>> = serde_saphyr::from_str(text).map_err(|error| {
+let line = error.location().map(|place| format!(":{}", place.line())).unwrap_or_default();
+Problem(format!("{line}: {}; expected lines of `key: value`, with quotes around a value that starts with * or [", error.without_snippet()))
+})?;
+        let mut settings = Self::default();
+        for (key, setting) in lines.into_iter().flatten() {
+            let at_line = |problem| Problem(format!(":{}: {problem}", setting.referenced.line()));
+            let flag = find(&flags, &key).map_err(at_line)?;
+            let Some(Values(values)) = setting.value else { continue };
+            check(flag, &key, &values).map_err(at_line)?;
+            if settings.0.insert(flag.get_id().clone(), values).is_some() {
+                return Err(at_line(format!(
+                    "`{key}` is also set under its other spelling; keep one"
+                )));
+            }
+        }
+        Ok(settings)
     }
-    Ok(command)
+
+    /// This process's arguments, with these settings beneath them.
+    pub fn cli(&self) -> Result<Cli, clap::Error> {
+        Cli::from_arg_matches(&self.command().try_get_matches()?)
+    }
+
+    /// Each command that takes `--config` gets the settings that it has a flag for.
+    fn command(&self) -> clap::Command {
+        let set = |flag: Arg| match self.0.get(flag.get_id()) {
+            Some(values) => flag.default_values(values),
+            None => flag,
+        };
+        Cli::command().mut_args(set).mut_subcommands(|command| {
+            let takes_settings = command.get_arguments().any(|flag| flag.get_id() == "config");
+            if takes_settings { command.mut_args(set) } else { command }
+        })
+    }
+
+    /// The keys whose values differ.
+    pub fn changes<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a str> {
+        let added = other.0.keys().filter(|key| !self.0.contains_key(*key));
+        self.0
+            .keys()
+            .chain(added)
+            .filter(|key| self.0.get(*key) != other.0.get(*key))
+            .map(Id::as_str)
+    }
 }
 
 fn find<'a>(flags: &'a [Arg], key: &str) -> Result<&'a Arg, String> {
@@ -138,10 +164,10 @@ impl<'de> de::Visitor<'de> for Values {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::reference;
+    use crate::{cli::Command, reference};
 
     fn listen(text: &str, flags: &[&str]) -> Result<String, String> {
-        let command = with_defaults(Cli::command(), text)?;
+        let command = Settings::parse(text).map_err(|Problem(problem)| problem)?.command();
         let matches = command.get_matches_from(["nodescope", "run"].iter().chain(flags));
         let Command::Run(args) = Cli::from_arg_matches(&matches).unwrap().command else { panic!() };
         Ok(args.listen.to_string())
@@ -167,6 +193,38 @@ mod tests {
     }
 
     #[test]
+    fn sizes_durations_and_addresses_work_as_people_write_them() {
+        for text in [
+            "journal_max_size: 512Mi",
+            "journal_max_size: 512M",
+            "journal_max_size: 1.5 GiB",
+            "journal_max_size: 1000000",
+            "stale_after: 90s",
+            "stale_after: 1m30s",
+            "stale_after: 1 hour",
+            "otlp_endpoint: jaeger:4317",
+            "otlp_endpoint: jaeger",
+            "otlp_endpoint: '[::1]:4317'",
+            "otlp_endpoint: http://[::1]:4317",
+            "listen: '[::1]:9464'",
+            "listen: localhost:9464",
+            "parse_json: yes",
+            "parser_probes: Off",
+        ] {
+            assert!(listen(text, &[]).is_ok(), "{text}");
+        }
+        for (text, cause) in [
+            ("stale_after: 90", "unit"),
+            ("listen: [::1]:9464", "quotes"),
+            ("include: *.xml", "quotes"),
+            ("otlp_endpoint: ::1:4317", "brackets"),
+        ] {
+            let problem = listen(text, &[]).unwrap_err();
+            assert!(problem.starts_with(":1: ") && problem.contains(cause), "{problem}");
+        }
+    }
+
+    #[test]
     fn a_mistake_is_told_with_its_line_and_cause() {
         let problem = |text| listen(text, &[]).unwrap_err();
         assert_eq!(
@@ -179,6 +237,7 @@ mod tests {
         );
         assert_eq!(problem("listen: [1, 2]"), ":1: `listen` takes one value, not a list");
         assert!(problem("hooks: auto\nhooks: auto").starts_with(":2: "));
+        assert!(problem("load-rate: 1\nload_rate: 2").starts_with(":2: "));
         assert!(problem(&format!("include: {}", "[".repeat(100_000))).starts_with(":1: "));
     }
 

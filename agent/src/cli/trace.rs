@@ -33,6 +33,9 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  sudo nodescope trace -- nginx -t
+  sudo nodescope trace --include '*.xml' --events loads.jsonl -- ./server")]
 pub struct Args {
     #[command(flatten)]
     outputs: Outputs,
@@ -52,12 +55,13 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         hooks: args.probing.hooks(),
         load_rate: None,
         has_pod_globs: false,
+        is_filter_fixed: true,
         parsers: args.probing.parsers()?,
     };
     let mut pipeline = Pipeline::new(WhenFull::Drop);
     // The command shares its cgroup with the user's shell, so the cgroup is no name for it.
     let service = program.file_name().map(|name| name.display().to_string());
-    pipeline.send_spans(args.outputs.otlp()?.map(|options| otlp::Options {
+    pipeline.send_spans(args.outputs.collector.options()?.map(|options| otlp::Options {
         service,
         host: host_name(),
         ..options
@@ -80,7 +84,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let mut needed = status
         .probes
         .iter()
-        .filter(|status| [probes::CONFIG, probes::CHILDREN].contains(&status.probe));
+        .filter(|status| [probes::CONFIG, probes::CHILDREN].contains(&status.probe.as_str()));
     if let Some(problem) = needed.find_map(|status| status.problem.as_ref()) {
         bail!("cannot trace: {problem}");
     }

@@ -4,7 +4,7 @@ use std::{
     hash::{BuildHasher, RandomState},
     os::fd::{AsFd, OwnedFd},
     sync::{
-        Arc, OnceLock,
+        Arc, Mutex, MutexGuard, OnceLock, PoisonError,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
     thread,
@@ -22,9 +22,10 @@ use super::{
     cluster::Cluster,
     pipeline::{Draining, Pipeline},
     profiler::Profiler,
+    reload::Reloader,
 };
 use crate::{
-    model::{Fact, Observation, Request, Status, observation::Policy},
+    model::{Depth, Fact, Loss, Observation, Request, Status, observation::Policy},
     source::{
         clock,
         live::{self, Live},
@@ -48,6 +49,7 @@ pub struct Watcher {
 pub struct Helpers {
     pub profiler: Option<Profiler>,
     pub cluster: Option<Cluster>,
+    pub reloader: Option<Reloader>,
 }
 
 impl Helpers {
@@ -75,16 +77,21 @@ impl Helpers {
     }
 }
 
+type Question = (Depth, oneshot::Sender<Arc<Status>>);
+
 /// Gets the thread's attention.
 struct Bell {
     fd: OwnedFd,
-    wants_status: AtomicBool,
+    questions: Mutex<Vec<Question>>,
     wants_stop: AtomicBool,
 }
 
 impl Bell {
-    fn ring(&self, wish: &AtomicBool) {
-        wish.store(true, SeqCst);
+    fn questions(&self) -> MutexGuard<'_, Vec<Question>> {
+        self.questions.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn ring(&self) {
         let _ = rustix::io::write(&self.fd, &1u64.to_ne_bytes());
     }
 }
@@ -97,7 +104,7 @@ impl Watcher {
         helpers: Helpers,
     ) -> Result<Self> {
         let fd = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        let bell = Arc::new(Bell { fd, wants_status: false.into(), wants_stop: false.into() });
+        let bell = Arc::new(Bell { fd, questions: Mutex::default(), wants_stop: false.into() });
         let (publish, status) = watch::channel(Arc::default());
         let (end, ended) = oneshot::channel();
         let parsers = Arc::<OnceLock<_>>::default();
@@ -118,10 +125,16 @@ impl Watcher {
         Ok(Self { status, parsers, bell, ended })
     }
 
-    /// A function that has a new status published.
-    pub fn refresher(&self) -> impl Fn() + Send + Sync + use<> {
+    /// A function that asks for a new status.
+    pub fn asker(&self) -> impl Fn(Depth) -> oneshot::Receiver<Arc<Status>> + Send + Sync + use<> {
         let bell = self.bell.clone();
-        move || bell.ring(&bell.wants_status)
+        move |depth| {
+            let ((tell, answer), mut questions) = (oneshot::channel(), bell.questions());
+            questions.retain(|(_, earlier)| !earlier.is_closed());
+            questions.push((depth, tell));
+            bell.ring();
+            answer
+        }
     }
 
     pub async fn ready(&mut self) -> Result<Arc<Status>> {
@@ -141,7 +154,8 @@ impl Watcher {
 
     /// Takes a last reading, and gives the sinks a moment to deliver it.
     pub async fn stop(self) {
-        self.bell.ring(&self.bell.wants_stop);
+        self.bell.wants_stop.store(true, SeqCst);
+        self.bell.ring();
         let parsers = self.parsers.get().cloned();
         let detached =
             tokio::task::spawn_blocking(move || parsers.as_ref().map(parsers::Handle::stop));
@@ -165,31 +179,36 @@ fn watch(
     publish: &watch::Sender<Arc<Status>>,
 ) -> Draining {
     while !bell.wants_stop.load(SeqCst) {
-        let wants_status = bell.wants_status.swap(false, SeqCst) || !live.is_ready();
-        if wants_status {
+        let questions = std::mem::take(&mut *bell.questions());
+        let asked = questions.iter().map(|(depth, _)| *depth).max();
+        let depth = asked
+            .max((!live.is_ready()).then_some(Depth::Figures))
+            .filter(|depth| *depth > Depth::Pulse);
+        if depth.is_some() {
             live.refresh();
+        }
+        for filter in helpers.reloader.iter().flat_map(Reloader::filters) {
+            match live.set_filter(&filter) {
+                Ok(()) => tracing::info!("reloaded the filters"),
+                Err(error) => {
+                    tracing::warn!("cannot install the new filters: {error:#}; restart nodescope");
+                    pipeline.losses.add(Loss::SettingsRefused, 1);
+                }
+            }
         }
         for observation in helpers.observations().into_iter().chain(live.read()) {
             for request in pipeline.observe(observation) {
                 helpers.carry_out(request, live);
             }
         }
-        if wants_status {
-            publish.send_replace(
-                Status {
-                    ready: live.is_ready(),
-                    programs: live.program_costs(),
-                    probes: live
-                        .probes
-                        .iter()
-                        .cloned()
-                        .chain(helpers.cluster.iter().map(Cluster::status))
-                        .collect(),
-                    snapshot: pipeline.snapshot(),
-                }
-                .into(),
-            );
+        if let Some(depth) = depth {
+            let of_cluster = helpers.cluster.iter().map(Cluster::status);
+            let probes = live.probes.iter().cloned().chain(of_cluster).collect();
+            let (ready, programs) = (live.is_ready(), live.program_costs());
+            publish
+                .send_replace(Status { ready, probes, programs, ..pipeline.status(depth) }.into());
         }
+        questions.into_iter().for_each(|(_, tell)| _ = tell.send(publish.borrow().clone()));
         if live.wait(bell.fd.as_fd()) {
             let _ = rustix::io::read(&bell.fd, &mut [0; 8]);
         }

@@ -16,7 +16,9 @@ use self::{
     cgroups::Cgroups, config::Config, context::Context, memory::Memory, outbox::Outbox,
     runtime::Runtimes,
 };
-use crate::model::{Event, Fact, Moment, Observation, Snapshot, WorkloadSnapshot, event::Body};
+use crate::model::{
+    Depth, Event, Fact, Moment, Observation, Snapshot, WorkloadSnapshot, event::Body,
+};
 
 #[derive(Default)]
 pub struct Engine {
@@ -112,7 +114,7 @@ impl Engine {
         }
     }
 
-    pub fn snapshot(&self) -> Snapshot {
+    pub fn snapshot(&self, depth: Depth) -> Snapshot {
         let Self { context, cgroups, config, .. } = self;
         let mut go_processes = cgroups.by_workload(self.runtimes.processes());
         let mut stale = cgroups.by_workload(config.propagation.staleness.paths().cloned());
@@ -124,7 +126,7 @@ impl Engine {
                 return None;
             }
             let own = cgroups.own_figures(state);
-            let memory = own.and_then(|id| self.memory.snapshot(id, cgroups, context.now));
+            let memory = own.and_then(|id| self.memory.snapshot(id, depth, cgroups, context.now));
             let is_warned = self.memory.warnings().stands_on(workload, cgroups);
             let go_processes = go_processes.remove(&**workload).unwrap_or_default();
             let inotify = inotify.get(&**workload).and_then(|all| {

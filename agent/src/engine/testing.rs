@@ -150,7 +150,7 @@ impl Node {
     }
 
     pub fn snapshot(&self) -> Snapshot {
-        self.engine.snapshot()
+        self.engine.snapshot(crate::model::Depth::Whole)
     }
 
     /// The workloads that get series.

@@ -31,3 +31,29 @@ pub fn container_id(name: &str) -> Option<&str> {
 pub fn is_service(name: &str) -> bool {
     name.ends_with(".service") && !name.starts_with("user@")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    proptest::proptest! {
+        #[test]
+        fn every_layout_gives_back_its_ids(
+            uid in "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}",
+            id in "[0-9a-f]{64}",
+            runtime in "cri-containerd|crio|docker",
+        ) {
+            for name in [format!("pod{uid}"), format!("kubepods-burstable-pod{}.slice", uid.replace('-', "_"))] {
+                assert_eq!((pod_uid(&name).as_ref(), container_id(&name)), (Some(&uid), None));
+            }
+            for name in [id.clone(), format!("{runtime}-{id}.scope"), format!("{runtime}-{id}")] {
+                assert_eq!((pod_uid(&name), container_id(&name)), (None, Some(&*id)));
+            }
+        }
+
+        #[test]
+        fn no_short_name_is_a_pod_or_a_container(name in "(pod|kubepods|[-:./é0a]){0,7}") {
+            assert_eq!((pod_uid(leaf(&name)), container_id(leaf(&name))), (None, None));
+        }
+    }
+}

@@ -2,11 +2,11 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 /// A way of attaching to the kernel, cheapest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum HookKind {
     Fentry,
@@ -30,17 +30,27 @@ impl HookKind {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ProbeStatus {
-    pub probe: &'static str,
+    pub probe: String,
     /// `None` when it is not attached.
     pub hook: Option<HookKind>,
     /// Why it is not attached, and what to do about that.
     pub problem: Option<String>,
 }
 
+impl ProbeStatus {
+    pub fn attached(probe: &str, hook: HookKind) -> Self {
+        Self { probe: probe.into(), hook: Some(hook), problem: None }
+    }
+
+    pub fn failed(probe: &str, problem: String) -> Self {
+        Self { probe: probe.into(), hook: None, problem: Some(problem) }
+    }
+}
+
 /// What one kernel program has cost, while `kernel.bpf_stats_enabled` was on.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ProgramCost {
     pub program: String,
     pub runs: u64,
@@ -98,6 +108,7 @@ losses! {
     SpansQueueFull: "otlp", "queue_full";
     SpansExportFailed: "otlp", "export_failed";
     SpansRejected: "otlp", "rejected";
+    SettingsRefused: "settings", "refused";
     PodGlobsRefused: "kubernetes", "globs_refused";
     PodEventRateLimited: "kubernetes", "event_rate_limited";
     PodEventFailed: "kubernetes", "event_failed";

@@ -1,27 +1,39 @@
 //! What the engine knows at one moment, for `/metrics` and `/status`.
 
-use std::{collections::BTreeMap, ops::AddAssign, sync::Arc};
+use std::{collections::BTreeMap, ops::AddAssign, sync::Arc, time::Duration};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
-    Bytes, CpuSample, Durations, Lags, LoadCounts, MemorySample, ProbeStatus, ProgramCost, TraceId,
-    WallTime, Workload, inotify::Usage,
+    Bytes, CpuSample, Durations, Event, Lags, LoadCounts, MemorySample, ProbeStatus, ProgramCost,
+    TraceId, WallTime, Workload, inotify::Usage,
 };
 
+/// How much a question needs, so that none costs more than it must.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Depth {
+    /// Only that the engine answers.
+    Pulse,
+    Figures,
+    /// With histories and the latest events.
+    Whole,
+}
+
 /// The agent's state and the engine's.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Status {
     pub ready: bool,
     pub probes: Vec<ProbeStatus>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub programs: Vec<ProgramCost>,
+    /// Oldest first.
+    pub recent_events: Vec<Event>,
     #[serde(flatten)]
     pub snapshot: Snapshot,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Snapshot {
     pub time: WallTime,
     pub workloads: Vec<WorkloadSnapshot>,
@@ -32,14 +44,14 @@ pub struct Snapshot {
     pub inotify: Option<InotifySnapshot>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct InotifySnapshot {
     pub limits: Usage,
     /// By user id.
     pub users: BTreeMap<String, Usage>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PodSnapshot {
     #[serde(flatten)]
     pub workload: Arc<Workload>,
@@ -48,7 +60,7 @@ pub struct PodSnapshot {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WorkloadSnapshot {
     #[serde(flatten)]
     pub workload: Arc<Workload>,
@@ -60,18 +72,18 @@ pub struct WorkloadSnapshot {
     pub memory: Option<MemorySnapshot>,
     pub cpu: Option<CpuSnapshot>,
     /// Each path that it runs on an old version of.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stale_files: Vec<String>,
     /// Each path that it is loading in a storm.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub storms: Vec<String>,
     pub inotify: Option<Usage>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub go_processes: Vec<GoSnapshot>,
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct CpuSnapshot {
     /// The least that any quota or cpuset at or above it allows.
     pub effective: Option<f64>,
@@ -79,7 +91,7 @@ pub struct CpuSnapshot {
     pub sample: CpuSample,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GoSnapshot {
     pub pid: u32,
     pub comm: String,
@@ -88,7 +100,7 @@ pub struct GoSnapshot {
 
 /// What outlives a workload's cgroups.
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Counters {
     pub oom_kills: u64,
     pub loads: Option<LoadCounts>,
@@ -133,7 +145,7 @@ pub struct Exemplar {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct MemorySnapshot {
     #[serde(flatten)]
     pub sample: MemorySample,
@@ -147,9 +159,17 @@ pub struct MemorySnapshot {
     pub state: Option<MemoryState>,
     pub refaults_per_second: Option<f64>,
     pub major_faults_per_second: Option<f64>,
+    /// Unreclaimable memory, oldest first, at steps of [`Self::HISTORY_STEP`] up to now.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<Bytes>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+impl MemorySnapshot {
+    pub const HISTORY_STEP: Duration = Duration::from_secs(10);
+    pub const HISTORY_POINTS: u32 = 30;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum MemoryState {
     Thrashing,

@@ -49,7 +49,7 @@ impl AddAssign for Durations {
 }
 
 /// A histogram of reload lags, which run a hundred times longer than loads.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Lags {
     #[serde(rename = "hundredths")]
     pub scaled: Durations,

@@ -33,6 +33,14 @@ impl Sub for Moment {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WallTime(pub u64);
 
+impl WallTime {
+    /// Hours, minutes and seconds, in UTC.
+    pub fn of_day(self) -> String {
+        let seconds = self.0 / 1_000_000_000;
+        format!("{:02}:{:02}:{:02}", seconds / 3600 % 24, seconds / 60 % 60, seconds % 60)
+    }
+}
+
 impl From<WallTime> for SystemTime {
     fn from(time: WallTime) -> Self {
         Self::UNIX_EPOCH + Duration::from_nanos(time.0)

@@ -10,7 +10,7 @@ use serde_with::skip_serializing_none;
 /// Two are equal when their series have the same labels, so a container is the same workload
 /// after a restart.
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Workload {
     /// The path of its topmost cgroup.
     pub cgroup: String,
@@ -126,6 +126,16 @@ impl PartialEq for Workload {
 }
 
 impl Eq for Workload {}
+
+/// Its names, or else its cgroup.
+impl fmt::Display for Workload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.labels() {
+            Ok(names) => names.fmt(f),
+            Err(cgroup) => f.write_str(cgroup),
+        }
+    }
+}
 
 impl Names {
     pub fn is_same_pod(&self, other: &Self) -> bool {

@@ -1,5 +1,6 @@
 //! All the writing: metrics, spans, lines and recordings.
 
+pub mod digest;
 pub mod http;
 pub mod journal;
 pub mod lines;
@@ -10,3 +11,4 @@ mod prometheus;
 pub mod recording;
 pub mod story;
 pub mod terminal;
+pub mod top;

@@ -85,7 +85,10 @@ fn object(event: &Event, reason: &str, uid: &str, node: &str) -> Option<Value> {
     let container = names.container.as_ref().map(|name| format!("Container {name}: "));
     let text = format!("{}{}", container.unwrap_or_default(), terminal::summary(event));
     let mut message = Printable(&text).to_string();
-    message.truncate(message.floor_char_boundary(MAX_MESSAGE));
+    if message.len() > MAX_MESSAGE {
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE - '…'.len_utf8()));
+        message.push('…');
+    }
     let time = humantime::format_rfc3339_seconds(event.time.into()).to_string();
     Some(json!({
         "metadata": {
@@ -115,5 +118,27 @@ async fn post_all(api: &Api, mut waiting: mpsc::Receiver<Value>, losses: &Losses
             }
         }
         is_failing = posted.is_err();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::reference;
+
+    #[test]
+    fn a_hostile_name_stays_short_text() {
+        let mut event = reference::examples()
+            .into_iter()
+            .find(|event| event.body.name() == "config.storm")
+            .unwrap();
+        let Body::ConfigStorm(storm) = &mut event.body else { unreachable!() };
+        storm.path =
+            crate::model::text(&[&b"/\"\n\x1b[2J\xff"[..], "é".repeat(600).as_bytes()].concat());
+        let sent = object(&event, "ConfigStorm", "uid", "node").unwrap().to_string();
+        let received: Value = serde_json::from_str(&sent).unwrap();
+        let message = received["message"].as_str().unwrap();
+        assert!(message.starts_with(r#"Container app: /"\n\u{1b}[2J\xffé"#), "{message}");
+        assert!(message.len() <= MAX_MESSAGE && message.ends_with("é…"), "{message}");
     }
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::model::{
-    Bytes, Event, Printable, cgroup_name,
+    Breakdown, Bytes, Event, Printable, cgroup_name,
     event::{
         Body, Cause, ClearReason, ConfigLoad, ConfigStale, ConfigUpdate, InotifyExhausted, OomKill,
         OomWarning, ProcessSize, Scope, StaleReason, place,
@@ -220,6 +220,14 @@ pub fn kind(cause: Cause) -> &'static str {
         Cause::Kernel => "kernel memory",
         Cause::Socket => "socket buffer memory",
     }
+}
+
+/// Those that are in use, largest first.
+pub fn kinds(breakdown: &Breakdown) -> String {
+    let mut kinds: Vec<_> = breakdown.kinds().filter(|(_, size)| size.0 > 0).collect();
+    kinds.sort_by_key(|(_, size)| std::cmp::Reverse(*size));
+    let kinds = kinds.iter().map(|(kind, size)| format!("{} {size}", kind.replace('_', " ")));
+    kinds.collect::<Vec<_>>().join(", ")
 }
 
 /// In the largest unit that leaves two digits or so.

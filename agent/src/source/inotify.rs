@@ -25,6 +25,10 @@ const DELAY: Duration = Duration::from_millis(1100);
 const RECOUNT: Duration = Duration::from_secs(15);
 /// Counting rests this many times as long as it took.
 const REST: u32 = 200;
+/// The same for a recount that nothing has called for, up to a limit. The kernel formats a line for
+/// every watch.
+const RECOUNT_REST: u32 = 5000;
+const MAX_RECOUNT: Duration = Duration::from_secs(120);
 const MAX_HOLDERS: usize = 4096;
 
 /// A process has asked for an instance or a watch.
@@ -73,7 +77,7 @@ fn count(roots: Option<Vec<(PathBuf, u64)>>, asked: &Receiver<Asked>, tell: &Sen
         roots.into_iter().flatten().flat_map(|(folder, bit)| processes::members(folder, bit));
     members.for_each(|(cgroup, pid)| _ = holders.to_list.entry(pid).or_insert(cgroup));
     let (mut due, mut rested, mut recounted) = (Instant::now(), Instant::now(), Instant::now());
-    let mut refusals = Vec::new();
+    let (mut refusals, mut recount_every) = (Vec::new(), RECOUNT);
     loop {
         match asked.recv_timeout(due.saturating_duration_since(Instant::now())) {
             Ok(Asked { request, was_refused }) => {
@@ -93,7 +97,8 @@ fn count(roots: Option<Vec<(PathBuf, u64)>>, asked: &Receiver<Asked>, tell: &Sen
         }
 
         let began = Instant::now();
-        if !refusals.is_empty() || began - recounted >= RECOUNT {
+        let is_whole = !refusals.is_empty() || began - recounted >= recount_every;
+        if is_whole {
             holders.to_recount.extend(holders.known.keys());
             recounted = began;
         }
@@ -105,7 +110,10 @@ fn count(roots: Option<Vec<(PathBuf, u64)>>, asked: &Receiver<Asked>, tell: &Sen
         (holders.to_list, holders.to_recount) = Default::default();
         refusals.drain(..).for_each(|refusal| _ = tell.send(Fact::InotifyRefused(refusal.into())));
         rested = Instant::now() + (began.elapsed() * REST).min(RECOUNT);
-        due = rested.max(recounted + RECOUNT);
+        if is_whole {
+            recount_every = (began.elapsed() * RECOUNT_REST).clamp(RECOUNT, MAX_RECOUNT);
+        }
+        due = rested.max(recounted + recount_every);
     }
 }
 

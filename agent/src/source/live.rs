@@ -9,7 +9,7 @@ use super::{
     clock::{self, WallClock},
     inotify::Counter,
     kernel::{
-        self, CgroupChange, Kernel, News, Scope,
+        self, CgroupChange, Filter, Kernel, News, Scope,
         privileges::{self, CapabilitySet},
         probes,
     },
@@ -26,6 +26,8 @@ use crate::model::{
 
 /// The pace of everything that no ring announces.
 const TICK: Duration = Duration::from_millis(200);
+/// Even an empty map is dear to walk, so it is left this long unless a record comes.
+const IDLE_TALLIES: Duration = Duration::from_millis(900);
 const NODE_EVERY: Duration = Duration::from_secs(1);
 /// How soon a scan follows the last one, when the probes cannot be relied on for changes.
 const SCAN_EVERY: Duration = Duration::from_secs(2);
@@ -55,6 +57,7 @@ pub struct Live {
     wall_clock: WallClock,
     tick_at: Moment,
     node_at: Moment,
+    tallies_at: Moment,
     scan_at: Moment,
     /// How many cgroup records had been lost before the last scan; `None` before the first.
     scanned_after: Option<u64>,
@@ -71,8 +74,7 @@ impl Live {
         let (mut kernel, probes) = match Kernel::start(options, losses.clone()) {
             Ok((kernel, probes)) => (Some(kernel), probes),
             Err(error) => {
-                let failed =
-                    |probe| ProbeStatus { probe, hook: None, problem: Some(format!("{error:#}")) };
+                let failed = |probe| ProbeStatus::failed(probe, format!("{error:#}"));
                 (None, options.probes().into_iter().map(failed).collect())
             }
         };
@@ -127,6 +129,7 @@ impl Live {
             wall_clock: WallClock::default(),
             tick_at: Moment(0),
             node_at: Moment(0),
+            tallies_at: Moment(0),
             scan_at: Moment(0),
             scanned_after: None,
             is_sampled: is_trace,
@@ -167,7 +170,11 @@ impl Live {
 
     /// Makes the next read a complete one.
     pub fn refresh(&mut self) {
-        self.tick_at = Moment(0);
+        (self.tick_at, self.tallies_at) = (Moment(0), Moment(0));
+    }
+
+    pub fn set_filter(&mut self, filter: &Filter) -> anyhow::Result<()> {
+        self.kernel.as_mut().map_or(Ok(()), |kernel| kernel.set_filter(filter))
     }
 
     pub fn carry_out(&mut self, request: Request) {
@@ -224,9 +231,16 @@ impl Live {
         if let Some(kernel) = &mut self.kernel {
             if is_tick {
                 kernel.sweep(false);
+            }
+            if is_tick && now >= self.tallies_at {
                 tallies = kernel.tallies(now);
+                self.tallies_at =
+                    now + if tallies.is_empty() { IDLE_TALLIES } else { Duration::ZERO };
             }
             records = kernel.records();
+            if !records.is_empty() {
+                self.tallies_at = now;
+            }
             for News { observation, job, inotify } in kernel.news() {
                 records.extend(observation);
                 self.volumes.iter().zip(job).for_each(|(volumes, job)| volumes.ask(job));

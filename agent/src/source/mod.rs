@@ -1,5 +1,6 @@
 //! All the reading: the kernel's probes, cgroup files, `/proc`, and recordings.
 
+pub mod agent;
 mod binary;
 pub mod cgroup;
 pub mod clock;
@@ -10,6 +11,7 @@ pub mod journal;
 pub mod kernel;
 pub mod kubernetes;
 pub mod live;
+mod mountinfo;
 mod node;
 pub mod parsers;
 pub mod processes;

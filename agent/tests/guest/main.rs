@@ -4,6 +4,7 @@
 mod cgroup_v1;
 mod daemon;
 mod discovery;
+mod doctor;
 mod faults;
 mod floods;
 mod forecast;
@@ -20,8 +21,10 @@ mod pressure;
 mod runtime;
 mod security;
 mod servers;
+mod settings;
 mod soak;
 mod stalls;
+mod top;
 mod trace;
 mod updates;
 mod without_psi;

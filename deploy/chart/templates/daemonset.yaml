@@ -42,8 +42,11 @@ spec:
         - name: nodescope
           image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args: [run, --config, /etc/nodescope/nodescope.yaml]
+          args: [run]
           env:
+            # A variable, so that `doctor` and `top` in this container read the file too.
+            - name: NODESCOPE_CONFIG
+              value: /etc/nodescope/nodescope.yaml
             - name: NODESCOPE_NODE_NAME
               valueFrom:
                 fieldRef:

@@ -11,7 +11,11 @@ use std::{
 
 use anyhow::Result;
 
-pub const NAMES: [&str; 4] = ["getppid", "pipe write and read", "read", "open and close"];
+pub const NAMES: [&str; 5] =
+    ["getppid", "pipe write and read", "read", "open and close", "the same, six folders down"];
+
+/// An open's own cost grows with its path, and a tracer's share of it falls.
+const DEEP: &str = "var/lib/shop/data/2026";
 
 /// Nanoseconds for one call: the median of several batches, so that a passing task does not count.
 pub fn time(batch: u32, mut call: impl FnMut()) -> f64 {
@@ -25,16 +29,24 @@ pub fn time(batch: u32, mut call: impl FnMut()) -> f64 {
 }
 
 /// One figure for each of [`NAMES`].
-pub fn time_all(folder: &Path, batch: u32) -> Result<[f64; 4]> {
+pub fn time_all(folder: &Path, batch: u32) -> Result<[f64; 5]> {
     let path = folder.join("ordinary.dat");
-    fs::write(&path, [0; 64])?;
+    let deep = folder.join(DEEP).join("ordinary.dat");
+    fs::create_dir_all(folder.join(DEEP))?;
+    [&path, &deep].into_iter().try_for_each(|path| fs::write(path, [0; 64]))?;
     let (file, (mut from, mut to)) = (File::open(&path)?, pipe()?);
     Ok([
         time(batch, || _ = black_box(parent_id())),
         time(batch, || _ = to.write(&[0]).and_then(|_| from.read(&mut [0]))),
         time(batch, || _ = file.read_at(&mut [0; 64], 0)),
         time(batch, || _ = File::open(&path)),
+        time(batch, || _ = File::open(&deep)),
     ])
+}
+
+/// For a profile.
+pub fn open_many() -> Result<()> {
+    Ok((0..200_000).try_for_each(|_| File::open("/scratch/ordinary.dat").map(drop))?)
 }
 
 /// A row of a table, with each figure as what it adds to the baseline's.

@@ -22,7 +22,7 @@ const NGINX: &str = "daemon off; master_process off; pid nginx.pid; events {}
     fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp; server { listen 127.0.0.1:8080; root .; } }";
 const HEADERS: usize = 200;
 
-pub fn measure(with_peers: bool) -> Result<()> {
+pub fn measure(with_peers: bool, with_profile: bool) -> Result<()> {
     fs::write("nginx.conf", NGINX)?;
     fs::write("index.html", [b'x'; 600])?;
     fs::create_dir_all("include/sys")?;
@@ -52,6 +52,10 @@ pub fn measure(with_peers: bool) -> Result<()> {
         let _agent = Subject::agent(Command::new("nodescope"), Path::new("state"), &flags)?
             .until_tracing()?;
         println!("{}", calls::row(&format!("nodescope, {hooks}"), &figures()?, &baseline));
+        if with_profile && hooks == "fentry" {
+            fs::write("/proc/sys/net/core/bpf_jit_kallsyms", "1")?;
+            super::profile::show(&["xtask", "bench", "--role", "opens"], 50_021)?;
+        }
     }
     let peers: [(&str, &[&str]); 3] = [
         ("opensnoop, rejecting everything", &["opensnoop", "--pid", "2"]),

@@ -1,12 +1,17 @@
 //! `cargo xtask bench`: what the agent and its peers cost.
 
+mod cadvisor;
 mod calls;
 mod hooks;
 mod native;
+mod profile;
 mod scale;
 mod subject;
 
-use std::{path::Path, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
@@ -24,6 +29,12 @@ pub struct Args {
     /// Leave out opensnoop, bpftrace and cAdvisor
     #[arg(long)]
     no_peers: bool,
+    /// Also show where the instructions go
+    #[arg(long)]
+    profile: bool,
+    /// Measure this static binary, and build none
+    #[arg(long, value_name = "FILE")]
+    agent: Option<PathBuf>,
     /// One of the things that the benchmark runs
     #[arg(long, hide = true)]
     role: Option<String>,
@@ -35,7 +46,9 @@ enum Part {
     Hooks,
     /// The agent's own time and memory with 250 containers
     Scale,
-    /// The same with 2,500
+    /// cAdvisor's, on the same cgroups
+    Cadvisor,
+    /// The agent's with 2,500
     Crowd,
     /// Its memory with 128 CPUs
     Cpus,
@@ -43,24 +56,27 @@ enum Part {
     Native,
 }
 
-pub fn run(sh: &Shell, Args { mut parts, no_peers, role }: Args) -> Result<()> {
-    match role.as_deref() {
-        Some("hooks") => return hooks::measure(!no_peers),
-        Some("scale") => return scale::measure(250, !no_peers),
-        Some("crowd") => return scale::measure(2500, false),
-        Some("cpus") => return scale::measure(250, false),
+pub fn run(sh: &Shell, args: Args) -> Result<()> {
+    match args.role.as_deref() {
+        Some("hooks") => return hooks::measure(!args.no_peers, args.profile),
+        Some("scale") => return scale::measure(250, args.profile),
+        Some("cadvisor") => return cadvisor::measure(250),
+        Some("crowd") => return scale::measure(2500, args.profile),
+        Some("cpus") => return scale::measure(250, args.profile),
+        Some("opens") => return calls::open_many(),
         Some("busy") => return scale::be_busy(),
         Some(role) => return native::play(role),
         None => {}
     }
-    if parts.is_empty() {
-        parts = clap::ValueEnum::value_variants().into();
-    }
-    let agent = cargo::build_static(sh, "release")?;
+    let parts =
+        if args.parts.is_empty() { clap::ValueEnum::value_variants() } else { &args.parts[..] };
+    let agent = args.agent.clone().map_or_else(|| cargo::build_static(sh, "release"), Ok)?;
     for part in parts {
         let (role, cpus) = match part {
             Part::Hooks => ("hooks", 2),
             Part::Scale => ("scale", 2),
+            Part::Cadvisor if args.no_peers => continue,
+            Part::Cadvisor => ("cadvisor", 2),
             Part::Crowd => ("crowd", 2),
             Part::Cpus => ("cpus", 128),
             Part::Native => {
@@ -68,12 +84,12 @@ pub fn run(sh: &Shell, Args { mut parts, no_peers, role }: Args) -> Result<()> {
                 continue;
             }
         };
-        step(role, || in_guest(sh, &agent, role, cpus, no_peers))?;
+        step(role, || in_guest(sh, &agent, role, cpus, &args))?;
     }
     Ok(())
 }
 
-fn in_guest(sh: &Shell, agent: &Path, role: &str, cpus: u32, no_peers: bool) -> Result<()> {
+fn in_guest(sh: &Shell, agent: &Path, role: &str, cpus: u32, args: &Args) -> Result<()> {
     let share = Guest::share(sh, &format!("bench-{role}"))?;
     sh.copy_file(agent, share.join("nodescope"))?;
     sh.copy_file("/proc/self/exe", share.join("xtask"))?;
@@ -87,15 +103,19 @@ fn in_guest(sh: &Shell, agent: &Path, role: &str, cpus: u32, no_peers: bool) -> 
         })?;
         debian::require(sh, "bpftrace", "bpftrace")?;
         folders.push(unpacked.join("usr/sbin"));
-    } else if role == "scale" && !no_peers {
+    } else if role == "cadvisor" {
         let [kubernetes, runtime] = cluster::programs(sh)?;
         folders.extend([kubernetes, runtime.join("usr/bin")]);
+    }
+    if args.profile {
+        debian::require(sh, "perf", "linux-perf")?;
     }
     let path: String = folders.iter().map(|folder| quote(folder) + ":").collect();
     let script = format!(
         "cp /share/nodescope /share/xtask . && mount -t tracefs tracefs /sys/kernel/tracing
-         PATH=/scratch:/share:{path}$PATH xtask bench --role {role} {}",
-        if no_peers { "--no-peers" } else { "" },
+         PATH=/scratch:/share:{path}$PATH xtask bench --role {role} {} {}",
+        if args.no_peers { "--no-peers" } else { "" },
+        if args.profile { "--profile" } else { "" },
     );
     // Per-CPU maps are sized for the CPUs that could be there.
     let boot_flags = format!("possible_cpus={cpus}");

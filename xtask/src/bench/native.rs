@@ -44,7 +44,7 @@ fn within(agent: &Path, cgroup: &Path, folder: &Path) -> Result<()> {
     };
     // The least of a few rounds, since other work on the machine can only add.
     let least = || {
-        (0..5).try_fold(vec![f64::MAX; 4], |least, _| {
+        (0..5).try_fold(vec![f64::MAX; calls::NAMES.len()], |least, _| {
             anyhow::Ok(
                 play("calls")?.into_iter().zip(least).map(|(new, least)| new.min(least)).collect(),
             )

@@ -5,24 +5,21 @@ use std::{
     hint::black_box,
     os::unix::fs::{FileExt, symlink},
     path::Path,
-    process::{Command, Stdio},
+    process::Command,
     thread::sleep,
     time::Duration,
 };
 
 use anyhow::Result;
 
-use super::subject::{AGENT_PORT, Subject, field, get, until};
+use super::subject::{AGENT_PORT, Subject, field, get};
 
-const ROOT: &str = "/sys/fs/cgroup/pods";
+pub const ROOT: &str = "/sys/fs/cgroup/pods";
 const BUSY: usize = 10;
 const SCRAPE_EVERY: Duration = Duration::from_secs(15);
-const KUBELET_PORT: u16 = 10255;
 
-pub fn measure(containers: usize, with_peer: bool) -> Result<()> {
+pub fn measure(containers: usize, with_profile: bool) -> Result<()> {
     make(ROOT, true)?;
-    let idle_kubelet =
-        with_peer.then(|| kubelet().and_then(|[_, kubelet]| cadvisor(&kubelet))).transpose()?;
     let _processes = (0..containers).map(pod).collect::<Result<Vec<_>>>()?;
 
     make("/sys/fs/cgroup/agent", false)?;
@@ -42,28 +39,26 @@ pub fn measure(containers: usize, with_peer: bool) -> Result<()> {
         agent.memory("VmHWM"),
         agent.maps(),
     );
-    drop(agent);
-
-    if let Some(idle) = idle_kubelet {
-        let [_containerd, kubelet] = kubelet()?;
-        let full = cadvisor(&kubelet)?;
-        println!(
-            "kubelet with cAdvisor: {:.1} million instructions a second, {} series, {:.1} MiB resident; with no containers {:.1} and {:.1}",
-            full.cpu, full.series, full.resident, idle.cpu, idle.resident,
-        );
+    let kinds = ["RssAnon", "RssFile"].map(|kind| agent.memory(kind));
+    println!(
+        "of what is resident, {:.1} MiB is its heap and {:.1} its code and rings",
+        kinds[0], kinds[1]
+    );
+    if with_profile {
+        super::profile::show(&["-p", &agent.0.id().to_string(), "sleep", "60"], 100_003)?;
     }
     Ok(())
 }
 
-struct Cost {
+pub struct Cost {
     /// Millions of instructions a second.
-    cpu: f64,
-    resident: f64,
-    series: usize,
+    pub cpu: f64,
+    pub resident: f64,
+    pub series: usize,
 }
 
 /// Over a minute, after half of one.
-fn cost(subject: &Subject, port: u16, path: &str) -> Result<Cost> {
+pub fn cost(subject: &Subject, port: u16, path: &str) -> Result<Cost> {
     let scrape = |_| {
         sleep(SCRAPE_EVERY);
         anyhow::Ok(get(port, path)?.lines().filter(|line| !line.starts_with('#')).count())
@@ -78,37 +73,7 @@ fn cost(subject: &Subject, port: u16, path: &str) -> Result<Cost> {
     })
 }
 
-fn cadvisor(kubelet: &Subject) -> Result<Cost> {
-    until("cAdvisor", || {
-        get(KUBELET_PORT, "/metrics/cadvisor").is_ok_and(|body| body.contains(r#"id="/pods""#))
-    })?;
-    cost(kubelet, KUBELET_PORT, "/metrics/cadvisor")
-}
-
-/// It has no pods of its own. Calling ours the runtime's has cAdvisor watch them.
-fn kubelet() -> Result<[Subject; 2]> {
-    let containerd = Subject::start(
-        Command::new("containerd").args(["--root", "/scratch/containerd"]).stderr(Stdio::null()),
-    )?;
-    let flags = "--runtime-cgroups=/pods --root-dir=/scratch/kubelet --pod-manifest-path= --make-iptables-util-chains=false \
-                 --container-runtime-endpoint=unix:///run/containerd/containerd.sock --config=/scratch/kubelet.json";
-    let settings = serde_json::json!({
-        "apiVersion": "kubelet.config.k8s.io/v1beta1",
-        "kind": "KubeletConfiguration",
-        "authentication": {"webhook": {"enabled": false}},
-        "authorization": {"mode": "AlwaysAllow"},
-        "readOnlyPort": KUBELET_PORT,
-        "podLogsDir": "/scratch/kubelet-logs",
-    });
-    fs::write("/scratch/kubelet.json", settings.to_string())?;
-    until("containerd", || {
-        std::os::unix::net::UnixStream::connect("/run/containerd/containerd.sock").is_ok()
-    })?;
-    let log = File::create("/share/kubelet.log")?;
-    Ok([containerd, Subject::start(Command::new("kubelet").args(flags.split(' ')).stderr(log))?])
-}
-
-fn make(cgroup: &str, has_children: bool) -> Result<()> {
+pub fn make(cgroup: &str, has_children: bool) -> Result<()> {
     fs::create_dir(cgroup)?;
     if has_children {
         fs::write(format!("{cgroup}/cgroup.subtree_control"), "+cpu +cpuset +io +memory +pids")?;
@@ -128,7 +93,7 @@ fn within(cgroup: &str, program: &str) -> Command {
 }
 
 /// As kubelet makes one: three cgroups, with a sandbox beside the container.
-fn pod(number: usize) -> Result<Subject> {
+pub fn pod(number: usize) -> Result<Subject> {
     let (uid, id) = (format!("00000000-0000-4000-8000-{number:012x}"), format!("{number:064x}"));
     let (name, pod) = (format!("service-7c9d8b6f5d-{number:05}"), format!("{ROOT}/pod{uid}"));
     let container = format!("{pod}/{id}");

@@ -16,7 +16,7 @@ use xshell::{Shell, cmd};
 
 use crate::{
     cargo, debian, deploy,
-    guest::{Guest, quote},
+    guest::{Guest, Network, quote},
     image, root, step, tools, workloads,
 };
 
@@ -95,7 +95,7 @@ pub fn programs(sh: &Shell) -> Result<[PathBuf; 2]> {
 }
 
 fn guest() -> Guest {
-    Guest { memory: 3072, ports: vec![10250], ..Guest::default() }
+    Guest { memory: 3072, network: Network::Open(10250), ..Guest::default() }
 }
 
 fn inside(sh: &Shell, command: &str) -> Result<()> {

@@ -125,6 +125,15 @@ mod tests {
         assert_eq!((load.duration_ns, load.bytes), (None, None));
     }
 
+    proptest::proptest! {
+    #[test]
+    fn a_tidy_path_names_the_same_file(path in "(/{1,2}(\\.|\\.\\.|[a.\n é]{1,3})){0,6}/a") {
+        let tidy = tidy(&path);
+        assert_eq!(std::path::Path::new(&tidy), std::path::Path::new(&path));
+        assert!(!tidy.contains("//") && !tidy.contains("/./"));
+    }
+    }
+
     #[test]
     fn paths_lose_dots_but_keep_their_meaning() {
         assert_eq!(tidy("//etc/./app//bin/../app.yaml"), "/etc/app/bin/../app.yaml");

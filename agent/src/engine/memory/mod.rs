@@ -26,7 +26,7 @@ use self::{
 };
 use super::{cgroups::Cgroups, context::Context, seconds};
 use crate::model::{
-    CgroupId, Durations, MemorySample, MemorySnapshot, Moment, NodeSample, Request,
+    Bytes, CgroupId, Depth, Durations, MemorySample, MemorySnapshot, Moment, NodeSample, Request,
     event::ProcessSize, observation::Kill,
 };
 
@@ -139,7 +139,13 @@ impl Memory {
         self.vitals.remove(&id);
     }
 
-    pub fn snapshot(&self, id: CgroupId, cgroups: &Cgroups, now: Moment) -> Option<MemorySnapshot> {
+    pub fn snapshot(
+        &self,
+        id: CgroupId,
+        depth: Depth,
+        cgroups: &Cgroups,
+        now: Moment,
+    ) -> Option<MemorySnapshot> {
         let (pool, binding) = (Pool::Cgroup(id), cgroups.binding_limit(id));
         let (track, (strain, _)) = (self.tracks.get(&pool)?, self.vitals.get(&id)?);
         let fills =
@@ -160,10 +166,21 @@ impl Memory {
             state: strain.state,
             refaults_per_second: strain.refaults.per_second,
             major_faults_per_second: strain.major_faults.per_second,
+            history: if depth == Depth::Whole { recent_levels(track, now) } else { Vec::new() },
         })
     }
 
     pub fn warnings(&self) -> &Warnings {
         &self.warnings
     }
+}
+
+fn recent_levels(track: &Track, now: Moment) -> Vec<Bytes> {
+    let history = &track.history;
+    let ages =
+        (0..MemorySnapshot::HISTORY_POINTS).rev().map(|steps| MemorySnapshot::HISTORY_STEP * steps);
+    let levels = ages.filter(|age| *age <= now - history.start()).filter_map(|age| {
+        history.level_before(age.saturating_sub(now - history.end()).as_secs_f64())
+    });
+    levels.map(|level| Bytes(level as u64)).collect()
 }

@@ -14,14 +14,14 @@ use serde_json::json;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
-    sync::{Semaphore, watch},
+    sync::{Semaphore, oneshot, watch},
     time::{sleep, timeout},
 };
 
 use self::gate::Credentials;
 pub use self::gate::Gate;
 use super::prometheus::{self, Format};
-use crate::model::{Loss, Losses, Status};
+use crate::model::{Depth, Loss, Losses, Status};
 
 const MAX_CONNECTIONS: usize = 32;
 const MAX_HEADER_BYTES: usize = 16 << 10;
@@ -36,9 +36,10 @@ const TEXT: &str = "text/plain; charset=utf-8";
 
 /// What the endpoints serve.
 pub struct Endpoints {
+    /// The last one.
     pub status: watch::Receiver<Arc<Status>>,
     /// Asks for a new status. None is built while nobody is looking.
-    pub refresh: Box<dyn Fn() + Send + Sync>,
+    pub ask: Box<dyn Fn(Depth) -> oneshot::Receiver<Arc<Status>> + Send + Sync>,
     pub losses: Arc<Losses>,
     pub gate: Gate,
 }
@@ -104,7 +105,9 @@ impl Endpoints {
         }
         let is_ready = self.status.borrow().ready;
         match request.uri().path() {
-            "/healthz" if !is_ready || self.renew(HEALTH_PATIENCE).await => {
+            "/healthz"
+                if !is_ready || self.renew(Depth::Pulse, HEALTH_PATIENCE).await.is_some() =>
+            {
                 respond(StatusCode::OK, TEXT, "ok\n")
             }
             "/healthz" => {
@@ -127,12 +130,18 @@ impl Endpoints {
                 let accept =
                     request.headers().get(header::ACCEPT).and_then(|value| value.to_str().ok());
                 let format = Format::negotiate(accept.unwrap_or_default());
-                let body = prometheus::encode(self.latest().await, self.losses.clone(), format);
+                let body = prometheus::encode(
+                    self.latest(Depth::Figures).await,
+                    self.losses.clone(),
+                    format,
+                );
                 respond(StatusCode::OK, format.content_type(), body)
             }
-            "/status" => {
-                respond(StatusCode::OK, "application/json", self.status_json(&*self.latest().await))
-            }
+            "/status" => respond(
+                StatusCode::OK,
+                "application/json",
+                self.status_json(&*self.latest(Depth::Whole).await),
+            ),
             "/" => {
                 respond(StatusCode::OK, TEXT, "nodescope\n/metrics\n/status\n/healthz\n/readyz\n")
             }
@@ -140,16 +149,12 @@ impl Endpoints {
         }
     }
 
-    async fn renew(&self, patience: Duration) -> bool {
-        let mut status = self.status.clone();
-        status.mark_unchanged();
-        (self.refresh)();
-        matches!(timeout(patience, status.changed()).await, Ok(Ok(())))
+    async fn renew(&self, depth: Depth, patience: Duration) -> Option<Arc<Status>> {
+        timeout(patience, (self.ask)(depth)).await.ok()?.ok()
     }
 
-    async fn latest(&self) -> Arc<Status> {
-        self.renew(PATIENCE).await;
-        self.status.borrow().clone()
+    async fn latest(&self, depth: Depth) -> Arc<Status> {
+        self.renew(depth, PATIENCE).await.unwrap_or_else(|| self.status.borrow().clone())
     }
 
     fn status_json(&self, status: &Status) -> String {
@@ -157,11 +162,18 @@ impl Endpoints {
             let (stage, reason) = loss.stage_and_reason();
             json!({"stage": stage, "reason": reason, "count": self.losses.get(*loss)})
         });
-        let mut body = json!(status);
-        body["version"] = env!("CARGO_PKG_VERSION").into();
-        body["dropped"] = dropped.collect();
-        body.to_string() + "\n"
+        let body =
+            StatusBody { version: env!("CARGO_PKG_VERSION"), dropped: dropped.collect(), status };
+        serde_json::to_string(&body).expect("a status has only string keys") + "\n"
     }
+}
+
+#[derive(serde::Serialize)]
+struct StatusBody<'a> {
+    version: &'static str,
+    dropped: Vec<serde_json::Value>,
+    #[serde(flatten)]
+    status: &'a Status,
 }
 
 fn respond(

@@ -25,16 +25,16 @@ use tracing_subscriber::{Layer, layer, prelude::*};
 use super::{Options, Protocol};
 
 const ATTEMPT: Duration = Duration::from_secs(10);
-/// A backstop. The exporter's own retries end well before this.
+/// Room for the exporter's own retries, which alone know how long a gRPC server asked it to wait.
 const EXPORT: Duration = Duration::from_secs(60);
+
 /// What the exporter's message ends in when trying again cannot help.
-const GRPC_REFUSALS: [&str; 8] = [
+const GRPC_REFUSALS: [&str; 7] = [
     "InvalidArgument",
     "NotFound",
     "AlreadyExists",
     "PermissionDenied",
     "Unauthenticated",
-    "ResourceExhausted",
     "FailedPrecondition",
     "Unimplemented",
 ];
@@ -83,6 +83,7 @@ impl Client {
                     .with_tonic()
                     .with_protocol(opentelemetry_otlp::Protocol::Grpc)
                     .with_channel(channel)
+                    .with_timeout(EXPORT)
                     .build()
             }
             Protocol::Http => {
@@ -104,17 +105,19 @@ impl Client {
             }
         }?;
         let listener = tracing_subscriber::registry()
-            .with(LevelFilter::WARN)
-            .with(Rejections(heard.clone()))
+            .with(LevelFilter::INFO)
+            .with(Overhearing(heard.clone()))
             .into();
         Ok(Self { exporter, heard, listener })
     }
 
     pub async fn export(&mut self, resource: &Resource, spans: Vec<SpanData>) -> Outcome {
         self.exporter.set_resource(resource);
-        let export =
-            timeout(EXPORT, self.exporter.export(spans).with_subscriber(self.listener.clone()))
-                .await;
+        let export = timeout(
+            EXPORT + ATTEMPT,
+            self.exporter.export(spans).with_subscriber(self.listener.clone()),
+        )
+        .await;
         let pause = Duration::from_secs(self.heard.retry_after_seconds.swap(0, Relaxed));
         let why = match export {
             Ok(Ok(())) => return Outcome::Taken { rejected: self.heard.rejected.swap(0, Relaxed) },
@@ -122,6 +125,7 @@ impl Client {
             Err(_) => "no answer".into(),
         };
         let is_final = match (why.split_once("gRPC code: "), why.split_once("status code: ")) {
+            (Some((_, "ResourceExhausted")), _) => pause.is_zero(),
             (Some((_, code)), _) => GRPC_REFUSALS.contains(&code),
             (_, Some((_, code))) => !HTTP_RETRIES.contains(&code),
             _ => false,
@@ -147,14 +151,19 @@ impl HttpClient for Listening {
     }
 }
 
-/// The exporter tells of a partial rejection only in its log.
-struct Rejections(Arc<Heard>);
+/// The exporter tells of a partial rejection, and of a gRPC server's wish for a pause, only in its log.
+struct Overhearing(Arc<Heard>);
 
-impl<S: tracing::Subscriber> Layer<S> for Rejections {
+impl<S: tracing::Subscriber> Layer<S> for Overhearing {
     fn on_event(&self, event: &tracing::Event<'_>, _: layer::Context<'_, S>) {
         event.record(&mut |field: &Field, value: &dyn std::fmt::Debug| {
-            if field.name() == "rejected_spans" {
-                self.0.rejected.store(format!("{value:?}").parse().unwrap_or(0), Relaxed);
+            let number = || format!("{value:?}").parse::<u64>().unwrap_or(0);
+            match field.name() {
+                "rejected_spans" => self.0.rejected.store(number(), Relaxed),
+                "server_requested_ms" => {
+                    self.0.retry_after_seconds.store(number().div_ceil(1000), Relaxed)
+                }
+                _ => {}
             }
         });
     }

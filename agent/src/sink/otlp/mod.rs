@@ -19,7 +19,11 @@ use std::{
 };
 
 use anyhow::Result;
-use tokio::{sync::oneshot, time::sleep};
+use opentelemetry_sdk::Resource;
+use tokio::{
+    sync::oneshot,
+    time::{sleep, timeout},
+};
 
 pub use self::endpoint::{Endpoint, Protocol};
 use self::{
@@ -44,6 +48,34 @@ pub struct Options {
     /// A service name for every span, in place of the workloads' own.
     pub service: Option<String>,
     pub host: Option<String>,
+}
+
+impl Options {
+    fn refused(&self, why: &str) -> String {
+        let Self { endpoint, protocol, .. } = self;
+        format!(
+            "{endpoint} refuses spans: {why}; check the path, the protocol ({protocol}) and OTEL_EXPORTER_OTLP_HEADERS"
+        )
+    }
+
+    fn unreachable(&self, why: &str) -> String {
+        let Self { endpoint, protocol, .. } = self;
+        format!(
+            "cannot send spans to {endpoint}: {why}; check that a collector listens there for OTLP over {protocol}"
+        )
+    }
+}
+
+/// Sends a request with no span in it. An error gives the cause and the next step.
+pub async fn knock(options: &Options) -> Result<(), String> {
+    const PATIENCE: Duration = Duration::from_secs(10);
+    let mut client = Client::new(options).map_err(|error| options.refused(&error.to_string()))?;
+    match timeout(PATIENCE, client.export(&Resource::builder_empty().build(), Vec::new())).await {
+        Ok(Outcome::Taken { .. }) => Ok(()),
+        Ok(Outcome::Refused(why)) => Err(options.refused(&why)),
+        Ok(Outcome::TryAgain { why, .. }) => Err(options.unreachable(&why)),
+        Err(_) => Err(options.unreachable("no answer")),
+    }
 }
 
 /// The sending end. Dropping it lets the exporter finish.
@@ -127,7 +159,7 @@ impl Exporter {
             origin.resource(self.options.host.as_deref()),
             events.iter().flat_map(spans::of).collect(),
         );
-        let (endpoint, protocol) = (&self.options.endpoint, self.options.protocol);
+
         match self.client.export(&resource, spans).await {
             Outcome::Taken { rejected } => {
                 self.queue.losses.add(Loss::SpansRejected, rejected);
@@ -139,17 +171,13 @@ impl Exporter {
             Outcome::Refused(why) => {
                 self.queue.losses.add(Loss::SpansExportFailed, events.len() as u64);
                 if !std::mem::replace(&mut self.is_refused, true) {
-                    tracing::warn!(
-                        "{endpoint} refuses spans: {why}; check the path, the protocol ({protocol}) and OTEL_EXPORTER_OTLP_HEADERS"
-                    );
+                    tracing::warn!("{}", self.options.refused(&why));
                 }
                 None
             }
             Outcome::TryAgain { why, pause } => {
                 if self.backoff.is_none() {
-                    tracing::warn!(
-                        "cannot send spans to {endpoint}: {why}; check that a collector listens there for OTLP over {protocol}"
-                    );
+                    tracing::warn!("{}", self.options.unreachable(&why));
                 }
                 if self.when_full == WhenFull::Wait {
                     // A replay has failed, and should not wait for the collector to come back.

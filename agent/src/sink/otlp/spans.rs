@@ -43,7 +43,10 @@ pub fn of(event: &Event) -> Vec<SpanData> {
         Body::ConfigLoad(load) => trace.config_load(event.time.into(), load, attributes),
         Body::ConfigUpdate(update) => trace.config_update(event.time, update, attributes),
         Body::ConfigStale(stale) => trace.config_stale(event.time.into(), stale, attributes),
-        Body::OomKill(kill) => trace.oom_incident(event.time.into(), kill, attributes),
+        Body::OomKill(kill) => {
+            trace.oom_incident(event.time.into(), kill, attributes.clone());
+            trace.tie_to_update(kill, attributes);
+        }
         Body::OomCleared(cleared) => trace.oom_warning(event.time.into(), cleared, attributes),
         _ => {}
     }
@@ -242,12 +245,25 @@ impl Trace {
         }
         let warned = earlier(killed, kill.warned_seconds.unwrap_or(0.0));
         self.add("oom.incident", SpanId::INVALID, (warned, killed), attributes, Some("oom_kill"));
-        if let Some((update, incident)) = kill.config_update.as_ref().zip(self.spans.last_mut()) {
-            incident
-                .links
-                .links
-                .push(Link::with_context(context(update.span.trace_id, span_of(update.span))));
-        }
+    }
+
+    /// Links an incident to the update before it, and shows the kill in that update's trace.
+    fn tie_to_update(&mut self, kill: &OomKill, mut attributes: Attributes) {
+        let Some((update, incident)) = kill.config_update.as_ref().zip(self.spans.last_mut())
+        else {
+            return;
+        };
+        let mut other =
+            Self { id: update.span.trace_id, first_span: self.first_span, spans: Vec::new() };
+        attributes
+            .text("process.executable.name", kill.victims.first().map(|victim| &victim.comm))
+            .bytes("oom.limit_bytes", kill.limit_bytes)
+            .put("oom.config_update.seconds_before", Some(update.seconds_before));
+        let times = (incident.start_time.max(update.span.time.into()), incident.end_time);
+        other.add("oom.kill", span_of(update.span), times, attributes, Some("oom_kill"));
+        incident.links.links.push(Link::with_context(context(other.id, span_of(update.span))));
+        other.spans[0].links.links.push(Link::with_context(incident.span_context.clone()));
+        self.spans.append(&mut other.spans);
     }
 
     fn oom_warning(

@@ -8,6 +8,7 @@ use std::{
     },
 };
 
+use base64::prelude::*;
 use http_body_util::{BodyExt, Full};
 use hyper::{
     HeaderMap, Request, Response,
@@ -24,7 +25,7 @@ use crate::reference;
 #[derive(Clone, Copy, Debug)]
 enum Answer {
     Take,
-    /// An HTTP status, a gRPC code, and `Retry-After`.
+    /// An HTTP status, a gRPC code, and the seconds to wait.
     Fail(u16, u8, u8),
     RejectTwo,
     Hang,
@@ -136,7 +137,19 @@ async fn respond(
         let response = Response::builder().status(status).header("retry-after", u16::from(pause));
         return response.body(Full::from(message).boxed()).unwrap();
     }
-    let trailers = HeaderMap::from_iter([("grpc-status".parse().unwrap(), u16::from(code).into())]);
+    let mut trailers =
+        HeaderMap::from_iter([("grpc-status".parse().unwrap(), u16::from(code).into())]);
+    if pause > 0 {
+        let field =
+            |number: u8, bytes: &[u8]| [&[number << 3 | 2, bytes.len() as u8], bytes].concat();
+        let retry_info = [
+            field(1, b"type.googleapis.com/google.rpc.RetryInfo"),
+            field(2, &field(1, &[8, pause])),
+        ];
+        let details =
+            BASE64_STANDARD_NO_PAD.encode([vec![8, code], field(3, &retry_info.concat())].concat());
+        trailers.insert("grpc-status-details-bin", details.parse().unwrap());
+    }
     let frame = Full::from([&[0, 0, 0, 0, message.len() as u8], message].concat());
     let body = frame.with_trailers(async { Some(Ok(trailers)) }).boxed();
     Response::builder().header("content-type", "application/grpc").body(body).unwrap()
@@ -173,11 +186,13 @@ async fn nothing_is_lost_to_a_collector_that_is_overloaded_hung_or_slow() {
 
 #[tokio::test]
 async fn a_long_retry_after_is_kept_to() {
-    let collector = Collector::start(Protocol::Http, &[Answer::Fail(429, 0, 12)]).await;
-    collector.send("oom.kill");
-    collector.until(|collector| collector.count("oom.incident") == 1).await;
-    let requests = collector.requests.lock().unwrap();
-    assert!(requests[1].0 - requests[0].0 >= Duration::from_secs(12));
+    over_both(&[Answer::Fail(429, 8, 12)], async |collector| {
+        collector.send("oom.kill");
+        collector.until(|collector| collector.count("oom.incident") == 1).await;
+        let requests = collector.requests.lock().unwrap();
+        assert!(requests[1].0 - requests[0].0 >= Duration::from_secs(12));
+    })
+    .await;
 }
 
 #[tokio::test]

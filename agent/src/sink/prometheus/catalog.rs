@@ -245,7 +245,7 @@ gauge(
         "probe_attached",
         "1 when the probe is attached. /status says why one is not.",
         Source::Agent(|status, _, out| {
-            out.put_each(status.probes.iter().map(|probe| (probe.probe, probe.hook.is_some())))
+            out.put_each(status.probes.iter().map(|probe| (probe.probe.as_str(), probe.hook.is_some())))
         }),
     )
     .by(&["probe"]),

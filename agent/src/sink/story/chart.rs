@@ -9,7 +9,8 @@ use crate::{
 
 const WIDTH: usize = 60;
 const HEIGHT: usize = 8;
-const EIGHTHS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+/// From no eighths of a line to all eight.
+pub const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
 /// `None` when there is too little to draw.
 pub fn draw(
@@ -42,7 +43,7 @@ pub fn draw(
             _ => String::new(),
         };
         let bars: String =
-            heights.iter().map(|height| EIGHTHS[height.saturating_sub(8 * row).min(8)]).collect();
+            heights.iter().map(|height| BARS[height.saturating_sub(8 * row).min(8)]).collect();
         let _ = writeln!(chart, "{label:>10} │{}", bars.trim_end());
     }
     let warned = warned_seconds.map(column_of);

@@ -3,8 +3,8 @@
 mod advice;
 mod chart;
 
-pub use self::advice::advice;
-use super::terminal::{duration, holder, kind, process, rate, sized, summary};
+pub use self::{advice::advice, chart::BARS};
+use super::terminal::{duration, holder, kind, kinds, process, rate, sized, summary};
 use crate::model::{
     Event, Printable,
     event::{EarlierUpdate, OomKill, ProcessSize},
@@ -26,16 +26,9 @@ pub fn tell(event: &Event, kill: &OomKill, before: &[Event]) -> String {
     }
     let mut details = Vec::new();
     if let Some(memory) = kill.memory {
-        let mut kinds: Vec<_> = memory.breakdown.kinds().filter(|(_, size)| size.0 > 0).collect();
-        kinds.sort_by_key(|(_, size)| std::cmp::Reverse(*size));
-        let kinds: Vec<_> =
-            kinds.iter().map(|(kind, size)| format!("{} {size}", kind.replace('_', " "))).collect();
+        let kinds = kinds(&memory.breakdown);
         details.extend((!kinds.is_empty()).then(|| {
-            format!(
-                "Memory {} before the kill: {}.",
-                duration(memory.age_seconds),
-                kinds.join(", ")
-            )
+            format!("Memory {} before the kill: {}.", duration(memory.age_seconds), kinds)
         }));
     }
     if kill.largest.len() > 1 {

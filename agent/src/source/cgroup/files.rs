@@ -2,12 +2,15 @@
 
 use std::{
     fs::File,
-    io::{self, Read},
+    io,
     os::{fd::OwnedFd, unix::fs::FileExt},
     path::{Path, PathBuf},
 };
 
-use rustix::fs::{Mode, OFlags};
+use rustix::{
+    buffer::spare_capacity,
+    fs::{Mode, OFlags},
+};
 
 use crate::model::{Breakdown, Bytes, Limit, MemoryEvents, MemorySample, Pressure};
 
@@ -37,7 +40,7 @@ impl Gauge {
     pub fn usage(&self) -> io::Result<Bytes> {
         let mut digits = [0; 24];
         let len = self.0.read_at(&mut digits, 0)?;
-        number(&String::from_utf8_lossy(&digits[..len])).map(Bytes)
+        number(str::from_utf8(&digits[..len]).unwrap_or_default()).map(Bytes)
     }
 }
 
@@ -121,15 +124,15 @@ impl Folder {
     }
 
     fn read(&self, name: &str) -> io::Result<String> {
-        contents(rustix::fs::openat(&self.0, name, OFlags::CLOEXEC, Mode::empty())?.into())
+        contents(rustix::fs::openat(&self.0, name, OFlags::CLOEXEC, Mode::empty())?)
     }
 }
 
 /// One read is enough: the kernel hands over the whole of these files at once.
-fn contents(mut file: File) -> io::Result<String> {
-    let mut buffer = [0; 8192];
-    let len = file.read(&mut buffer)?;
-    Ok(String::from_utf8_lossy(&buffer[..len]).into_owned())
+fn contents(file: OwnedFd) -> io::Result<String> {
+    let mut bytes = Vec::with_capacity(8192);
+    rustix::io::read(file, spare_capacity(&mut bytes))?;
+    String::from_utf8(bytes).map_err(|_| io::ErrorKind::InvalidData.into())
 }
 
 fn sample_v2(read: impl Fn(&str) -> io::Result<String>) -> io::Result<MemorySample> {
@@ -202,7 +205,7 @@ struct Pages {
 
 impl Pages {
     fn new(stat: &Keyed, prefix: &str, anon: &str, file: &str) -> Self {
-        let size = |key: &str| stat.size(&format!("{prefix}{key}"));
+        let size = |key: &str| stat.size(&[prefix, key].concat());
         Self {
             anon: size(anon),
             shmem: size("shmem"),
@@ -239,7 +242,16 @@ pub struct Keyed<'a>(Vec<(&'a str, &'a str)>);
 
 impl<'a> Keyed<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self(text.lines().filter_map(|line| line.split_once(' ')).collect())
+        // This runs for every sample, and `lines` with `split_once` takes four times as long.
+        let (mut pairs, mut start, mut key) = (Vec::with_capacity(80), 0, None);
+        for end in memchr::memchr2_iter(b' ', b'\n', text.as_bytes()).chain([text.len()]) {
+            let word = &text[std::mem::replace(&mut start, end + 1)..end];
+            match text.as_bytes().get(end) {
+                Some(b' ') => key = Some(word),
+                _ => pairs.extend(key.take().zip(Some(word))),
+            }
+        }
+        Self(pairs)
     }
 
     pub fn get(&self, key: &str) -> Option<u64> {
@@ -327,19 +339,27 @@ mod tests {
     }
 
     proptest! {
-        #[test]
-        fn no_counts_make_a_kind_exceed_the_pages_that_exist(counts: [u64; 6]) {
-            let keys = ["anon", "file", "shmem", "active_anon", "active_file", "unevictable"];
-            let stat: String = keys.iter().zip(counts).map(|(key, count)| format!("{key} {count}\n")).collect();
-            let memory = v2(&stat, None).breakdown;
-            prop_assert!(memory.anon.0 <= counts[0] && memory.locked.0 <= counts[1].min(counts[5]));
-        }
+            #[test]
+            fn no_counts_make_a_kind_exceed_the_pages_that_exist(counts: [u64; 6]) {
+                let keys = ["anon", "file", "shmem", "active_anon", "active_file", "unevictable"];
+                let stat: String = keys.iter().zip(counts).map(|(key, count)| format!("{key} {count}\n")).collect();
+                let memory = v2(&stat, None).breakdown;
+                prop_assert!(memory.anon.0 <= counts[0] && memory.locked.0 <= counts[1].min(counts[5]));
+            }
 
-        #[test]
-        fn garbage_is_an_error_and_no_panic(text in "[^0-9]*") {
-            prop_assert!(limits_v1(|_| Ok(text.clone())).is_err() && sample_v1(|_| Ok(text.clone())).is_ok());
-            prop_assert!(limits_v2(|_| Ok(text.clone())).is_err() && sample_v2(|_| Ok(text.clone())).is_ok());
-            prop_assert!(pressure(&text).is_none());
-        }
+            #[test]
+    fn a_keyed_file_gives_back_what_was_written(pairs in prop::collection::btree_map("[a-z_]{1,12}", any::<u64>(), 0..90), end in "\n?") {
+    let lines: Vec<_> = pairs.iter().map(|(key, count)| format!("{key} {count}")).collect();
+    let text = lines.join("\n") + &end;
+    let keyed = Keyed::new(&text);
+    prop_assert!(pairs.iter().all(|(key, count)| keyed.get(key) == Some(*count)));
     }
+
+    #[test]
+            fn garbage_is_an_error_and_no_panic(text in "[^0-9]*") {
+                prop_assert!(limits_v1(|_| Ok(text.clone())).is_err() && sample_v1(|_| Ok(text.clone())).is_ok());
+                prop_assert!(limits_v2(|_| Ok(text.clone())).is_err() && sample_v2(|_| Ok(text.clone())).is_ok());
+                prop_assert!(pressure(&text).is_none());
+            }
+        }
 }

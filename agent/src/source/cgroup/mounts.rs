@@ -1,16 +1,18 @@
 //! Finding the cgroup trees.
 
 use std::{
-    ffi::OsString,
-    os::unix::{ffi::OsStringExt, fs::MetadataExt},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use agent_common::cgroup::V1;
 use anyhow::{Context, Result, ensure};
-use procfs::process::{MountInfo, Process};
+use procfs::process::Process;
 
-use crate::model::CgroupId;
+use crate::{
+    model::CgroupId,
+    source::mountinfo::{self, Mount},
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Mounts {
@@ -24,18 +26,18 @@ pub struct Mounts {
 impl Mounts {
     pub fn find() -> Result<Self> {
         let me = Process::myself().context("cannot read /proc; mount it")?;
-        let mounts = me.mountinfo()?.0;
+        let mounts = mountinfo::of("self");
         let memory = |controllers: &[String]| controllers.iter().any(|name| name == "memory");
         let hierarchy = me.cgroups()?.into_iter().find(|cgroup| memory(&cgroup.controllers));
         let v1 = |name: &str| {
             widest(&mounts, |mount| {
-                mount.fs_type == "cgroup" && mount.super_options.contains_key(name)
+                mount.kind == "cgroup" && mount.options.split(',').any(|option| option == name)
             })
         };
         let found = Self {
             cpu_v1: v1("cpu"),
             cpuset_v1: v1("cpuset"),
-            unified: widest(&mounts, |mount| mount.fs_type == "cgroup2"),
+            unified: widest(&mounts, |mount| mount.kind == "cgroup2"),
             memory_v1: v1("memory").zip(hierarchy.map(|cgroup| cgroup.hierarchy as u16)),
         };
         ensure!(
@@ -90,15 +92,11 @@ pub fn under(mount: &Path, path: &Path) -> PathBuf {
 
 /// Of several mounts of one tree, the one that shows most of it. A container has its own corner
 /// at `/sys/fs/cgroup`, and sees the host's mount as rooted at `/../..`.
-fn widest(mounts: &[MountInfo], is_tree: impl Fn(&MountInfo) -> bool) -> Option<PathBuf> {
-    let depth = |mount: &&MountInfo| -> i32 {
-        let parts = mount.root.split('/').filter(|part| !part.is_empty());
-        parts.map(|part| if part == ".." { -1 } else { 1 }).sum()
+fn widest(mounts: &[Mount], is_tree: impl Fn(&Mount) -> bool) -> Option<PathBuf> {
+    let depth = |mount: &&Mount| -> i32 {
+        mount.root.iter().map(|part| if part == ".." { -1 } else { 1 }).sum()
     };
-    let widest = mounts.iter().filter(|mount| is_tree(mount)).min_by_key(depth)?;
-    // mountinfo writes a space as an octal escape.
-    let point = widest.mount_point.to_string_lossy().replace("\\040", " ");
-    Some(OsString::from_vec(point.into_bytes()).into())
+    Some(mounts.iter().filter(|mount| is_tree(mount)).min_by_key(depth)?.point.clone())
 }
 
 #[cfg(test)]
@@ -111,7 +109,7 @@ mod tests {
             "30 25 0:26 / /sys/fs/cgroup ro - cgroup2 cgroup2 rw",
             "31 25 0:26 /../../../.. /host/cgroup ro - cgroup2 cgroup2 rw",
         ];
-        let mounts = mounts.map(|line| MountInfo::from_line(line).unwrap());
+        let mounts = mounts.map(|line| Mount::parse(line.as_bytes()).unwrap());
         assert_eq!(widest(&mounts, |_| true).unwrap(), Path::new("/host/cgroup"));
     }
 

@@ -35,8 +35,7 @@ impl<'a> Attacher<'a> {
     }
 
     pub fn attach(&mut self, probe: &Probe) -> ProbeStatus {
-        let failed =
-            |problem| ProbeStatus { probe: probe.name, hook: None, problem: Some(problem) };
+        let failed = |problem| ProbeStatus::failed(probe.name, problem);
         if let Some(member) = self.shape.lacks(probe.needs) {
             return failed(format!(
                 "this kernel has no `{member}`; it is too old, or too new for this nodescope"
@@ -54,7 +53,7 @@ impl<'a> Attacher<'a> {
             probe.ways.iter().filter(|(kind, _)| only.is_none_or(|only| only == *kind))
         {
             let Err(error) = hooks.iter().try_for_each(|hook| self.attach_one(*hook)) else {
-                return ProbeStatus { probe: probe.name, hook: Some(*kind), problem: None };
+                return ProbeStatus::attached(probe.name, *kind);
             };
             tracing::debug!("the {} probe cannot use {} hooks: {error:#}", probe.name, kind.name());
             was_rejected |= is_rejection(&error);

@@ -79,6 +79,9 @@ type Dfa = dense::DFA<Vec<u32>>;
 type States = [StateID; 4];
 
 impl Filter {
+    /// Two automata and a row to start from must fit in what a step can name.
+    pub const MAX_STATES: usize = step::STATE as usize / 2;
+
     pub fn compile(include: &[Glob], exclude: &[Glob]) -> Result<Self> {
         let builtin = |patterns: &[&str]| -> Vec<Glob> {
             patterns
@@ -147,7 +150,7 @@ fn product(automata: &[Dfa; 4]) -> Option<Vec<FilterRow>> {
             last = Some((to, step));
             step
         }));
-        if states.len() > usize::from(step::STATE) {
+        if states.len() > Filter::MAX_STATES {
             return None;
         }
     }

@@ -11,7 +11,7 @@ use zerocopy::FromZeros;
 
 use super::btf::Btf;
 
-const PATH: &str = "/sys/kernel/btf/vmlinux";
+pub const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 
 /// A group of offsets that a probe depends on.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,10 +37,10 @@ pub struct Shape {
 
 impl Shape {
     pub fn of_running_kernel() -> Result<Self> {
-        let bytes = fs::read(PATH).with_context(|| {
-            format!("cannot read {PATH}; use a kernel built with CONFIG_DEBUG_INFO_BTF")
+        let bytes = fs::read(BTF_PATH).with_context(|| {
+            format!("cannot read {BTF_PATH}; use a kernel built with CONFIG_DEBUG_INFO_BTF")
         })?;
-        let btf = Btf::parse(&bytes).with_context(|| format!("{PATH} is not valid BTF"))?;
+        let btf = Btf::parse(&bytes).with_context(|| format!("{BTF_PATH} is not valid BTF"))?;
         let find = |member: &str| {
             member.split('|').find_map(|query| answer(&btf, query)).ok_or_else(|| member.to_owned())
         };

@@ -8,21 +8,19 @@ use std::{
 use agent_common::{
     COMM_LEN, Settings,
     cgroup::NAME_LEN,
-    load::{FilterRow, POD_FILTER_STATES, POD_FILTERS},
+    load::{POD_FILTER_STATES, POD_FILTERS},
     scope,
     tally::{Histogram, LoadTally},
 };
 use anyhow::{Context, Result};
-use aya::{
-    Ebpf, EbpfLoader,
-    maps::{Array, HashMap},
-};
+use aya::{Ebpf, EbpfLoader, maps::HashMap};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use zerocopy::IntoBytes;
 
 use super::{
     Options, Scope,
     filter::IGNORED_PROCESSES,
+    filter_table::FilterTable,
     layout::{Group, Shape},
 };
 
@@ -47,7 +45,7 @@ pub fn load(options: &Options, shape: &Shape) -> Result<Ebpf> {
         .override_global("LAYOUT", shape.layout.as_bytes(), true)
         .override_global("SETTINGS", settings(options, shape)?.as_bytes(), true)
         .override_global(aya_log::LEVEL, &log_level, true)
-        .map_max_entries("FILTER", options.filter.rows.len() as u32)
+        .map_max_entries("FILTER", FilterTable::rows_needed(options))
         .map_max_entries(
             "LOAD_RECORDS",
             if options.load_rate.is_some() { 1 << 20 } else { 8 << 20 },
@@ -61,11 +59,6 @@ pub fn load(options: &Options, shape: &Shape) -> Result<Ebpf> {
         .map_max_entries("WATCHED_PROCESSES", if is_trace { 32_768 } else { 1 })
         .load(OBJECT)?;
 
-    let mut rows: Array<_, FilterRow> =
-        ebpf.map_mut("FILTER").context("no such map")?.try_into()?;
-    for (state, row) in (0..).zip(&options.filter.rows) {
-        rows.set(state, row, 0)?;
-    }
     // Whatever `trace` is told to run is what its user wants to see.
     let ignored = IGNORED_PROCESSES.iter().filter(|_| !is_trace);
     fill_set::<COMM_LEN>(&mut ebpf, "IGNORED", ignored.map(|name| name.as_bytes()))?;

@@ -5,6 +5,7 @@ mod btf;
 mod changes;
 mod decode;
 mod filter;
+mod filter_table;
 mod layout;
 mod load;
 mod multi;
@@ -35,6 +36,7 @@ use aya_log::EbpfLogger;
 
 use self::{
     attach::{Attacher, privilege_advice},
+    filter_table::FilterTable,
     layout::Shape,
     load::{Plain, take},
     pod_globs::PodGlobs,
@@ -44,6 +46,7 @@ pub use self::{
     changes::{KnownPlaces, News},
     decode::CgroupChange,
     filter::{Filter, Glob, IGNORED_PROCESSES},
+    layout::BTF_PATH,
     uprobes::{DullBinaries, Uprobe, Uprobes},
 };
 use super::{
@@ -72,6 +75,8 @@ pub struct Options {
     pub scope: Scope,
     pub mounts: Mounts,
     pub filter: Filter,
+    /// Whether it will never be replaced, and so needs no room for a successor.
+    pub is_filter_fixed: bool,
     /// `None` for the cheapest kind that attaches.
     pub hooks: Option<HookKind>,
     pub load_rate: Option<Rate>,
@@ -113,6 +118,7 @@ pub struct Kernel {
     searches: HashMap<MapData, u32, Plain<LoadRecord>>,
     watched_cgroups: HashMap<MapData, u64, u8>,
     kernel_losses: PerCpuArray<MapData, u64>,
+    filter: FilterTable,
     pub pod_globs: PodGlobs,
     /// Until the parser worker takes them. There are none unless that probe loaded.
     pub uprobes: Option<Uprobes>,
@@ -125,21 +131,7 @@ pub struct Kernel {
 impl Kernel {
     /// Fails only when nothing at all can be loaded. Each probe has a status of its own.
     pub fn start(options: &Options, losses: Arc<Losses>) -> Result<(Self, Vec<ProbeStatus>)> {
-        let shape = Shape::of_running_kernel()?;
-        let mut ebpf = load::load(options, &shape).map_err(|error| {
-            tracing::debug!("{error:#}");
-            anyhow!("cannot load eBPF programs: {}; {}", error.root_cause(), privilege_advice())
-        })?;
-        let attach_all = || {
-            let mut attacher = Attacher::new(&mut ebpf, &shape, options.hooks);
-            options
-                .probes()
-                .into_iter()
-                .map(|name| attacher.attach(&probes::describe(name, &shape)))
-                .collect()
-        };
-        let statuses = thread::scope(|scope| scope.spawn(attach_all).join());
-        let statuses = statuses.map_err(|_| anyhow!("attaching the probes panicked"))?;
+        let (mut ebpf, filter, statuses) = attach(options, &options.probes())?;
         let uprobes = Uprobes::take(&mut ebpf).ok();
         let kernel = Self {
             many_uprobes: uprobes.as_ref().and_then(Uprobes::second_program),
@@ -160,6 +152,7 @@ impl Kernel {
             searches: take(&mut ebpf, "SEARCHES")?,
             watched_cgroups: take(&mut ebpf, "WATCHED_CGROUPS")?,
             kernel_losses: take(&mut ebpf, "LOSSES")?,
+            filter,
             pod_globs: PodGlobs::take(&mut ebpf, options.filter.exclude.clone())?,
             logger: tracing::enabled!(tracing::Level::DEBUG)
                 .then(|| EbpfLogger::init(&mut ebpf))
@@ -180,6 +173,11 @@ impl Kernel {
             &self.change_records,
         ]
         .map(AsFd::as_fd)
+    }
+
+    pub fn set_filter(&mut self, filter: &Filter) -> Result<()> {
+        self.filter.install(filter)?;
+        self.pod_globs.set_exclude(filter.exclude.clone())
     }
 
     /// Makes a cgroup the root of a watched subtree.
@@ -283,6 +281,32 @@ impl Kernel {
             }
         }
     }
+}
+
+/// Tries the probes that `options` calls for, and detaches them. They watch nothing but the
+/// caller's children in the meantime.
+pub fn survey(options: Options) -> Result<Vec<ProbeStatus>> {
+    let probes = options.probes();
+    attach(&Options { scope: Scope::Children, ..options }, &probes).map(|(.., statuses)| statuses)
+}
+
+fn attach(
+    options: &Options,
+    probes: &[&'static str],
+) -> Result<(Ebpf, FilterTable, Vec<ProbeStatus>)> {
+    let shape = Shape::of_running_kernel()?;
+    let mut ebpf = load::load(options, &shape).map_err(|error| {
+        tracing::debug!("{error:#}");
+        anyhow!("cannot load eBPF programs: {}; {}", error.root_cause(), privilege_advice())
+    })?;
+    let mut filter = FilterTable::take(&mut ebpf)?;
+    filter.install(&options.filter)?;
+    let attach_all = || {
+        let mut attacher = Attacher::new(&mut ebpf, &shape, options.hooks);
+        probes.iter().map(|name| attacher.attach(&probes::describe(name, &shape))).collect()
+    };
+    let statuses = thread::scope(|scope| scope.spawn(attach_all).join());
+    Ok((ebpf, filter, statuses.map_err(|_| anyhow!("attaching the probes panicked"))?))
 }
 
 fn drain<T>(

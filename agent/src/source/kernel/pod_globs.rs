@@ -52,6 +52,19 @@ impl PodGlobs {
         Ok(self.in_use.set(0, self.pods.len() as u32, 0)?)
     }
 
+    /// Builds every pod's automaton again. One that no longer fits is left without.
+    pub(super) fn set_exclude(&mut self, exclude: Vec<Glob>) -> Result<()> {
+        self.exclude = exclude;
+        let pods = std::mem::take(&mut self.pods);
+        pods.keys().try_for_each(|pod| self.slots.remove(&pod.0))?;
+        for (pod, (globs, _)) in pods {
+            if let Err(error) = self.set(pod, globs) {
+                tracing::warn!("ignoring a pod's nodescope/include: {error}");
+            }
+        }
+        Ok(())
+    }
+
     fn install(&mut self, globs: &[String]) -> Result<u32> {
         ensure!(globs.concat().len() <= MAX_TEXT, "the globs are longer than {MAX_TEXT} bytes");
         let free = (0..POD_FILTERS).find(|slot| self.pods.values().all(|(_, used)| used != slot));

@@ -37,11 +37,10 @@ struct Change {
 
 /// How the API shows among the probes.
 pub fn status(problem: Option<String>) -> ProbeStatus {
-    ProbeStatus {
-        probe: "kubernetes_api",
-        hook: problem.is_none().then_some(HookKind::Api),
-        problem,
-    }
+    const NAME: &str = "kubernetes_api";
+    problem.map_or(ProbeStatus::attached(NAME, HookKind::Api), |problem| {
+        ProbeStatus::failed(NAME, problem)
+    })
 }
 
 pub async fn follow(api: Api, facts: mpsc::Sender<Fact>, health: watch::Sender<ProbeStatus>) {

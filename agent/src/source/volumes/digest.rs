@@ -22,13 +22,8 @@ fn words(name: &OsStr) -> NameWords {
     words
 }
 
-/// A device's number as the kernel spells it.
-pub fn device(major: u32, minor: u32) -> u32 {
-    major << 20 | minor
-}
-
 pub fn device_of(file: &Metadata) -> u32 {
-    device(major(file.dev()), minor(file.dev()))
+    crate::source::mountinfo::device(major(file.dev()), minor(file.dev()))
 }
 
 pub fn place(device: u32, folder_inode: u64, name: impl AsRef<OsStr>) -> Place {

@@ -18,8 +18,13 @@ use std::{
 };
 
 pub use self::keys::Contents;
-use self::locate::{Folder, Mount, Tables};
-use super::{clock, kernel::KnownPlaces, processes};
+use self::locate::{Folder, Tables};
+use super::{
+    clock,
+    kernel::KnownPlaces,
+    mountinfo::{self, Mount},
+    processes,
+};
 use crate::model::{
     CgroupId, Fact, Loss, Losses, Moment,
     change::{Change, How, Identity, Place, SubPath, Volume, VolumePath},
@@ -164,7 +169,7 @@ impl Worker {
                 Err(_) => cgroups.insert(cgroup),
             };
             if is_new {
-                for mount in locate::mounts(&pid.to_string()) {
+                for mount in mountinfo::of(&pid.to_string()) {
                     self.mounted(&mount, cgroup, pid, &tables, &mut places);
                 }
             }

@@ -37,7 +37,12 @@ impl Agent {
     pub fn start(flags: &[&str]) -> Self {
         let agent = Self::start_with(Self::command(), flags);
         for probe in agent.status()["probes"].as_array().unwrap() {
-            assert!(probe["problem"].is_null(), "{probe}");
+            let lacks = env::var("TEST_LACKS").unwrap_or_default();
+            assert_eq!(
+                probe["problem"].is_null(),
+                !lacks.split(',').any(|name| probe["probe"] == name),
+                "{probe}"
+            );
             if ["config", "oom", "stalls"].contains(&probe["probe"].as_str().unwrap())
                 && hooks() != "auto"
             {

@@ -1,0 +1,48 @@
+//! `nodescope completions` and `nodescope manual`, both made from the flags' own descriptions.
+
+use std::{
+    fs,
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use anyhow::{Context, Result};
+use clap::CommandFactory;
+
+use super::Cli;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  source <(nodescope completions bash)")]
+pub struct Completions {
+    shell: clap_complete::Shell,
+}
+
+impl Completions {
+    pub fn print(self) -> Result<ExitCode> {
+        // The generator would panic on a closed pipe.
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut Cli::command(), "nodescope", &mut script);
+        io::stdout().write_all(&script)?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  nodescope manual ~/.local/share/man/man1")]
+pub struct Pages {
+    folder: PathBuf,
+}
+
+impl Pages {
+    pub fn write(self) -> Result<ExitCode> {
+        let written = fs::create_dir_all(&self.folder)
+            .and_then(|()| clap_mangen::generate_to(Cli::command(), &self.folder));
+        written.with_context(|| {
+            format!("cannot write to {}; choose a folder of your own", self.folder.display())
+        })?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,88 @@
+//! `cargo xtask demo`: an edit, a reload storm, a warning and a kill, in a guest that stays up.
+
+use std::{net::TcpListener, path::PathBuf, time::Duration};
+
+use anyhow::Result;
+use xshell::{Shell, cmd};
+
+use crate::{
+    cargo,
+    guest::{Guest, Network, quote},
+    root, tools,
+    workloads::SOURCES,
+};
+
+const PORTS: [(&str, u16); 3] = [("JAEGER", 16686), ("PROMETHEUS", 9090), ("AGENT", 9464)];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Stop when the story is over, and make it the recording in docs/
+    #[arg(long)]
+    record: bool,
+}
+
+pub fn run(sh: &Shell, Args { record }: Args) -> Result<()> {
+    let share = Guest::share(sh, "demo")?;
+    sh.copy_file(cargo::build(sh, &[])?.get("nodescope")?, share.join("nodescope"))?;
+    let go = tools::go(sh)?;
+    cmd!(sh, "{go} -C {SOURCES}/go build -buildvcs=false '-ldflags=-s -w' -o {share}/shop ./shop")
+        .env("CGO_ENABLED", "0")
+        .run()?;
+    let paths = [
+        ("JAEGER", tools::jaeger(sh)?),
+        ("JAEGER_PAGE", jaeger_page(sh)?),
+        // Debian's has no page of its own.
+        (
+            "PROMETHEUS",
+            tools::conda(sh, "prometheus-with-page", &["prometheus"])?.join("bin/prometheus"),
+        ),
+        ("ALERTS", root().join("deploy/chart/files/alerts.yaml")),
+    ];
+    let mut script = paths.map(|(name, path)| format!("export {name}={}\n", quote(path))).concat();
+    let mut forwards = Vec::new();
+    for (name, own) in PORTS {
+        let free =
+            TcpListener::bind(("127.0.0.1", own)).or_else(|_| TcpListener::bind("127.0.0.1:0"));
+        let port = free?.local_addr()?.port();
+        script += &format!("export {name}_AT=127.0.0.1:{port}\n");
+        forwards.push((port, own));
+    }
+    script += &format!(
+        "{} {}",
+        quote(root().join("xtask/guest/demo")),
+        if record { "stop" } else { "stay" }
+    );
+    let guest =
+        Guest { one_thread: true, network: Network::Reachable(forwards), ..Guest::default() };
+    guest.run(sh, &share, &script, Duration::from_secs(12 * 3600))?;
+    if record {
+        sh.write_file(
+            "docs/demo.jsonl.gz",
+            cmd!(sh, "gzip -9nc {share}/recording").output()?.stdout,
+        )?;
+    }
+    Ok(())
+}
+
+/// A Jaeger that is built from its Go module has no web page, and conda-forge's has no OTLP. So the
+/// second is asked for its page, in a network namespace of its own, and the first serves that.
+fn jaeger_page(sh: &Shell) -> Result<PathBuf> {
+    const FETCH: &str = r#"
+        "$1" ip link set lo up
+        "$0" 2>/dev/null &
+        until "$1" wget -q http://127.0.0.1:16686/index.html 2>/dev/null; do kill -0 $!; sleep 1; done
+        for file in $(grep -o 'static/[^"]*' index.html); do
+            mkdir -p "${file%/*}"
+            "$1" wget -qO "$file" "http://127.0.0.1:16686/$file"
+        done
+        kill $!"#;
+    tools::cached(sh, "jaeger-page", |folder| {
+        let old = tools::conda(sh, "jaeger-1.31", &["jaeger-all-in-one=1.31"])?
+            .join("bin/jaeger-all-in-one");
+        let (busybox, _folder) = (tools::busybox(sh)?, sh.push_dir(folder));
+        Ok(cmd!(sh, "unshare --map-root-user --net sh -ec {FETCH} {old} {busybox}")
+            .env_remove("http_proxy")
+            .quiet()
+            .run()?)
+    })
+}

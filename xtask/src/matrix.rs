@@ -1,0 +1,175 @@
+//! `cargo xtask matrix`: the end-to-end tests on every supported kernel, and the table that says so.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use xshell::Shell;
+
+use crate::{
+    arm64,
+    guest::Guest,
+    root,
+    test::{self, ON_EVERY_HOOK},
+};
+
+const PAGE: &str = "docs/kernels.md";
+const MARKS: [&str; 2] = ["<!-- matrix -->\n", "<!-- /matrix -->"];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Run only these rows, such as 5.10 or no-psi. The table is written once every row has passed
+    rows: Vec<String>,
+}
+
+struct Row {
+    name: &'static str,
+    guest: Guest,
+    /// Each kind of hook, with the tests that run on it.
+    runs: Vec<(&'static str, Vec<&'static str>)>,
+    gaps: &'static [Gap],
+}
+
+/// Something that a kernel cannot do. Nothing else is skipped.
+struct Gap {
+    what: &'static str,
+    /// The tests fail if this attaches after all, or if any other does not.
+    probe: Option<&'static str>,
+    tests: &'static [&'static str],
+}
+
+const NO_COOKIES: Gap = Gap {
+    what: "time parses, which takes Linux 5.15",
+    probe: Some("parsers"),
+    tests: &["parsers::", "discovery::", "trace::it_attaches_to_parsers"],
+};
+
+const fn cannot(what: &'static str) -> Gap {
+    Gap { what, probe: None, tests: &[] }
+}
+
+fn rows() -> [Row; 7] {
+    let on = |kernel: &str| Guest { kernel: kernel.into(), one_thread: true, ..Guest::default() };
+    let every_hook = || {
+        let first = [&ON_EVERY_HOOK[..], &["parsers::", "pressure::", "trace::"]].concat();
+        vec![
+            ("fentry", first),
+            ("kprobe", ON_EVERY_HOOK.into()),
+            ("tracepoint", ON_EVERY_HOOK.into()),
+        ]
+    };
+    // That guest has only Go's programs among the parsers.
+    let of_arm64: Vec<_> = ON_EVERY_HOOK
+        .into_iter()
+        .filter(|module| *module != "discovery::")
+        .chain(["discovery::a_restart"])
+        .collect();
+    let in_go =
+        ["parsers::each_go_library", "parsers::viper_has", "parsers::a_parser_that_recurses"];
+    let row = |name, guest, runs, gaps| Row { name, guest, runs, gaps };
+    [
+        row("7.3", on("7.3"), every_hook(), &[][..]),
+        row("6.1", on("6.1"), every_hook(), &[]),
+        row("6.12", on("6.12"), every_hook(), &[]),
+        row("5.10", on("5.10"), every_hook(), &[NO_COOKIES]),
+        row(
+            "arm64",
+            on("6.1-arm64"),
+            vec![("kprobe", [&of_arm64[..], &in_go].concat()), ("tracepoint", of_arm64)],
+            const { &[cannot("use fentry, which takes Linux 6.4 there")] },
+        ),
+        row(
+            "cgroup-v1",
+            Guest { cgroup_v1: true, ..on("6.1") },
+            ["fentry", "kprobe", "tracepoint"].map(|hooks| (hooks, vec!["cgroup_v1::"])).into(),
+            const { &[cannot("give pressure, or the kernel's share of memory")] },
+        ),
+        row(
+            "no-psi",
+            Guest { boot_flags: "psi=0".into(), ..on("6.12") },
+            vec![("fentry", vec!["without_psi::", "kills::"])],
+            const { &[cannot("give pressure")] },
+        ),
+    ]
+}
+
+impl Row {
+    fn share(&self) -> PathBuf {
+        root().join("target/guest").join(format!("matrix-{}", self.name))
+    }
+
+    /// It goes on after a failure, so that one boot shows them all.
+    fn script(&self) -> String {
+        let lacks: Vec<_> = self.gaps.iter().filter_map(|gap| gap.probe).collect();
+        let skips = self.gaps.iter().flat_map(|gap| gap.tests).flat_map(|test| ["--skip", test]);
+        let mut script =
+            format!("export TEST_LACKS={}\nuname -rm > /share/kernel\nset +e\n", lacks.join(","));
+        for (hooks, modules) in &self.runs {
+            let arguments: Vec<_> = modules.iter().copied().chain(skips.clone()).collect();
+            script +=
+                &format!("(set -e\n{})\n[ $? = 0 ] || failed=1\n", test::tests(hooks, &arguments));
+        }
+        script + "[ -z \"$failed\" ]"
+    }
+
+    /// Its line of the table, if it passed when it last ran.
+    fn line(&self, sh: &Shell) -> Option<String> {
+        let read = |name| sh.read_file(self.share().join(name)).ok();
+        read("status").filter(|status| status.trim() == "0")?;
+        let counts = read("counts")?;
+        let runs = self
+            .runs
+            .iter()
+            .zip(counts.lines())
+            .map(|((hooks, _), count)| format!("{hooks} {count}"));
+        let gaps: Vec<_> = self.gaps.iter().map(|gap| gap.what).collect();
+        let (kernel, runs) = (read("kernel")?, runs.collect::<Vec<_>>().join(", "));
+        Some(format!("| {} | {} | {runs} | {} |\n", self.name, kernel.trim(), gaps.join("; ")))
+    }
+}
+
+pub fn run(sh: &Shell, Args { rows: wanted }: Args) -> Result<()> {
+    let mut all = rows();
+    let names = all.each_ref().map(|row| row.name);
+    ensure!(
+        wanted.iter().all(|name| names.contains(&name.as_str())),
+        "the rows are {}",
+        names.join(", ")
+    );
+    let chosen: Vec<_> = all
+        .iter()
+        .filter(|row| wanted.is_empty() || wanted.iter().any(|name| name == row.name))
+        .collect();
+    let mut preludes = BTreeMap::new();
+    for row in &chosen {
+        row.guest.install(sh)?;
+        if let std::collections::btree_map::Entry::Vacant(entry) =
+            preludes.entry(arm64::is_for(&row.guest.kernel))
+        {
+            entry.insert(test::prelude_for(sh, &row.guest)?);
+        }
+    }
+    test::two_at_once(&chosen, |sh, row| {
+        let script = preludes[&arm64::is_for(&row.guest.kernel)].clone() + &row.script();
+        let ran = test::boot(sh, &format!("matrix-{}", row.name), &row.guest, &script);
+        ran.unwrap_or_else(|error| eprintln!("error: {error:#}"));
+        Ok(())
+    })?;
+    let failed: Vec<_> =
+        chosen.iter().filter(|row| row.line(sh).is_none()).map(|row| row.name).collect();
+    ensure!(failed.is_empty(), "these rows failed: {}", failed.join(", "));
+
+    all.sort_by_key(|row| {
+        row.name.split('.').map(|part| part.parse().unwrap_or(u32::MAX)).collect::<Vec<_>>()
+    });
+    let Some(lines) = all.iter().map(|row| row.line(sh)).collect::<Option<String>>() else {
+        return Ok(());
+    };
+    let table = format!(
+        "| Row | Kernel | Tests passed on each kind of hook | It cannot |\n|---|---|---|---|\n{lines}"
+    );
+    let page = sh.read_file(PAGE)?;
+    let (start, end) =
+        page.find(MARKS[0]).zip(page.find(MARKS[1])).context("the page has lost its marks")?;
+    print!("{table}");
+    Ok(sh.write_file(PAGE, [&page[..start], MARKS[0], &table, &page[end..]].concat())?)
+}
