@@ -1,10 +1,9 @@
 //! Reading kernel memory, and the globals that say where to look.
 
+use core::mem::MaybeUninit;
+
 use agent_common::{Settings, layout::Layout};
-use aya_ebpf::{
-    helpers::{bpf_probe_read_kernel, generated},
-    programs::TracePointContext,
-};
+use aya_ebpf::{helpers::generated, programs::TracePointContext};
 
 /// The kernel lets only GPL-compatible programs read its memory.
 #[unsafe(link_section = "license")]
@@ -44,8 +43,17 @@ pub fn opaque<T: Copy>(place: &T) -> T {
 /// The value at a kernel address, or zero where that is not mapped.
 #[inline(always)]
 pub fn read<T: Default>(address: u64) -> T {
-    // SAFETY: the helper checks the address, and callers ask only for integers.
-    unsafe { bpf_probe_read_kernel(address as *const T) }.unwrap_or_default()
+    let mut value = MaybeUninit::<T>::uninit();
+    // A branch on the result would give the verifier a known zero to follow through every loop.
+    // SAFETY: the helper checks the address and writes zeros on failure. Callers ask only for integers.
+    unsafe {
+        generated::bpf_probe_read_kernel(
+            value.as_mut_ptr().cast(),
+            size_of::<T>() as u32,
+            address as _,
+        );
+        value.assume_init()
+    }
 }
 
 /// The pointer at a kernel address, or null.

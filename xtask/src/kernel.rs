@@ -34,11 +34,13 @@ pub fn fetch(sh: &Shell, release: &str) -> Result<Kernel> {
             ("6.1" | "6.12", _) => Archive::of(sh, "bookworm", architecture)?,
             _ => Archive::of(sh, "trixie-backports", architecture)?,
         };
-        // The `cloud` flavour lacks 9p. Newer kernels come in two packages.
+        // The `cloud` flavour lacks 9p. Newer kernels come in three packages.
         let build = format!(r"{series}\.[0-9]+[-+.0-9deb]*-{architecture}");
         let image = archive
             .newest(sh, &format!("^linux-(image-{build}-unsigned|binary-unsigned-{build})$"))?;
-        archive.unpack(sh, &[&image, &image.replace("binary-unsigned", "modules")], folder)?;
+        let [base, modules] =
+            ["base", "modules"].map(|part| image.replace("binary-unsigned", part));
+        archive.unpack(sh, &[&image, &base, &modules], folder)?;
         if !folder.join("lib").exists() {
             std::os::unix::fs::symlink("usr/lib", folder.join("lib"))?;
         }
@@ -56,7 +58,8 @@ pub fn fetch(sh: &Shell, release: &str) -> Result<Kernel> {
             };
             pack_initramfs(sh, &root, &version, &own, folder)
         })?;
-    let places = [format!("boot/vmlinuz-{version}"), format!("lib/modules/{version}/vmlinuz")];
+    let places =
+        [format!("boot/vmlinuz-{version}"), format!("lib/modules/{version}/vmlinuz.unsigned")];
     let image = places
         .iter()
         .map(|place| root.join(place))

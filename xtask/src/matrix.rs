@@ -49,13 +49,9 @@ const fn cannot(what: &'static str) -> Gap {
 
 fn rows() -> [Row; 7] {
     let on = |kernel: &str| Guest { kernel: kernel.into(), one_thread: true, ..Guest::default() };
-    let every_hook = || {
+    let every_hook = |best| {
         let first = [&ON_EVERY_HOOK[..], &["parsers::", "pressure::", "trace::"]].concat();
-        vec![
-            ("fentry", first),
-            ("kprobe", ON_EVERY_HOOK.into()),
-            ("tracepoint", ON_EVERY_HOOK.into()),
-        ]
+        vec![(best, first), ("kprobe", ON_EVERY_HOOK.into()), ("tracepoint", ON_EVERY_HOOK.into())]
     };
     // That guest has only Go's programs among the parsers.
     let of_arm64: Vec<_> = ON_EVERY_HOOK
@@ -67,10 +63,17 @@ fn rows() -> [Row; 7] {
         ["parsers::each_go_library", "parsers::viper_has", "parsers::a_parser_that_recurses"];
     let row = |name, guest, runs, gaps| Row { name, guest, runs, gaps };
     [
-        row("7.3", on("7.3"), every_hook(), &[][..]),
-        row("6.1", on("6.1"), every_hook(), &[]),
-        row("6.12", on("6.12"), every_hook(), &[]),
-        row("5.10", on("5.10"), every_hook(), &[NO_COOKIES]),
+        row("7.3", on("7.3"), every_hook("fentry"), &[][..]),
+        row("6.1", on("6.1"), every_hook("fentry"), &[]),
+        row("6.12", on("6.12"), every_hook("fentry"), &[]),
+        row(
+            "5.10",
+            on("5.10"),
+            every_hook("auto"),
+            const {
+                &[NO_COOKIES, cannot("time stalls with fentry, so `auto` takes a kprobe for those")]
+            },
+        ),
         row(
             "arm64",
             on("6.1-arm64"),

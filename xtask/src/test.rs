@@ -155,7 +155,11 @@ fn prelude(sh: &Shell) -> Result<String> {
         ("PROMETHEUS", prometheus.join("prometheus")),
         ("PROMTOOL", prometheus.join("promtool")),
     ];
-    Ok(programs.map(|(name, path)| format!("export {name}={}\n", quote(path))).concat())
+    let exports = programs.map(|(name, path)| format!("export {name}={}\n", quote(path))).concat();
+    // Copies, so that a build in the meantime cannot change them under the guest.
+    Ok(exports
+        + "mkdir bin; cp \"$NODESCOPE\" \"$ACTOR\" bin; cp \"$TESTS\" bin/tests
+NODESCOPE=/scratch/bin/nodescope ACTOR=/scratch/bin/actor TESTS=/scratch/bin/tests\n")
 }
 
 /// The shell lines for one run of the tests. A filter that matches no test is a failure.

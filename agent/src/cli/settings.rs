@@ -38,6 +38,20 @@ pub fn read(path: &Path) -> Result<String, Problem> {
 
 impl Settings {
     pub fn parse(text: &str) -> Result<Self, Problem> {
+        Self::check(text).map_err(|problem| {
+            // They come with text that is copied from a web page, and cannot be seen.
+            let odd = text.lines().position(|line| line.contains(['\u{a0}', '\u{200b}']));
+            let blame = |index| {
+                Problem(format!(
+                    ":{}: this has a no-break or zero-width space; type the line again",
+                    index + 1
+                ))
+            };
+            odd.map_or(problem, blame)
+        })
+    }
+
+    fn check(text: &str) -> Result<Self, Problem> {
         let command = Cli::command();
         let run = command.find_subcommand("run").expect("there is a run command");
         let flags = run.get_arguments().chain(command.get_arguments());
@@ -237,6 +251,7 @@ mod tests {
         );
         assert_eq!(problem("listen: [1, 2]"), ":1: `listen` takes one value, not a list");
         assert!(problem("hooks: auto\nhooks: auto").starts_with(":2: "));
+        assert!(problem("\nhooks:\u{a0}auto").starts_with(":2: this has a no-break"));
         assert!(problem("load-rate: 1\nload_rate: 2").starts_with(":2: "));
         assert!(problem(&format!("include: {}", "[".repeat(100_000))).starts_with(":1: "));
     }

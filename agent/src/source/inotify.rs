@@ -25,10 +25,11 @@ const DELAY: Duration = Duration::from_millis(1100);
 const RECOUNT: Duration = Duration::from_secs(15);
 /// Counting rests this many times as long as it took.
 const REST: u32 = 200;
-/// The same for a recount that nothing has called for, up to a limit. The kernel formats a line for
-/// every watch.
-const RECOUNT_REST: u32 = 5000;
-const MAX_RECOUNT: Duration = Duration::from_secs(120);
+/// The kernel formats every watch several times over. So a process with this many, as the agent is,
+/// is left for a while in proportion, unless someone is refused.
+const MANY: u64 = 100;
+const REST_FOR_EACH: Duration = Duration::from_millis(100);
+const MAX_REST: Duration = Duration::from_secs(120);
 const MAX_HOLDERS: usize = 4096;
 
 /// A process has asked for an instance or a watch.
@@ -69,6 +70,8 @@ struct Holders {
     /// The processes whose descriptors must be listed again.
     to_list: BTreeMap<u32, CgroupId>,
     to_recount: BTreeSet<u32>,
+    /// Those with many watches, and when they may be counted again.
+    resting: BTreeMap<u32, Instant>,
 }
 
 fn count(roots: Option<Vec<(PathBuf, u64)>>, asked: &Receiver<Asked>, tell: &Sender<Fact>) {
@@ -77,7 +80,7 @@ fn count(roots: Option<Vec<(PathBuf, u64)>>, asked: &Receiver<Asked>, tell: &Sen
         roots.into_iter().flatten().flat_map(|(folder, bit)| processes::members(folder, bit));
     members.for_each(|(cgroup, pid)| _ = holders.to_list.entry(pid).or_insert(cgroup));
     let (mut due, mut rested, mut recounted) = (Instant::now(), Instant::now(), Instant::now());
-    let (mut refusals, mut recount_every) = (Vec::new(), RECOUNT);
+    let mut refusals = Vec::new();
     loop {
         match asked.recv_timeout(due.saturating_duration_since(Instant::now())) {
             Ok(Asked { request, was_refused }) => {
@@ -97,11 +100,11 @@ fn count(roots: Option<Vec<(PathBuf, u64)>>, asked: &Receiver<Asked>, tell: &Sen
         }
 
         let began = Instant::now();
-        let is_whole = !refusals.is_empty() || began - recounted >= recount_every;
-        if is_whole {
+        if !refusals.is_empty() || began - recounted >= RECOUNT {
             holders.to_recount.extend(holders.known.keys());
             recounted = began;
         }
+        holders.resting.retain(|_, until| began < *until && refusals.is_empty());
         let census = can_look.then(|| holders.census()).flatten();
         if census != last {
             census.iter().for_each(|census| _ = tell.send(Fact::Inotify(census.clone().into())));
@@ -110,10 +113,7 @@ fn count(roots: Option<Vec<(PathBuf, u64)>>, asked: &Receiver<Asked>, tell: &Sen
         (holders.to_list, holders.to_recount) = Default::default();
         refusals.drain(..).for_each(|refusal| _ = tell.send(Fact::InotifyRefused(refusal.into())));
         rested = Instant::now() + (began.elapsed() * REST).min(RECOUNT);
-        if is_whole {
-            recount_every = (began.elapsed() * RECOUNT_REST).clamp(RECOUNT, MAX_RECOUNT);
-        }
-        due = rested.max(recounted + recount_every);
+        due = rested.max(recounted + RECOUNT);
     }
 }
 
@@ -132,14 +132,21 @@ impl Holders {
             let fds = instances(pid);
             if !fds.is_empty() && self.known.len() < MAX_HOLDERS {
                 self.known.extend(describe(pid, cgroup).map(|holder| (pid, (holder, fds))));
+                self.resting.remove(&pid);
                 self.to_recount.insert(pid);
             }
         }
         self.known.retain(|pid, (holder, fds)| {
-            if self.to_recount.contains(pid) {
+            if self.to_recount.contains(pid) && !self.resting.contains_key(pid) {
                 fds.retain(|fd| is_instance(&format!("/proc/{pid}/fd/{fd}")));
                 let watches = fds.iter().map(|fd| watches(*pid, *fd)).sum();
                 holder.usage = Usage { instances: fds.len() as u64, watches };
+                if watches >= MANY {
+                    self.resting.insert(
+                        *pid,
+                        Instant::now() + MAX_REST.min(REST_FOR_EACH * watches as u32),
+                    );
+                }
             }
             !fds.is_empty()
         });

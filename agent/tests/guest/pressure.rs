@@ -32,7 +32,8 @@ fn refaulting_beside_a_large_heap_is_thrashing_and_no_warning() {
     let _actor = cgroup.start(&format!("allocate 56 thrash {path}"));
     let state = agent.only_event("memory.thrashing", &cgroup.path);
     assert!(
-        state["unreclaimable_bytes"].as_u64() > Some(56 * MIB) && state["limit_bytes"] == 64 * MIB,
+        state["unreclaimable_bytes"].as_u64() >= Some(cgroup.stat("anon"))
+            && state["limit_bytes"] == 64 * MIB,
         "{state}"
     );
     let metrics = agent.metrics();

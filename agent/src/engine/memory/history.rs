@@ -114,6 +114,21 @@ impl<'a> Scale<'a> {
             .map(move |[low, high]| Range { low: point(*low), high: point(*high) })
     }
 
+    /// False only if the floor of the last `seconds` is no higher than that of as many before them.
+    /// It takes a tenth of the work of finding the floors.
+    pub fn may_have_risen(&self, seconds: f64) -> bool {
+        let History { latest, scales, .. } = self.history;
+        let lowest = |ages: std::ops::Range<u32>| {
+            let lows = scales[self.scale].iter().rev().map(|[low, _]| low);
+            let lows = lows.take_while(|low| latest - low.at < ages.end);
+            lows.filter(|low| latest - low.at >= ages.start).map(|low| low.size).min()
+        };
+        // A bucket's high can lie across a boundary from its low.
+        let (tenths, margin) = ((seconds * 10.0) as u32, (self.width * 10.0) as u32 + 2);
+        let before = lowest(tenths.saturating_sub(margin)..2 * tenths + margin);
+        before.is_some_and(|before| lowest(0..tenths).is_none_or(|now| now > before))
+    }
+
     /// Every low and high of the last `seconds`.
     pub fn points(&self, seconds: f64) -> impl Iterator<Item = Point> + use<'a> {
         let ranges =

@@ -130,6 +130,9 @@ struct Trend {
 impl Trend {
     fn over(history: &History, window: f64) -> Option<Self> {
         let (scale, quarter) = (history.reaching(window), window / 4.0);
+        if !scale.may_have_risen(quarter) {
+            return None;
+        }
         // For each quarter, newest first, the extreme of the points as they would be today had
         // they grown at `rate` since.
         let extremes = |rate: f64, pick: fn(f64, f64) -> f64| {

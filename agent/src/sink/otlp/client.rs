@@ -124,6 +124,8 @@ impl Client {
             Ok(Err(error)) => error.to_string(),
             Err(_) => "no answer".into(),
         };
+        // The start of the message names only the exporter's own parts.
+        let why = why.split_once("failed with ").map_or(&*why, |(_, cause)| cause).to_owned();
         let is_final = match (why.split_once("gRPC code: "), why.split_once("status code: ")) {
             (Some((_, "ResourceExhausted")), _) => pause.is_zero(),
             (Some((_, code)), _) => GRPC_REFUSALS.contains(&code),

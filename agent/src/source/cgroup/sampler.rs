@@ -139,7 +139,7 @@ impl Sampler {
         }
     }
 
-    /// Makes the cgroup's next visit, at most a second away, a whole sample.
+    /// Makes the cgroup's next visit, at most two seconds away, a whole sample.
     pub fn wake(&mut self, id: CgroupId) {
         if let Some(cgroup) = self.cgroups.get_mut(&id) {
             cgroup.sample_by = cgroup.visit_at;
@@ -182,7 +182,8 @@ impl Sampler {
     fn visit(&mut self, id: CgroupId, now: Moment, out: &mut Vec<Observation>) -> Option<()> {
         let cgroup = self.cgroups.get_mut(&id)?;
         let sample = cgroup.is_due(now).then(|| cgroup.sample(now));
-        cgroup.visit_at = cgroup.sample_by.min(now + GLANCE);
+        let is_still = cgroup.sample_at <= now;
+        cgroup.visit_at = cgroup.sample_by.min(now + if is_still { 2 * GLANCE } else { GLANCE });
         self.queue.insert((cgroup.visit_at, id));
         let cpu = cgroup.sample_cpu(now).map(|cpu| Observation(now, Fact::Cpu(id, cpu)));
         match sample {

@@ -38,7 +38,7 @@ impl<'a> Attacher<'a> {
         let failed = |problem| ProbeStatus::failed(probe.name, problem);
         if let Some(member) = self.shape.lacks(probe.needs) {
             return failed(format!(
-                "this kernel has no `{member}`; it is too old, or too new for this nodescope"
+                "this kernel has no `{member}`, so it is too old or too new for this probe; use one that docs/kernels.md lists"
             ));
         }
         if probe.reads_workloads()

@@ -4,16 +4,13 @@
 //! old one, and rewriting that one row moves all later walks over.
 
 use agent_common::load::FilterRow;
-use anyhow::Result;
-use aya::{
-    Ebpf,
-    maps::{Array, MapData},
-};
+use anyhow::{Context, Result};
+use aya::{Ebpf, maps::Array};
 
-use super::{Filter, Options, load::take};
+use super::{Filter, Options};
 
+#[derive(Default)]
 pub struct FilterTable {
-    rows: Array<MapData, FilterRow>,
     /// Which half of the table the next automaton goes in.
     half: usize,
 }
@@ -24,14 +21,12 @@ impl FilterTable {
             as u32
     }
 
-    pub fn take(ebpf: &mut Ebpf) -> Result<Self> {
-        Ok(Self { rows: take(ebpf, "FILTER")?, half: 0 })
-    }
-
-    pub fn install(&mut self, filter: &Filter) -> Result<()> {
+    pub fn install(&mut self, ebpf: &mut Ebpf, filter: &Filter) -> Result<()> {
+        let mut rows: Array<_, FilterRow> =
+            ebpf.map_mut("FILTER").context("no such map")?.try_into()?;
         let first = 1 + self.half * Filter::MAX_STATES;
         for (index, row) in (first..).zip(&filter.rows).chain([(0, &filter.rows[0])]) {
-            self.rows.set(index as u32, row.map(|step| step + first as u16), 0)?;
+            rows.set(index as u32, row.map(|step| step + first as u16), 0)?;
         }
         self.half ^= 1;
         Ok(())

@@ -176,7 +176,7 @@ impl Kernel {
     }
 
     pub fn set_filter(&mut self, filter: &Filter) -> Result<()> {
-        self.filter.install(filter)?;
+        self.filter.install(&mut self.ebpf, filter)?;
         self.pod_globs.set_exclude(filter.exclude.clone())
     }
 
@@ -299,8 +299,8 @@ fn attach(
         tracing::debug!("{error:#}");
         anyhow!("cannot load eBPF programs: {}; {}", error.root_cause(), privilege_advice())
     })?;
-    let mut filter = FilterTable::take(&mut ebpf)?;
-    filter.install(&options.filter)?;
+    let mut filter = FilterTable::default();
+    filter.install(&mut ebpf, &options.filter)?;
     let attach_all = || {
         let mut attacher = Attacher::new(&mut ebpf, &shape, options.hooks);
         probes.iter().map(|name| attacher.attach(&probes::describe(name, &shape))).collect()

@@ -51,6 +51,14 @@ impl Cgroup {
         format!("/sys/fs/cgroup{}{}/{name}", if is_v1() { "/memory" } else { "" }, self.path)
     }
 
+    /// A line of the kernel's own `memory.stat`, which before Linux 5.13 lags by a few pages.
+    pub fn stat(&self, key: &str) -> u64 {
+        let stat = fs::read_to_string(self.file("memory.stat")).unwrap();
+        stat.lines()
+            .find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
+            .unwrap()
+    }
+
     pub fn set(&self, name: &str, value: impl ToString) {
         fs::write(self.file(name), value.to_string()).unwrap();
     }
