@@ -111,8 +111,11 @@ spec:
         - name: nodescope
           image: "localhost/nodescope:0.1.0"
           imagePullPolicy: IfNotPresent
-          args: [run, --config, /etc/nodescope/nodescope.yaml]
+          args: [run]
           env:
+            # A variable, so that `doctor` and `top` in this container read the file too.
+            - name: NODESCOPE_CONFIG
+              value: /etc/nodescope/nodescope.yaml
             - name: NODESCOPE_NODE_NAME
               valueFrom:
                 fieldRef:
