@@ -55,6 +55,7 @@ offsets! {
     /// What the file probes need.
     FileLayout {
         name: "filename.name",
+        name_in_place: "filename.iname",
         open_flags: "open_flags.open_flag",
         inode: "file.f_inode",
         position: "file.f_pos",

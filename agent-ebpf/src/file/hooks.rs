@@ -15,7 +15,7 @@ use aya_ebpf::{
 
 use super::{
     Name, Open, changes, file_of, filter, identity::Dentry, opened, path::AT_FDCWD, references,
-    released,
+    released, tail,
 };
 use crate::{
     kernel::{Access, Direct, Probed, entry, follow, now, read, syscall_arg},
@@ -47,22 +47,38 @@ fn open_fentry(_: FEntryContext) {
     }
 }
 
+/// Verifiers before Linux 6.4 refuse this one.
 #[fexit]
 fn open_fexit(ctx: FExitContext) {
+    open_returned(&ctx, tail::in_place);
+}
+
+#[fexit]
+fn open_fexit_copying(ctx: FExitContext) {
+    open_returned(&ctx, |filename| tail::of(Direct::get(filename + at!(file.name))));
+}
+
+#[inline(always)]
+fn open_returned(ctx: &FExitContext, tail: impl FnOnce(u64) -> Option<u64>) {
+    let filename: u64 = ctx.arg(1);
     let open = Open {
         dirfd: ctx.arg(0),
-        name: Name::Kernel(Direct::get(ctx.arg::<u64>(1) + at!(file.name))),
+        name: Name::Kernel(Direct::get(filename + at!(file.name))),
         flags: Direct::get(ctx.arg::<u64>(2) + at!(file.open_flags)),
         // The result follows the arguments. The helper that finds it needs Linux 5.17.
         result: ctx.arg(3),
     };
-    opened::<Direct>(open, || {
-        let thread = current_thread();
-        match STARTS.get(thread % START_SLOTS) {
-            Some(start) if start.thread == u64::from(thread) => start.time,
-            _ => now(),
-        }
-    });
+    opened::<Direct>(
+        open,
+        || tail(filename),
+        || {
+            let thread = current_thread();
+            match STARTS.get(thread % START_SLOTS) {
+                Some(start) if start.thread == u64::from(thread) => start.time,
+                _ => now(),
+            }
+        },
+    );
 }
 
 #[fentry]
@@ -113,9 +129,8 @@ fn open_kprobe(ctx: ProbeContext) {
 #[kretprobe]
 fn open_kretprobe(ctx: RetProbeContext) {
     let Some(Call { started, name, dirfd, flags }) = recall() else { return };
-    opened::<Probed>(Open { dirfd, name: Name::Kernel(name), flags, result: ctx.ret() }, || {
-        started
-    });
+    let open = Open { dirfd, name: Name::Kernel(name), flags, result: ctx.ret() };
+    opened::<Probed>(open, || tail::of(name), || started);
 }
 
 #[kprobe]
@@ -153,7 +168,7 @@ fn exit_open(ctx: TracePointContext) {
         fd if fd as i64 >= 0 => file_of(fd as u32),
         error => error,
     };
-    opened::<Probed>(Open { dirfd, name: Name::User(name), flags, result }, || started);
+    opened::<Probed>(Open { dirfd, name: Name::User(name), flags, result }, || None, || started);
 }
 
 #[tracepoint]

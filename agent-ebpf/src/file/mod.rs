@@ -79,7 +79,11 @@ pub enum Name {
 
 /// Runs for every open on the node, so it turns nearly all of them away before doing any work.
 #[inline(always)]
-fn opened<A: Access>(open: Open, started: impl FnOnce() -> u64) -> Option<()> {
+fn opened<A: Access>(
+    open: Open,
+    tail: impl FnOnce() -> Option<u64>,
+    started: impl FnOnce() -> u64,
+) -> Option<()> {
     if !filter::is_for_reading(open.flags) {
         return None;
     }
@@ -88,8 +92,7 @@ fn opened<A: Access>(open: Open, started: impl FnOnce() -> u64) -> Option<()> {
     let pod_slot = pod_filter::current_slot();
     let goes_by_name = !in_volume && pod_slot == pod_filter::NO_SLOT;
     if goes_by_name
-        && let Name::Kernel(name) = open.name
-        && let Some(tail) = tail::of(name)
+        && let Some(tail) = tail()
         && !filter::ends_like_config(|back| {
             Some((tail << (8 * back) >> 56) as u8).filter(|byte| *byte != 0)
         })

@@ -8,7 +8,7 @@ use clap::{Arg, ArgAction, builder::BoolishValueParser};
 use super::Usage;
 use crate::{
     model::HookKind,
-    net::tls::{self, Identity},
+    net::tls::{self, KeyPair},
     sink::{
         http::Gate,
         otlp::{self, Endpoint, Protocol},
@@ -107,7 +107,7 @@ impl Collector {
                 .map(PathBuf::from))
         };
         let authorities = file(&self.otlp_ca, "CERTIFICATE");
-        let own = identity(
+        let own = key_pair(
             file(&self.otlp_cert, "CLIENT_CERTIFICATE"),
             file(&self.otlp_key, "CLIENT_KEY"),
             "--otlp",
@@ -126,16 +126,16 @@ impl Collector {
     }
 }
 
-pub fn identity(
+pub fn key_pair(
     certificate: Option<PathBuf>,
     key: Option<PathBuf>,
     flags: &str,
-) -> Result<Option<Identity>> {
+) -> Result<Option<KeyPair>> {
     ensure!(
         certificate.is_some() == key.is_some(),
         "give both {flags}-cert and {flags}-key, or neither"
     );
-    Ok(certificate.zip(key).map(|(certificate, key)| Identity { certificate, key }))
+    Ok(certificate.zip(key).map(|(certificate, key)| KeyPair { certificate, key }))
 }
 
 /// Who may read `/metrics` and `/status`.
@@ -157,7 +157,7 @@ pub struct Access {
 
 impl Access {
     pub fn gate(&self) -> Result<Gate, Usage> {
-        let own = identity(self.tls_cert.clone(), self.tls_key.clone(), "--tls");
+        let own = key_pair(self.tls_cert.clone(), self.tls_key.clone(), "--tls");
         own.and_then(|own| Gate::new(own, self.tls_client_ca.clone(), self.token_file.clone()))
             .map_err(|error| Usage(format!("{error:#}")))
     }

@@ -5,6 +5,7 @@ mod doctor;
 mod events;
 mod explain;
 mod flags;
+mod listen;
 mod manual;
 mod pipeline;
 mod profiler;

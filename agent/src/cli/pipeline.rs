@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
 
 use super::Usage;
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
     model::{Bytes, Depth, Loss, Losses, Observation, Request, Status},
     net::kubernetes::Api,
     sink::{
-        digest::{Recent, Storms},
+        digest::{Muffler, Recent},
         journal::Journal,
         lines::{Destination, Flushed, Lines, WhenFull},
         otlp::{self, Spans},
@@ -30,7 +30,7 @@ pub struct Pipeline {
     recorder: Option<Recorder>,
     journal: Option<Lines>,
     json: Option<Lines>,
-    readable: Option<(Lines, Storms)>,
+    readable: Option<(Lines, Muffler)>,
     recent: Recent,
     spans: Option<Spans>,
     pod_events: Option<PodEvents>,
@@ -73,8 +73,7 @@ impl Pipeline {
             self.lines("standard output", io::stdout())
         } else {
             let file = File::options().create(true).append(true).open(path);
-            let file =
-                file.with_context(|| format!("cannot open {} for --events", path.display()))?;
+            let file = file.map_err(|error| cannot_write(path, &error, "--events"))?;
             self.lines(&path.display().to_string(), file)
         });
         Ok(())
@@ -92,15 +91,15 @@ impl Pipeline {
     }
 
     pub fn write_readable(&mut self, output: impl Write + Send + 'static) {
-        self.readable = Some((self.lines("the terminal", output), Storms::default()));
+        self.readable = Some((self.lines("the terminal", output), Muffler::default()));
     }
 
     pub fn send_spans(&mut self, options: Option<otlp::Options>) -> Result<()> {
         let Some(options) = options else { return Ok(()) };
         let started = Spans::start(options, self.when_full, self.losses.clone());
-        self.spans = Some(
-            self.keep(started.map_err(|error| Usage(format!("cannot set up OTLP: {error}")))?),
-        );
+        self.spans = Some(self.keep(started.map_err(|error| {
+            Usage(format!("cannot set up OTLP: {error}; check the OTEL_EXPORTER_OTLP_* variables"))
+        })?));
         Ok(())
     }
 
@@ -110,9 +109,8 @@ impl Pipeline {
 
     pub fn record(&mut self, path: &Path, max_size: Bytes) -> Result<()> {
         let created = Recorder::create(path, max_size, self.losses.clone());
-        self.recorder = Some(self.keep(
-            created.with_context(|| format!("cannot create {} for --record", path.display()))?,
-        ));
+        self.recorder =
+            Some(self.keep(created.map_err(|error| cannot_write(path, &error, "--record"))?));
         Ok(())
     }
 
@@ -168,6 +166,13 @@ impl Pipeline {
     pub fn close(self) -> Draining {
         Draining(self.flushed)
     }
+}
+
+fn cannot_write(path: &Path, error: &io::Error, flag: &str) -> anyhow::Error {
+    anyhow!(
+        "cannot write {}: {error}; give {flag} a file in a folder that you can write to",
+        path.display()
+    )
 }
 
 pub fn is_stdout(path: Option<&Path>) -> bool {

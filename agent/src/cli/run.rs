@@ -1,25 +1,23 @@
 //! `nodescope run`: the daemon.
 
 use std::{
-    io::{self, ErrorKind},
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
+    io,
+    net::SocketAddr,
     num::NonZeroU32,
     os::unix::fs::MetadataExt,
     path::{Component, PathBuf},
     process::ExitCode,
 };
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::{
-    net::TcpListener,
-    signal::unix::{SignalKind, signal},
-};
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::{
     Usage,
     cluster::{self, Cluster},
     flags::{Access, Outputs, Probing, SettingsFile, State, Switch},
+    listen,
     pipeline::{Pipeline, is_stdout},
     profiler::{OptIn, Profiler},
     reload::Reloader,
@@ -52,7 +50,7 @@ pub struct Args {
     #[command(flatten)]
     pub file: SettingsFile,
     /// Where to serve /metrics, /status, /healthz and /readyz; `:PORT` for every interface
-    #[arg(long, value_name = "ADDR", env = "NODESCOPE_LISTEN", default_value = "127.0.0.1:9464", value_parser = address)]
+    #[arg(long, value_name = "ADDR", env = "NODESCOPE_LISTEN", default_value = "127.0.0.1:9464", value_parser = listen::address)]
     pub listen: SocketAddr,
     #[command(flatten)]
     access: Access,
@@ -128,8 +126,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
             .map(|per_second| Rate { per_second, burst: args.load_burst }),
     };
     // Before any file is touched, so that starting a second agent by mistake harms nothing.
-    let listener =
-        TcpListener::bind(args.listen).await.map_err(|error| cannot_listen(args.listen, &error))?;
+    let listener = listen::bind(args.listen).await?;
     let address = listener.local_addr()?;
     let mut pipeline = pipeline(&args)?;
     let losses = pipeline.losses.clone();
@@ -267,31 +264,4 @@ fn report(probes: &[ProbeStatus]) {
             ),
         }
     }
-}
-
-pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    let (host, port) = match text.strip_prefix(':') {
-        Some(port) if has_ipv6() => (IpAddr::from(Ipv6Addr::UNSPECIFIED), port),
-        Some(port) => (Ipv4Addr::UNSPECIFIED.into(), port),
-        None => (Ipv4Addr::LOCALHOST.into(), text),
-    };
-    let named = || text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6);
-    let found = port.parse::<u16>().ok().map(|port| (host, port).into()).or_else(named);
-    found.ok_or("expected an address such as 127.0.0.1:9464, [::1]:9464 or :9464")
-}
-
-/// Whether one socket can listen on both families.
-fn has_ipv6() -> bool {
-    std::fs::read_to_string("/proc/sys/net/ipv6/bindv6only").is_ok_and(|only| only.trim() == "0")
-}
-
-fn cannot_listen(address: SocketAddr, error: &io::Error) -> anyhow::Error {
-    let advice = match error.kind() {
-        ErrorKind::AddrInUse => {
-            "stop the program that has the port, which may be another nodescope, or choose another with --listen"
-        }
-        ErrorKind::PermissionDenied => "choose a port above 1023 with --listen",
-        _ => "give --listen one of this node's own addresses",
-    };
-    anyhow!("cannot listen on {address}: {error}; {advice}")
 }

@@ -56,10 +56,15 @@ impl Settings {
         let run = command.find_subcommand("run").expect("there is a run command");
         let flags = run.get_arguments().chain(command.get_arguments());
         let flags: Vec<_> = flags.filter(|flag| flag.get_id() != "config").cloned().collect();
-        let lines: Option<BTreeMap<String, Spanned<Option<Values>>>> = serde_saphyr::from_str(text).map_err(|error| {
-let line = error.location().map(|place| format!(":{}", place.line())).unwrap_or_default();
-Problem(format!("{line}: {}; expected lines of `key: value`, with quotes around a value that starts with * or [", error.without_snippet()))
-})?;
+        let lines: Option<BTreeMap<String, Spanned<Option<Values>>>> = serde_saphyr::from_str(text)
+            .map_err(|error| {
+                let line =
+                    error.location().map(|place| format!(":{}", place.line())).unwrap_or_default();
+                Problem(format!(
+                    "{line}: {}; expected lines of `key: value`, with quotes around a value that starts with * or [",
+                    error.without_snippet()
+                ))
+            })?;
         let mut settings = Self::default();
         for (key, setting) in lines.into_iter().flatten() {
             let at_line = |problem| Problem(format!(":{}: {problem}", setting.referenced.line()));

@@ -1,7 +1,7 @@
 //! `nodescope top`: a live view of a running agent.
 
 use std::{
-    env, fs,
+    env,
     io::{self, Write},
     net::Ipv4Addr,
     path::PathBuf,
@@ -23,11 +23,11 @@ use tokio::{
 
 use super::{
     Usage,
-    flags::{SettingsFile, identity},
+    flags::{SettingsFile, key_pair},
 };
 use crate::{
     model::Status,
-    net::tls,
+    net::{tls, token},
     sink::top::{Screen, View},
     source::agent::Agent,
 };
@@ -82,14 +82,14 @@ impl Args {
         let (scheme, rest) = self.listen.split_once("://").unwrap_or(("http", &self.listen));
         let given = rest.split('/').next().unwrap_or(rest);
         let has_port = given.rsplit(':').next().is_some_and(|port| port.parse::<u16>().is_ok());
-        let address = match super::run::address(given) {
+        let address = match super::listen::address(given) {
             _ if !has_port => format!("{given}:9464"),
             Ok(own) if own.ip().is_unspecified() || !given.contains(':') => {
                 format!("{}:{}", Ipv4Addr::LOCALHOST, own.port())
             }
             _ => given.into(),
         };
-        let own = identity(self.client_cert.clone(), self.client_key.clone(), "--client")?;
+        let own = key_pair(self.client_cert.clone(), self.client_key.clone(), "--client")?;
         let tls = (scheme == "https" || self.ca.is_some()).then(|| {
             let authorities = self.ca.clone().or_else(tls::system_authorities);
             tls::client(
@@ -97,14 +97,10 @@ impl Args {
                 own.as_ref(),
             )
         });
-        let token = self.token_file.as_ref().map(|path| {
-            fs::read_to_string(path)
-                .with_context(|| format!("cannot read {} for --token-file", path.display()))
-        });
         Ok(Agent {
             address,
             tls: tls.transpose()?.map(Into::into),
-            token: token.transpose()?.map(|token| token.trim().into()),
+            token: self.token_file.as_deref().map(token::read).transpose()?,
         })
     }
 }

@@ -4,7 +4,7 @@ use std::{
     env,
     ffi::OsString,
     fs::File,
-    io::{self, ErrorKind, Read},
+    io::{self, ErrorKind, Read, Write},
     os::unix::process::ExitStatusExt,
     path::{Path, PathBuf},
     process::{ExitCode, ExitStatus},
@@ -97,7 +97,11 @@ pub async fn run(args: Args) -> Result<ExitCode> {
             .await
             .map(|status| status.code().or(status.signal().map(|signal| 128 + signal)))?,
         Err(error) => {
-            eprintln!("error: cannot run {}: {error}", program.display());
+            let program = program.display();
+            let _ = writeln!(
+                io::stderr(),
+                "error: cannot run {program}: {error}; check the command after `--`"
+            );
             // As a shell would.
             Some(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
         }

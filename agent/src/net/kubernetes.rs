@@ -3,7 +3,7 @@
 //! The agent makes four kinds of call. A general client would bring some sixty crates for them.
 
 use std::{
-    env, fs,
+    env,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -71,9 +71,8 @@ impl Api {
 
     async fn call(&self, method: Method, path: &str, body: Bytes) -> Result<Incoming> {
         // kubelet replaces the token every hour.
-        let token = fs::read_to_string(&self.token)
-            .with_context(|| format!("cannot read {}", self.token.display()))?;
-        let mut bearer = HeaderValue::try_from(format!("Bearer {}", token.trim()))?;
+        let token = super::token::read(&self.token)?;
+        let mut bearer = HeaderValue::try_from(format!("Bearer {token}"))?;
         bearer.set_sensitive(true);
         let request = Request::builder()
             .method(method)

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use rustls::{
     ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme,
     client::{
@@ -24,8 +24,10 @@ fn provider() -> Arc<CryptoProvider> {
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let all = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let all = all.with_context(|| format!("cannot read certificates from {}", path.display()))?;
-    ensure!(!all.is_empty(), "{} holds no PEM certificate", path.display());
+    let all = all.map_err(|error| {
+        anyhow!("cannot read {}: {error}; give a PEM file of certificates", path.display())
+    })?;
+    ensure!(!all.is_empty(), "{} holds no certificate; give a file in PEM format", path.display());
     Ok(all)
 }
 
@@ -37,19 +39,26 @@ fn roots(certificates: &[CertificateDer<'static>]) -> Arc<RootCertStore> {
 
 /// A certificate, with any intermediates after it, and its key.
 #[derive(Clone, Debug)]
-pub struct Identity {
+pub struct KeyPair {
     pub certificate: PathBuf,
     pub key: PathBuf,
 }
 
-impl Identity {
+impl KeyPair {
     fn read(&self) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)> {
         // The library's error may quote the file.
         let key = PrivateKeyDer::from_pem_file(&self.key).ok().with_context(|| {
-            format!("cannot read a PEM private key from {}", self.key.display())
+            format!(
+                "cannot read a private key from {}; give a PEM file with no passphrase",
+                self.key.display()
+            )
         })?;
         Ok((certificates(&self.certificate)?, key))
     }
+}
+
+fn mismatch(error: rustls::Error) -> anyhow::Error {
+    anyhow!("cannot use the certificate: {error}; give the key that it was made with")
 }
 
 /// The file with the authorities that this system trusts.
@@ -68,7 +77,7 @@ pub fn system_authorities() -> Option<PathBuf> {
 }
 
 /// For a client that trusts only the certificates in this file.
-pub fn client(authorities: &Path, own: Option<&Identity>) -> Result<ClientConfig> {
+pub fn client(authorities: &Path, own: Option<&KeyPair>) -> Result<ClientConfig> {
     let trusted = certificates(authorities)?;
     let chains =
         WebPkiServerVerifier::builder_with_provider(roots(&trusted), provider()).build()?;
@@ -76,14 +85,14 @@ pub fn client(authorities: &Path, own: Option<&Identity>) -> Result<ClientConfig
         .with_safe_default_protocol_versions()?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(Verifier { trusted, chains }));
-    Ok(match own.map(Identity::read).transpose()? {
-        Some((chain, key)) => builder.with_client_auth_cert(chain, key)?,
+    Ok(match own.map(KeyPair::read).transpose()? {
+        Some((chain, key)) => builder.with_client_auth_cert(chain, key).map_err(mismatch)?,
         None => builder.with_no_client_auth(),
     })
 }
 
 /// A client need not show a certificate, but one that it shows must come from `clients`.
-pub fn server(own: &Identity, clients: Option<&Path>) -> Result<ServerConfig> {
+pub fn server(own: &KeyPair, clients: Option<&Path>) -> Result<ServerConfig> {
     let verifier = match clients.map(certificates).transpose()? {
         Some(trusted) => WebPkiClientVerifier::builder_with_provider(roots(&trusted), provider())
             .allow_unauthenticated()
@@ -93,7 +102,7 @@ pub fn server(own: &Identity, clients: Option<&Path>) -> Result<ServerConfig> {
     let (chain, key) = own.read()?;
     let builder =
         ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-    Ok(builder.with_client_cert_verifier(verifier).with_single_cert(chain, key)?)
+    builder.with_client_cert_verifier(verifier).with_single_cert(chain, key).map_err(mismatch)
 }
 
 /// The usual checks, except that a server may present a trusted certificate itself. Go's clients

@@ -5,6 +5,7 @@ pub mod http;
 pub mod journal;
 pub mod lines;
 pub mod otlp;
+pub mod phrases;
 pub mod pod_events;
 pub mod profiles;
 mod prometheus;

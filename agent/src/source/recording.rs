@@ -15,16 +15,22 @@ const MAX_LINE: u64 = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error(transparent)]
-    Io(#[from] io::Error),
+    #[error("{0}; give the whole file that `nodescope run --record` wrote")]
+    Io(io::Error),
     #[error("this is not a recording; make one with `nodescope run --record FILE`")]
     NotARecording,
     #[error("the recording has format version {0}; replay it with a newer nodescope")]
     Newer(u32),
-    #[error("line {0} is longer than 1 MiB, so the recording is damaged")]
+    #[error("line {0} is longer than 1 MiB, so the recording is damaged; take that line out")]
     TooLong(u64),
-    #[error("line {0} is damaged, or comes from a newer nodescope: {1}")]
+    #[error("line {0} cannot be read: {1}; try a newer nodescope, or take that line out")]
     Damaged(u64, serde_json::Error),
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
 }
 
 pub struct Recording {
@@ -103,7 +109,7 @@ mod tests {
         assert!(
             count(format!("{HEADER}[1,\"tick\"]\n[2,\"ti\n"))
                 .unwrap_err()
-                .starts_with("line 3 is damaged")
+                .starts_with("line 3 cannot be read")
         );
         assert!(
             count(format!("{HEADER}{}", "[".repeat(2 << 20)))

@@ -32,8 +32,14 @@ fn containers_of_one_image_share_one_set_of_probes() {
     let (image, root) = (workload("new").replace("/new", ""), folder(&[]));
     let replicas = [(); 2].map(|()| {
         let own = folder(&[("upper/.keep", ""), ("work/.keep", "")]);
-        let script = format!("mount -t overlay -o lowerdir={image},upperdir={own}/upper,workdir={own}/work overlay {root}; exec {root}/new");
-        let mut replica = Parser::probed_in(agent, &cgroup, cgroup.command("unshare").args(["-m", "sh", "-ec", &script]), &root);
+        let script =
+            format!("mount -t overlay -o lowerdir={image},upperdir={own}/upper,workdir={own}/work overlay {root}; exec {root}/new");
+        let mut replica = Parser::probed_in(
+            agent,
+            &cgroup,
+            cgroup.command("unshare").args(["-m", "sh", "-ec", &script]),
+            &root,
+        );
         replica.assert_tells_apart("", PARSER, GOOD, BAD);
         replica
     });

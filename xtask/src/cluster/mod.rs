@@ -73,14 +73,15 @@ pub fn run(sh: &Shell, args: Args) -> Result<()> {
     )?;
 
     let (xtask, as_root) = (env::current_exe()?, (!tools::is_root()).then_some("--map-root-user"));
-    let isolated = cmd!(sh, "unshare {as_root...} --net --pid --kill-child --mount-proc {xtask} cluster --inside --command {command}")
-        .env("PATH", path)
-        .env("KUBECONFIG", share.join("kubeconfig"))
-        .env("TEST_CLUSTER", &share)
-        .env("TMPDIR", &share)
-        .env("NODESCOPE", built.get("nodescope")?)
-        .env("JAEGER", tools::jaeger(sh)?)
-        .env("PROMETHEUS", tools::prometheus(sh)?.join("prometheus"));
+    let isolated =
+        cmd!(sh, "unshare {as_root...} --net --pid --kill-child --mount-proc {xtask} cluster --inside --command {command}")
+            .env("PATH", path)
+            .env("KUBECONFIG", share.join("kubeconfig"))
+            .env("TEST_CLUSTER", &share)
+            .env("TMPDIR", &share)
+            .env("NODESCOPE", built.get("nodescope")?)
+            .env("JAEGER", tools::jaeger(sh)?)
+            .env("PROMETHEUS", tools::prometheus(sh)?.join("prometheus"));
     isolated.run().with_context(|| format!("the cluster's logs are in {}", share.display()))
 }
 

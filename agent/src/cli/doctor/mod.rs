@@ -16,7 +16,7 @@ use super::{
     cluster,
     flags::{Collector, Probing, SettingsFile, State},
 };
-use crate::{model::Printable, source::cgroup::Mounts};
+use crate::{sink::phrases::paragraph, source::cgroup::Mounts};
 
 #[derive(clap::Args)]
 #[command(after_help = "It exits with 1 if any check fails. Examples:
@@ -82,16 +82,8 @@ impl Check {
         let heading =
             format!("{:<5} {:<15}", json!(self.verdict).as_str().unwrap_or_default(), self.name);
         let indent = " ".repeat(heading.len());
-        let wrap = |first: &str, text: &str| {
-            let options = textwrap::Options::new(80)
-                .initial_indent(first)
-                .subsequent_indent(&indent)
-                .break_words(false)
-                .word_splitter(textwrap::WordSplitter::NoHyphenation);
-            textwrap::fill(&Printable(text).to_string(), options) + "\n"
-        };
-        let fix = self.fix.as_ref().map(|fix| wrap(&indent, &format!("Fix: {fix}")));
-        wrap(&heading, &self.detail) + &fix.unwrap_or_default()
+        let fix = self.fix.as_ref().map(|fix| paragraph(&indent, &format!("Fix: {fix}")));
+        paragraph(&heading, &self.detail) + &fix.unwrap_or_default()
     }
 }
 

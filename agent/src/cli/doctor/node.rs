@@ -56,8 +56,11 @@ pub fn cgroups(mounts: &Result<Mounts>) -> Check {
         Ok(Mounts { memory_v1: Some(_), .. }) => Warn
             .on(NAME, "memory is on cgroup v1, which hides the kernel's share of it and, unless there is a v2 twin, pressure")
             .fix("boot with systemd.unified_cgroup_hierarchy=1"),
-        Ok(Mounts { unified: Some(tree), .. }) if has_memory(tree) => Good.on(NAME, format!("v2 at {}", tree.display())),
-        Ok(_) => Fail.on(NAME, "there is no memory controller, so no workload has figures")
+        Ok(Mounts { unified: Some(tree), .. }) if has_memory(tree) => {
+            Good.on(NAME, format!("v2 at {}", tree.display()))
+        }
+        Ok(_) => Fail
+            .on(NAME, "there is no memory controller, so no workload has figures")
             .fix("boot with cgroup_enable=memory; in a container, mount the host's /sys/fs/cgroup"),
     }
 }

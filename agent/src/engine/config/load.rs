@@ -126,12 +126,12 @@ mod tests {
     }
 
     proptest::proptest! {
-    #[test]
-    fn a_tidy_path_names_the_same_file(path in "(/{1,2}(\\.|\\.\\.|[a.\n é]{1,3})){0,6}/a") {
-        let tidy = tidy(&path);
-        assert_eq!(std::path::Path::new(&tidy), std::path::Path::new(&path));
-        assert!(!tidy.contains("//") && !tidy.contains("/./"));
-    }
+        #[test]
+        fn a_tidy_path_names_the_same_file(path in "(/{1,2}(\\.|\\.\\.|[a.\n é]{1,3})){0,6}/a") {
+            let tidy = tidy(&path);
+            assert_eq!(std::path::Path::new(&tidy), std::path::Path::new(&path));
+            assert!(!tidy.contains("//") && !tidy.contains("/./"));
+        }
     }
 
     #[test]

@@ -26,12 +26,12 @@ const AT_HIGH: f64 = 0.95;
 
 /// How fast a counter is rising.
 #[derive(Default)]
-pub struct Rate {
+pub struct Meter {
     last: Option<(Moment, u64)>,
     pub per_second: Option<f64>,
 }
 
-impl Rate {
+impl Meter {
     fn update(&mut self, at: Moment, count: Option<u64>) {
         if let Some(((then, before), count)) = self.last.zip(count) {
             let elapsed = (at - then).as_secs_f64();
@@ -46,10 +46,10 @@ impl Rate {
 #[derive(Default)]
 pub struct Strain {
     pub state: Option<MemoryState>,
-    pub refaults: Rate,
-    pub major_faults: Rate,
+    pub refaults: Meter,
+    pub major_faults: Meter,
     /// In microseconds.
-    stalls: Rate,
+    stalls: Meter,
     /// What the probes have timed, which stands in for PSI where that is off.
     pub timed_stalls_ns: u64,
     stalled_since: Option<Moment>,

@@ -1,22 +1,24 @@
 //! TLS, and who may read. The health checks stay open, since kubelet has no credentials.
 
 use std::{
-    fs,
     path::PathBuf,
     sync::{Arc, Mutex, PoisonError},
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use subtle::ConstantTimeEq;
 use tokio_rustls::TlsAcceptor;
 
-use crate::net::tls::{self, Identity};
+use crate::net::{
+    tls::{self, KeyPair},
+    token,
+};
 
 const REREAD: Duration = Duration::from_secs(60);
 
 pub struct Gate {
-    own: Option<Identity>,
+    own: Option<KeyPair>,
     clients: Option<PathBuf>,
     token: Option<PathBuf>,
     read: Mutex<(Instant, Credentials)>,
@@ -31,7 +33,7 @@ pub struct Credentials {
 
 impl Gate {
     pub fn new(
-        own: Option<Identity>,
+        own: Option<KeyPair>,
         clients: Option<PathBuf>,
         token: Option<PathBuf>,
     ) -> Result<Self> {
@@ -51,16 +53,10 @@ impl Gate {
     fn read_files(&self) -> Result<Credentials> {
         let tls =
             self.own.as_ref().map(|own| tls::server(own, self.clients.as_deref())).transpose()?;
-        let token = self.token.as_ref().map(|path| {
-            let token = fs::read_to_string(path)
-                .with_context(|| format!("cannot read {}", path.display()))?;
-            ensure!(!token.trim().is_empty(), "{} is empty; put a token in it", path.display());
-            Ok(token.trim().into())
-        });
         Ok(Credentials {
             tls: tls.map(|tls| Arc::new(tls).into()),
             wants_certificate: self.clients.is_some(),
-            token: token.transpose()?,
+            token: self.token.as_deref().map(token::read).transpose()?.map(Into::into),
         })
     }
 

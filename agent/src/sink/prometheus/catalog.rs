@@ -179,28 +179,86 @@ pub static METRICS: &[Metric] = &[
         "Time spent parsing, for the loads that became events.",
         Source::Workload(|workload, out| out.put(workload.counters.parses)),
     ),
-    histogram("config_reload_lag_seconds", "Time from a change on the node to a reader's first load of it.", Source::Workload(|workload, out| {
-// It starts at zero, or `rate` would miss the first reload.
-out.put(workload.counters.reload_lags.or(workload.counters.loads.map(|_| Lags::default())))
-})),
-gauge("config_stale_files", "Files that the workload still runs on an old version of.", Source::Workload(|workload, out| out.put(of_loader(workload, &workload.stale_files)))),
-gauge("config_storms", "Files that the workload is loading in a storm.", Source::Workload(|workload, out| out.put(of_loader(workload, &workload.storms)))),
-counter("config_updates", "Updates of volumes and loaded files. An edit that is known from the API counts once on a node.", Source::Agent(|status, _, out| {
-out.put_each(status.snapshot.config_updates.iter().map(|(namespace, count)| (namespace.as_str(), *count)))
-})).by(&["namespace"]),
-gauge("inotify_instances", "The inotify instances that the workload's processes hold.", Source::Workload(|workload, out| out.put(workload.inotify.map(|usage| usage.instances)))),
-gauge("inotify_watches", "The watches in those.", Source::Workload(|workload, out| out.put(workload.inotify.map(|usage| usage.watches)))),
-counter("inotify_queue_overflows", "Times that one of its queues filled and lost events. Absent until the first.", Source::Workload(|workload, out| out.put(workload.counters.inotify_overflows))),
-counter("inotify_exhausted", "Seconds in which one of its processes was refused by a limit. Absent until the first.", Source::Workload(|workload, out| out.put(workload.counters.inotify_refusals))),
-gauge("inotify_user_usage", "The instances or watches that a user's watched processes hold.", Source::Agent(|status, _, out| {
-for (uid, usage) in status.snapshot.inotify.iter().flat_map(|inotify| &inotify.users) {
-for resource in Resource::ALL { out.put_labelled([uid, resource.name()], usage.of(resource)); }
-}
-})).by(&["uid", "resource"]),
-gauge("inotify_user_limit", "How many the node allows each user.", Source::Agent(|status, _, out| {
-out.put_each(Resource::ALL.map(|resource| (resource.name(), status.snapshot.inotify.as_ref().map(|inotify| inotify.limits.of(resource)))))
-})).by(&["resource"]),
-gauge(
+    histogram(
+        "config_reload_lag_seconds",
+        "Time from a change on the node to a reader's first load of it.",
+        Source::Workload(|workload, out| {
+            // It starts at zero, or `rate` would miss the first reload.
+            out.put(
+                workload.counters.reload_lags.or(workload.counters.loads.map(|_| Lags::default())),
+            )
+        }),
+    ),
+    gauge(
+        "config_stale_files",
+        "Files that the workload still runs on an old version of.",
+        Source::Workload(|workload, out| out.put(of_loader(workload, &workload.stale_files))),
+    ),
+    gauge(
+        "config_storms",
+        "Files that the workload is loading in a storm.",
+        Source::Workload(|workload, out| out.put(of_loader(workload, &workload.storms))),
+    ),
+    counter(
+        "config_updates",
+        "Updates of volumes and loaded files. An edit that is known from the API counts once on a node.",
+        Source::Agent(|status, _, out| {
+            out.put_each(
+                status
+                    .snapshot
+                    .config_updates
+                    .iter()
+                    .map(|(namespace, count)| (namespace.as_str(), *count)),
+            )
+        }),
+    )
+    .by(&["namespace"]),
+    gauge(
+        "inotify_instances",
+        "The inotify instances that the workload's processes hold.",
+        Source::Workload(|workload, out| out.put(workload.inotify.map(|usage| usage.instances))),
+    ),
+    gauge(
+        "inotify_watches",
+        "The watches in those.",
+        Source::Workload(|workload, out| out.put(workload.inotify.map(|usage| usage.watches))),
+    ),
+    counter(
+        "inotify_queue_overflows",
+        "Times that one of its queues filled and lost events. Absent until the first.",
+        Source::Workload(|workload, out| out.put(workload.counters.inotify_overflows)),
+    ),
+    counter(
+        "inotify_exhausted",
+        "Seconds in which one of its processes was refused by a limit. Absent until the first.",
+        Source::Workload(|workload, out| out.put(workload.counters.inotify_refusals)),
+    ),
+    gauge(
+        "inotify_user_usage",
+        "The instances or watches that a user's watched processes hold.",
+        Source::Agent(|status, _, out| {
+            for (uid, usage) in status.snapshot.inotify.iter().flat_map(|inotify| &inotify.users) {
+                for resource in Resource::ALL {
+                    out.put_labelled([uid, resource.name()], usage.of(resource));
+                }
+            }
+        }),
+    )
+    .by(&["uid", "resource"]),
+    gauge(
+        "inotify_user_limit",
+        "How many the node allows each user.",
+        Source::Agent(|status, _, out| {
+            out.put_each(Resource::ALL.map(|resource| {
+                (
+                    resource.name(),
+                    status.snapshot.inotify.as_ref().map(|inotify| inotify.limits.of(resource)),
+                )
+            }))
+        }),
+    )
+    .by(&["resource"]),
+    gauge(
         "cpu_effective_cores",
         "The least that any quota or cpuset at or above the workload allows.",
         Source::Workload(|workload, out| out.put(workload.cpu.and_then(|cpu| cpu.effective))),
@@ -245,13 +303,29 @@ gauge(
         "probe_attached",
         "1 when the probe is attached. /status says why one is not.",
         Source::Agent(|status, _, out| {
-            out.put_each(status.probes.iter().map(|probe| (probe.probe.as_str(), probe.hook.is_some())))
+            out.put_each(
+                status.probes.iter().map(|probe| (probe.probe.as_str(), probe.hook.is_some())),
+            )
         }),
     )
     .by(&["probe"]),
-    counter("bpf_runs", "Runs of each kernel program. Absent until kernel.bpf_stats_enabled has been on.", Source::Agent(|status, _, out| out.put_each(status.programs.iter().map(|cost| (cost.program.as_str(), cost.runs))))).by(&["program"]),
-counter("bpf_run_seconds", "The time that those took.", Source::Agent(|status, _, out| out.put_each(status.programs.iter().map(|cost| (cost.program.as_str(), cost.seconds))))).by(&["program"]),
-gauge(
+    counter(
+        "bpf_runs",
+        "Runs of each kernel program. Absent until kernel.bpf_stats_enabled has been on.",
+        Source::Agent(|status, _, out| {
+            out.put_each(status.programs.iter().map(|cost| (cost.program.as_str(), cost.runs)))
+        }),
+    )
+    .by(&["program"]),
+    counter(
+        "bpf_run_seconds",
+        "The time that those took.",
+        Source::Agent(|status, _, out| {
+            out.put_each(status.programs.iter().map(|cost| (cost.program.as_str(), cost.seconds)))
+        }),
+    )
+    .by(&["program"]),
+    gauge(
         "build_info",
         "Always 1.",
         Source::Agent(|_, _, out| out.put_each([(env!("CARGO_PKG_VERSION"), true)])),

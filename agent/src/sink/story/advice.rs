@@ -5,16 +5,21 @@ use crate::{
         Bytes, Event,
         event::{Body, Cause, OomKill, Scope},
     },
-    sink::terminal::{duration, holder, sized},
+    sink::phrases::{duration, holder, sized},
 };
 
 pub fn advice(event: &Event, kill: &OomKill, before: &[Event]) -> Vec<String> {
     let mut steps = Vec::from_iter(about_the_update(kill, before));
     steps.extend(about_the_cause(kill));
-    steps.extend(before.iter().filter(|earlier| earlier.trace_id == event.trace_id).filter_map(|earlier| match &earlier.body {
-        Body::HeapProfile(profile) => Some(format!("See what held the memory in the heap profile taken at the warning: `go tool pprof -top {}`", profile.path)),
-        _ => None,
-    }));
+    steps.extend(before.iter().filter(|earlier| earlier.trace_id == event.trace_id).filter_map(
+        |earlier| match &earlier.body {
+            Body::HeapProfile(profile) => Some(format!(
+                "See what held the memory in the heap profile taken at the warning: `go tool pprof -top {}`",
+                profile.path
+            )),
+            _ => None,
+        },
+    ));
     let Some((limit, cgroup)) =
         kill.limit_bytes.zip(kill.limit_cgroup.as_ref()).filter(|_| kill.scope == Scope::Cgroup)
     else {
@@ -43,14 +48,14 @@ pub fn advice(event: &Event, kill: &OomKill, before: &[Event]) -> Vec<String> {
             "To buy time, raise the limit of {cgroup} from {limit} to {raised}{how}. At that rate it would last {} longer.",
             duration((raised - limit).as_f64() / rate as f64)
         ),
-        None => format!(
-            "If the workload needs this much, raise the limit of {cgroup} from {limit} to {raised}{how}. The kill hides how much more it wanted, so watch its peak afterwards."
-        ),
+        None => format!("If the workload needs this much, raise the limit of {cgroup} from {limit} to {raised}{how}. The kill hides how much more it wanted, so watch its peak afterwards."),
     });
     if let Some(trigger) =
         kill.trigger.place().filter(|trigger| Some(trigger) != event.place().as_ref())
     {
-        steps.push(format!("The victim paid for a request from {trigger}. Give each a limit of its own, so that the one that grows is the one that is killed."));
+        steps.push(format!(
+            "The victim paid for a request from {trigger}. Give each a limit of its own, so that the one that grows is the one that is killed."
+        ));
     }
     steps
 }
@@ -79,10 +84,18 @@ fn about_the_cause(kill: &OomKill) -> Option<String> {
         Cause::Anon if kill.growing_seconds.is_some() => {
             format!("Look for a leak or an unbounded cache in {suspect}: compare two heap profiles taken some time apart.")
         }
-        Cause::Anon => format!("Look for what made {suspect} allocate so much at once: a large request or file, or a heap size set above the limit."),
-        Cause::Shmem => "Empty the tmpfs (/dev/shm, or an emptyDir with medium Memory), or cap its size. Its files outlive the processes that wrote them, so a restart alone frees nothing.".into(),
-        Cause::Kernel => format!("Look for threads, pipes, mappings or open files piling up in {suspect}: the kernel's memory for them counts against the limit."),
-        Cause::Socket => format!("Look for connections that {suspect} is slow to read or its peers are slow to accept: `ss -tm` shows each socket's buffers."),
+        Cause::Anon => {
+            format!("Look for what made {suspect} allocate so much at once: a large request or file, or a heap size set above the limit.")
+        }
+        Cause::Shmem => {
+            "Empty the tmpfs (/dev/shm, or an emptyDir with medium Memory), or cap its size. Its files outlive the processes that wrote them, so a restart alone frees nothing.".into()
+        }
+        Cause::Kernel => {
+            format!("Look for threads, pipes, mappings or open files piling up in {suspect}: the kernel's memory for them counts against the limit.")
+        }
+        Cause::Socket => {
+            format!("Look for connections that {suspect} is slow to read or its peers are slow to accept: `ss -tm` shows each socket's buffers.")
+        }
     })
 }
 

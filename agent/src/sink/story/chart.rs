@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use crate::{
     model::{Bytes, event::HistoryPoint},
-    sink::terminal::duration,
+    sink::phrases::duration,
 };
 
 const WIDTH: usize = 60;

@@ -4,13 +4,15 @@ mod advice;
 mod chart;
 
 pub use self::{advice::advice, chart::BARS};
-use super::terminal::{duration, holder, kind, kinds, process, rate, sized, summary};
+use super::{
+    phrases::{duration, holder, kind, kinds, paragraph, process, rate, sized},
+    terminal::summary,
+};
 use crate::model::{
-    Event, Printable,
+    Event,
     event::{EarlierUpdate, OomKill, ProcessSize},
 };
 
-const WIDTH: usize = 80;
 const VICTIMS_NAMED: usize = 8;
 
 /// `before` holds the same workload's events that led up to the kill, oldest first.
@@ -134,21 +136,4 @@ fn section(heading: &str, bullet: &str, items: Vec<String>) -> String {
         return String::new();
     }
     items.iter().fold(format!("\n{heading}"), |text, item| text + &paragraph(bullet, item))
-}
-
-/// Never breaks inside a word, or a command in backquotes, so that either can be copied.
-fn paragraph(bullet: &str, text: &str) -> String {
-    let indent = " ".repeat(bullet.len());
-    let options = textwrap::Options::new(WIDTH)
-        .initial_indent(bullet)
-        .subsequent_indent(&indent)
-        .break_words(false)
-        .word_splitter(textwrap::WordSplitter::NoHyphenation);
-    let text = Printable(text).to_string();
-    // No NUL is left in printable text.
-    let parts = text
-        .split('`')
-        .enumerate()
-        .map(|(index, part)| if index % 2 == 1 { part.replace(' ', "\0") } else { part.into() });
-    textwrap::fill(&parts.collect::<Vec<String>>().join("`"), options).replace('\0', " ") + "\n"
 }

@@ -4,8 +4,8 @@ use super::table::{Cell, Column, Row, Tone};
 use crate::{
     model::{Bytes, MemorySnapshot, MemoryState, Status, WorkloadSnapshot},
     sink::{
+        phrases::{duration, kinds, rate},
         story::BARS,
-        terminal::{duration, rate},
     },
 };
 
@@ -107,10 +107,6 @@ fn describe(memory: &MemorySnapshot) -> Vec<String> {
             .map(|seconds| format!(", and full in about {}", duration(seconds)));
         format!("Growing by {}{}.", rate(growth as u64), eta.unwrap_or_default())
     });
-    let kinds = format!(
-        "Uses {}: {}.",
-        memory.sample.usage,
-        crate::sink::terminal::kinds(&memory.sample.breakdown)
-    );
-    state.into_iter().chain(growth).chain([kinds]).collect()
+    let usage = format!("Uses {}: {}.", memory.sample.usage, kinds(&memory.sample.breakdown));
+    state.into_iter().chain(growth).chain([usage]).collect()
 }

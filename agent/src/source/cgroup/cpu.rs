@@ -2,7 +2,7 @@
 
 use std::{fs, path::PathBuf};
 
-use super::files::Keyed;
+use super::keyed::Keyed;
 use crate::model::CpuSample;
 
 /// On cgroup v1 each controller may have a tree of its own.

@@ -2,6 +2,8 @@
 
 mod cpu;
 mod files;
+mod keyed;
+mod memory;
 mod mounts;
 mod sampler;
 mod tree;

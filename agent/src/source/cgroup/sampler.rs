@@ -18,7 +18,8 @@ use rustix::io::Errno;
 use super::{
     Mounts,
     cpu::CpuFiles,
-    files::{Files, Gauge, Limits},
+    files::{Files, Gauge},
+    memory::Limits,
     mounts::under,
 };
 use crate::{

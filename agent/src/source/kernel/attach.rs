@@ -44,7 +44,9 @@ impl<'a> Attacher<'a> {
         if probe.reads_workloads()
             && !privileges::held().contains(CapabilitySet::SYS_ADMIN | CapabilitySet::SYS_PTRACE)
         {
-            return failed("looking into workloads' binaries takes CAP_SYS_ADMIN and CAP_SYS_PTRACE; grant them, or pass `--parser-probes false`".into());
+            return failed(
+                "looking into workloads' binaries takes CAP_SYS_ADMIN and CAP_SYS_PTRACE; grant them, or pass `--parser-probes false`".into(),
+            );
         }
         // A probe with a single way has no choice to override.
         let only = self.only.filter(|_| probe.ways.len() > 1);
@@ -52,13 +54,13 @@ impl<'a> Attacher<'a> {
         for (kind, hooks) in
             probe.ways.iter().filter(|(kind, _)| only.is_none_or(|only| only == *kind))
         {
-            let Err(error) = hooks.iter().try_for_each(|hook| self.attach_one(*hook)) else {
+            let Err(error) = hooks.iter().try_for_each(|hook| self.attach_either(*hook)) else {
                 return ProbeStatus::attached(probe.name, *kind);
             };
             tracing::debug!("the {} probe cannot use {} hooks: {error:#}", probe.name, kind.name());
             was_rejected |= is_rejection(&error);
             problems.push(format!("{}: {error}: {}", kind.name(), error.root_cause()));
-            for (name, _) in hooks {
+            for name in hooks.iter().flat_map(|(names, _)| names.split('|')) {
                 self.ebpf.program_mut(name).map(unload);
             }
         }
@@ -70,6 +72,13 @@ impl<'a> Attacher<'a> {
             None => privilege_advice(),
         };
         failed(format!("{}; {advice}", problems.join("; ")))
+    }
+
+    fn attach_either(&mut self, (names, site): Hook) -> Result<()> {
+        let Some((first, second)) = names.split_once('|') else {
+            return self.attach_one((names, site));
+        };
+        self.attach_one((first, site)).or_else(|_| self.attach_one((second, site)))
     }
 
     fn attach_one(&mut self, (name, site): Hook) -> Result<()> {

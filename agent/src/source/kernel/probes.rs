@@ -14,7 +14,7 @@ pub enum Site {
     OnDemand,
 }
 
-/// A program's name, and its site.
+/// A program's name, and its site. Of `a|b`, the second is for kernels that refuse the first.
 pub type Hook = (&'static str, Site);
 
 pub struct Probe {
@@ -84,7 +84,7 @@ fn config(open_function: Option<&'static str>) -> Vec<(HookKind, Vec<Hook>)> {
                 ("move_fentry", rename),
                 ("release_fentry", release),
                 ("open_fentry", open),
-                ("open_fexit", open),
+                ("open_fexit|open_fexit_copying", open),
             ],
         ));
         ways.push((

@@ -24,7 +24,7 @@ const OVERLAYFS: u64 = 0x794c_7630;
 
 /// One version of one file, however many containers see it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Identity {
+pub struct FileId {
     /// 0 on overlayfs, where each container has a device of its own for the same file.
     device: u64,
     pub inode: u64,
@@ -34,7 +34,7 @@ pub struct Identity {
 
 /// Holding it keeps the file within reach after its process has gone.
 pub struct Mapped {
-    pub identity: Identity,
+    pub identity: FileId,
     fd: OwnedFd,
 }
 
@@ -65,13 +65,13 @@ impl Mapped {
     }
 }
 
-fn identify(fd: &OwnedFd) -> Option<Identity> {
+fn identify(fd: &OwnedFd) -> Option<FileId> {
     let stat = rustix::fs::fstat(fd)
         .ok()
         .filter(|stat| FileType::from_raw_mode(stat.st_mode).is_file())?;
     let is_overlay = rustix::fs::fstatfs(fd).ok()?.f_type as u64 == OVERLAYFS;
     let device = if is_overlay { 0 } else { stat.st_dev };
-    Some(Identity {
+    Some(FileId {
         device,
         inode: stat.st_ino,
         size: stat.st_size,

@@ -11,7 +11,7 @@ use inotify::{Inotify, WatchDescriptor, WatchMask};
 
 use super::{
     go_process::GoTraits,
-    mapped::{Identity, Mapped},
+    mapped::{FileId, Mapped},
     sites,
     table::{Function, RUBY_BINDING, Role},
 };
@@ -33,8 +33,8 @@ pub struct Probed {
     /// `None` where only the Go runtime advice is to be had.
     uprobes: Option<Uprobes>,
     functions: Arc<[Function]>,
-    pub binaries: HashMap<Identity, Known>,
-    dull: HashSet<Identity>,
+    pub binaries: HashMap<FileId, Known>,
+    dull: HashSet<FileId>,
     free_slots: Vec<u16>,
     /// Tells when a probed file is overwritten.
     pub inotify: Option<Inotify>,
@@ -133,7 +133,7 @@ impl Probed {
         true
     }
 
-    pub fn is_dull(&self, identity: Identity) -> bool {
+    pub fn is_dull(&self, identity: FileId) -> bool {
         self.dull.contains(&identity)
     }
 
@@ -223,7 +223,7 @@ impl Probed {
         }
     }
 
-    pub fn forget(&mut self, which: impl Fn(&Identity, &Known) -> bool) {
+    pub fn forget(&mut self, which: impl Fn(&FileId, &Known) -> bool) {
         let mut links = Vec::new();
         for (_, known) in
             self.binaries.extract_if(|identity, known| which(identity, known)).collect::<Vec<_>>()

@@ -175,7 +175,12 @@ impl FromStr for Function {
                     .strip_prefix("error@")
                     .and_then(|word| word.parse().ok())
                     .filter(|word| *word < 8);
-                (test::ERROR, word.ok_or("expected fails= to be error, error@0 to error@7, nonzero, zero, negative or null")?)
+                (
+                    test::ERROR,
+                    word.ok_or(
+                        "expected fails= to be error, error@0 to error@7, nonzero, zero, negative or null",
+                    )?,
+                )
             }
         };
         Ok(Self {

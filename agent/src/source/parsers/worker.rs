@@ -8,7 +8,7 @@ use std::{
 
 use super::{
     Options, Sighting, go_process,
-    mapped::{self, Identity, Mapped},
+    mapped::{self, FileId, Mapped},
     probed::Probed,
 };
 use crate::{
@@ -54,7 +54,7 @@ struct User {
     cgroup: CgroupId,
     /// Tells it from a later process with its id.
     start_time: u64,
-    binaries: HashSet<Identity>,
+    binaries: HashSet<FileId>,
     /// When it is to be described as a Go process.
     describe_at: Option<Moment>,
 }

@@ -12,7 +12,7 @@ use std::{
 
 use rustix::fs::{Mode, OFlags};
 
-use super::{digest, locate::Folder};
+use super::{identity, locate::Folder};
 use crate::model::{
     change::{Key, Place, Version},
     text,
@@ -60,10 +60,10 @@ impl Contents {
         volume: &Folder,
         may_open: bool,
     ) -> Option<(Version, Vec<Key>)> {
-        let dated = fs::read_link(volume.join(digest::DATA))
+        let dated = fs::read_link(volume.join(identity::DATA))
             .ok()
             .filter(|name| name.iter().count() == 1)?;
-        let version = digest::volume_version(dated.as_os_str());
+        let version = identity::volume_version(dated.as_os_str());
         let (mut files, mut budget) = (Vec::new(), MAX_BYTES);
         walk(&open(&volume.fd, &dated, OFlags::DIRECTORY)?, Path::new(""), &mut |folder, path| {
             let content = || {
@@ -80,7 +80,7 @@ impl Contents {
             (files.len() <= MAX_KEYS).then_some(())
         })?;
         // kubelet may have been removing them.
-        fs::read_link(volume.join(digest::DATA)).ok().filter(|now| *now == dated)?;
+        fs::read_link(volume.join(identity::DATA)).ok().filter(|now| *now == dated)?;
         files.sort();
         Some((version, self.lock().number(place, version, files)))
     }
@@ -124,7 +124,7 @@ impl State {
                 edition
             });
             keys.insert(name.clone(), hashes);
-            numbered.push(Key { name, id: digest::key(&path), edition });
+            numbered.push(Key { name, id: identity::key(&path), edition });
         }
         if self.volumes.len() >= MAX_VOLUMES {
             let oldest = self.volumes.values().map(|read| read.serial).min();

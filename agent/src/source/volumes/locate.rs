@@ -11,7 +11,7 @@ use std::{
 
 use rustix::fs::{Mode, OFlags};
 
-use super::digest;
+use super::identity;
 use crate::{
     model::change::VolumePath,
     source::mountinfo::{self, Mount},
@@ -81,7 +81,7 @@ impl Tables {
         let folder = ways.iter().find_map(|(process, mount, path)| {
             Folder::open(process, path).find(|Folder { metadata, .. }| {
                 // Files on btrfs report devices of their own.
-                (mount.kind == "btrfs" || digest::device_of(metadata) == device)
+                (mount.kind == "btrfs" || identity::device_of(metadata) == device)
                     && inode.is_none_or(|inode| metadata.ino() == inode)
             })
         });

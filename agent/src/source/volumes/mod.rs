@@ -1,6 +1,6 @@
 //! Looking into kubelet's volumes, from a thread of its own: a file system can hang.
 
-mod digest;
+mod identity;
 mod keys;
 mod locate;
 
@@ -90,7 +90,12 @@ impl Worker {
         match job {
             Job::Look { time, pid, device, inode, within } => {
                 let (path, folder) = Tables::read(pid).find(device, &within, Some(inode));
-                self.look(digest::place(device, inode, digest::DATA), time, &path, folder.as_ref());
+                self.look(
+                    identity::place(device, inode, identity::DATA),
+                    time,
+                    &path,
+                    folder.as_ref(),
+                );
             }
             Job::Rename { time, pid, is_watched, path } => {
                 _ = self.renamed(time, pid, is_watched, &path)
@@ -125,9 +130,10 @@ impl Worker {
         let folder = Folder::open(&pid.unwrap_or(1).to_string(), parent)
             .chain(Folder::open("1", parent))
             .next()?;
-        let place = digest::place(digest::device_of(&folder.metadata), folder.metadata.ino(), name);
-        if name != digest::DATA {
-            let version = digest::file_version(&fs::symlink_metadata(folder.join(name)).ok()?);
+        let place =
+            identity::place(identity::device_of(&folder.metadata), folder.metadata.ino(), name);
+        if name != identity::DATA {
+            let version = identity::file_version(&fs::symlink_metadata(folder.join(name)).ok()?);
             let change = Change { time, place, version: Some(version), how: How::Replaced, pid };
             return self
                 .known
@@ -199,13 +205,13 @@ impl Worker {
         let (path, folder) = tables.find(mount.device, within, None);
         let place = folder
             .as_ref()
-            .map(|folder| digest::place(mount.device, folder.metadata.ino(), digest::DATA));
+            .map(|folder| identity::place(mount.device, folder.metadata.ino(), identity::DATA));
         if let Some(place) = place.filter(|place| places.insert(*place)) {
             self.look(place, clock::now(), &path, folder.as_ref());
         }
 
-        let version = digest::volume_version(dated?.file_name()?);
-        let key = digest::key(mount.root.strip_prefix(dated?).ok()?);
+        let version = identity::volume_version(dated?.file_name()?);
+        let key = identity::key(mount.root.strip_prefix(dated?).ok()?);
         let sub_path = SubPath {
             process: Process {
                 pid: Some(pid),

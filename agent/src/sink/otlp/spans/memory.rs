@@ -1,0 +1,100 @@
+//! The spans of kills and warnings.
+
+use std::time::SystemTime;
+
+use opentelemetry::trace::{Link, SpanId};
+
+use super::{Attributes, Trace, context, earlier, span_of};
+use crate::{
+    model::event::{OomCleared, OomKill},
+    sink::phrases::sized,
+};
+
+impl Trace {
+    pub(super) fn oom_incident(
+        &mut self,
+        killed: SystemTime,
+        kill: &OomKill,
+        mut attributes: Attributes,
+    ) {
+        let first = kill.victims.first();
+        let history = kill
+            .history
+            .iter()
+            .map(|point| format!("-{}s {}", point.seconds_before, point.unreclaimable_bytes));
+        for (kind, bytes) in kill.memory.iter().flat_map(|memory| memory.breakdown.kinds()) {
+            attributes.bytes(format!("oom.memory.{kind}_bytes"), Some(bytes));
+        }
+        attributes
+            .number("process.pid", first.and_then(|victim| victim.pid).map(u64::from))
+            .text("process.executable.name", first.map(|victim| &victim.comm))
+            .list("oom.victims", kill.victims.iter().map(|victim| sized(victim).to_string()))
+            .number(
+                "oom.victim_count",
+                Some(kill.victims.len() as u64 + u64::from(kill.more_victims)),
+            )
+            .number("oom.trigger.pid", kill.trigger.pid.map(u64::from))
+            .text("oom.trigger.comm", Some(&kill.trigger.comm))
+            .text("oom.trigger.cgroup", kill.trigger.cgroup.as_ref())
+            .text("oom.scope", Some(kill.scope.name()))
+            .text("oom.limit_cgroup", kill.limit_cgroup.as_ref())
+            .bytes("oom.limit_bytes", kill.limit_bytes)
+            .text("oom.cause", kill.cause.map(|cause| cause.name()))
+            .put("oom.memory.age_seconds", kill.memory.map(|memory| memory.age_seconds))
+            .list("oom.largest", kill.largest.iter().map(|process| sized(process).to_string()))
+            .list("oom.history", history)
+            .number("oom.growth_bytes_per_second", kill.growth_bytes_per_second)
+            .number("oom.growing_seconds", kill.growing_seconds)
+            .put("oom.warned_seconds", kill.warned_seconds);
+        if let Some(update) = &kill.config_update {
+            attributes
+                .text("oom.config_update.path", Some(&update.path))
+                .put("oom.config_update.seconds_before", Some(update.seconds_before))
+                .put(
+                    "oom.config_update.growth_before_bytes_per_second",
+                    update.growth_before_bytes_per_second,
+                )
+                .put(
+                    "oom.config_update.growth_after_bytes_per_second",
+                    update.growth_after_bytes_per_second,
+                );
+        }
+        let warned = earlier(killed, kill.warned_seconds.unwrap_or(0.0));
+        self.add("oom.incident", SpanId::INVALID, (warned, killed), attributes, Some("oom_kill"));
+    }
+
+    /// Links an incident to the update before it, and shows the kill in that update's trace.
+    pub(super) fn tie_to_update(&mut self, kill: &OomKill, mut attributes: Attributes) {
+        let Some((update, incident)) = kill.config_update.as_ref().zip(self.spans.last_mut())
+        else {
+            return;
+        };
+        let mut other =
+            Self { id: update.span.trace_id, first_span: self.first_span, spans: Vec::new() };
+        attributes
+            .text("process.executable.name", kill.victims.first().map(|victim| &victim.comm))
+            .bytes("oom.limit_bytes", kill.limit_bytes)
+            .put("oom.config_update.seconds_before", Some(update.seconds_before));
+        let times = (incident.start_time.max(update.span.time.into()), incident.end_time);
+        other.add("oom.kill", span_of(update.span), times, attributes, Some("oom_kill"));
+        incident.links.links.push(Link::with_context(context(other.id, span_of(update.span))));
+        other.spans[0].links.links.push(Link::with_context(incident.span_context.clone()));
+        self.spans.append(&mut other.spans);
+    }
+
+    pub(super) fn oom_warning(
+        &mut self,
+        cleared_at: SystemTime,
+        cleared: &OomCleared,
+        mut attributes: Attributes,
+    ) {
+        attributes.text("oom.cleared", Some(cleared.reason.name()));
+        self.add(
+            "oom.warning",
+            SpanId::INVALID,
+            (earlier(cleared_at, cleared.warned_seconds), cleared_at),
+            attributes,
+            None,
+        );
+    }
+}

@@ -1,0 +1,144 @@
+//! Events as spans.
+
+mod config;
+mod memory;
+
+use std::time::{Duration, SystemTime};
+
+use opentelemetry::{
+    InstrumentationScope,
+    trace::{SpanContext, SpanId, SpanKind, Status, TraceFlags, TraceState},
+};
+use opentelemetry_sdk::trace::SpanData;
+
+use super::attributes::Attributes;
+use crate::model::{
+    Event, TraceId, WallTime,
+    event::{Body, ClearReason, UpdateSpan},
+};
+
+/// A warning has none of its own: its span is sent when it ends, in a kill or otherwise.
+pub fn has_span(event: &Event) -> bool {
+    match &event.body {
+        Body::OomCleared(cleared) => cleared.reason != ClearReason::Killed,
+        Body::ConfigLoad(_) | Body::ConfigUpdate(_) | Body::ConfigStale(_) | Body::OomKill(_) => {
+            event.trace_id.is_some()
+        }
+        _ => false,
+    }
+}
+
+pub fn of(event: &Event) -> Vec<SpanData> {
+    let Some(trace_id) = event.trace_id.filter(|_| has_span(event)) else { return Vec::new() };
+    let mut trace = Trace {
+        id: trace_id,
+        first_span: first_span(trace_id, event.time).wrapping_add(salt(event)),
+        spans: Vec::new(),
+    };
+    let mut attributes = Attributes::default();
+    attributes.text("cgroup.path", event.cgroup.as_ref());
+    match &event.body {
+        Body::ConfigLoad(load) => trace.config_load(event.time.into(), load, attributes),
+        Body::ConfigUpdate(update) => trace.config_update(event.time, update, attributes),
+        Body::ConfigStale(stale) => trace.config_stale(event.time.into(), stale, attributes),
+        Body::OomKill(kill) => {
+            trace.oom_incident(event.time.into(), kill, attributes.clone());
+            trace.tie_to_update(kill, attributes);
+        }
+        Body::OomCleared(cleared) => trace.oom_warning(event.time.into(), cleared, attributes),
+        _ => {}
+    }
+    trace.spans
+}
+
+fn first_span(trace_id: TraceId, time: WallTime) -> u64 {
+    trace_id.0 as u64 ^ time.0
+}
+
+/// Tells apart the stale readers of one update, which may be announced at one moment.
+fn salt(event: &Event) -> u64 {
+    let Body::ConfigStale(stale) = &event.body else { return 0 };
+    stale
+        .path
+        .bytes()
+        .fold(stale.pid.into(), |salt: u64, byte| salt.wrapping_mul(257) ^ u64::from(byte))
+}
+
+fn span_of(update: UpdateSpan) -> SpanId {
+    first_span(update.trace_id, update.time).max(1).into()
+}
+
+struct Trace {
+    id: TraceId,
+    /// Derived from the event, so that a replay sends the same spans and not near-copies.
+    first_span: u64,
+    spans: Vec<SpanData>,
+}
+
+impl Trace {
+    fn add(
+        &mut self,
+        name: &'static str,
+        parent: SpanId,
+        (start_time, end_time): (SystemTime, SystemTime),
+        mut attributes: Attributes,
+        error: Option<&str>,
+    ) -> SpanId {
+        let id = SpanId::from(self.first_span.wrapping_add(self.spans.len() as u64).max(1));
+        attributes.text("error.type", error);
+        self.spans.push(SpanData {
+            span_context: context(self.id, id),
+            parent_span_id: parent,
+            parent_span_is_remote: false,
+            span_kind: SpanKind::Internal,
+            name: name.into(),
+            start_time,
+            end_time,
+            attributes: attributes.0,
+            dropped_attributes_count: 0,
+            events: Default::default(),
+            links: Default::default(),
+            status: error.map_or(Status::Unset, |error| Status::error(error.to_owned())),
+            instrumentation_scope: InstrumentationScope::builder("nodescope")
+                .with_version(env!("CARGO_PKG_VERSION"))
+                .build(),
+        });
+        id
+    }
+}
+
+fn context(trace_id: TraceId, id: SpanId) -> SpanContext {
+    SpanContext::new(trace_id.0.into(), id, TraceFlags::SAMPLED, false, TraceState::NONE)
+}
+
+fn earlier(time: SystemTime, seconds: f64) -> SystemTime {
+    Duration::try_from_secs_f64(seconds).ok().and_then(|by| time.checked_sub(by)).unwrap_or(time)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{BTreeMap, BTreeSet};
+
+    use crate::reference;
+
+    #[test]
+    fn the_reference_lists_every_span_and_attribute() {
+        let page = reference::page("events.md");
+        let rows =
+            page.split_once("\n## Spans").unwrap().1.lines().filter(|line| line.starts_with("| `"));
+        let listed: BTreeMap<_, BTreeSet<_>> = rows
+            .map(reference::quoted)
+            .map(|row| (row[0], row[1..].iter().copied().collect()))
+            .collect();
+
+        let spans: Vec<_> = reference::examples().iter().flat_map(super::of).collect();
+        let mut actual = BTreeMap::<_, BTreeSet<_>>::new();
+        for span in &spans {
+            actual
+                .entry(&*span.name)
+                .or_default()
+                .extend(span.attributes.iter().map(|pair| pair.key.as_str()));
+        }
+        assert_eq!(listed, actual);
+    }
+}

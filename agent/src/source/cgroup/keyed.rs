@@ -1,0 +1,52 @@
+//! A file of `key value` lines.
+
+use crate::model::Bytes;
+
+pub struct Keyed<'a>(Vec<(&'a str, &'a str)>);
+
+impl<'a> Keyed<'a> {
+    pub fn new(text: &'a str) -> Self {
+        // This runs for every sample, and `lines` with `split_once` takes four times as long.
+        let (mut pairs, mut start, mut key) = (Vec::with_capacity(80), 0, None);
+        for end in memchr::memchr2_iter(b' ', b'\n', text.as_bytes()).chain([text.len()]) {
+            let word = &text[std::mem::replace(&mut start, end + 1)..end];
+            match text.as_bytes().get(end) {
+                Some(b' ') => key = Some(word),
+                _ => pairs.extend(key.take().zip(Some(word))),
+            }
+        }
+        Self(pairs)
+    }
+
+    pub fn get(&self, key: &str) -> Option<u64> {
+        self.0.iter().find(|(name, _)| *name == key)?.1.parse().ok()
+    }
+
+    pub fn bytes(&self, key: &str) -> Option<Bytes> {
+        self.get(key).map(Bytes)
+    }
+
+    pub fn size(&self, key: &str) -> Bytes {
+        self.bytes(key).unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn it_gives_back_what_was_written(
+            pairs in prop::collection::btree_map("[a-z_]{1,12}", any::<u64>(), 0..90),
+            end in "\n?",
+        ) {
+            let lines: Vec<_> = pairs.iter().map(|(key, count)| format!("{key} {count}")).collect();
+            let text = lines.join("\n") + &end;
+            let keyed = Keyed::new(&text);
+            prop_assert!(pairs.iter().all(|(key, count)| keyed.get(key) == Some(*count)));
+        }
+    }
+}
