@@ -42,6 +42,9 @@ pub struct Guest {
     #[arg(long, default_value = "")]
     pub boot_flags: String,
 
+    /// The kernel sizes its per-CPU memory for these too.
+    #[arg(skip)]
+    pub offline_cpus: u32,
     #[arg(skip)]
     pub network: Network,
 }
@@ -66,6 +69,7 @@ impl Default for Guest {
             one_thread: false,
             count_instructions: false,
             boot_flags: String::new(),
+            offline_cpus: 0,
             network: Network::None,
         }
     }
@@ -111,9 +115,10 @@ impl Guest {
         } else {
             ("ttyS0", "/".into())
         };
+        let online = if self.count_instructions { 1 } else { self.cpus };
         // `nodescope.guest` is how the tests know that they may kill and trace at will.
         let mut boot = format!(
-            "console={console} loglevel=1 panic=-1 mitigations=off nodescope.guest {}",
+            "console={console} loglevel=1 panic=-1 mitigations=off maxcpus={online} nodescope.guest {}",
             self.boot_flags
         );
         if self.cgroup_v1 {
@@ -122,13 +127,14 @@ impl Guest {
         let export = |path: &Path, options| {
             format!("local,path={},security_model=none,multidevs=remap,{options}", path.display())
         };
+
         let boot = cmd!(sh, "timeout --foreground")
             .arg(limit.as_secs().to_string())
             .arg(qemu)
             .args("-nodefaults -no-reboot -display none -serial stdio".split(' '))
             .args(["-nic", &self.network()])
             .args(self.processor().split(' '))
-            .args(["-smp", &if self.count_instructions { 1 } else { self.cpus }.to_string()])
+            .args(["-smp", &(online + self.offline_cpus).to_string()])
             .args(["-m", &self.memory.to_string(), "-append", &boot])
             .args(["-kernel".as_ref(), kernel.image.as_os_str()])
             .args(["-initrd".as_ref(), kernel.initramfs.as_os_str()])

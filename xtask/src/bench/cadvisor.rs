@@ -37,7 +37,7 @@ fn cost(kubelet: &Subject, last: &str) -> Result<Cost> {
         sleep(Duration::from_secs(10));
         get(KUBELET_PORT, PATH).is_ok_and(|body| body.contains(last))
     })?;
-    scale::cost(kubelet, KUBELET_PORT, PATH)
+    scale::cost(kubelet, KUBELET_PORT, PATH, 4)
 }
 
 /// It has no pods of its own. Calling ours the runtime's has cAdvisor watch them.

@@ -59,10 +59,10 @@ enum Part {
 pub fn run(sh: &Shell, args: Args) -> Result<()> {
     match args.role.as_deref() {
         Some("hooks") => return hooks::measure(!args.no_peers, args.profile),
-        Some("scale") => return scale::measure(250, args.profile),
+        Some("scale" | "cpus") => return scale::measure(250, args.profile),
         Some("cadvisor") => return cadvisor::measure(250),
         Some("crowd") => return scale::measure(2500, args.profile),
-        Some("cpus") => return scale::measure(250, args.profile),
+
         Some("opens") => return calls::open_many(),
         Some("busy") => return scale::be_busy(),
         Some(role) => return native::play(role),
@@ -117,12 +117,7 @@ fn in_guest(sh: &Shell, agent: &Path, role: &str, cpus: u32, args: &Args) -> Res
         if args.no_peers { "--no-peers" } else { "" },
         if args.profile { "--profile" } else { "" },
     );
-    // Per-CPU maps are sized for the CPUs that could be there.
-    let boot_flags = format!("possible_cpus={cpus}");
-    Guest { count_instructions: true, memory: 6144, boot_flags, ..Guest::default() }.run(
-        sh,
-        &share,
-        &script,
-        Duration::from_secs(3600),
-    )
+
+    Guest { count_instructions: true, memory: 6144, offline_cpus: cpus - 1, ..Guest::default() }
+        .run(sh, &share, &script, Duration::from_secs(3600))
 }

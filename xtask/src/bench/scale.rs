@@ -17,6 +17,8 @@ use super::subject::{AGENT_PORT, Subject, field, get};
 pub const ROOT: &str = "/sys/fs/cgroup/pods";
 const BUSY: usize = 10;
 const SCRAPE_EVERY: Duration = Duration::from_secs(15);
+/// They span the agent's longest cycle, so that no periodic work is left out.
+const SCRAPES: u32 = 20;
 
 pub fn measure(containers: usize, with_profile: bool) -> Result<()> {
     make(ROOT, true)?;
@@ -26,7 +28,7 @@ pub fn measure(containers: usize, with_profile: bool) -> Result<()> {
     let flags = "--parse-json --kube-api --otlp-endpoint 127.0.0.1";
     let agent =
         Subject::agent(within("/sys/fs/cgroup/agent", "nodescope"), Path::new("state"), flags)?;
-    let Cost { cpu, resident, series } = cost(&agent, AGENT_PORT, "/metrics")?;
+    let Cost { cpu, resident, series } = cost(&agent, AGENT_PORT, "/metrics", SCRAPES)?;
     let before = agent.cpu();
     (0..4).try_for_each(|_| get(AGENT_PORT, "/metrics").map(drop))?;
     let scrape = (agent.cpu() - before) / 4e6;
@@ -34,8 +36,9 @@ pub fn measure(containers: usize, with_profile: bool) -> Result<()> {
     let charged = ["anon", "kernel"].iter().filter_map(|kind| field(&stat, kind)).sum::<f64>()
         / f64::from(1 << 20);
     println!(
-        "nodescope, {containers} containers: {cpu:.1} million instructions a second, {scrape:.0} million a scrape of {series} series; \
+        "nodescope, {containers} containers, CPUs {}: {cpu:.1} million instructions a second, {scrape:.0} million a scrape of {series} series; \
          {resident:.1} MiB resident, {:.1} at the peak, {:.1} of maps, {charged:.1} unreclaimable in its cgroup",
+        fs::read_to_string("/sys/devices/system/cpu/possible")?.trim(),
         agent.memory("VmHWM"),
         agent.maps(),
     );
@@ -57,15 +60,15 @@ pub struct Cost {
     pub series: usize,
 }
 
-/// Over a minute, after half of one.
-pub fn cost(subject: &Subject, port: u16, path: &str) -> Result<Cost> {
+/// Over that many scrapes, after two.
+pub fn cost(subject: &Subject, port: u16, path: &str, scrapes: u32) -> Result<Cost> {
     let scrape = |_| {
         sleep(SCRAPE_EVERY);
         anyhow::Ok(get(port, path)?.lines().filter(|line| !line.starts_with('#')).count())
     };
     (0..2).try_for_each(|round| scrape(round).map(drop))?;
     let (before, began) = (subject.cpu(), std::time::Instant::now());
-    let series = (0..4).try_fold(0, |_, round| scrape(round))?;
+    let series = (0..scrapes).try_fold(0, |_, round| scrape(round))?;
     Ok(Cost {
         cpu: (subject.cpu() - before) / 1e6 / began.elapsed().as_secs_f64(),
         resident: subject.memory("VmRSS"),

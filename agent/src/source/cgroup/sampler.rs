@@ -32,11 +32,12 @@ use crate::{
 const GLANCE: Duration = Duration::from_secs(1);
 /// Between samples of a quiet cgroup, and of one whose usage has not changed by a page.
 const QUIET: Duration = Duration::from_secs(20);
-const STILL: Duration = Duration::from_secs(60);
+const STILL: Duration = Duration::from_secs(300);
 /// The same, just after a change, or when no write to a limit would be noticed.
 const UNSETTLED: Duration = Duration::from_secs(5);
-/// Between readings of the throttling of a cgroup that has a quota.
+/// Between readings of the throttling of a cgroup that has a quota, and of one that has not run.
 const CPU_EVERY: Duration = Duration::from_secs(15);
+const CPU_IDLE: Duration = Duration::from_secs(60);
 /// A runtime starts a program just after it makes its cgroup, so the first samples come quickly.
 const FIRST_GAPS: [Duration; 3] =
     [Duration::from_secs(1), Duration::from_millis(400), Duration::from_millis(200)];
@@ -191,9 +192,8 @@ impl Sampler {
             Some(Ok(sample)) => {
                 out.push(Observation(clock::now(), Fact::Memory(id, sample.into())));
                 // One-shot, because a cgroup whose page cache sits at the limit has events all the time.
-                if let Some(events) =
-                    cgroup.events.is_none().then(|| cgroup.files.events()).flatten()
-                {
+                let needs_waking = cgroup.pace == Pace::Quiet && cgroup.events.is_none();
+                if let Some(events) = needs_waking.then(|| cgroup.files.events()).flatten() {
                     self.cgroups.get_mut(&id)?.events =
                         self.watch(id, &events, WatchMask::MODIFY | WatchMask::ONESHOT);
                 }
@@ -293,11 +293,12 @@ impl Sampled {
         // On cgroup v1 the limits are in other trees, where no write is noticed.
         let is_watched = self.writes.is_some() && matches!(self.files, Files::V2(_));
         let sample = self.cpu_files.sample(self.cpu.filter(|_| is_watched));
-        self.cpu = Some(sample);
+        let is_idle = self.cpu.replace(sample) == Some(sample);
         self.cpu_at = now
             + match sample.quota_millicpus {
                 _ if self.first_gaps_left > 0 && !is_watched => GLANCE,
-                None if is_watched => 5 * STILL,
+                None if is_watched => STILL,
+                Some(_) if is_idle && is_watched => CPU_IDLE,
                 _ => CPU_EVERY,
             };
         Some(sample)
