@@ -59,7 +59,8 @@ enum Part {
 pub fn run(sh: &Shell, args: Args) -> Result<()> {
     match args.role.as_deref() {
         Some("hooks") => return hooks::measure(!args.no_peers, args.profile),
-        Some("scale" | "cpus") => return scale::measure(250, args.profile),
+        Some("scale") => return scale::measure(250, args.profile),
+        Some("cpus") => return scale::measure_memory(250),
         Some("cadvisor") => return cadvisor::measure(250),
         Some("crowd") => return scale::measure(2500, args.profile),
 
@@ -118,6 +119,9 @@ fn in_guest(sh: &Shell, agent: &Path, role: &str, cpus: u32, args: &Args) -> Res
         if args.profile { "--profile" } else { "" },
     );
 
-    Guest { count_instructions: true, memory: 6144, offline_cpus: cpus - 1, ..Guest::default() }
-        .run(sh, &share, &script, Duration::from_secs(3600))
+    // QEMU cannot count instructions with many CPUs, so that guest gives only memory.
+    let (count_instructions, offline_cpus) = (cpus <= 2, cpus - 1);
+    let guest =
+        Guest { count_instructions, cpus: 1, offline_cpus, memory: 6144, ..Guest::default() };
+    guest.run(sh, &share, &script, Duration::from_secs(3600))
 }

@@ -15,41 +15,54 @@ use anyhow::Result;
 use super::subject::{AGENT_PORT, Subject, field, get};
 
 pub const ROOT: &str = "/sys/fs/cgroup/pods";
+const AGENT: &str = "/sys/fs/cgroup/agent";
 const BUSY: usize = 10;
 const SCRAPE_EVERY: Duration = Duration::from_secs(15);
 /// They span the agent's longest cycle, so that no periodic work is left out.
 const SCRAPES: u32 = 20;
 
 pub fn measure(containers: usize, with_profile: bool) -> Result<()> {
-    make(ROOT, true)?;
-    let _processes = (0..containers).map(pod).collect::<Result<Vec<_>>>()?;
-
-    make("/sys/fs/cgroup/agent", false)?;
-    let flags = "--parse-json --kube-api --otlp-endpoint 127.0.0.1";
-    let agent =
-        Subject::agent(within("/sys/fs/cgroup/agent", "nodescope"), Path::new("state"), flags)?;
-    let Cost { cpu, resident, series } = cost(&agent, AGENT_PORT, "/metrics", SCRAPES)?;
+    let (agent, _processes) = node(containers)?;
+    let Cost { cpu, series, .. } = cost(&agent, AGENT_PORT, "/metrics", SCRAPES)?;
     let before = agent.cpu();
     (0..4).try_for_each(|_| get(AGENT_PORT, "/metrics").map(drop))?;
     let scrape = (agent.cpu() - before) / 4e6;
-    let stat = fs::read_to_string("/sys/fs/cgroup/agent/memory.stat")?;
-    let charged = ["anon", "kernel"].iter().filter_map(|kind| field(&stat, kind)).sum::<f64>()
-        / f64::from(1 << 20);
     println!(
-        "nodescope, {containers} containers, CPUs {}: {cpu:.1} million instructions a second, {scrape:.0} million a scrape of {series} series; \
-         {resident:.1} MiB resident, {:.1} at the peak, {:.1} of maps, {charged:.1} unreclaimable in its cgroup",
-        fs::read_to_string("/sys/devices/system/cpu/possible")?.trim(),
-        agent.memory("VmHWM"),
-        agent.maps(),
+        "{containers} containers: {cpu:.1} million instructions a second, {scrape:.0} million a scrape of {series} series"
     );
-    let kinds = ["RssAnon", "RssFile"].map(|kind| agent.memory(kind));
-    println!(
-        "of what is resident, {:.1} MiB is its heap and {:.1} its code and rings",
-        kinds[0], kinds[1]
-    );
+    show_memory(&agent)?;
     if with_profile {
-        super::profile::show(&["-p", &agent.0.id().to_string(), "sleep", "60"], 100_003)?;
+        super::profile::show(&["-p", &agent.0.id().to_string(), "sleep", "300"], 100_003)?;
     }
+    Ok(())
+}
+
+pub fn measure_memory(containers: usize) -> Result<()> {
+    let (agent, _processes) = node(containers)?;
+    cost(&agent, AGENT_PORT, "/metrics", 4)?;
+    show_memory(&agent)
+}
+
+/// The agent, and the containers' processes.
+fn node(containers: usize) -> Result<(Subject, Vec<Subject>)> {
+    make(ROOT, true)?;
+    let processes = (0..containers).map(pod).collect::<Result<_>>()?;
+    make(AGENT, false)?;
+    let flags = "--parse-json --kube-api --otlp-endpoint 127.0.0.1";
+    Ok((Subject::agent(within(AGENT, "nodescope"), Path::new("state"), flags)?, processes))
+}
+
+fn show_memory(agent: &Subject) -> Result<()> {
+    let stat = fs::read_to_string(format!("{AGENT}/memory.stat"))?;
+    let size = |kind| field(&stat, kind).unwrap_or(f64::NAN);
+    let charged = size("anon") + size("kernel") - size("slab_reclaimable");
+    let [resident, heap, peak] = ["VmRSS", "RssAnon", "VmHWM"].map(|kind| agent.memory(kind));
+    println!(
+        "MiB on CPUs {}: {resident:.1} resident, {heap:.1} of it heap, {peak:.1} at the peak; {:.1} of maps; {:.1} unreclaimable in its cgroup",
+        fs::read_to_string("/sys/devices/system/cpu/possible")?.trim(),
+        agent.maps(),
+        charged / f64::from(1 << 20),
+    );
     Ok(())
 }
 
