@@ -78,6 +78,7 @@ pub fn examples() -> Vec<Event> {
     let config_update = Some(EarlierUpdate {
         span,
         path: "/conf".into(),
+        volume: Some("settings".into()),
         configmap: Some("settings".into()),
         updates: 2,
         seconds_before: 1.0,

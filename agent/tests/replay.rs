@@ -62,6 +62,26 @@ fn recorded_survivors_raise_nothing() {
 }
 
 #[test]
+fn the_demo_tells_its_story() {
+    let events = json_lines(&nodescope(&["replay", "../docs/demo.jsonl.gz", "--events", "-"]));
+    let told: Vec<_> = events
+        .iter()
+        .filter(|event| event["type"] != "config.load" || event["error"] == "parse_failed")
+        .map(|event| format!("{} {}", event["type"], event["pod"]).replace('"', ""))
+        .collect();
+    let story = [
+        "config.update cart-6b7f9",
+        "config.load search-c48d2",
+        "config.storm checkout-59x7k",
+        "config.stale search-c48d2",
+        "oom.warning checkout-59x7k",
+        "oom.kill checkout-59x7k",
+        "oom.cleared checkout-59x7k",
+    ];
+    assert_eq!(told, story);
+}
+
+#[test]
 fn a_version_1_recording_opens_whole() {
     let events =
         json_lines(&nodescope(&["replay", "tests/formats/recording-v1.jsonl.gz", "--events", "-"]));

@@ -130,7 +130,7 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     let address = listener.local_addr()?;
     let mut pipeline = pipeline(&args)?;
     let losses = pipeline.losses.clone();
-    // Each uprobe holds a descriptor.
+    // Each uprobe and each cgroup holds a descriptor.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let profiler =

@@ -84,3 +84,12 @@ pub fn paragraph(lead: &str, text: &str) -> String {
         .map(|(index, part)| if index % 2 == 1 { part.replace(' ', "\0") } else { part.into() });
     textwrap::fill(&parts.collect::<Vec<String>>().join("`"), options).replace('\0', " ") + "\n"
 }
+
+/// What an update changed, by the best name that it has.
+pub fn updated(configmap: &Option<String>, volume: &Option<String>, path: &str) -> String {
+    match (configmap, volume) {
+        (Some(name), _) => format!("ConfigMap {name}"),
+        (None, Some(name)) => format!("volume {name}"),
+        (None, None) => path.into(),
+    }
+}

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use super::phrases::{duration, holder, kind, process, rate, sized};
+use super::phrases::{duration, holder, kind, process, rate, sized, updated};
 use crate::model::{
     Event, Printable,
     event::{
@@ -118,11 +118,7 @@ fn config_load(f: &mut fmt::Formatter<'_>, load: &ConfigLoad) -> fmt::Result {
 }
 
 fn config_update(f: &mut fmt::Formatter<'_>, update: &ConfigUpdate) -> fmt::Result {
-    match (&update.configmap, &update.volume) {
-        (Some(name), _) => write!(f, "ConfigMap {name} changed")?,
-        (None, Some(name)) => write!(f, "volume {name} changed")?,
-        (None, None) => write!(f, "{} changed", update.path)?,
-    }
+    write!(f, "{} changed", updated(&update.configmap, &update.volume, &update.path))?;
     match update.content_unknown {
         false if !update.keys.is_empty() => write!(f, ": {}", update.keys.join(", ")),
         _ => Ok(()),

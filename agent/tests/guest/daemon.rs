@@ -168,6 +168,22 @@ fn without_privileges_it_says_what_is_missing_and_still_serves_memory() {
 }
 
 #[test]
+fn more_cgroups_than_descriptors_are_all_followed() {
+    let parent = Cgroup::new("crowd");
+    let crowd: Vec<_> = (0..300).map(|number| parent.child(&number.to_string())).collect();
+    let mut command = Command::new("prlimit");
+    command.arg("--nofile=256").arg(Agent::command().get_program());
+    let agent = Agent::start_with(command, &["--cgroup", &parent.path, "--parser-probes", "false"]);
+    let metrics = agent.metrics();
+    assert!(crowd.iter().all(|cgroup| metrics.of("memory_usage_bytes", &cgroup.path).is_some()));
+    for cgroup in [&crowd[0], &crowd[299]] {
+        let _actor = cgroup.start("allocate 8 wait");
+        agent.wait_for_metric("memory_usage_bytes", &cgroup.path, |bytes| bytes > 8e6);
+    }
+    assert_eq!(agent.dropped("cgroups", "unreadable"), 0.0);
+}
+
+#[test]
 fn each_programs_cost_is_exported_once_the_kernel_keeps_statistics() {
     const STATISTICS: &str = "/proc/sys/kernel/bpf_stats_enabled";
     let agent = Agent::shared();

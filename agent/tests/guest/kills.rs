@@ -73,11 +73,18 @@ fn a_group_kill_is_one_incident_with_every_victim() {
 #[test]
 fn under_a_parents_limit_the_victim_and_the_trigger_can_differ() {
     let agent = Agent::shared();
-    let parent = Cgroup::new("parent").limited(128);
-    let (a, b) = (parent.child("a"), parent.child("b"));
-    let mut holder = a.start("allocate 100 say full wait");
-    holder.line();
-    let asker = b.start("allocate 50 wait");
+    // Now and then the kernel kills the asker too, before the victim's pages are free.
+    let (parent, a, b, holder, asker) = wait_for("a kill that the asker survives", || {
+        let parent = Cgroup::new("parent").limited(128);
+        let (a, b) = (parent.child("a"), parent.child("b"));
+        let mut holder = a.start("allocate 100 say full wait");
+        holder.line();
+        let mut asker = b.start("allocate 50 say alive wait");
+        if asker.line() != "alive" {
+            return None;
+        }
+        Some((parent, a, b, holder, asker))
+    });
 
     let kill = agent.only_event("oom.kill", &parent.path);
     assert_eq!(

@@ -112,8 +112,9 @@ fn in_guest(sh: &Shell, agent: &Path, role: &str, cpus: u32, args: &Args) -> Res
         debian::require(sh, "perf", "linux-perf")?;
     }
     let path: String = folders.iter().map(|folder| quote(folder) + ":").collect();
+    // The limit on descriptors is the one that systemd and containerd give.
     let script = format!(
-        "cp /share/nodescope /share/xtask . && mount -t tracefs tracefs /sys/kernel/tracing
+        "ulimit -n 524288 && cp /share/nodescope /share/xtask . && mount -t tracefs tracefs /sys/kernel/tracing
          PATH=/scratch:/share:{path}$PATH xtask bench --role {role} {} {}",
         if args.no_peers { "--no-peers" } else { "" },
         if args.profile { "--profile" } else { "" },

@@ -59,6 +59,7 @@ pub struct WorkloadState {
 pub struct UpdateMark {
     pub span: UpdateSpan,
     pub path: String,
+    pub volume: Option<String>,
     pub configmap: Option<String>,
     pub edited: Option<WallTime>,
     pub first: Moment,

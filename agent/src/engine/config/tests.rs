@@ -225,6 +225,23 @@ fn a_kill_names_the_first_of_the_updates_before_it_with_the_growth_on_either_sid
 }
 
 #[test]
+fn a_start_up_just_before_an_update_is_not_growth_before_it() {
+    let mut node = node();
+    load(&mut node, 1, 0, |_| {});
+    for second in 0..30u64 {
+        node.sample("/app", |sample| sample.breakdown.anon = mib(10 * second.min(3)));
+        if second == 14 {
+            change(&mut node, second, How::Written);
+        }
+        node.wait(1.0);
+    }
+    node.kill("/app", 7, |_| {});
+    node.wait(1.0);
+    let update = node.kills()[0].config_update.clone().unwrap();
+    assert_eq!(update.growth_before_bytes_per_second, Some(0));
+}
+
+#[test]
 fn a_load_is_torn_unless_it_got_what_its_writer_went_on_to_leave() {
     let mut node = node();
     load(&mut node, 2, 0, |load| load.torn = true);

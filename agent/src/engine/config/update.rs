@@ -201,10 +201,11 @@ impl Pending {
                 time: event.time,
                 trace_id: edit.unwrap_or_else(|| context.new_trace()),
             };
-            let ConfigUpdate { path, configmap, edited, .. } = update;
+            let ConfigUpdate { path, volume, configmap, edited, .. } = update;
             let mark = UpdateMark {
                 span,
                 path,
+                volume,
                 configmap,
                 edited,
                 first: state.since,

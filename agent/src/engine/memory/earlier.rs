@@ -36,14 +36,17 @@ pub fn update(
         let level = |time| history.level_before((history.end() - time).as_secs_f64());
         Some(((level(to)? - level(from)?) / elapsed) as i64)
     };
+    // The first half of a short life is left out, or its start-up would pass for growth.
+    let before = history.map_or(BEFORE, |history| BEFORE.min((mark.first - history.start()) / 2));
     Some(EarlierUpdate {
         span: mark.span,
         path: mark.path.clone(),
+        volume: mark.volume.clone(),
         configmap: mark.configmap.clone(),
         updates: mark.count,
         seconds_before: seconds(at - mark.first),
         growth_before_bytes_per_second: growth(
-            Moment(mark.first.0.saturating_sub(BEFORE.as_nanos() as u64)),
+            Moment(mark.first.0.saturating_sub(before.as_nanos() as u64)),
             mark.first,
         ),
         growth_after_bytes_per_second: growth(mark.first, at),

@@ -107,6 +107,7 @@ pub struct EarlierUpdate {
     #[serde(flatten)]
     pub span: UpdateSpan,
     pub path: String,
+    pub volume: Option<String>,
     pub configmap: Option<String>,
     /// It and those that followed closely.
     pub updates: u32,

@@ -5,7 +5,7 @@ mod chart;
 
 pub use self::{advice::advice, chart::BARS};
 use super::{
-    phrases::{duration, holder, kind, kinds, paragraph, process, rate, sized},
+    phrases::{duration, holder, kind, kinds, paragraph, process, rate, sized, updated},
     terminal::summary,
 };
 use crate::model::{
@@ -103,8 +103,7 @@ fn why(kill: &OomKill) -> String {
 }
 
 fn after_update(update: &EarlierUpdate) -> String {
-    let what =
-        update.configmap.as_ref().map_or(update.path.clone(), |name| format!("ConfigMap {name}"));
+    let what = updated(&update.configmap, &update.volume, &update.path);
     let mut text =
         format!("The kill came {} after an update of {what}", duration(update.seconds_before));
     text += &if update.updates > 1 {

@@ -3,13 +3,18 @@
 use std::{
     fs::File,
     io,
-    os::{fd::OwnedFd, unix::fs::FileExt},
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::fs::FileExt,
+    },
     path::{Path, PathBuf},
+    sync::LazyLock,
 };
 
 use rustix::{
     buffer::spare_capacity,
     fs::{Mode, OFlags},
+    process::{Resource, getrlimit},
 };
 
 use super::memory::{Limits, limits_v1, limits_v2, number, pressure, sample_v1, sample_v2};
@@ -29,6 +34,13 @@ pub enum Files {
 pub struct Gauge(File);
 
 impl Gauge {
+    /// Gauges leave half of the descriptors to everything else. The kernel hands out the lowest
+    /// free number, so that number is the count.
+    pub fn is_affordable(&self) -> bool {
+        static LIMIT: LazyLock<Option<u64>> = LazyLock::new(|| getrlimit(Resource::Nofile).current);
+        LIMIT.is_none_or(|limit| u64::from(self.0.as_raw_fd().unsigned_abs()) < limit / 2)
+    }
+
     pub fn usage(&self) -> io::Result<Bytes> {
         let mut digits = [0; 24];
         let len = self.0.read_at(&mut digits, 0)?;

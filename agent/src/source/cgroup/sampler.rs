@@ -251,8 +251,14 @@ impl Sampled {
     fn is_due(&self, now: Moment) -> bool {
         let allowed = if self.sample_at <= now { 0 } else { self.usage.0 / MOVED };
         let has_changed = |usage: Bytes| usage.0.abs_diff(self.usage.0) > allowed;
-        self.sample_by <= now
-            || self.gauge.as_ref().is_some_and(|gauge| gauge.usage().is_ok_and(has_changed))
+        self.sample_by <= now || self.glance().is_some_and(has_changed)
+    }
+
+    fn glance(&self) -> Option<Bytes> {
+        match &self.gauge {
+            Some(gauge) => gauge.usage().ok(),
+            None => self.limits.and_then(|_| self.files.gauge().ok()?.usage().ok()),
+        }
     }
 
     fn sample(&mut self, now: Moment) -> io::Result<MemorySample> {
@@ -282,7 +288,8 @@ impl Sampled {
             .filter(|_| self.writes.is_some())
             .map_or_else(|| self.files.limits(), Ok)?;
         let sample = self.files.sample(&gauge, limits)?;
-        (self.gauge, self.limits, self.usage) = (Some(gauge), Some(limits), sample.usage);
+        self.gauge = Some(gauge).filter(Gauge::is_affordable);
+        (self.limits, self.usage) = (Some(limits), sample.usage);
         Ok(sample)
     }
 
