@@ -6,7 +6,7 @@ use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::{
-    cargo,
+    cargo, debian,
     guest::{Guest, Network, quote},
     root, tools,
     workloads::SOURCES,
@@ -31,11 +31,7 @@ pub fn run(sh: &Shell, Args { record }: Args) -> Result<()> {
     let paths = [
         ("JAEGER", tools::jaeger(sh)?),
         ("JAEGER_PAGE", jaeger_page(sh)?),
-        // Debian's has no page of its own.
-        (
-            "PROMETHEUS",
-            tools::conda(sh, "prometheus-with-page", &["prometheus"])?.join("bin/prometheus"),
-        ),
+        ("PROMETHEUS_ROOT", prometheus_with_page(sh)?),
         ("ALERTS", root().join("deploy/chart/files/alerts.yaml")),
     ];
     let mut script = paths.map(|(name, path)| format!("export {name}={}\n", quote(path))).concat();
@@ -62,6 +58,15 @@ pub fn run(sh: &Shell, Args { record }: Args) -> Result<()> {
         )?;
     }
     Ok(())
+}
+
+fn prometheus_with_page(sh: &Shell) -> Result<PathBuf> {
+    const PACKAGES: &str = "prometheus fonts-glyphicons-halflings libjs-bootstrap4 libjs-d3 \
+        libjs-eonasdan-bootstrap-datetimepicker libjs-jquery libjs-jquery-hotkeys libjs-moment \
+        libjs-moment-timezone libjs-mustache libjs-popper.js libjs-rickshaw node-mustache";
+    tools::cached(sh, "prometheus-page", |folder| {
+        debian::unpack(sh, &Vec::from_iter(PACKAGES.split(' ')), folder)
+    })
 }
 
 /// A Jaeger that is built from its Go module has no web page, and conda-forge's has no OTLP. So the

@@ -10,7 +10,7 @@ use std::{
 use anyhow::Result;
 use clap::builder::PossibleValuesParser;
 
-use super::flags::{SettingsFile, State};
+use super::flags::{SettingsFile, State, duration};
 use crate::{
     model::event::Body,
     sink::terminal,
@@ -32,7 +32,8 @@ pub struct Args {
     follow: bool,
     /// Only events this recent, such as 90s or 2h
     #[arg(long, value_name = "DURATION")]
-    since: Option<humantime::Duration>,
+    #[arg(value_parser = duration)]
+    since: Option<Duration>,
     /// Only events of this type; repeatable
     #[arg(long = "type", value_name = "TYPE", value_delimiter = ',', value_parser = PossibleValuesParser::new(Body::RARE))]
     types: Vec<String>,
@@ -43,7 +44,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let oldest = args.since.and_then(|since| SystemTime::now().checked_sub(*since)).map(Into::into);
+    let oldest = args.since.and_then(|since| SystemTime::now().checked_sub(since)).map(Into::into);
     let (mut journal, mut out) = (Journal::new(&args.state.state_dir), io::stdout().lock());
     loop {
         journal.read(|Entry { event, line }| {

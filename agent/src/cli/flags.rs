@@ -1,6 +1,6 @@
 //! Flags that several commands share.
 
-use std::{env, path::PathBuf, str::FromStr};
+use std::{env, path::PathBuf, str::FromStr, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Arg, ArgAction, builder::BoolishValueParser};
@@ -21,6 +21,15 @@ use crate::{
         },
     },
 };
+
+/// The bound keeps every deadline within what a clock can hold.
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    const LONGEST: Duration = Duration::from_hours(1000 * 366 * 24);
+    humantime::parse_duration(text)
+        .ok()
+        .filter(|duration| *duration <= LONGEST)
+        .ok_or("expected a number and a unit, such as 90s, 1m30s, 2h or 7d, of at most 1000y")
+}
 
 /// Lets a flag be declared with `switch = DEFAULT`.
 pub trait Switch {
@@ -194,7 +203,8 @@ pub struct Probing {
     probe_max_rate: u64,
     /// How long probes outlive a binary's last process, and stay off after firing too often
     #[arg(long, value_name = "DURATION", env = "NODESCOPE_PROBE_KEEP", default_value = "10m")]
-    probe_keep: humantime::Duration,
+    #[arg(value_parser = duration)]
+    probe_keep: Duration,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -220,7 +230,7 @@ impl Probing {
         Ok(self.parser_probes.then(|| parsers::Options {
             functions: table::functions(self.parse_json, &self.probe).into(),
             max_rate: self.probe_max_rate,
-            keep: self.probe_keep.into(),
+            keep: self.probe_keep,
             roots: Vec::new(),
         }))
     }

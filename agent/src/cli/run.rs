@@ -7,6 +7,7 @@ use std::{
     os::unix::fs::MetadataExt,
     path::{Component, PathBuf},
     process::ExitCode,
+    time::Duration,
 };
 
 use anyhow::Result;
@@ -16,7 +17,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::{
     Usage,
     cluster::{self, Cluster},
-    flags::{Access, Outputs, Probing, SettingsFile, State, Switch},
+    flags::{Access, Outputs, Probing, SettingsFile, State, Switch, duration},
     listen,
     pipeline::{Pipeline, is_stdout},
     profiler::{OptIn, Profiler},
@@ -69,13 +70,15 @@ pub struct Args {
     load_burst: NonZeroU32,
     /// How long a process may go on with an old version of a file before that is reported
     #[arg(long, value_name = "DURATION", env = "NODESCOPE_STALE_AFTER", default_value = "2m")]
-    stale_after: humantime::Duration,
+    #[arg(value_parser = duration)]
+    stale_after: Duration,
     /// The loads of one file each second that make a storm; 0 for none to
     #[arg(long, value_name = "N", env = "NODESCOPE_STORM_RATE", default_value_t = 3)]
     storm_rate: u32,
     /// How long they must keep that up
     #[arg(long, value_name = "DURATION", env = "NODESCOPE_STORM_AFTER", default_value = "5s")]
-    storm_after: humantime::Duration,
+    #[arg(value_parser = duration)]
+    storm_after: Duration,
     /// Hash the files of Secret and projected volumes in memory too, to tell which keys changed
     #[arg(long, env = "NODESCOPE_HASH_SECRETS", switch = false)]
     hash_secrets: bool,
@@ -88,7 +91,8 @@ pub struct Args {
     journal_max_size: Bytes,
     /// Drop the journal's events at this age
     #[arg(long, value_name = "DURATION", env = "NODESCOPE_JOURNAL_MAX_AGE", default_value = "30d")]
-    journal_max_age: humantime::Duration,
+    #[arg(value_parser = duration)]
+    journal_max_age: Duration,
     /// When this workload is warned, keep a Go heap profile from this port on its own loopback; repeatable
     #[arg(long, value_name = "CGROUP=PORT", env = "NODESCOPE_HEAP_PROFILE")]
     heap_profile: Vec<OptIn>,
@@ -146,8 +150,8 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     let options =
         live::Options { kernel: options, kubelet_logs: args.cluster.kubelet_logs, volumes };
     let storm = NonZeroU32::new(args.storm_rate)
-        .map(|per_second| StormRule { per_second, lasting: args.storm_after.into() });
-    let policy = Policy { stale_after: Some(args.stale_after.into()), storm, ..Policy::default() };
+        .map(|per_second| StormRule { per_second, lasting: args.storm_after });
+    let policy = Policy { stale_after: Some(args.stale_after), storm, ..Policy::default() };
     let mut watcher = Watcher::start(options, policy, pipeline, helpers)?;
     let endpoints = http::Endpoints {
         status: watcher.status.clone(),
@@ -217,7 +221,7 @@ fn pipeline(args: &Args) -> Result<Pipeline> {
         pipeline.write_readable(io::stdout());
     }
     let state_dir = &args.state.state_dir;
-    match Journal::open(state_dir, args.journal_max_size, args.journal_max_age.into()) {
+    match Journal::open(state_dir, args.journal_max_size, args.journal_max_age) {
         Ok(journal) => pipeline.keep_journal(journal),
         Err(error) => tracing::warn!(
             "running without a journal: {}: {error}; give --state-dir a folder that nodescope can write to",

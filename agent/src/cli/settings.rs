@@ -234,6 +234,8 @@ mod tests {
         }
         for (text, cause) in [
             ("stale_after: 90", "unit"),
+            ("stale_after: soon", "such as 90s"),
+            ("probe_keep: 500000000000y", "at most 1000y"),
             ("listen: [::1]:9464", "quotes"),
             ("include: *.xml", "quotes"),
             ("otlp_endpoint: ::1:4317", "brackets"),

@@ -69,7 +69,7 @@ fn row(workload: &WorkloadSnapshot) -> Row {
     details.extend((all > 0).then(|| format!("Loads: {}.", results.join(", "))));
     details.extend(
         workload.inotify.map(|held| {
-            format!("inotify: {} instances, {} watches.", held.instances, held.watches)
+            format!("inotify instances: {}, watches: {}.", held.instances, held.watches)
         }),
     );
     Row { key: name, tone, cells, details }

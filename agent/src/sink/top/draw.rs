@@ -86,7 +86,7 @@ impl Screen {
     fn table(&self, rows: &[Row], area: Rect) -> Table<'static> {
         let columns = self.view.columns();
         let taken: u16 = columns.iter().map(|column| 1 + column.width.unwrap_or(0)).sum();
-        let width = |column: &Column| column.width.unwrap_or(area.width.saturating_sub(1 + taken));
+        let width = |column: &Column| column.width.unwrap_or(area.width.saturating_sub(2 + taken));
         let cell = |column: &Column, text: &str| match column.is_number {
             true => Line::from(text.to_owned()).right_aligned(),
             false => Line::from(shorten(text, width(column).into(), column.heading == "WORKLOAD")),
@@ -102,7 +102,10 @@ impl Screen {
         });
         Table::new(rows, [1].into_iter().chain(columns.iter().map(width)).map(Constraint::Length))
             .header(widgets::Row::new([Line::default()].into_iter().chain(headings)).bold())
-            .row_highlight_style(Style::new().reversed())
+            // Reversing the whole row would turn its sparkline upside down.
+            .highlight_symbol("›")
+            .highlight_spacing(widgets::HighlightSpacing::Always)
+            .row_highlight_style(Style::new().bold())
     }
 
     fn help(&self, rows: usize) -> String {
