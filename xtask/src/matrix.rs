@@ -63,7 +63,12 @@ fn rows() -> [Row; 7] {
         ["parsers::each_go_library", "parsers::viper_has", "parsers::a_parser_that_recurses"];
     let row = |name, guest, runs, gaps| Row { name, guest, runs, gaps };
     [
-        row("7.3", on("7.3"), every_hook("fentry"), &[][..]),
+        row(
+            "7.3",
+            on("7.3"),
+            every_hook("fentry"),
+            const { &[cannot("run an fentry program that it has [preempted](#preemption)")] as &[_] },
+        ),
         row("6.1", on("6.1"), every_hook("fentry"), &[]),
         row("6.12", on("6.12"), every_hook("fentry"), &[]),
         row(

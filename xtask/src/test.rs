@@ -74,11 +74,18 @@ pub fn boot(sh: &Shell, name: &str, guest: &Guest, script: &str) -> Result<()> {
 }
 
 /// Each guest, longest first, with its runs of the tests.
-fn boots() -> [(&'static str, Guest, Vec<String>); 7] {
+fn boots() -> [(&'static str, Guest, Vec<String>); 8] {
     let of_pods = ["incident::", "pods::", "security::", "updates::"];
     // Whatever is not named elsewhere runs in the first, so that no new module is left out.
-    let elsewhere =
-        ["parsers::", "cgroup_v1::", "forecast::", "runtime::", "without_psi::", "soak::"];
+    let elsewhere = [
+        "parsers::",
+        "cgroup_v1::",
+        "forecast::",
+        "runtime::",
+        "without_psi::",
+        "preempted::",
+        "soak::",
+    ];
     let elsewhere: Vec<_> = elsewhere
         .into_iter()
         .chain(of_pods)
@@ -105,6 +112,11 @@ fn boots() -> [(&'static str, Guest, Vec<String>); 7] {
             "wide",
             Guest { cpus: 8, boot_flags: "psi=0".into(), ..usual() },
             vec![tests("fentry", &["runtime::", "without_psi::"])],
+        ),
+        (
+            "preempted",
+            Guest { boot_flags: "preempt=full".into(), ..usual() },
+            vec![tests("fentry", &["preempted::"])],
         ),
         // Debian builds 6.12 without the v1 memory controller.
         (

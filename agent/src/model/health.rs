@@ -82,6 +82,7 @@ losses! {
     KernelRateLimited: "kernel", "rate_limited";
     TrackingFull: "kernel", "tracking_full";
     TallyFull: "kernel", "tally_full";
+    RunSkipped: "kernel", "run_skipped";
     TooManyCgroups: "cgroups", "too_many";
     UnreadableCgroup: "cgroups", "unreadable";
     SightingsQueueFull: "parsers", "queue_full";

@@ -17,6 +17,7 @@ mod loads;
 mod outage;
 mod parsers;
 mod pods;
+mod preempted;
 mod pressure;
 mod runtime;
 mod security;

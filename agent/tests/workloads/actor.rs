@@ -48,6 +48,13 @@ fn step(words: &mut std::slice::Iter<String>) {
             let (stem, count) = (word(), word().parse().unwrap());
             (0..count).for_each(|number: u32| drain(File::open(format!("{stem}{number}.yaml"))))
         }
+        "poll" => {
+            let (path, count) = (word(), word().parse().unwrap());
+            for _ in 0..count {
+                thread::sleep(Duration::from_millis(5));
+                drain(File::open(path));
+            }
+        }
         "in-child" => in_child(words),
         "write" => fs::write(word(), "written").unwrap(),
         "timed-read" => {

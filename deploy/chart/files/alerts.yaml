@@ -95,9 +95,9 @@ groups:
           summary: '{{ with $labels.pod }}{{ $labels.namespace }}/{{ . }} {{ $labels.container }}{{ else }}{{ $labels.cgroup }}{{ end }} was refused by an inotify limit'
           runbook: docs/runbook.md#nodescopeinotifyexhausted
 
-      # These reasons are the agent working as it was set to.
+      # These reasons are the agent working as it was set to, or are routine on some kernels.
       - alert: NodescopeDroppingData
-        expr: increase(nodescope_dropped_total{reason!~".*rate_limited|not_attached_yet"}[10m]) > 0
+        expr: increase(nodescope_dropped_total{reason!~".*rate_limited|not_attached_yet|run_skipped"}[10m]) > 0
         for: 5m
         labels: {severity: warning}
         annotations:

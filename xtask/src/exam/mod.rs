@@ -24,8 +24,8 @@ use crate::{cargo, guest::Guest, root, step};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Each seed is a sitting, with its own rates, limits and noise. 1, 2 and 101 were used for tuning
-    #[arg(default_values_t = [201, 202])]
+    /// Each seed is a sitting, with its own rates, limits and noise. Those below 300 were used for tuning
+    #[arg(default_values_t = [301, 302, 303])]
     seeds: Vec<u64>,
     /// Sit the three-hour leak and the daily cycle instead, in a guest that skips idle time
     #[arg(long)]

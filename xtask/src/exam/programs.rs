@@ -109,10 +109,13 @@ impl Program {
         let mut input: Box<dyn Write + Send> = Box::new(child.stdin.take().context("no input")?);
         match self {
             Self::Redis { .. } => {
-                while !work.join("socket").exists() && child.try_wait()?.is_none() {
-                    thread::sleep(Duration::from_millis(100));
-                }
-                input = Box::new(UnixStream::connect(work.join("socket"))?);
+                input = loop {
+                    match UnixStream::connect(work.join("socket")) {
+                        Ok(socket) => break Box::new(socket),
+                        Err(error) if child.try_wait()?.is_some() => return Err(error.into()),
+                        Err(_) => thread::sleep(Duration::from_millis(100)),
+                    }
+                };
                 input.write_all(b"CLIENT REPLY OFF\r\n")?;
             }
             Self::Sort { .. } | Self::Tar { .. } | Self::Lookups => {}

@@ -24,13 +24,11 @@ const TRUST: f64 = 0.3;
 const SOONEST: f64 = 6.5;
 /// Brief growth with less than this many seconds left is a burst. It will be over, one way or the
 /// other, before anything can act on a warning.
-const TOO_LATE: f64 = 4.0;
+const TOO_LATE: f64 = 5.0;
 /// No warning comes before the limit is this full. Many programs take half of it as they start.
 const FULL_ENOUGH: f64 = 0.6;
 /// Growth is speeding up when each halving of the window shows it this much faster.
 const QUICKER: f64 = 1.15;
-/// New highs may come this much slower than the trend. Any slower, and growth is levelling off.
-const EASING: f64 = 0.9;
 /// A forecast this many windows ahead is too far out to mention.
 const REACH: f64 = 4.0;
 /// An earlier climb is looked for four windows back, and at least this many seconds.
@@ -49,7 +47,8 @@ pub struct Forecast {
     /// What is left above the troughs, in bytes.
     pub floor_room: f64,
     is_full_enough: bool,
-    /// The same as `eta`, at the pace at which new highs are being set.
+    /// The same as `eta`, at the pace at which new highs are being set. Growth that is levelling
+    /// off shows here first.
     eta_by_highs: f64,
 }
 
@@ -63,9 +62,7 @@ impl Forecast {
 
     pub fn is_imminent(&self) -> bool {
         let is_burst = self.eta < TOO_LATE && self.window * TRUST < TOO_LATE;
-        self.is_full_enough
-            && !is_burst
-            && self.eta.max(self.eta_by_highs * EASING) <= self.horizon()
+        self.is_full_enough && !is_burst && self.eta.max(self.eta_by_highs) <= self.horizon()
     }
 }
 
@@ -112,12 +109,16 @@ pub fn growth(history: &History, span: f64, window: f64) -> Option<f64> {
 /// How fast the last eighth of the window has raised the highest reading in it. Positive, though
 /// perhaps barely.
 fn pace_of_highs(history: &History, window: f64) -> f64 {
-    let (eighth, mut highs) = (window / 8.0, [0.0f64; 2]);
-    for Point { age, bytes } in history.reaching(window).points(window) {
-        let high = &mut highs[usize::from(age > eighth)];
-        *high = high.max(bytes);
-    }
-    ((highs[0] - highs[1]) / eighth).max(f64::MIN_POSITIVE)
+    let (scale, eighth) = (history.reaching(window), window / 8.0);
+    let highest = |is_older: bool| {
+        let points = scale.points(window).filter(|point| (point.age > eighth) == is_older);
+        points.max_by(|a, b| a.bytes.total_cmp(&b.bytes).then(b.age.total_cmp(&a.age)))
+    };
+    let pace = highest(false).zip(highest(true)).map(|(new, old)| {
+        // A bucket keeps only its extremes, so the older high can be a bucket further back.
+        (new.bytes - old.bytes) / (old.age - new.age).clamp(eighth, eighth + scale.width)
+    });
+    pace.unwrap_or(0.0).max(f64::MIN_POSITIVE)
 }
 
 /// A rising floor, and the peaks that ride on it, both carried forward to the present.
@@ -187,5 +188,24 @@ impl Trend {
             (low.max(range.low.bytes), high.max(range.high.bytes))
         });
         self.floor <= (low + 2.0 * self.rate * scale.width).min(high * (1.0 + NOISE))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::model::{Bytes, Moment};
+
+    #[test]
+    fn the_pace_of_a_straight_line_is_its_slope_wherever_the_buckets_fall() {
+        let mut history = History::default();
+        for tick in 0..1000 {
+            history.push(Moment(0) + Duration::from_millis(200 * tick), Bytes::mib(tick));
+            let window = history.span();
+            let pace = pace_of_highs(&history, window) / Bytes::mib(5).as_f64();
+            assert!(window < SHORTEST || (pace - 1.0).abs() < 0.01, "{pace} over {window} s");
+        }
     }
 }

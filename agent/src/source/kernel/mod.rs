@@ -12,11 +12,12 @@ mod multi;
 mod pod_globs;
 pub mod privileges;
 pub mod probes;
+mod statistics;
 mod tallies;
 mod uprobes;
 
 use std::{
-    os::fd::{AsFd, BorrowedFd, RawFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd},
     path::PathBuf,
     sync::Arc,
     thread,
@@ -247,19 +248,24 @@ impl Kernel {
         }
     }
 
-    /// Empty until the kernel has kept statistics.
+    /// Empty until the kernel has kept statistics. The same reading counts the skipped runs.
     pub fn program_costs(&self) -> Vec<ProgramCost> {
-        let costs = self.ebpf.programs().filter_map(|(name, program)| {
-            let info = program.info().ok()?;
-            Some(ProgramCost {
-                program: name.into(),
-                runs: info.run_count(),
-                seconds: info.run_time().as_secs_f64(),
-            })
-        });
-        let mut costs: Vec<_> = costs.chain(self.many_uprobes.and_then(multi::cost)).collect();
+        let loaded = self
+            .ebpf
+            .programs()
+            .filter_map(|(name, program)| Some((name, program.fd().ok()?.as_fd().as_raw_fd())));
+        let (mut costs, skipped): (Vec<_>, Vec<_>) = loaded
+            .chain(self.many_uprobes.map(|descriptor| ("parser_site_multi", descriptor)))
+            .filter_map(|(name, descriptor)| statistics::of(name, descriptor))
+            .map(|statistics| (statistics.cost, statistics.skipped))
+            .unzip();
+        self.raise_loss(Loss::RunSkipped, skipped.iter().sum());
         costs.sort_by(|a, b| a.program.cmp(&b.program));
         if costs.iter().all(|cost| cost.runs == 0) { Vec::new() } else { costs }
+    }
+
+    fn raise_loss(&self, loss: Loss, total: u64) {
+        self.losses.add(loss, total.saturating_sub(self.losses.get(loss)));
     }
 
     fn count_losses(&self) {
@@ -276,8 +282,7 @@ impl Kernel {
                 InKernel::TallyFull => Loss::TallyFull,
             };
             if let Ok(per_cpu) = self.kernel_losses.get(&(kind as u32), 0) {
-                self.losses
-                    .add(loss, per_cpu.iter().sum::<u64>().saturating_sub(self.losses.get(loss)));
+                self.raise_loss(loss, per_cpu.iter().sum());
             }
         }
     }

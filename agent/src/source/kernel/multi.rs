@@ -21,7 +21,6 @@ use aya_obj::{
 };
 
 use super::load::OBJECT;
-use crate::model::ProgramCost;
 
 const LICENSE: &CStr = c"Dual MIT/GPL";
 
@@ -88,18 +87,6 @@ impl MultiProgram {
             (probes.offsets, probes.cookies) = (offsets.as_ptr() as u64, cookies.as_ptr() as u64);
         })
     }
-}
-
-/// `descriptor` is a [`MultiProgram`]'s.
-pub fn cost(descriptor: RawFd) -> Option<ProgramCost> {
-    let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{descriptor}")).ok()?;
-    let field =
-        |name| info.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok());
-    Some(ProgramCost {
-        program: "parser_site_multi".into(),
-        runs: field("run_cnt:")?,
-        seconds: field("run_time_ns:")? as f64 / 1e9,
-    })
 }
 
 /// For the commands that only read their attributes, and return a descriptor.

@@ -1,0 +1,38 @@
+//! For a guest booted with `preempt=full`.
+
+use crate::harness::*;
+
+const LOADS: f64 = 500.0;
+
+/// The loads seen and the runs skipped, when a reader keeps interrupting a task that opens files.
+fn interrupted(hooks: &str) -> (f64, f64) {
+    let (busy, urgent) = (Cgroup::new("busy"), Cgroup::new("urgent"));
+    let flags = ["--hooks", hooks, "--parser-probes", "false"];
+    let agent = Agent::start_with(Agent::command(), &flags);
+    let files = folder(&[("app.yaml", "a: 1"), ("data", "")]);
+    let opener = busy.start(&format!("say ready wait repeat 100000000 read {files}/data"));
+    let reader = urgent.start(&format!("say ready wait poll {files}/app.yaml {LOADS}"));
+    let mut both = [opener, reader];
+    for (actor, priority) in both.iter_mut().zip(["--other -p 0", "--fifo -p 1"]) {
+        actor.line();
+        shell(&format!("taskset -p 1 {0} && chrt {priority} {0}", actor.id()));
+        actor.tell("");
+    }
+    assert!(both[1].ended().success());
+    let skipped = agent.dropped("kernel", "run_skipped");
+    let loads =
+        || agent.metrics().get("config_loads_total", &[("cgroup", &urgent.path), ("result", "ok")]);
+    (wait_for("every load", || loads().filter(|seen| seen + skipped >= LOADS)), skipped)
+}
+
+#[test]
+fn the_runs_that_fentry_skips_are_counted() {
+    let (seen, skipped) = interrupted("fentry");
+    println!("{seen} of {LOADS} loads were seen, and {skipped} runs skipped");
+    assert!(skipped > 0.0 && seen <= LOADS);
+}
+
+#[test]
+fn kprobes_miss_no_load() {
+    assert_eq!(interrupted("kprobe"), (LOADS, 0.0));
+}
