@@ -137,7 +137,7 @@ spec:
             limits:
               memory: 192Mi
             requests:
-              cpu: 50m
+              cpu: 20m
               memory: 64Mi
           securityContext:
             privileged: false

@@ -44,9 +44,10 @@ appArmor: ""
 seLinuxOptions:
   type: spc_t
 
+# Room for 2,500 containers, or 128 CPUs: see docs/performance.md.
 resources:
   requests:
-    cpu: 50m
+    cpu: 20m
     memory: 64Mi
   limits:
     memory: 192Mi
