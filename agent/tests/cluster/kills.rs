@@ -82,6 +82,8 @@ fn every_kind_of_kill_is_counted_and_named() {
             ],
         ),
     ];
+    // Or the shell's death would end its children before the OOM killer came to them.
+    pods[1]["spec"]["shareProcessNamespace"] = true.into();
     pods[3]["spec"]["restartPolicy"] = "Never".into();
     pods.iter().for_each(apply);
 
