@@ -227,6 +227,38 @@ tests:
               summary: "nodescope on a is losing data: otlp export_failed"
               runbook: docs/runbook.md#nodescopedroppingdata
 
+  - name: an engine whose ticks stop fires, whatever its node's clock says
+    interval: 1m
+    input_series:
+      - series: 'nodescope_engine_last_tick_timestamp_seconds{instance="a"}'
+        values: 9000 9060 9120x10
+      - series: 'nodescope_engine_last_tick_timestamp_seconds{instance="b"}'
+        values: -9000+60x12
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: NodescopeEngineStopped
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: "nodescope on a answers, but has stopped watching"
+              runbook: docs/runbook.md#nodescopeenginestopped
+
+  - name: a worker that stays stuck fires, and one that returns does not
+    interval: 1m
+    input_series:
+      - series: 'nodescope_worker_stuck{instance="a", worker="volumes"}'
+        values: 1x20
+      - series: 'nodescope_worker_stuck{instance="a", worker="journal"}'
+        values: 1x5 0x15
+    alert_rule_test:
+      - eval_time: 11m
+        alertname: NodescopeWorkerStuck
+        exp_alerts:
+          - exp_labels: {instance: a, worker: volumes, severity: warning}
+            exp_annotations:
+              summary: "The volumes worker of nodescope on a is stuck"
+              runbook: docs/runbook.md#nodescopeworkerstuck
+
   - name: a missing probe fires
     interval: 1m
     input_series:

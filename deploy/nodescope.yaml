@@ -146,7 +146,7 @@ spec:
             allowPrivilegeEscalation: true
             capabilities:
               drop: [ALL]
-              add: [BPF, PERFMON, SYS_ADMIN, SYS_PTRACE, DAC_READ_SEARCH]
+              add: [BPF, PERFMON, SYS_ADMIN, SYS_PTRACE, DAC_READ_SEARCH, SYS_CHROOT, LEASE]
             seccompProfile:
               type: RuntimeDefault
             appArmorProfile:

@@ -52,7 +52,12 @@ pub mod how {
     pub const WRITTEN: u32 = 4;
     /// The same, leaving it empty.
     pub const EMPTIED: u32 = 5;
+    /// The file was deleted, or renamed to another place.
+    pub const DELETED: u32 = 6;
 }
+
+/// The [`Known::version`] of a place that holds no file now.
+pub const NO_FILE: u64 = u64::MAX;
 
 /// How deep in its file system a volume may lie.
 pub const VOLUME_PATH_DEPTH: usize = 20;
@@ -76,6 +81,8 @@ wire! {
     pub struct VolumeRecord {
         /// The change.
         pub change: ChangeRecord,
+        /// The cgroup of whoever made it; 0 if the agent does not watch that.
+        pub cgroup: u64,
         /// The inode number of its folder.
         pub inode: u64,
         /// Its file system, as in [`place`].
@@ -84,15 +91,17 @@ wire! {
         pub names: [[u8; 80]; VOLUME_PATH_DEPTH],
     }
 
-    /// A rename, where only system calls can be hooked. The agent has to find its place.
+    /// A rename or an unlink, where only system calls can be hooked. The agent has to find its place.
     pub struct RenameRecord {
         /// When.
         pub time: u64,
+        /// The cgroup of whoever did it; 0 if the agent does not watch that.
+        pub cgroup: u64,
         /// Who did it, as the agent sees them.
         pub pid: u32,
-        /// Whether the agent watches that process.
-        pub is_watched: u32,
-        /// The new name, made absolute.
+        /// Whether it was an unlink.
+        pub is_unlink: u32,
+        /// The name that was made or removed, as an absolute path.
         pub path: [u8; PATH_LEN],
     }
 
@@ -110,5 +119,17 @@ wire! {
         pub version: u64,
         /// When it will have paid off the changes that it has reported.
         pub paid_off: u64,
+        /// When it was last loaded or changed.
+        pub touched: u64,
+        /// The cgroup whose share of the map it takes.
+        pub cgroup: u64,
+    }
+
+    /// What the probes remember of a process that has loaded a file.
+    pub struct Reader {
+        /// The cgroup whose share of the map it takes.
+        pub cgroup: u64,
+        /// The process, as the agent sees it.
+        pub pid: u64,
     }
 }

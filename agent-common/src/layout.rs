@@ -163,7 +163,7 @@ wire! {
         pub binary: BinaryLayout,
         /// Parsers.
         pub parser: ParserLayout,
-/// inotify.
-pub inotify: InotifyLayout,
+        /// inotify.
+        pub inotify: InotifyLayout,
     }
 }

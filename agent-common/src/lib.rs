@@ -25,6 +25,7 @@ pub mod layout;
 pub mod load;
 pub mod oom;
 pub mod parse;
+pub mod record;
 pub mod tally;
 
 /// The length of a task's name, with its NUL.
@@ -94,11 +95,17 @@ pub enum Loss {
     TrackingFull,
     /// A count found its per-CPU map full.
     TallyFull,
+    /// A file or a volume found no room among those whose changes are reported.
+    TooManyPlaces,
+    /// A load had more parses than are reported.
+    TooManyParses,
+    /// The kernel had no return probe left for an open.
+    ReturnMissed,
 }
 
 impl Loss {
     /// Every kind, in index order.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 11] = [
         Self::LoadRingFull,
         Self::OomRingFull,
         Self::CgroupRingFull,
@@ -107,5 +114,8 @@ impl Loss {
         Self::RateLimited,
         Self::TrackingFull,
         Self::TallyFull,
+        Self::TooManyPlaces,
+        Self::TooManyParses,
+        Self::ReturnMissed,
     ];
 }

@@ -11,6 +11,8 @@ pub const MISS_LEN: usize = 128;
 
 /// How long a file may stay open before its load is reported anyway.
 pub const OPEN_PATIENCE_NS: u64 = 4_400_000_000;
+/// How many opens can be in progress, with the hooks that must remember their arguments.
+pub const CALLS_IN_PROGRESS: u32 = 2048;
 /// How long a process may pause between two names of one search.
 pub const SEARCH_PAUSE_NS: u64 = 1_000_000_000;
 
@@ -82,16 +84,16 @@ wire! {
         /// The file's inode number.
         pub inode: u64,
         /// Where the file is: see [`crate::change`]. 0 when it is not followed.
-pub place: u64,
-/// Which version of it was opened.
-pub version: u64,
-/// The digest of its name within its volume; 0 outside one.
-pub key: u64,
-/// When it was last written, in seconds since 1970.
-pub modified: u64,
-/// How many times its cgroup has opened this path.
-pub nth: u64,
-/// The goroutine that opened it, if the process is written in Go.
+        pub place: u64,
+        /// Which version of it was opened.
+        pub version: u64,
+        /// The digest of its name within its volume; 0 outside one.
+        pub key: u64,
+        /// When it was last written, in seconds since 1970.
+        pub modified: u64,
+        /// How many times its cgroup has opened this path.
+        pub nth: u64,
+        /// The goroutine that opened it, if the process is written in Go.
         pub goroutine: u64,
         /// The process's id in the initial PID namespace.
         pub global_pid: u32,
@@ -114,13 +116,13 @@ pub nth: u64,
         /// Whether it came from a remote store: see [`REMOTE_ENDPOINT_AT`].
         pub is_remote: u8,
         /// Whether it was reached through a mount that will never show its successor.
-pub is_pinned: u8,
-/// Whether it was being written.
-pub is_torn: u8,
-/// Whether the process had not loaded this version before.
-pub is_first: u8,
-/// Unused.
-pub padding: u8,
+        pub is_pinned: u8,
+        /// Whether it was being written.
+        pub is_torn: u8,
+        /// Whether the process had not loaded this version before.
+        pub is_first: u8,
+        /// Unused.
+        pub padding: u8,
         /// The absolute path.
         pub path: [u8; PATH_LEN],
     }

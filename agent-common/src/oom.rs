@@ -2,7 +2,7 @@
 
 use crate::Process;
 
-/// How many of a victim's memory cgroups a record holds, from its own upwards.
+/// How many of a victim's memory cgroups a record holds.
 pub const CHAIN_LEN: usize = 16;
 
 wire! {
@@ -48,7 +48,9 @@ wire! {
         pub anon_pages: i64,
         /// Its resident shared-memory pages.
         pub shmem_pages: i64,
-        /// Its memory cgroups.
+        /// How many cgroups were fit for the chain, which may be more than it holds.
+        pub links: u64,
+        /// Its own memory cgroup, and then each ancestor that has a limit or is killed as a group.
         pub chain: [Memcg; CHAIN_LEN],
     }
 }

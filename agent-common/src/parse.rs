@@ -3,7 +3,9 @@
 /// How soon after a load, or its last parse, a parse must begin to belong to it.
 pub const TIE_WINDOW_NS: u64 = 500_000_000;
 /// How many functions, over all binaries, can be probed at once.
-pub const SLOTS: u32 = 1024;
+pub const SLOTS: u32 = 4096;
+/// How many sets of probes there can be. Each is for one file, or for one file in one process.
+pub const ATTACHMENTS: u32 = 512;
 
 /// Values of [`Site::action`].
 pub mod action {
@@ -126,13 +128,16 @@ wire! {
         pub modified: u64,
     }
 
-    /// A process has mapped code that is not known to be of no interest.
+    /// A process has mapped code that may be of interest, or was forked from one that had.
     pub struct BinaryRecord {
         /// The file. The agent puts it in `DULL_BINARIES` to hear no more of it.
+        /// All zeros for a fork.
         pub key: BinaryKey,
         /// The process's cgroup.
         pub cgroup: u64,
         /// The process, as the agent sees it.
-        pub pid: u64,
+        pub pid: u32,
+        /// Whether it is a fork.
+        pub is_fork: u32,
     }
 }

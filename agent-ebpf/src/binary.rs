@@ -2,20 +2,26 @@
 //!
 //! Hooks: `uprobe_mmap` (fentry or kprobe), which runs for mappings of files alone. With
 //! tracepoints only, `sched_process_exec` and the `mmap` system call. Output: `BINARY_RECORDS`.
+//!
+//! A forked child maps nothing itself, so `sched_process_fork` reports it if its parent was of
+//! interest. An exec by a process that has probes of its own goes to `EXEC_RECORDS`.
 
 use agent_common::{
     COMM_LEN, Loss,
-    parse::{BinaryKey, BinaryRecord},
+    parse::{ATTACHMENTS, BinaryKey, BinaryRecord},
 };
 use aya_ebpf::{
     macros::{fentry, kprobe, map, raw_tracepoint, tracepoint},
-    maps::{LruHashMap, RingBuf},
+    maps::{HashMap, LruHashMap, RingBuf},
     programs::{FEntryContext, ProbeContext, RawTracePointContext, TracePointContext},
 };
 
 use crate::{
     file::{file_of, filter::is_ignored},
     kernel::{Access, Direct, Probed, follow, read, syscall_arg},
+    rate::Bucket,
+    ring,
+    shared::Lookup,
     tally::lose,
     task::Task,
 };
@@ -26,6 +32,19 @@ static BINARY_RECORDS: RingBuf = RingBuf::with_byte_size(128 << 10, 0);
 /// The files that the agent has read and found nothing in. Most programs map only these.
 #[map]
 static DULL_BINARIES: LruHashMap<BinaryKey, u8> = LruHashMap::with_max_entries(8192, 0);
+
+/// The processes that may have something of interest mapped, as the agent sees them. The value
+/// is the `mm_struct` that has it, or 0 if the agent made the entry.
+#[map]
+static FOLLOWED_PROCESSES: LruHashMap<u32, u64> = LruHashMap::with_max_entries(8192, 0);
+
+/// The processes that have probes of their own, as the agent sees them.
+#[map]
+static PROBED_PROCESSES: HashMap<u32, u8> = HashMap::with_max_entries(2 * ATTACHMENTS, 0);
+
+/// Their ids, as they exec. Each leaves the map as it does, so the ring has room for them all.
+#[map]
+static EXEC_RECORDS: RingBuf = RingBuf::with_byte_size(64 << 10, 0);
 
 /// `VM_EXEC`, and `PROT_EXEC` too.
 const EXECUTABLE: u64 = 4;
@@ -49,7 +68,46 @@ fn mapping<A: Access>(area: u64) {
 
 #[raw_tracepoint]
 fn process_execed(_: RawTracePointContext) {
-    mapped(follow(follow(Task::current().0 + at!(binary.task_mm)) + at!(binary.executable)));
+    mapped(follow(memory_of(Task::current()) + at!(binary.executable)));
+}
+
+#[raw_tracepoint]
+fn followed_forked(ctx: RawTracePointContext) {
+    let parent = Task(ctx.arg(0));
+    let child = Task(ctx.arg(1));
+    // A child that shares its parent's memory is a thread, or is about to exec.
+    if memory_of(child) == memory_of(parent) {
+        return;
+    }
+    if FOLLOWED_PROCESSES.get_ptr(parent.visible_pid()).is_some() {
+        let key = BinaryKey { file_system: 0, inode: 0, size: 0, modified: 0 };
+        let cgroup = child.watched_cgroup();
+        report(child, &BinaryRecord { key, cgroup, pid: child.visible_pid(), is_fork: 1 });
+    } else {
+        // An earlier process may have had this id.
+        let _ = FOLLOWED_PROCESSES.remove(child.visible_pid());
+    }
+}
+
+#[raw_tracepoint]
+fn followed_execed(_: RawTracePointContext) {
+    let task = Task::current();
+    let pid = task.visible_pid();
+    if FOLLOWED_PROCESSES.find(&pid).is_some_and(|memory| memory.get() != memory_of(task)) {
+        let _ = FOLLOWED_PROCESSES.remove(pid);
+    }
+    // The old program can be overwritten from now on, so its probes must come off.
+    if PROBED_PROCESSES.get_ptr(pid).is_some()
+        && PROBED_PROCESSES.remove(pid).is_ok()
+        && EXEC_RECORDS.output::<u32>(&pid, 0).is_err()
+    {
+        lose(Loss::BinaryRingFull);
+    }
+}
+
+#[inline(always)]
+fn memory_of(task: Task) -> u64 {
+    follow(task.0 + at!(binary.task_mm))
 }
 
 #[tracepoint]
@@ -80,11 +138,18 @@ fn mapped(file: u64) {
     if is_ignored(&name) {
         return;
     }
-    let record =
-        BinaryRecord { key, cgroup: task.watched_cgroup(), pid: task.visible_pid().into() };
-    if record.cgroup != 0
-        && record.pid != 0
-        && BINARY_RECORDS.output::<BinaryRecord>(&record, 0).is_err()
+    let cgroup = task.watched_cgroup();
+    report(task, &BinaryRecord { key, cgroup, pid: task.visible_pid(), is_fork: 0 });
+}
+
+#[inline(always)]
+fn report(task: Task, record: &BinaryRecord) {
+    if record.cgroup == 0 || record.pid == 0 {
+        return;
+    }
+    let _ = FOLLOWED_PROCESSES.insert(record.pid, memory_of(task), 0);
+    if !ring::has_room(&BINARY_RECORDS, Bucket::BinaryRing, record.cgroup)
+        || BINARY_RECORDS.output::<BinaryRecord>(record, 0).is_err()
     {
         lose(Loss::BinaryRingFull);
     }

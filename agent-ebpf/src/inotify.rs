@@ -17,8 +17,9 @@ use aya_ebpf::{
 
 use crate::{
     file::changes,
-    kernel::{Access, Direct, Probed, entry, follow, now, syscall_arg},
+    kernel::{Access, Direct, Probed, follow, now, syscall_arg},
     oom::memcg_id,
+    shared::Lookup,
     task::{Cgroup, Task, current_process},
 };
 
@@ -84,7 +85,7 @@ fn asked(what: u16, result: i64) {
     let (task, time) = (Task::current(), now());
     let key = u64::from(current_process()) << 2 | u64::from(what) << 1 | u64::from(was_refused);
     if (result < 0 && !was_refused)
-        || entry(INOTIFY_TOLD.get_ptr_mut(key)).is_some_and(|told| time < *told + QUIET_NS)
+        || INOTIFY_TOLD.find(&key).is_some_and(|told| time < told.get() + QUIET_NS)
     {
         return;
     }
@@ -95,7 +96,7 @@ fn asked(what: u16, result: i64) {
         let mut record =
             InotifyRecord { time, process: NOBODY, uid, what, was_refused: was_refused.into() };
         task.describe(cgroup, &mut record.process);
-        changes::send(&record);
+        changes::send(cgroup, &record);
     }
 }
 
@@ -113,13 +114,16 @@ fn queueing<A: Access>(group: u64) {
         let cgroup = memcg_id(state);
         if Cgroup::of_state(state).is_watched(cgroup & V1) {
             let process = Process { cgroup, ..NOBODY };
-            changes::send(&InotifyRecord {
-                time: now(),
-                process,
-                uid: 0,
-                what: what::OVERFLOW,
-                was_refused: 0,
-            });
+            changes::send(
+                cgroup,
+                &InotifyRecord {
+                    time: now(),
+                    process,
+                    uid: 0,
+                    what: what::OVERFLOW,
+                    was_refused: 0,
+                },
+            );
         }
     }
 }

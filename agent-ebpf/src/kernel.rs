@@ -40,12 +40,31 @@ pub fn opaque<T: Copy>(place: &T) -> T {
     unsafe { core::ptr::read_volatile(place) }
 }
 
+/// A type that can be read from any memory.
+///
+/// # Safety
+///
+/// Every bit pattern must be a valid value.
+pub unsafe trait Plain: Copy {}
+
+macro_rules! integers_are_plain {
+    ($($integer:ty),*) => {$(
+        // SAFETY: every bit pattern is a valid integer.
+        unsafe impl Plain for $integer {}
+    )*};
+}
+
+integers_are_plain!(u8, u16, u32, u64, i32, i64);
+
+// SAFETY: an array has no bytes beside those of its elements.
+unsafe impl<T: Plain, const N: usize> Plain for [T; N] {}
+
 /// The value at a kernel address, or zero where that is not mapped.
 #[inline(always)]
-pub fn read<T: Default>(address: u64) -> T {
+pub fn read<T: Plain>(address: u64) -> T {
     let mut value = MaybeUninit::<T>::uninit();
     // A branch on the result would give the verifier a known zero to follow through every loop.
-    // SAFETY: the helper checks the address and writes zeros on failure. Callers ask only for integers.
+    // SAFETY: the helper checks the address and writes zeros on failure. Any bytes are a `T`.
     unsafe {
         generated::bpf_probe_read_kernel(
             value.as_mut_ptr().cast(),
@@ -89,18 +108,11 @@ pub fn copy_user_string(to: &mut [u8], from: u64) -> i64 {
 
 /// Copies a struct that is too large for the compiler's byte-by-byte `memcpy`.
 #[inline(always)]
-pub fn copy_value<T: Copy>(to: *mut T, from: &T) {
+pub fn copy_value<T: Copy>(to: &mut T, from: &T) {
+    let to: *mut T = to;
     let from: *const T = from;
-    // SAFETY: the verifier rejects the program unless `to` has room for a `T`.
+    // SAFETY: both come from references to a `T`.
     unsafe { generated::bpf_probe_read_kernel(to.cast(), size_of::<T>() as u32, from.cast()) };
-}
-
-/// The value behind a map lookup.
-#[inline(always)]
-pub fn entry<T>(found: Option<*mut T>) -> Option<&'static mut T> {
-    // SAFETY: map memory outlives the program's run, and holds integers, for which a racing
-    // write gives a stale value and nothing worse.
-    found.map(|value| unsafe { &mut *value })
 }
 
 /// An argument of a system call; at its exit, the first is the result.
@@ -119,7 +131,7 @@ pub fn now() -> u64 {
 
 /// A way to follow kernel pointers on a hot path.
 pub trait Access {
-    fn get<T: Copy + Default>(address: u64) -> T;
+    fn get<T: Plain>(address: u64) -> T;
 }
 
 /// Through a helper call. Works from any hook.
@@ -127,7 +139,7 @@ pub struct Probed;
 
 impl Access for Probed {
     #[inline(always)]
-    fn get<T: Copy + Default>(address: u64) -> T {
+    fn get<T: Plain>(address: u64) -> T {
         read(address)
     }
 }
@@ -137,8 +149,9 @@ pub struct Direct;
 
 impl Access for Direct {
     #[inline(always)]
-    fn get<T: Copy + Default>(address: u64) -> T {
-        // SAFETY: the verifier checks the load against BTF, and the kernel turns a fault into zero.
+    fn get<T: Plain>(address: u64) -> T {
+        // SAFETY: the verifier refuses the program unless BTF says that the load is valid, the
+        // kernel turns a fault into zero, and any bytes are a `T`.
         unsafe { core::ptr::read_volatile(address as *const T) }
     }
 }

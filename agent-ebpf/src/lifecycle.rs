@@ -16,7 +16,8 @@ use aya_ebpf::{
 
 use crate::{
     file,
-    kernel::{copy_string, entry, follow, now, read},
+    kernel::{copy_string, follow, now, read},
+    ring,
     tally::lose,
     task::{Cgroup, Task, WATCHED_CGROUPS, WATCHED_PROCESSES, current_process},
 };
@@ -65,17 +66,18 @@ fn hierarchy_bit(cgroup: Cgroup) -> Option<u64> {
 
 #[inline(always)]
 fn announce(cgroup: Cgroup, id: u64, parent: u64) {
-    let Some(mut slot) = CGROUP_RECORDS.reserve::<CgroupRecord>(0) else {
+    // A cgroup that finds the ring full is found by a scan, so this ring needs no shares.
+    // SAFETY: the record is made of integers.
+    let Some(mut slot) = (unsafe { ring::reserve::<CgroupRecord>(&CGROUP_RECORDS) }) else {
         return lose(Loss::CgroupRingFull);
     };
-    if let Some(record) = entry(Some(slot.as_mut_ptr())) {
-        record.time = now();
-        record.id = id;
-        record.parent = parent;
-        let name = follow(follow(cgroup.0 + at!(task.cgroup_node)) + at!(task.node_name));
-        copy_string(&mut record.name, name);
-    }
-    slot.submit(0);
+    let record = slot.record();
+    record.time = now();
+    record.id = id;
+    record.parent = parent;
+    let name = follow(follow(cgroup.0 + at!(task.cgroup_node)) + at!(task.node_name));
+    copy_string(&mut record.name, name);
+    slot.submit();
 }
 
 /// Attached only when the agent watches its own children.
@@ -92,6 +94,7 @@ fn process_forked(ctx: RawTracePointContext) {
 
 #[raw_tracepoint]
 fn process_exited(ctx: RawTracePointContext) {
+    file::calls::drop_leftover();
     let signal = follow(ctx.arg::<u64>(0) + at!(task.signal));
     if read::<u32>(signal + at!(task.live_threads)) != 0 {
         return;

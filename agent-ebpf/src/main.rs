@@ -8,6 +8,9 @@
 #[cfg(target_arch = "bpf")]
 #[macro_use]
 mod kernel;
+#[cfg(target_arch = "bpf")]
+#[macro_use]
+mod shared;
 
 #[cfg(target_arch = "bpf")]
 mod binary;
@@ -22,7 +25,13 @@ mod oom;
 #[cfg(target_arch = "bpf")]
 mod parser;
 #[cfg(target_arch = "bpf")]
+mod rate;
+#[cfg(target_arch = "bpf")]
 mod reclaim;
+#[cfg(target_arch = "bpf")]
+mod ring;
+#[cfg(target_arch = "bpf")]
+mod table;
 #[cfg(target_arch = "bpf")]
 mod tally;
 #[cfg(target_arch = "bpf")]

@@ -7,7 +7,7 @@
 use agent_common::{
     Loss,
     cgroup::V1,
-    oom::{Decision, KillRecord, Memcg},
+    oom::{CHAIN_LEN, Decision, KillRecord, Memcg},
 };
 use aya_ebpf::{
     macros::{fentry, kprobe, map, raw_tracepoint},
@@ -17,14 +17,17 @@ use aya_ebpf::{
 use aya_log_ebpf::debug;
 
 use crate::{
-    kernel::{entry, follow, now, read},
+    kernel::{follow, now, opaque, read},
+    rate::Bucket,
+    ring,
+    shared::Lookup,
     tally::lose,
-    task::{Cgroup, Task, current_thread},
+    task::{Cgroup, MAX_CGROUP_DEPTH, Task, current_thread},
 };
 
 /// Kills have a ring to themselves, so that no flood of loads can crowd one out.
 #[map]
-static KILL_RECORDS: RingBuf = RingBuf::with_byte_size(512 << 10, 0);
+static KILL_RECORDS: RingBuf = RingBuf::with_byte_size(1 << 20, 0);
 
 /// The latest decision. One is enough, because the kernel holds `oom_lock` throughout.
 #[map]
@@ -38,6 +41,8 @@ static SIGNALLED: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 const SIGKILL: i32 = 9;
 /// The `siginfo` pointer that stands for "sent by the kernel".
 const SEND_SIG_PRIV: u64 = 1;
+/// A limit of this many pages or more is the kernel's way to say that there is none.
+const NO_LIMIT: u64 = 1 << 46;
 
 #[fentry]
 fn oom_fentry(ctx: FEntryContext) {
@@ -51,29 +56,30 @@ fn oom_kprobe(ctx: ProbeContext) {
 
 #[inline(always)]
 fn decide(control: u64) {
-    let Some(decision) = entry(DECISION.get_ptr_mut(0)) else { return };
-    decision.time = now();
-    decision.thread = current_thread().into();
-    decision.limit_cgroup = match follow(control + at!(memory.oom_memcg)) {
+    let Some(decision) = DECISION.find(&0) else { return };
+    field!(decision.time).set(now());
+    field!(decision.thread).set(current_thread().into());
+    field!(decision.limit_cgroup).set(match follow(control + at!(memory.oom_memcg)) {
         0 => 0,
         memcg => memcg_id(memcg + at!(memory.memcg_state)),
-    };
+    });
 }
 
 #[raw_tracepoint]
 fn oom_signal(ctx: RawTracePointContext) {
     if ctx.arg::<i32>(0) == SIGKILL
         && ctx.arg::<u64>(1) == SEND_SIG_PRIV
-        && let Some(signalled) = entry(SIGNALLED.get_ptr_mut(0))
+        && let Some(signalled) = SIGNALLED.find(&0)
     {
-        *signalled = ctx.arg(2);
+        signalled.set(ctx.arg(2));
     }
 }
 
 #[raw_tracepoint]
 fn oom_victim(ctx: RawTracePointContext) {
-    let Some(signalled) = entry(SIGNALLED.get_ptr_mut(0)) else { return };
-    let victim = Task(core::mem::take(signalled));
+    let Some(signalled) = SIGNALLED.find(&0) else { return };
+    let victim = Task(signalled.get());
+    signalled.set(0);
     // Some kernels pass the task and some its id. A task that is exiting anyway is marked with
     // no signal, and is no kill.
     let marked: u64 = ctx.arg(0);
@@ -85,13 +91,15 @@ fn oom_victim(ctx: RawTracePointContext) {
     if cgroup == 0 {
         return;
     }
-    let Some(mut slot) = KILL_RECORDS.reserve::<KillRecord>(0) else {
+    if !ring::has_room(&KILL_RECORDS, Bucket::KillRing, cgroup) {
+        return lose(Loss::OomRingFull);
+    }
+    // SAFETY: the record is made of integers.
+    let Some(mut slot) = (unsafe { ring::reserve::<KillRecord>(&KILL_RECORDS) }) else {
         return lose(Loss::OomRingFull);
     };
-    if let Some(record) = entry(Some(slot.as_mut_ptr())) {
-        describe(record, victim, cgroup);
-    }
-    slot.submit(0);
+    describe(slot.record(), victim, cgroup);
+    slot.submit();
 }
 
 #[inline(always)]
@@ -110,23 +118,47 @@ fn describe(record: &mut KillRecord, victim: Task, cgroup: u64) {
     record.anon_pages = read(mm + at!(memory.anon_pages));
     record.shmem_pages = read(mm + at!(memory.shmem_pages));
 
-    let mut state = victim.memory_state();
     for link in &mut record.chain {
+        link.id = 0;
+    }
+    record.links = 0;
+    let mut state = victim.memory_state();
+    for _ in 0..MAX_CGROUP_DEPTH {
         if state == 0 {
-            link.id = 0;
             break;
         }
-        let memcg = state - at!(memory.memcg_state);
-        *link = Memcg {
-            id: memcg_id(state),
-            usage: read(memcg + at!(memory.usage)),
-            max: read(memcg + at!(memory.max)),
-            swap_usage: read(memcg + at!(memory.swap_usage)),
-            swap_max: read(memcg + at!(memory.swap_max)),
-            oom_group: read::<u8>(memcg + at!(memory.oom_group)).into(),
-        };
+        add_link(record, state);
         state = follow(state + at!(task.state_parent));
     }
+}
+
+/// Adds a cgroup to the chain if it is the victim's own, or can have had a part in the kill.
+#[inline(never)]
+fn add_link(record: &mut KillRecord, state: u64) {
+    // The count is kept in the record, where the verifier does not follow each value of it.
+    let links = opaque(&record.links) as usize;
+    // The last link of a full chain is tried again for each ancestor, until the limit that was hit.
+    let index = links.min(CHAIN_LEN - 1);
+    let link = &mut record.chain[opaque(&index) % CHAIN_LEN];
+    if links >= CHAIN_LEN && link.id == record.decision.limit_cgroup {
+        return;
+    }
+    let memcg = state - at!(memory.memcg_state);
+    let max = read(memcg + at!(memory.max));
+    let swap_max = read(memcg + at!(memory.swap_max));
+    let oom_group = read::<u8>(memcg + at!(memory.oom_group)).into();
+    if links > 0 && max >= NO_LIMIT && swap_max >= NO_LIMIT && oom_group == 0 {
+        return;
+    }
+    *link = Memcg {
+        id: memcg_id(state),
+        usage: read(memcg + at!(memory.usage)),
+        max,
+        swap_usage: read(memcg + at!(memory.swap_usage)),
+        swap_max,
+        oom_group,
+    };
+    record.links = opaque(&record.links) + 1;
 }
 
 /// The id of the cgroup that a memory controller's state belongs to.

@@ -15,7 +15,9 @@ use aya_ebpf::{
 };
 
 use crate::{
-    kernel::{entry, now, read},
+    kernel::{now, read},
+    shared::Lookup,
+    table::{Insertion, Table},
     tally::{self, NO_DURATIONS, lose},
     task::{Task, current_thread},
 };
@@ -29,7 +31,7 @@ struct Stall {
 
 /// The threads that are stalled now.
 #[map]
-static STALLS: HashMap<u32, Stall> = HashMap::with_max_entries(4096, 0);
+static STALLS: HashMap<u32, Stall> = HashMap::with_max_entries(Table::Stalls.capacity(), 0);
 
 /// The agent sizes it.
 #[map]
@@ -81,7 +83,13 @@ fn enter(token: u64) {
     if cgroup == 0 {
         return;
     }
-    if STALLS.insert(current_thread(), Stall { started: now(), token, cgroup }, 0).is_err() {
+    let thread = current_thread();
+    // An earlier stall of this thread is still there if its end was missed.
+    if let Some(earlier) = STALLS.find(&thread) {
+        Table::Stalls.remove(&STALLS, field!(earlier.cgroup).get(), &thread);
+    }
+    let stall = Stall { started: now(), token, cgroup };
+    if Table::Stalls.insert(&STALLS, cgroup, &thread, &stall) != Insertion::Done {
         lose(Loss::TrackingFull);
     }
 }
@@ -89,11 +97,13 @@ fn enter(token: u64) {
 #[inline(always)]
 fn leave(token: u64) {
     let thread = current_thread();
-    let Some(stall) = entry(STALLS.get_ptr_mut(thread)).filter(|stall| stall.token == token) else {
+    let Some(stall) = STALLS.find(&thread) else { return };
+    if field!(stall.token).get() != token {
         return;
-    };
-    if let Some(histogram) = tally::current(&STALL_TALLIES, stall.cgroup, &NO_STALLS) {
-        tally::observe(histogram, now() - stall.started);
     }
-    let _ = STALLS.remove(thread);
+    let cgroup = field!(stall.cgroup).get();
+    if let Some(histogram) = tally::current(&STALL_TALLIES, cgroup, &NO_STALLS) {
+        tally::observe(histogram, now() - field!(stall.started).get());
+    }
+    Table::Stalls.remove(&STALLS, cgroup, &thread);
 }

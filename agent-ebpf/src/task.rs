@@ -17,7 +17,7 @@ pub static WATCHED_CGROUPS: HashMap<u64, u8> = HashMap::with_max_entries(512, 0)
 #[map]
 pub static WATCHED_PROCESSES: HashMap<u32, u8> = HashMap::with_max_entries(1, 0);
 
-const MAX_CGROUP_DEPTH: usize = 32;
+pub const MAX_CGROUP_DEPTH: usize = 64;
 const MAX_PID_NAMESPACE_DEPTH: u64 = 6;
 
 /// The current thread's id, in the initial PID namespace.

@@ -19,5 +19,6 @@ mod net;
 mod reference;
 mod sink;
 mod source;
+mod worker;
 
 pub use cli::main;

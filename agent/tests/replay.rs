@@ -58,6 +58,15 @@ fn recorded_leaks_are_foretold_with_their_cause() {
 fn recorded_survivors_raise_nothing() {
     for name in ["sawtooth", "warm-up"] {
         assert_eq!(scenario(name), Vec::<Value>::new(), "{name}");
+        // Silence proves something only if the workload came near its limit, over many samples.
+        let packed = std::fs::File::open(format!("tests/recordings/{name}.jsonl.gz")).unwrap();
+        let recording =
+            json_lines(&std::io::read_to_string(flate2::read::GzDecoder::new(packed)).unwrap());
+        let samples = recording.iter().map(|line| &line[1]["memory"][1]);
+        let shares: Vec<f64> = samples
+            .filter_map(|sample| Some(sample["usage"].as_f64()? / sample["max"].as_f64()?))
+            .collect();
+        assert!(shares.len() > 50 && shares.iter().any(|share| *share > 0.6), "{name}: {shares:?}");
     }
 }
 
@@ -118,4 +127,27 @@ fn the_journal_can_be_filtered_by_type_and_age() {
     };
     assert_eq!(events(&["--type", "oom.kill,oom.warning", "--since", "100y"]), 2);
     assert_eq!(events(&["--since", "1s"]), 0);
+}
+
+#[test]
+fn a_kill_after_thousands_of_events_is_told_with_the_latest_and_a_count_of_the_rest() {
+    let stored = include_str!("formats/journal-v1/journal-00000001.jsonl");
+    let kill = json_lines(stored).into_iter().find(|event| event["type"] == "oom.kill").unwrap();
+    let time = humantime::parse_rfc3339(kill["time"].as_str().unwrap()).unwrap();
+    let earlier = humantime::format_rfc3339_nanos(time - std::time::Duration::from_millis(1));
+    let update = json!({"type": "config.update", "path": "/a", "cgroup": kill["cgroup"], "time": earlier.to_string()});
+    let state = tempfile::tempdir().unwrap();
+    let journal = stored.to_owned() + &format!("{update}\n").repeat(5000);
+    std::fs::write(state.path().join("journal-00000001.jsonl"), journal).unwrap();
+
+    let story = &json_lines(&nodescope(&[
+        "explain",
+        "--json",
+        "--state-dir",
+        state.path().to_str().unwrap(),
+    ]))[0];
+    let before = story["before"].as_array().unwrap();
+    let updates = before.iter().filter(|event| **event == update).count() as u64;
+    assert!(before.len() <= 1024 && before.iter().any(|event| event["type"] == "oom.warning"));
+    assert_eq!(updates + story["before_left_out"].as_u64().unwrap(), 5000);
 }

@@ -1,25 +1,29 @@
 //! The entries of the file probes.
 //!
-//! | Kind | Open | Release | Rename |
-//! |---|---|---|---|
-//! | fentry, kprobe | entry and exit of `do_filp_open` (`do_file_open` from Linux 7.0) | `__fput` | `d_move` |
-//! | tracepoint | entry and exit of `open`, `openat` and `openat2` | `close`, `dup2`, `dup3`, `exit_group` | the three `rename` calls |
+//! | Kind | Open | Release | Rename | Unlink |
+//! |---|---|---|---|---|
+//! | fentry, kprobe | entry and exit of `do_filp_open` (`do_file_open` from Linux 7.0) | `__fput` | `d_move` | `d_delete` |
+//! | tracepoint | entry and exit of `open`, `openat` and `openat2` | `close`, `dup2`, `dup3`, `exit_group` | the three `rename` calls | `unlink`, `unlinkat` |
 
-use agent_common::Loss;
 use aya_ebpf::{
     helpers::bpf_probe_read_user,
     macros::{fentry, fexit, kprobe, kretprobe, map, tracepoint},
-    maps::{Array, HashMap},
+    maps::Array,
     programs::{FEntryContext, FExitContext, ProbeContext, RetProbeContext, TracePointContext},
 };
 
 use super::{
-    Name, Open, changes, file_of, filter, identity::Dentry, opened, path::AT_FDCWD, references,
-    released, tail,
+    Name, Open,
+    calls::{Call, recall, remember},
+    changes, file_of,
+    identity::Dentry,
+    opened,
+    path::AT_FDCWD,
+    references, released, tail,
 };
 use crate::{
-    kernel::{Access, Direct, Probed, entry, follow, now, read, syscall_arg},
-    tally::lose,
+    kernel::{Access, Direct, Probed, follow, now, read, syscall_arg},
+    shared::Lookup,
     task::current_thread,
 };
 
@@ -33,6 +37,9 @@ struct Start {
 
 const START_SLOTS: u32 = 4096;
 
+/// Stands in place of an open's flags, to tell an unlink from a rename.
+const UNLINK: u32 = 1 << 31;
+
 /// Indexed by thread id, which is far cheaper than a hash map. Two threads that share a slot
 /// cost one of them the duration of its open, and nothing else.
 #[map]
@@ -41,9 +48,9 @@ static STARTS: Array<Start> = Array::with_max_entries(START_SLOTS, 0);
 #[fentry]
 fn open_fentry(_: FEntryContext) {
     let thread = current_thread();
-    if let Some(start) = entry(STARTS.get_ptr_mut(thread % START_SLOTS)) {
-        start.thread = thread.into();
-        start.time = now();
+    if let Some(start) = STARTS.find(&(thread % START_SLOTS)) {
+        field!(start.thread).set(thread.into());
+        field!(start.time).set(now());
     }
 }
 
@@ -91,33 +98,9 @@ fn move_fentry(ctx: FEntryContext) {
     changes::moved(Dentry(ctx.arg(0)), Dentry(ctx.arg(1)));
 }
 
-/// The arguments of an open, for the kinds of hook that cannot see them at its exit.
-#[derive(Clone, Copy)]
-struct Call {
-    started: u64,
-    name: u64,
-    dirfd: i32,
-    flags: u32,
-}
-
-#[map]
-static CALLS: HashMap<u32, Call> = HashMap::with_max_entries(2048, 0);
-
-#[inline(always)]
-fn remember(dirfd: i32, name: u64, flags: u32) {
-    if filter::is_for_reading(flags)
-        && CALLS.insert(current_thread(), Call { started: now(), name, dirfd, flags }, 0).is_err()
-    {
-        lose(Loss::TrackingFull);
-    }
-}
-
-#[inline(always)]
-fn recall() -> Option<Call> {
-    let thread = current_thread();
-    let call = *entry(CALLS.get_ptr_mut(thread))?;
-    let _ = CALLS.remove(thread);
-    Some(call)
+#[fentry]
+fn delete_fentry(ctx: FEntryContext) {
+    changes::deleted(Dentry(ctx.arg(0)));
 }
 
 #[kprobe]
@@ -141,6 +124,11 @@ fn release_kprobe(ctx: ProbeContext) {
 #[kprobe]
 fn move_kprobe(ctx: ProbeContext) {
     changes::moved(Dentry(ctx.arg(0).unwrap_or(0)), Dentry(ctx.arg(1).unwrap_or(0)));
+}
+
+#[kprobe]
+fn delete_kprobe(ctx: ProbeContext) {
+    changes::deleted(Dentry(ctx.arg(0).unwrap_or(0)));
 }
 
 #[tracepoint]
@@ -182,11 +170,22 @@ fn enter_renameat(ctx: TracePointContext) {
 }
 
 #[tracepoint]
+fn enter_unlink(ctx: TracePointContext) {
+    remember(AT_FDCWD, syscall_arg(&ctx, 0), UNLINK);
+}
+
+#[tracepoint]
+fn enter_unlinkat(ctx: TracePointContext) {
+    remember(syscall_arg(&ctx, 0) as i32, syscall_arg(&ctx, 1), UNLINK);
+}
+
+/// The exit of a rename or an unlink.
+#[tracepoint]
 fn exit_rename(ctx: TracePointContext) {
-    if let Some(Call { name, dirfd, .. }) = recall()
+    if let Some(Call { name, dirfd, flags, .. }) = recall()
         && syscall_arg(&ctx, 0) == 0
     {
-        changes::renamed(dirfd, Name::User(name));
+        changes::renamed(dirfd, Name::User(name), flags == UNLINK);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use agent_common::{
     Loss,
-    change::{self, DATA, ExitRecord, Known, NAME_END, NameWords, how, mix, mix_name},
+    change::{self, DATA, ExitRecord, NAME_END, NO_FILE, NameWords, Reader, how, mix, mix_name},
     load::Load,
 };
 use aya_ebpf::{
@@ -15,14 +15,16 @@ use super::{
     filter::{VOLUME_DEPTH, is_dated_folder},
 };
 use crate::{
-    kernel::{Probed, copy_string, entry, follow, now, read},
-    tally::{self, lose},
+    kernel::{Probed, copy_string, follow, now, read},
+    shared::Lookup,
+    table::{Insertion, Table},
+    tally::lose,
     task::current_process,
 };
 
-/// The processes whose exit the agent wants to hear of, with the id that it knows them by.
+/// The processes whose exit the agent wants to hear of.
 #[map]
-static READERS: HashMap<u32, u32> = HashMap::with_max_entries(8192, 0);
+static READERS: HashMap<u32, Reader> = HashMap::with_max_entries(Table::Readers.capacity(), 0);
 
 /// The version that a process last got, by a digest of the process and the file.
 #[map]
@@ -123,7 +125,9 @@ pub fn identify(load: &mut Load, file: u64, in_volume: bool) {
         identify_file(load, file)
     }
     count(load);
-    note_reader(load);
+    if load.place != 0 {
+        note_reader(load);
+    }
 }
 
 #[inline(always)]
@@ -146,8 +150,15 @@ fn identify_key(load: &mut Load, file: u64) {
     load.is_pinned |= u8::from(dentry == mount_root);
     load.version = with_name(0, dentry.name());
     load.place = dentry.parent().volume_place();
-    if KNOWN_PLACES.get_ptr(load.place).is_none() {
-        changes::announce_volume(dentry.parent(), load.place, load.version, how::FOUND);
+    match KNOWN_PLACES.find(&load.place) {
+        Some(known) if field!(known.version).get() != NO_FILE || load.is_pinned != 0 => {
+            field!(known.touched).set(load.opened);
+        }
+        _ => {
+            if !changes::announce_volume(dentry.parent(), load.place, load.version, how::FOUND) {
+                load.place = 0;
+            }
+        }
     }
 }
 
@@ -160,13 +171,15 @@ fn identify_file(load: &mut Load, file: u64) {
 
     // A closing writer wakes its readers before it stops counting, so the version has a say too.
     let is_written = read::<i32>(inode + at!(file.inode_writers)) > is_writable(file).into();
-    match entry(KNOWN_PLACES.get_ptr_mut(load.place)) {
-        Some(known) => load.is_torn = (is_written && known.version != load.version).into(),
-        None => {
-            load.is_torn = is_written.into();
-            let known = Known { version: if is_written { 0 } else { load.version }, paid_off: 0 };
-            let _ = KNOWN_PLACES.insert(load.place, known, 0);
-        }
+    if let Some(known) = KNOWN_PLACES.find(&load.place) {
+        field!(known.touched).set(load.opened);
+        load.is_torn = (is_written && field!(known.version).get() != load.version).into();
+        return;
+    }
+    load.is_torn = is_written.into();
+    let version = if is_written { 0 } else { load.version };
+    if !changes::follow_place(load.place, version, load.process.cgroup) {
+        load.place = 0;
     }
 }
 
@@ -190,37 +203,42 @@ pub fn recheck(load: &mut Load, file: u64) {
 fn count(load: &mut Load) {
     let key = mix(load.process.cgroup, load.path_hash.into());
     load.nth = 1;
-    match entry(LOAD_COUNTS.get_ptr_mut(key)) {
+    match LOAD_COUNTS.find(&key) {
         Some(count) => {
-            tally::add(count, 1);
-            load.nth = *count;
+            count.add(1);
+            load.nth = count.get();
         }
         None => _ = LOAD_COUNTS.insert(key, 1, 0),
     }
 }
 
-#[inline(always)]
+#[inline(never)]
 fn note_reader(load: &mut Load) {
     let pid = current_process();
     let key = mix(load.place ^ load.key, pid.into());
-    if entry(LAST_LOADED.get_ptr_mut(key)).is_none_or(|version| *version != load.version) {
+    if LAST_LOADED.find(&key).is_none_or(|version| version.get() != load.version) {
         load.is_first = 1;
         let _ = LAST_LOADED.insert(key, load.version, 0);
     }
-    // A reader whose exit went unseen would be stale for ever.
-    if READERS.get_ptr(pid).is_none() && READERS.insert(pid, load.process.pid, 0).is_err() {
+    if READERS.get_ptr(pid).is_some() {
+        return;
+    }
+    let reader = Reader { cgroup: load.process.cgroup, pid: load.process.pid.into() };
+    if Table::Readers.insert(&READERS, reader.cgroup, &pid, &reader) == Insertion::NoRoom {
         lose(Loss::TrackingFull);
+        // A reader whose exit went unseen would be stale for ever.
         load.place = 0;
     }
 }
 
+/// If the record is lost, the agent finds the exit when it next compares its readers with the map.
 #[inline(always)]
 pub fn process_exited(pid: u32) {
-    if let Some(visible) = entry(READERS.get_ptr_mut(pid)) {
-        let record = ExitRecord { time: now(), pid: (*visible).into() };
-        // Two threads can both find themselves the last.
-        if READERS.remove(pid).is_ok() {
-            changes::send(&record);
-        }
+    let Some(reader) = READERS.find(&pid) else { return };
+    let cgroup = field!(reader.cgroup).get();
+    let record = ExitRecord { time: now(), pid: field!(reader.pid).get() };
+    // Two threads can both find themselves the last.
+    if Table::Readers.remove(&READERS, cgroup, &pid) {
+        changes::send(cgroup, &record);
     }
 }

@@ -5,6 +5,7 @@
 //! through [`report`]. Writes and renames go to [`changes`].
 //! Nothing hooks reads: the file position at release gives the bytes.
 
+pub mod calls;
 pub mod changes;
 pub mod filter;
 mod hooks;
@@ -27,16 +28,19 @@ use aya_ebpf::{
 
 use self::path::PathBuffer;
 use crate::{
-    kernel::{Access, entry, follow, now, opaque, read},
+    kernel::{Access, follow, now, opaque, read},
     parser::{registers::Registers, tie},
-    tally::{self, lose},
+    shared::Lookup,
+    table::{Insertion, Table},
+    tally::lose,
     task::{Task, current_process},
 };
 
 /// The loads in progress, by the address of their `struct file`. That is the key because the
 /// release can happen in another task.
 #[map]
-static OPEN_FILES: HashMap<u64, LoadRecord> = HashMap::with_max_entries(1024, 0);
+static OPEN_FILES: HashMap<u64, LoadRecord> =
+    HashMap::with_max_entries(Table::OpenFiles.capacity(), 0);
 
 /// How many of those have an inode number that ends in these bits. Nearly every release finds a
 /// zero here, for a tenth of the cost of a miss in that map.
@@ -45,7 +49,7 @@ static OPEN_INODES: Array<u64> = Array::with_max_entries(INODE_SLOTS, 0);
 
 const INODE_SLOTS: u32 = 4096;
 
-/// Room that the 512-byte stack lacks. Only one program uses it, and none runs twice on a CPU.
+/// Room that the 512-byte stack lacks.
 #[map]
 static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
 
@@ -99,7 +103,9 @@ fn opened<A: Access>(
     {
         return None;
     }
-    let scratch = entry(SCRATCH.get_ptr_mut(0))?;
+    // SAFETY: it is this CPU's, and the kernel never runs two of the programs that use it there
+    // at once.
+    let scratch = unsafe { SCRATCH.find(&0)?.borrow() };
     scratch.path.set_name(open.name)?;
     if goes_by_name && !filter::ends_like_config(|back| scratch.path.byte_from_end(back)) {
         return None;
@@ -182,7 +188,8 @@ fn begin(scratch: &mut Scratch, in_volume: bool) {
         tie::opened(&record.load);
     }
     count_open(record.load.inode, 1);
-    if OPEN_FILES.insert(file, &*record, 0).is_err() {
+    let cgroup = record.load.process.cgroup;
+    if Table::OpenFiles.insert(&OPEN_FILES, cgroup, &file, record) != Insertion::Done {
         count_open(record.load.inode, -1);
         lose(Loss::TrackingFull);
         record.load.ending = ending::UNSEEN;
@@ -204,15 +211,17 @@ fn released<A: Access>(file: u64) {
 
 #[inline(always)]
 fn count_open(inode: u64, change: i64) {
-    if let Some(count) = entry(OPEN_INODES.get_ptr_mut(inode as u32 % INODE_SLOTS)) {
-        tally::add(count, change as u64);
+    if let Some(count) = OPEN_INODES.find(&(inode as u32 % INODE_SLOTS)) {
+        count.add(change);
     }
 }
 
 /// Ends the load of `file`, if it is one.
 #[inline(always)]
 fn end(file: u64, ending: u8) {
-    let Some(record) = entry(OPEN_FILES.get_ptr_mut(file)) else { return };
+    let Some(record) = OPEN_FILES.find(&file) else { return };
+    // SAFETY: only a sweep can race with the release. Both write the load's end, and either will do.
+    let record = unsafe { record.borrow() };
     record.load.ending = ending;
     if ending != ending::UNSEEN {
         record.load.ended = now();
@@ -225,7 +234,7 @@ fn end(file: u64, ending: u8) {
         tie::released(&record.load);
     }
     let inode = opaque(&record.load.inode);
-    if report::take(&OPEN_FILES, file, record) {
+    if report::take(&OPEN_FILES, file, record, Table::OpenFiles) {
         count_open(inode, -1);
     }
 }
@@ -241,12 +250,12 @@ fn references(file: u64) -> i64 {
 #[raw_tracepoint]
 fn sweep_file(ctx: RawTracePointContext) {
     let file: u64 = ctx.arg(0);
-    let Some(record) = entry(OPEN_FILES.get_ptr_mut(file)) else { return };
-    if ctx.arg::<u64>(1) == 0 && now() < record.load.opened + OPEN_PATIENCE_NS {
+    let Some(record) = OPEN_FILES.find(&file) else { return };
+    if ctx.arg::<u64>(1) == 0 && now() < field!(record.load.opened).get() + OPEN_PATIENCE_NS {
         return;
     }
     let inode: u64 = read(follow(file + at!(file.inode)) + at!(file.inode_number));
-    let still_open = references(file) > 0 && inode == record.load.inode;
+    let still_open = references(file) > 0 && inode == field!(record.load.inode).get();
     end(file, if still_open { ending::STILL_OPEN } else { ending::UNSEEN });
 }
 

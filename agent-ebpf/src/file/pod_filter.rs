@@ -10,7 +10,10 @@ use aya_ebpf::{
 };
 
 use super::filter::byte_from_end;
-use crate::task::{Cgroup, Task};
+use crate::{
+    shared::Lookup,
+    task::{Cgroup, Task},
+};
 
 /// One automaton after another. The agent sizes it.
 #[map]
@@ -45,8 +48,8 @@ fn look_up() -> u32 {
         if cgroup.0 == 0 {
             break;
         }
-        if let Some(slot) = crate::kernel::entry(POD_SLOTS.get_ptr_mut(cgroup.id() | hierarchy)) {
-            return *slot;
+        if let Some(slot) = POD_SLOTS.find(&(cgroup.id() | hierarchy)) {
+            return slot.get();
         }
     }
     NO_SLOT

@@ -4,36 +4,36 @@
 use agent_common::{
     Loss,
     load::{Load, LoadRecord, admission, ending},
+    parse::ParseRecord,
+    record::Record,
     tally::{LoadTally, TallyKey, result},
 };
 use aya_ebpf::{
     macros::map,
-    maps::{HashMap, LruHashMap, PerCpuHashMap, RingBuf},
+    maps::{HashMap, PerCpuHashMap, RingBuf},
 };
 use aya_log_ebpf::debug;
 
 use super::{ENOENT, ENOTDIR};
 use crate::{
-    kernel::{copy_value, entry, now},
+    kernel::copy_value,
+    rate::{self, Bucket},
+    ring,
+    table::Table,
     tally::{self, NO_DURATIONS, lose},
 };
 
 /// The agent sizes it.
 #[map]
-pub static LOAD_RECORDS: RingBuf = RingBuf::with_byte_size(4096, 0);
+static LOAD_RECORDS: RingBuf = RingBuf::with_byte_size(4096, 0);
 
 /// The agent sizes it.
 #[map]
 static LOAD_TALLIES: PerCpuHashMap<TallyKey, LoadTally> = PerCpuHashMap::with_max_entries(1, 0);
 
-/// For each cgroup, when it will have paid off the records that it has sent.
-#[map]
-static LOAD_DEBTS: LruHashMap<u64, u64> = LruHashMap::with_max_entries(4096, 0);
-
 static NO_LOADS: LoadTally = LoadTally { results: [0; 5], durations: NO_DURATIONS };
 
-/// Marks a cgroup's debt for first loads: 500 at once, and then 200 a second.
-const FIRST_LOADS: u64 = 1 << 62;
+/// A cgroup may have 500 first loads at once, and then 200 a second.
 const FIRST_INTERVAL_NS: u64 = 5_000_000;
 const FIRST_TOLERANCE_NS: u64 = 500 * FIRST_INTERVAL_NS;
 
@@ -49,7 +49,7 @@ pub fn admit(load: &mut Load) {
 #[inline(never)]
 pub fn count_parse_failure(cgroup: u64) {
     if let Some(tally) = tally::current(&LOAD_TALLIES, cgroup, &NO_LOADS) {
-        tally::add(&mut tally.results[result::PARSE_FAILED], 1);
+        field!(tally.results[result::PARSE_FAILED]).add(1);
     }
 }
 
@@ -62,8 +62,9 @@ pub fn send(record: &LoadRecord) {
 /// Reports a load and removes it from `map`. A sweep can race with a release, and then only
 /// the one that removes it reports it. Returns whether this was that one.
 #[inline(never)]
-pub fn take<K>(map: &HashMap<K, LoadRecord>, key: K, record: &LoadRecord) -> bool {
-    report(record, || map.remove(&key).is_ok())
+pub fn take<K>(map: &HashMap<K, LoadRecord>, key: K, record: &LoadRecord, table: Table) -> bool {
+    let cgroup = record.load.process.cgroup;
+    report(record, || table.remove(map, cgroup, &key))
 }
 
 #[inline(always)]
@@ -79,6 +80,8 @@ fn report(record: &LoadRecord, claim: impl FnOnce() -> bool) -> bool {
     };
     let claimed = if !is_sent {
         claim_without_record(claim, Loss::RateLimited)
+    } else if !has_room(cgroup) {
+        claim_without_record(claim, Loss::LoadRingFull)
     } else if load.misses == 0 {
         publish::<Load>(load, claim)
     } else {
@@ -86,30 +89,45 @@ fn report(record: &LoadRecord, claim: impl FnOnce() -> bool) -> bool {
     };
     if claimed && let Some(tally) = tally::current(&LOAD_TALLIES, cgroup, &NO_LOADS) {
         match errno {
-            0 => tally::add(&mut tally.results[result::OK], 1),
-            ENOENT | ENOTDIR => tally::add(&mut tally.results[result::NOT_FOUND], 1),
-            EACCES | EPERM => tally::add(&mut tally.results[result::PERMISSION_DENIED], 1),
-            _ => tally::add(&mut tally.results[result::OTHER], 1),
+            0 => field!(tally.results[result::OK]).add(1),
+            ENOENT | ENOTDIR => field!(tally.results[result::NOT_FOUND]).add(1),
+            EACCES | EPERM => field!(tally.results[result::PERMISSION_DENIED]).add(1),
+            _ => field!(tally.results[result::OTHER]).add(1),
         }
         if ending == ending::FINISHED {
-            tally::observe(&mut tally.durations, duration);
+            tally::observe(field!(tally.durations), duration);
         }
     }
     claimed
 }
 
+/// Reports the start or the end of a parse.
 #[inline(always)]
-fn publish<T: Copy + 'static>(record: &T, claim: impl FnOnce() -> bool) -> bool {
-    let Some(mut slot) = LOAD_RECORDS.reserve::<T>(0) else {
+pub fn send_parse(cgroup: u64, record: &ParseRecord) {
+    if has_room(cgroup) {
+        publish(record, || true);
+    } else {
+        lose(Loss::LoadRingFull);
+    }
+}
+
+#[inline(never)]
+fn has_room(cgroup: u64) -> bool {
+    ring::has_room(&LOAD_RECORDS, Bucket::LoadRing, cgroup)
+}
+
+#[inline(always)]
+fn publish<T: Record>(record: &T, claim: impl FnOnce() -> bool) -> bool {
+    let Some(mut slot) = ring::reserve_tagged::<T>(&LOAD_RECORDS) else {
         debug!(&(), "the ring of load records is full");
         return claim_without_record(claim, Loss::LoadRingFull);
     };
-    copy_value(slot.as_mut_ptr(), record);
+    copy_value(&mut slot.record().record, record);
     if claim() {
-        slot.submit(0);
+        slot.submit();
         true
     } else {
-        slot.discard(0);
+        slot.discard();
         false
     }
 }
@@ -128,29 +146,7 @@ fn claim_without_record(claim: impl FnOnce() -> bool, loss: Loss) -> bool {
 fn is_admitted(load: &Load) -> bool {
     let (cgroup, interval) = (load.process.cgroup, setting!(load_interval_ns));
     interval == 0
-        || is_within_rate(cgroup, interval, setting!(load_burst_ns))
+        || rate::admit(cgroup, Bucket::Loads, interval, setting!(load_burst_ns))
         || (load.is_first != 0
-            && is_within_rate(cgroup | FIRST_LOADS, FIRST_INTERVAL_NS, FIRST_TOLERANCE_NS))
-}
-
-#[inline(always)]
-fn is_within_rate(key: u64, interval: u64, tolerance: u64) -> bool {
-    match entry(LOAD_DEBTS.get_ptr_mut(key)) {
-        Some(paid_off) => afford(paid_off, interval, tolerance),
-        None => {
-            let _ = LOAD_DEBTS.insert(key, now() + interval, 0);
-            true
-        }
-    }
-}
-
-/// A token bucket, kept as a single time.
-#[inline(always)]
-pub fn afford(paid_off: &mut u64, interval: u64, tolerance: u64) -> bool {
-    let now = now();
-    let can = *paid_off <= now + tolerance;
-    if can {
-        *paid_off = now.max(*paid_off) + interval;
-    }
-    can
+            && rate::admit(cgroup, Bucket::FirstLoads, FIRST_INTERVAL_NS, FIRST_TOLERANCE_NS))
 }

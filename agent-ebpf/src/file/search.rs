@@ -16,17 +16,32 @@ use aya_ebpf::{
 
 use super::{filter::byte_from_end, report};
 use crate::{
-    kernel::{copy_string, copy_value, entry, now, opaque},
+    kernel::{copy_string, copy_value, now, opaque},
+    shared::Lookup,
+    table::{Insertion, Table},
     tally::lose,
 };
 
 /// By process id. Each holds the `not_found` load to report if it fails.
 #[map]
-static SEARCHES: HashMap<u32, LoadRecord> = HashMap::with_max_entries(256, 0);
+static SEARCHES: HashMap<u32, LoadRecord> =
+    HashMap::with_max_entries(Table::Searches.capacity(), 0);
 
 const MIXED_STEMS: u32 = 0;
 /// How much of the end of a file's name counts towards its stem.
 const STEM_LEN: u32 = 32;
+
+/// The search that a process has begun.
+///
+/// # Safety
+///
+/// This run must hold no other reference to it.
+#[inline(always)]
+unsafe fn search_of<'a>(pid: u32) -> Option<&'a mut LoadRecord> {
+    // SAFETY: threads of one process that search at once can mix their lists of misses, and those
+    // are only bytes.
+    SEARCHES.find(&pid).map(|search| unsafe { search.borrow() })
+}
 
 #[inline(never)]
 pub fn stem_hash(load: &Load) -> u32 {
@@ -44,7 +59,8 @@ pub fn stem_hash(load: &Load) -> u32 {
 
 #[inline(always)]
 pub fn missed(pid: u32, miss: &mut LoadRecord) {
-    if let Some(search) = entry(SEARCHES.get_ptr_mut(pid)) {
+    // SAFETY: this is the only lookup of it.
+    if let Some(search) = unsafe { search_of(pid) } {
         if search.load.path_hash != miss.load.path_hash && is_live(search, miss.load.started) {
             if search.load.stem_hash != miss.load.stem_hash {
                 search.load.stem_hash = MIXED_STEMS;
@@ -53,12 +69,12 @@ pub fn missed(pid: u32, miss: &mut LoadRecord) {
             search.load.ended = miss.load.opened;
             return list(&mut search.load.misses, &mut search.missed, &miss.load);
         }
-        report::take(&SEARCHES, pid, search);
+        report::take(&SEARCHES, pid, search, Table::Searches);
     }
     let mut misses = 0;
     list(&mut misses, &mut miss.missed, &miss.load);
     miss.load.misses = misses;
-    if SEARCHES.insert(pid, &*miss, 0).is_err() {
+    if Table::Searches.insert(&SEARCHES, miss.load.process.cgroup, &pid, miss) != Insertion::Done {
         lose(Loss::TrackingFull);
         report::send(miss);
     }
@@ -79,14 +95,15 @@ fn list(misses: &mut u32, listed: &mut [[u8; MISS_LEN]; MISSES_LISTED], miss: &L
 /// Attaches the process's search to `record`, if this is the file that it was after.
 #[inline(always)]
 pub fn found(pid: u32, record: &mut LoadRecord) {
-    let Some(search) = entry(SEARCHES.get_ptr_mut(pid)) else { return };
+    // SAFETY: this is the only lookup of it.
+    let Some(search) = (unsafe { search_of(pid) }) else { return };
     let stem = search.load.stem_hash;
     if (stem == MIXED_STEMS || stem == record.load.stem_hash)
         && is_live(search, record.load.started)
     {
         copy_value(&mut record.missed, &search.missed);
         let misses = search.load.misses;
-        if SEARCHES.remove(pid).is_ok() {
+        if Table::Searches.remove(&SEARCHES, search.load.process.cgroup, &pid) {
             record.load.misses = misses;
         }
     }
@@ -94,8 +111,9 @@ pub fn found(pid: u32, record: &mut LoadRecord) {
 
 #[inline(always)]
 pub fn give_up(pid: u32) {
-    if let Some(search) = entry(SEARCHES.get_ptr_mut(pid)) {
-        report::take(&SEARCHES, pid, search);
+    // SAFETY: this is the only lookup of it.
+    if let Some(search) = unsafe { search_of(pid) } {
+        report::take(&SEARCHES, pid, search, Table::Searches);
     }
 }
 
@@ -108,9 +126,10 @@ fn is_live(search: &LoadRecord, time: u64) -> bool {
 #[raw_tracepoint]
 fn sweep_search(ctx: RawTracePointContext) {
     let pid: u32 = ctx.arg(0);
-    if let Some(search) = entry(SEARCHES.get_ptr_mut(pid))
+    // SAFETY: this is the only lookup of it.
+    if let Some(search) = unsafe { search_of(pid) }
         && (ctx.arg::<u64>(1) != 0 || !is_live(search, now()))
     {
-        report::take(&SEARCHES, pid, search);
+        report::take(&SEARCHES, pid, search, Table::Searches);
     }
 }

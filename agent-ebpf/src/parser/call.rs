@@ -9,7 +9,8 @@ use aya_ebpf::{macros::map, maps::LruHashMap};
 use super::tie::{self, Clue, MAX_PARSES};
 use crate::{
     file::report,
-    kernel::{entry, now, read},
+    kernel::{now, read},
+    shared::{Lookup, Shared},
     tally::lose,
     task::Task,
 };
@@ -44,8 +45,9 @@ const LEAST_FOR_CPU_TIME_NS: u64 = 50_000_000;
 
 impl Caller {
     #[inline(always)]
-    pub fn call(&self) -> Option<&'static mut Call> {
-        entry(PARSER_CALLS.get_ptr_mut(self))
+    pub fn call(&mut self) -> Option<&mut Call> {
+        // SAFETY: only this thread or goroutine uses it, and the reference borrows the caller.
+        PARSER_CALLS.find(self).map(|call| unsafe { call.borrow() })
     }
 
     #[inline(always)]
@@ -55,37 +57,44 @@ impl Caller {
 
     /// Starts a call that belongs to no load yet.
     #[inline(always)]
-    pub fn begin(&self, function: u8, place: u64) -> Option<&'static mut Call> {
+    pub fn begin(&mut self, function: u8, place: u64) -> Option<&mut Call> {
         // SAFETY: all zeros is a valid value of a struct of integers.
         static EMPTY: Call = unsafe { core::mem::zeroed() };
-        PARSER_CALLS.insert(self, &EMPTY, 0).ok()?;
+        if PARSER_CALLS.insert(&*self, &EMPTY, 0).is_err() {
+            lose(Loss::TrackingFull);
+            return None;
+        }
+        let Clue { kind, value, .. } = self.actor;
         let call = self.call()?;
         (call.place, call.is_reported) = (place, 1);
         // Goroutines share a thread, so its time is not theirs.
-        if self.actor.kind == tie::THREAD {
+        if kind == tie::THREAD {
             call.cpu_ns = cpu_time();
         }
         call.record.pid = Task::current().visible_pid();
-        (call.record.actor, call.record.function, call.record.started) =
-            (self.actor.value, function, now());
+        (call.record.actor, call.record.function, call.record.started) = (value, function, now());
         Some(call)
     }
 }
 
 impl Call {
     #[inline(always)]
-    pub fn tie(&mut self, clue: Clue, recent: &mut tie::Recent) {
-        recent.parses += 1;
-        (self.clue, self.record.load) = (clue, recent.load);
-        self.is_reported = (recent.is_reported != 0 && recent.parses <= MAX_PARSES).into();
+    pub fn tie(&mut self, clue: Clue, recent: Shared<tie::Recent>) {
+        let parses = field!(recent.parses).get() + 1;
+        field!(recent.parses).set(parses);
+        self.clue = clue;
+        self.record.load = field!(recent.load).get();
+        self.is_reported = field!(recent.is_reported).get().into();
+        if self.is_reported != 0 && parses > MAX_PARSES {
+            self.is_reported = 0;
+            lose(Loss::TooManyParses);
+        }
     }
 
     #[inline(never)]
     pub fn announce(&self) {
-        if self.is_reported != 0
-            && report::LOAD_RECORDS.output::<ParseRecord>(&self.record, 0).is_err()
-        {
-            lose(Loss::LoadRingFull);
+        if self.is_reported != 0 {
+            report::send_parse(Task::current().watched_cgroup(), &self.record);
         }
     }
 
@@ -98,13 +107,13 @@ impl Call {
         }
         let fails_load = is_parse && how == outcome::FAILED && self.record.load != 0;
         match tie::of(&self.clue, self.record.load) {
-            Some(recent) if fails_load && recent.has_failed == 0 => {
-                recent.has_failed = 1;
-                self.is_reported = recent.is_reported.into();
-                report::count_parse_failure(recent.cgroup);
-                recent.prolong();
+            Some(recent) if fails_load && field!(recent.has_failed).get() == 0 => {
+                field!(recent.has_failed).set(1);
+                self.is_reported = field!(recent.is_reported).get().into();
+                report::count_parse_failure(field!(recent.cgroup).get());
+                tie::prolong(recent);
             }
-            Some(recent) => recent.prolong(),
+            Some(recent) => tie::prolong(recent),
             // A later load has taken its place.
             None if fails_load => report::count_parse_failure(Task::current().watched_cgroup()),
             None => {}

@@ -16,7 +16,7 @@ use crate::kernel::now;
 const LONGEST_CALL_NS: u64 = 60_000_000_000;
 
 #[inline(never)]
-pub fn enter(site: &Site, registers: &Registers, caller: &Caller) {
+pub fn enter(site: &Site, registers: &Registers, caller: &mut Caller) {
     let (top, stack) = (registers.stack_top(), registers.stack_pointer());
     let depth = top.wrapping_sub(stack);
     let return_address = user(stack).unwrap_or(0);
@@ -55,15 +55,17 @@ fn is_still_running(call: &Call, stack_top: u64) -> bool {
 }
 
 #[inline(never)]
-pub fn leave(site: &Site, registers: &Registers, caller: &Caller) {
+pub fn leave(site: &Site, registers: &Registers, caller: &mut Caller) {
     let depth = registers.stack_top().wrapping_sub(registers.stack_pointer());
+    let actor = caller.actor;
     let Some(call) = caller.call().filter(|call| call.place == depth) else { return };
     let kind = site.step & !step::GO;
     if kind != step::PARSE
-        && let Some(recent) =
-            tie::latest(&caller.actor).filter(|recent| recent.load >= call.record.started)
+        && let Some(recent) = tie::latest(&actor)
+        && field!(recent.load).get() >= call.record.started
     {
-        (call.clue, call.record.load) = (caller.actor, recent.load);
+        call.clue = actor;
+        call.record.load = field!(recent.load).get();
     }
     call.end(judge(site, registers), kind != step::USER_RELOAD);
     caller.forget();

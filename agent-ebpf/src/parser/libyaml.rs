@@ -19,7 +19,7 @@ const BETWEEN_DOCUMENTS: u32 = 2;
 const AT_END: u32 = 23;
 
 #[inline(never)]
-pub fn input(site: &Site, registers: &Registers, caller: &Caller) {
+pub fn input(site: &Site, registers: &Registers, caller: &mut Caller) {
     let length = registers.length(site.length);
     let mut clue = caller.actor;
     // Each parse has a parser of its own, though often at the same address.
@@ -33,7 +33,7 @@ pub fn input(site: &Site, registers: &Registers, caller: &Caller) {
 
 /// Some callers delete their parser much later, or never. Each report replaces the one before.
 #[inline(never)]
-pub fn progress(caller: &Caller) {
+pub fn progress(caller: &mut Caller) {
     let Some(call) = caller.call() else { return };
     if has_failed(call) {
         call.end(outcome::FAILED, true);
@@ -44,7 +44,7 @@ pub fn progress(caller: &Caller) {
 }
 
 #[inline(never)]
-pub fn delete(registers: &Registers, caller: &Caller) {
+pub fn delete(registers: &Registers, caller: &mut Caller) {
     let Some(call) = caller.call().filter(|call| call.place == registers.argument(0)) else {
         return;
     };

@@ -22,8 +22,7 @@ use aya_ebpf::{
 
 use self::{call::Caller, registers::Registers, tie::Clue};
 use crate::{
-    kernel::entry,
-    tally,
+    shared::Lookup,
     task::{Task, current_process, current_thread},
 };
 
@@ -35,8 +34,8 @@ static HITS: Array<u64> = Array::with_max_entries(SLOTS, 0);
 fn parser_site(ctx: ProbeContext) {
     // SAFETY: the helper has no preconditions, and any eight bytes are a `Site`.
     let site: Site = unsafe { core::mem::transmute(bpf_get_attach_cookie(ctx.as_ptr())) };
-    if let Some(hits) = entry(HITS.get_ptr_mut(site.slot.into())) {
-        tally::add(hits, 1);
+    if let Some(hits) = HITS.find(&site.slot.into()) {
+        hits.add(1);
     }
     let registers = Registers { address: ctx.as_ptr() as u64, is_go: site.step & step::GO != 0 };
     let (kind, value) = match registers.is_go {
@@ -44,20 +43,20 @@ fn parser_site(ctx: ProbeContext) {
         false => (tie::THREAD, current_thread().into()),
     };
     let step = site.step & !step::GO;
-    let caller =
+    let mut caller =
         Caller { actor: Clue { process: current_process(), kind, value }, step: step.into() };
     match (site.action, step) {
         // A known parser does nothing without a load, which only a watched process has.
-        (action::ENTER, step::PARSE) => function::enter(&site, &registers, &caller),
+        (action::ENTER, step::PARSE) => function::enter(&site, &registers, &mut caller),
         (action::ENTER, _) => match Task::current().watched_cgroup() {
             0 => {}
             cgroup if step == step::REMOTE => remote::enter(&registers, &caller, cgroup),
-            _ => function::enter(&site, &registers, &caller),
+            _ => function::enter(&site, &registers, &mut caller),
         },
         (action::LEAVE, step::REMOTE) => remote::leave(&site, &registers, &caller),
-        (action::LEAVE, _) => function::leave(&site, &registers, &caller),
-        (action::YAML_INPUT, _) => libyaml::input(&site, &registers, &caller),
-        (action::YAML_PROGRESS, _) => libyaml::progress(&caller),
-        _ => libyaml::delete(&registers, &caller),
+        (action::LEAVE, _) => function::leave(&site, &registers, &mut caller),
+        (action::YAML_INPUT, _) => libyaml::input(&site, &registers, &mut caller),
+        (action::YAML_PROGRESS, _) => libyaml::progress(&mut caller),
+        _ => libyaml::delete(&registers, &mut caller),
     }
 }

@@ -7,7 +7,7 @@ use aya_ebpf::helpers::{
 };
 
 use super::tie::UNKNOWN_LENGTH;
-use crate::kernel::read;
+use crate::kernel::{Plain, read};
 
 /// Each is a word's index in `struct pt_regs`. The lists hold four bits for each register, first
 /// register lowest.
@@ -33,8 +33,8 @@ mod index {
 
 /// The value at an address in the current process. `None` where that is not resident.
 #[inline(always)]
-pub fn user<T>(address: u64) -> Option<T> {
-    // SAFETY: the helper checks the address, and callers ask only for integers.
+pub fn user<T: Plain>(address: u64) -> Option<T> {
+    // SAFETY: the helper checks the address, and any bytes are a `T`.
     unsafe { bpf_probe_read_user(address as *const T) }.ok()
 }
 

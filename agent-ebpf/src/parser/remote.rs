@@ -14,7 +14,8 @@ use super::{
 };
 use crate::{
     file::report,
-    kernel::{entry, now, opaque},
+    kernel::{now, opaque},
+    shared::Lookup,
     task::Task,
 };
 
@@ -29,9 +30,9 @@ pub fn enter(registers: &Registers, caller: &Caller, cgroup: u64) {
     // SAFETY: all zeros is a valid value of a struct of integers.
     static EMPTY: LoadRecord = unsafe { core::mem::zeroed() };
     let _ = REMOTE_LOADS.insert(&caller.actor, &EMPTY, 0);
-    let Some(LoadRecord { load, .. }) = entry(REMOTE_LOADS.get_ptr_mut(&caller.actor)) else {
-        return;
-    };
+    let Some(record) = REMOTE_LOADS.find(&caller.actor) else { return };
+    // SAFETY: only this goroutine uses it.
+    let load = unsafe { &mut record.borrow().load };
     let provider = registers.argument(2);
     copy_go_string::<REMOTE_ENDPOINT_AT>(load, 0, provider);
     copy_go_string::<128>(load, REMOTE_ENDPOINT_AT, provider + 16);
@@ -57,12 +58,15 @@ fn copy_go_string<const ROOM: usize>(load: &mut Load, at: usize, string: u64) {
 
 #[inline(never)]
 pub fn leave(site: &Site, registers: &Registers, caller: &Caller) {
-    let Some(record) = entry(REMOTE_LOADS.get_ptr_mut(&caller.actor)) else { return };
+    let Some(record) = REMOTE_LOADS.find(&caller.actor) else { return };
+    // SAFETY: only this goroutine uses it.
+    let record = unsafe { record.borrow() };
     let load = &mut record.load;
     load.ended = now();
     load.opened = load.started;
     // An error from the parse is the parse's to report.
-    let has_parsed = tie::of(&caller.actor, load.started).is_some_and(|recent| recent.parses > 0);
+    let has_parsed =
+        tie::of(&caller.actor, load.started).is_some_and(|recent| field!(recent.parses).get() > 0);
     if judge(site, registers) == outcome::FAILED && !has_parsed {
         load.errno = REMOTE_ERRNO;
     }

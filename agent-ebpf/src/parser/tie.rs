@@ -10,7 +10,10 @@ use agent_common::{
 };
 use aya_ebpf::{macros::map, maps::LruHashMap};
 
-use crate::kernel::{entry, now};
+use crate::{
+    kernel::now,
+    shared::{Lookup, Shared},
+};
 
 /// A goroutine, a thread or a length, within one process.
 #[repr(C)]
@@ -70,8 +73,12 @@ pub fn opened(load: &Load) {
         is_reported: (load.admission == admission::SEND).into(),
         has_failed: 0,
     };
-    for clue in &clues(load) {
-        let _ = RECENT.insert(clue, &recent, 0);
+    let [thread, goroutine, length] = &clues(load);
+    let _ = RECENT.insert(thread, &recent, 0);
+    let _ = RECENT.insert(goroutine, &recent, 0);
+    // Each size takes an entry of its own, so a flood of loads would push out other workloads'.
+    if load.admission == admission::SEND {
+        let _ = RECENT.insert(length, &recent, 0);
     }
 }
 
@@ -79,44 +86,47 @@ pub fn opened(load: &Load) {
 pub fn released(load: &Load) {
     for clue in &clues(load) {
         if let Some(recent) = of(clue, load.started) {
-            recent.until = now() + TIE_WINDOW_NS;
+            field!(recent.until).set(now() + TIE_WINDOW_NS);
         }
     }
 }
 
 /// What is known of `load`, while it is still the latest with this clue.
 #[inline(always)]
-pub fn of(clue: &Clue, load: u64) -> Option<&'static mut Recent> {
-    latest(clue).filter(|recent| recent.load == load)
+pub fn of(clue: &Clue, load: u64) -> Option<Shared<Recent>> {
+    latest(clue).filter(|recent| field!(recent.load).get() == load)
 }
 
 #[inline(always)]
-pub fn latest(clue: &Clue) -> Option<&'static mut Recent> {
-    entry(RECENT.get_ptr_mut(clue))
+pub fn latest(clue: &Clue) -> Option<Shared<Recent>> {
+    RECENT.find(clue)
 }
 
 /// The load that a parse by `actor` belongs to. `actor` becomes the clue that found it.
 #[inline(always)]
-pub fn find(actor: &mut Clue, length: u64, decoder: u64) -> Option<&'static mut Recent> {
+pub fn find(actor: &mut Clue, length: u64, decoder: u64) -> Option<Shared<Recent>> {
     let time = now();
-    let own = latest(actor).filter(|recent| time <= recent.until);
+    let is_current = |recent: &Shared<Recent>| time <= field!(recent.until).get();
+    let own = latest(actor).filter(is_current);
     if length == UNKNOWN_LENGTH {
         let recent = own.filter(|recent| {
-            recent.until == OPEN || recent.parses == 0 || recent.decoder == decoder
+            field!(recent.until).get() == OPEN
+                || field!(recent.parses).get() == 0
+                || field!(recent.decoder).get() == decoder
         })?;
-        recent.decoder = decoder;
+        field!(recent.decoder).set(decoder);
         return Some(recent);
     }
-    own.filter(|recent| recent.size == length).or_else(|| {
-        (actor.kind, actor.value) = (LENGTH, length);
-        latest(actor).filter(|recent| length >= TELLING_LENGTH && time <= recent.until)
+    own.filter(|recent| field!(recent.size).get() == length).or_else(|| {
+        actor.kind = LENGTH;
+        actor.value = length;
+        latest(actor).filter(|recent| length >= TELLING_LENGTH && is_current(recent))
     })
 }
 
-impl Recent {
-    /// Leaves time for another parse of the same input.
-    #[inline(always)]
-    pub fn prolong(&mut self) {
-        self.until = self.until.max(now() + TIE_WINDOW_NS);
-    }
+/// Leaves time for another parse of the same input.
+#[inline(always)]
+pub fn prolong(recent: Shared<Recent>) {
+    let until = field!(recent.until);
+    until.set(until.get().max(now() + TIE_WINDOW_NS));
 }

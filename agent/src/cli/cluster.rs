@@ -1,12 +1,15 @@
 //! The agent's dealings with the Kubernetes API server, all of which are optional.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{
+    mpsc::{self, error::TrySendError},
+    watch,
+};
 
 use super::{flags::Switch, pipeline::Pipeline};
 use crate::{
-    model::{EditQuery, Fact, ProbeStatus},
+    model::{EditQuery, Fact, Loss, Losses, ProbeStatus},
     net::kubernetes::Api,
     source::{
         kubernetes::{edits, pods},
@@ -56,6 +59,7 @@ pub struct Cluster {
     facts: mpsc::Receiver<Fact>,
     health: watch::Receiver<ProbeStatus>,
     queries: mpsc::Sender<EditQuery>,
+    losses: Arc<Losses>,
 }
 
 impl Cluster {
@@ -85,7 +89,7 @@ impl Cluster {
             }
             Err(error) => _ = report.send(pods::status(Some(format!("{error:#}")))),
         }
-        Some(Self { facts, health, queries })
+        Some(Self { facts, health, queries, losses: pipeline.losses.clone() })
     }
 
     pub fn facts(&mut self) -> impl Iterator<Item = Fact> {
@@ -94,7 +98,11 @@ impl Cluster {
 
     /// Returns whether an answer will come.
     pub fn find_edit(&self, query: EditQuery) -> bool {
-        self.queries.try_send(query).is_ok()
+        let sent = self.queries.try_send(query);
+        if matches!(sent, Err(TrySendError::Full(_))) {
+            self.losses.add(Loss::EditLookupFailed, 1);
+        }
+        sent.is_ok()
     }
 
     pub fn status(&self) -> ProbeStatus {

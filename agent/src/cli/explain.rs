@@ -1,6 +1,7 @@
 //! `nodescope explain`: the story of a kill, from the journal alone.
 
 use std::{
+    cmp::Reverse,
     collections::BTreeSet,
     io::{self, Write},
     path::Path,
@@ -14,7 +15,7 @@ use serde_json::json;
 use super::flags::{SettingsFile, State};
 use crate::{
     model::{
-        Event, Printable,
+        Event, FairMap, Holder, Printable,
         event::{Body, OomKill},
     },
     sink::story,
@@ -25,6 +26,8 @@ use crate::{
 /// of alike ones are told.
 const LEAD_UP: Duration = Duration::from_secs(15 * 60);
 const MAX_LEAD_UP: usize = 8;
+/// Beyond this many events, the oldest of the most common type are only counted.
+const MAX_EVENTS: usize = 1024;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -47,14 +50,23 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let folder = &args.state.state_dir;
     let (event, kill) = latest_kill(folder, args.target.as_deref())?;
-    let before = lead_up(folder, &event, &kill)?;
+    let (before, left_out) = lead_up(folder, &event, &kill)?;
     let text = if args.json {
         let mut story = json!(event);
         story["advice"] = story::advice(&event, &kill, &before).into();
         story["before"] = json!(before);
+        if left_out > 0 {
+            story["before_left_out"] = left_out.into();
+        }
         story.to_string() + "\n"
     } else {
-        story::tell(&event, &kill, &before)
+        let mut story = story::tell(&event, &kill, &before);
+        if left_out > 0 {
+            story += &format!(
+                "\n{left_out} earlier events are left out; `nodescope events` lists them all.\n"
+            );
+        }
+        story
     };
     io::stdout().write_all(text.as_bytes())?;
     Ok(ExitCode::SUCCESS)
@@ -108,7 +120,8 @@ fn matches(event: &Event, target: &str) -> bool {
     }
 }
 
-fn lead_up(folder: &Path, killed: &Event, kill: &OomKill) -> Result<Vec<Event>> {
+/// The events, and how many more there were than are held in memory.
+fn lead_up(folder: &Path, killed: &Event, kill: &OomKill) -> Result<(Vec<Event>, usize)> {
     let update = kill.config_update.as_ref();
     let reach_ns = (kill
         .warned_seconds
@@ -123,7 +136,8 @@ fn lead_up(folder: &Path, killed: &Event, kill: &OomKill) -> Result<Vec<Event>> 
             .as_ref()
             .is_some_and(|victim| cgroup != "/" && Path::new(victim).starts_with(cgroup))
     };
-    let mut before = Vec::new();
+    let mut before = FairMap::default();
+    let mut related = 0;
     Journal::new(folder).read(|Entry { event, .. }| {
         let is_related = event.trace_id == killed.trace_id
             || update.is_some_and(|update| event.trace_id == Some(update.span.trace_id))
@@ -133,12 +147,17 @@ fn lead_up(folder: &Path, killed: &Event, kill: &OomKill) -> Result<Vec<Event>> 
                 .zip(killed.names.as_ref())
                 .is_some_and(|(own, victim)| own.is_same_pod(victim))
             || event.cgroup.as_ref().is_some_and(is_around);
-        before.extend((is_related && during.contains(&event.time.0)).then_some(event));
+        if is_related && during.contains(&event.time.0) {
+            related += 1;
+            // An update is journalled once its trace is known, which can be after what it set off.
+            before.insert(Holder::of(event.body.name()), Reverse((event.time, related)), event);
+            before.evict_beyond(MAX_EVENTS);
+        }
         Ok(())
     })?;
-    // An update is journalled once its trace is known, which can be after what it set off.
-    before.sort_by_key(|event| event.time);
+    let left_out = related - before.len();
+    let mut before: Vec<_> = before.values().rev().cloned().collect();
     let runs = before.chunk_by(|a, b| a.body.name() == b.body.name()).rev().take(MAX_LEAD_UP);
     let kept: usize = runs.map(<[_]>::len).sum();
-    Ok(before.split_off(before.len() - kept))
+    Ok((before.split_off(before.len() - kept), left_out))
 }

@@ -201,7 +201,7 @@ pub struct Probing {
     /// Detach a function's probes when they are hit more often than this each second
     #[arg(long, value_name = "N", env = "NODESCOPE_PROBE_MAX_RATE", default_value_t = 2000)]
     probe_max_rate: u64,
-    /// How long probes outlive a binary's last process, and stay off after firing too often
+    /// How long probes outlive an installed binary's last process, and stay off after firing too often
     #[arg(long, value_name = "DURATION", env = "NODESCOPE_PROBE_KEEP", default_value = "10m")]
     #[arg(value_parser = duration)]
     probe_keep: Duration,
@@ -231,7 +231,9 @@ impl Probing {
             functions: table::functions(self.parse_json, &self.probe).into(),
             max_rate: self.probe_max_rate,
             keep: self.probe_keep,
+            min_age: Duration::from_secs(1),
             roots: Vec::new(),
+            state_dir: None,
         }))
     }
 

@@ -1,5 +1,6 @@
 //! The commands. Only here do sources, the engine and sinks meet.
 
+mod agent;
 mod cluster;
 mod doctor;
 mod events;
@@ -13,6 +14,7 @@ mod reload;
 mod replay;
 mod run;
 mod settings;
+mod supervision;
 mod top;
 mod trace;
 mod watch;
@@ -26,9 +28,10 @@ use std::{
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::{filter::Targets, prelude::*};
+use tracing_subscriber::{filter::Targets, fmt::writer::BoxMakeWriter, prelude::*};
 
 use self::settings::Settings;
+use crate::{allocator, sink::log::Log, worker::Workers};
 
 /// Tells which container is about to be OOM-killed and why the last one was, and whether a config
 /// change reached each process.
@@ -124,13 +127,22 @@ fn execute() -> Result<ExitCode> {
     let (cli, settings) = parse()?;
     let own = Targets::new()
         .with_targets(["nodescope", "agent_ebpf"].map(|target| (target, cli.log_level)));
-    let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let workers = Workers::default();
+    let daemon_log = matches!(cli.command, Command::Run(_)).then(|| {
+        allocator::tune();
+        Log::start(&workers)
+    });
+    let writer = match daemon_log.clone() {
+        Some(log) => BoxMakeWriter::new(move || log.clone()),
+        None => BoxMakeWriter::new(std::io::stderr),
+    };
+    let log = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false);
     tracing_subscriber::registry().with(log.log_internal_errors(false)).with(own).init();
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         match cli.command {
-            Command::Run(args) => run::run(*args, settings).await,
+            Command::Run(args) => run::run(*args, settings, workers).await,
             Command::Doctor(args) => doctor::run(*args).await,
             Command::Top(args) => top::run(args).await,
             Command::Trace(args) => trace::run(args).await,
@@ -143,6 +155,9 @@ fn execute() -> Result<ExitCode> {
     });
     // A name lookup or a write may still hang, and its deadline has passed.
     runtime.shutdown_background();
+    if let Some(log) = daemon_log {
+        log.finish();
+    }
     outcome
 }
 

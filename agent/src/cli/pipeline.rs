@@ -23,6 +23,7 @@ use crate::{
         recording::Recorder,
         terminal,
     },
+    worker::Workers,
 };
 
 pub struct Pipeline {
@@ -36,6 +37,7 @@ pub struct Pipeline {
     pod_events: Option<PodEvents>,
     when_full: WhenFull,
     flushed: Vec<Flushed>,
+    pub workers: Workers,
     pub losses: Arc<Losses>,
 }
 
@@ -51,7 +53,7 @@ impl Draining {
 }
 
 impl Pipeline {
-    pub fn new(when_full: WhenFull) -> Self {
+    pub fn new(when_full: WhenFull, workers: Workers) -> Self {
         Self {
             engine: Engine::default(),
             recorder: None,
@@ -63,18 +65,19 @@ impl Pipeline {
             pod_events: None,
             when_full,
             flushed: Vec::new(),
-            losses: Arc::default(),
+            losses: workers.losses.clone(),
+            workers,
         }
     }
 
     pub fn write_json(&mut self, path: Option<&Path>) -> Result<()> {
         let Some(path) = path else { return Ok(()) };
         self.json = Some(if is_stdout(Some(path)) {
-            self.lines("standard output", io::stdout())
+            self.lines("events", "standard output", io::stdout())
         } else {
             let file = File::options().create(true).append(true).open(path);
             let file = file.map_err(|error| cannot_write(path, &error, "--events"))?;
-            self.lines(&path.display().to_string(), file)
+            self.lines("events", &path.display().to_string(), file)
         });
         Ok(())
     }
@@ -82,16 +85,17 @@ impl Pipeline {
     pub fn keep_journal(&mut self, journal: Journal) {
         let (queue_full, write_failed) = (Loss::JournalQueueFull, Loss::JournalWriteFailed);
         let to = Destination {
+            worker: "journal",
             name: "the journal".into(),
             output: Box::new(journal),
             queue_full,
             write_failed,
         };
-        self.journal = Some(self.keep(Lines::start(to, self.when_full, self.losses.clone())));
+        self.journal = Some(self.keep(Lines::start(to, self.when_full, &self.workers)));
     }
 
     pub fn write_readable(&mut self, output: impl Write + Send + 'static) {
-        self.readable = Some((self.lines("the terminal", output), Muffler::default()));
+        self.readable = Some((self.lines("terminal", "the terminal", output), Muffler::default()));
     }
 
     pub fn send_spans(&mut self, options: Option<otlp::Options>) -> Result<()> {
@@ -108,17 +112,27 @@ impl Pipeline {
     }
 
     pub fn record(&mut self, path: &Path, max_size: Bytes) -> Result<()> {
-        let created = Recorder::create(path, max_size, self.losses.clone());
+        let created = Recorder::create(path, max_size, &self.workers);
         self.recorder =
             Some(self.keep(created.map_err(|error| cannot_write(path, &error, "--record"))?));
         Ok(())
     }
 
-    fn lines(&mut self, name: &str, output: impl Write + Send + 'static) -> Lines {
+    fn lines(
+        &mut self,
+        worker: &'static str,
+        name: &str,
+        output: impl Write + Send + 'static,
+    ) -> Lines {
         let (queue_full, write_failed) = (Loss::EventsQueueFull, Loss::EventsWriteFailed);
-        let to =
-            Destination { name: name.into(), output: Box::new(output), queue_full, write_failed };
-        self.keep(Lines::start(to, self.when_full, self.losses.clone()))
+        let to = Destination {
+            worker,
+            name: name.into(),
+            output: Box::new(output),
+            queue_full,
+            write_failed,
+        };
+        self.keep(Lines::start(to, self.when_full, &self.workers))
     }
 
     fn keep<T>(&mut self, (sink, flushed): (T, Flushed)) -> T {
@@ -136,16 +150,18 @@ impl Pipeline {
             self.losses.add(loss, 1);
         }
         for event in &effects.events {
+            let holder = event.holder();
             for lines in
                 self.json.iter().chain(self.journal.iter().filter(|_| event.body.is_rare()))
             {
-                lines.send(serde_json::to_vec(event).expect("events have only string keys"));
+                lines
+                    .send(holder, serde_json::to_vec(event).expect("events have only string keys"));
             }
             self.recent.note(event);
             if let Some((readable, storms)) = &mut self.readable
                 && !storms.absorbs(event)
             {
-                readable.send(terminal::line(event).into());
+                readable.send(holder, terminal::line(event).into());
             }
             if let Some(spans) = &self.spans {
                 spans.send(event);
@@ -160,7 +176,7 @@ impl Pipeline {
     /// The engine's part of it.
     pub fn status(&self, depth: Depth) -> Status {
         let recent_events = if depth == Depth::Whole { self.recent.events() } else { Vec::new() };
-        Status { snapshot: self.engine.snapshot(depth), recent_events, ..Status::default() }
+        Status { snapshot: self.engine.snapshot(depth).into(), recent_events, ..Status::default() }
     }
 
     pub fn close(self) -> Draining {

@@ -1,23 +1,19 @@
-//! The thread that fetches a heap profile when a workload that has opted in is warned.
+//! The worker that fetches a heap profile when a workload that has opted in is warned.
 
 use std::{
     path::{Path, PathBuf},
     str::FromStr,
-    sync::{
-        Arc,
-        mpsc::{Receiver, RecvTimeoutError, SyncSender, channel, sync_channel},
-    },
-    thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
 use globset::{GlobBuilder, GlobMatcher};
 
 use crate::{
-    model::{Bytes, CgroupId, Fact, Loss, Losses, Printable, TraceId, event::HeapProfile},
+    model::{Bytes, CgroupId, Fact, Holder, Loss, Printable, TraceId, event::HeapProfile},
     sink::profiles::Profiles,
     source::{heap, processes},
+    worker::{Spec, Task, Work, Worker, Workers},
 };
 
 const PRUNE_EVERY: Duration = Duration::from_secs(3600);
@@ -49,6 +45,7 @@ impl FromStr for OptIn {
 }
 
 struct Order {
+    holder: Holder,
     cgroup: CgroupId,
     folder: PathBuf,
     port: u16,
@@ -57,39 +54,12 @@ struct Order {
 
 pub struct Profiler {
     opt_ins: Vec<OptIn>,
-    orders: SyncSender<Order>,
-    facts: Receiver<Fact>,
-    losses: Arc<Losses>,
+    worker: Worker<Fetcher>,
 }
 
 impl Profiler {
-    pub fn start(opt_ins: Vec<OptIn>, profiles: Profiles, losses: Arc<Losses>) -> Self {
-        let (orders, waiting) = sync_channel::<Order>(4);
-        let (tell, facts) = channel();
-        let failures = losses.clone();
-        thread::spawn(move || {
-            loop {
-                profiles.prune();
-                let order = match waiting.recv_timeout(PRUNE_EVERY) {
-                    Ok(order) => order,
-                    Err(RecvTimeoutError::Timeout) => continue,
-                    Err(RecvTimeoutError::Disconnected) => return,
-                };
-                match take(&order, &profiles) {
-                    Ok(profile) => {
-                        _ = tell.send(Fact::HeapProfile(order.cgroup, order.trace_id, profile))
-                    }
-                    Err(error) => {
-                        tracing::warn!(
-                            "no heap profile for {}: {error:#}",
-                            Printable(&order.folder.to_string_lossy())
-                        );
-                        failures.add(Loss::ProfileFailed, 1);
-                    }
-                }
-            }
-        });
-        Self { opt_ins, orders, facts, losses }
+    pub fn start(opt_ins: Vec<OptIn>, profiles: Profiles, workers: &Workers) -> Self {
+        Self { opt_ins, worker: workers.start(Fetcher { profiles, prune_at: Instant::now() }) }
     }
 
     /// The port that a flag gives for a cgroup.
@@ -97,24 +67,81 @@ impl Profiler {
         Some(self.opt_ins.iter().find(|opt_in| opt_in.cgroups.is_match(path))?.port)
     }
 
-    pub fn ask(&self, cgroup: CgroupId, folder: PathBuf, port: u16, trace_id: TraceId) {
-        if self.orders.try_send(Order { cgroup, folder, port, trace_id }).is_err() {
-            self.losses.add(Loss::ProfileFailed, 1);
-        }
+    pub fn ask(
+        &self,
+        holder: Holder,
+        cgroup: CgroupId,
+        folder: PathBuf,
+        port: u16,
+        trace_id: TraceId,
+    ) {
+        self.worker.submit(holder, Order { holder, cgroup, folder, port, trace_id });
     }
 
-    pub fn facts(&self) -> impl Iterator<Item = Fact> {
-        self.facts.try_iter()
+    pub fn facts(&self) -> Vec<Fact> {
+        self.worker.answers()
     }
 }
 
-fn take(order: &Order, profiles: &Profiles) -> Result<HeapProfile> {
-    let pid = processes::largest(order.folder.clone())
-        .first()
-        .and_then(|process| process.pid)
-        .context("it has no process")?;
-    let profile = heap::fetch(pid, order.port)?;
-    let path =
-        profiles.keep(order.trace_id, &profile).context("cannot keep it in the state folder")?;
-    Ok(HeapProfile { path: path.display().to_string(), bytes: Bytes(profile.len() as u64) })
+#[derive(Clone)]
+struct Fetcher {
+    profiles: Profiles,
+    prune_at: Instant,
+}
+
+impl Work for Fetcher {
+    type Job = Order;
+    type Answer = Fact;
+
+    const SPEC: Spec = Spec {
+        name: "profiles",
+        queue: 4,
+        // A download has a shorter deadline of its own.
+        timeout: Duration::from_secs(30),
+        queue_full: Loss::ProfileFailed,
+        timed_out: Some(Loss::ProfileFailed),
+    };
+
+    fn run(&mut self, order: Order, task: &Task<Self>) {
+        let folder = order.folder.to_string_lossy();
+        if !task.begin(format_args!("a heap profile of {folder}")) {
+            return;
+        }
+        match self.take(&order, task) {
+            Ok(profile) => task.answer(Fact::HeapProfile(order.cgroup, order.trace_id, profile)),
+            Err(error) => {
+                tracing::warn!("no heap profile for {}: {error:#}", Printable(&folder));
+                task.lose(Loss::ProfileFailed, 1);
+            }
+        }
+        self.prune_at = Instant::now();
+    }
+
+    fn next_wake(&self) -> Option<Instant> {
+        Some(self.prune_at)
+    }
+
+    fn wake(&mut self, task: &Task<Self>) {
+        self.prune_at = Instant::now() + PRUNE_EVERY;
+        if task.begin("the state folder") {
+            task.lose(Loss::ProfileEvicted, self.profiles.prune());
+        }
+    }
+
+    fn successor(&self) -> Option<Self> {
+        Some(self.clone())
+    }
+}
+
+impl Fetcher {
+    fn take(&self, order: &Order, task: &Task<Self>) -> Result<HeapProfile> {
+        let pid = processes::largest(order.folder.clone(), || _ = task.progress())
+            .first()
+            .and_then(|process| process.pid)
+            .context("it has no process")?;
+        let profile = heap::fetch(pid, order.port)?;
+        let kept = self.profiles.keep(order.holder, order.trace_id, &profile);
+        let path = kept.context("cannot keep it in the state folder")?;
+        Ok(HeapProfile { path: path.display().to_string(), bytes: Bytes(profile.len() as u64) })
+    }
 }

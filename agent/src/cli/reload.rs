@@ -1,13 +1,8 @@
-//! The thread that reads the settings file again, when it changes or on SIGHUP.
+//! The worker that reads the settings file again, when it changes or on SIGHUP.
 
 use std::{
     path::{Path, PathBuf},
-    sync::{
-        Arc,
-        mpsc::{Receiver, RecvTimeoutError, SyncSender, channel, sync_channel},
-    },
-    thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
@@ -17,8 +12,9 @@ use super::{
     settings::{self, Problem, Settings},
 };
 use crate::{
-    model::{Loss, Losses},
+    model::Loss,
     source::kernel::Filter,
+    worker::{Spec, Task, Work},
 };
 
 /// Reading it is the one way that holds for editors, kubelet's swaps and network file systems.
@@ -26,51 +22,82 @@ const LOOK_EVERY: Duration = Duration::from_secs(2);
 
 const RELOADED: [&str; 2] = ["include", "exclude"];
 
-pub struct Reloader(Receiver<Filter>);
+type Text = Result<String, Problem>;
 
-impl Reloader {
-    /// `running` is what the agent started with. A message to the sender makes it read at once.
-    pub fn start(path: PathBuf, running: Settings, losses: Arc<Losses>) -> (Self, SyncSender<()>) {
-        let ((nudge, nudges), (tell, filters)) = (sync_channel(1), channel());
-        thread::spawn(move || {
-            let (mut seen, mut tried, mut latest) = (None, None, Some(running.clone()));
-            loop {
-                let is_asked = match nudges.recv_timeout(LOOK_EVERY) {
-                    Err(RecvTimeoutError::Disconnected) => return,
-                    other => other.is_ok(),
-                };
-                let text = settings::read(&path);
-                // A file in mid-write can be valid and wrong, so a change must stand for two looks.
-                let has_settled = seen.replace(text.clone()).as_ref() == Some(&text);
-                if !(is_asked || (has_settled && tried != seen)) {
-                    continue;
-                }
-                tried.clone_from(&seen);
-                let before = latest.take();
-                match load(&path, text) {
-                    Ok((new, filter)) => {
-                        if is_asked || before.as_ref() != Some(&new) {
-                            warn_of_the_rest(&running, &new);
-                            let _ = tell.send(filter);
-                        }
-                        latest = Some(new);
-                    }
-                    Err(error) => {
-                        tracing::warn!("keeping the old filters: {error:#}");
-                        losses.add(Loss::SettingsRefused, 1);
-                    }
-                }
-            }
-        });
-        (Self(filters), nudge)
+pub struct Reloader {
+    path: PathBuf,
+    /// What the agent started with.
+    running: Settings,
+    /// The latest settings, unless the file has been bad since.
+    latest: Option<Settings>,
+    /// What the file held at the last look, and at the last attempt to use it.
+    seen: Option<Text>,
+    tried: Option<Text>,
+    looked: Instant,
+}
+
+impl Work for Reloader {
+    /// A request to read it at once.
+    type Job = ();
+    type Answer = Filter;
+
+    const SPEC: Spec = Spec {
+        name: "settings",
+        queue: 16,
+        timeout: Duration::from_secs(60),
+        queue_full: Loss::SettingsRefused,
+        timed_out: None,
+    };
+
+    fn run(&mut self, (): (), task: &Task<Self>) {
+        task.take_jobs(usize::MAX, |()| true);
+        self.look(true, task);
     }
 
-    pub fn filters(&self) -> impl Iterator<Item = Filter> {
-        self.0.try_iter()
+    fn next_wake(&self) -> Option<Instant> {
+        Some(self.looked + LOOK_EVERY)
+    }
+
+    fn wake(&mut self, task: &Task<Self>) {
+        self.look(false, task);
     }
 }
 
-fn load(path: &Path, text: Result<String, Problem>) -> Result<(Settings, Filter)> {
+impl Reloader {
+    pub fn new(path: PathBuf, running: Settings) -> Self {
+        let latest = Some(running.clone());
+        Self { path, running, latest, seen: None, tried: None, looked: Instant::now() }
+    }
+
+    fn look(&mut self, is_asked: bool, task: &Task<Self>) {
+        // This worker has no second thread, so it is never told to leave a subject alone.
+        let _ = task.begin(self.path.display());
+        let text = settings::read(&self.path);
+        self.looked = Instant::now();
+        // A file in mid-write can be valid and wrong, so a change must stand for two looks.
+        let has_settled = self.seen.replace(text.clone()).as_ref() == Some(&text);
+        if !(is_asked || (has_settled && self.tried != self.seen)) {
+            return;
+        }
+        self.tried.clone_from(&self.seen);
+        let before = self.latest.take();
+        match load(&self.path, text) {
+            Ok((new, filter)) => {
+                if is_asked || before.as_ref() != Some(&new) {
+                    warn_of_the_rest(&self.running, &new);
+                    task.answer(filter);
+                }
+                self.latest = Some(new);
+            }
+            Err(error) => {
+                tracing::warn!("keeping the old filters: {error:#}");
+                task.lose(Loss::SettingsRefused, 1);
+            }
+        }
+    }
+}
+
+fn load(path: &Path, text: Text) -> Result<(Settings, Filter)> {
     let settings =
         text.and_then(|text| Settings::parse(&text)).map_err(|problem| problem.in_file(path))?;
     let Command::Run(args) = settings.cli()?.command else {

@@ -12,6 +12,7 @@ use crate::{
     model::{Bytes, Fact, Loss, Moment, Observation},
     sink::{journal::Journal, lines::WhenFull},
     source::recording::{Error, Recording},
+    worker::Workers,
 };
 
 #[derive(clap::Args)]
@@ -32,7 +33,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<ExitCode> {
     let context = || format!("cannot replay {}", args.file.display());
     let recording = Recording::open(&args.file).with_context(context)?;
-    let mut pipeline = Pipeline::new(WhenFull::Wait);
+    let mut pipeline = Pipeline::new(WhenFull::Wait, Workers::default());
     pipeline.send_spans(args.outputs.collector.options()?)?;
     let events = args.outputs.events.as_deref();
     pipeline.write_json(events)?;
@@ -40,7 +41,9 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         pipeline.write_readable(io::stdout());
     }
     if let Some(folder) = &args.state_dir {
-        let journal = Journal::open(folder, Bytes(u64::MAX), Duration::MAX);
+        let journal =
+            Journal::open(folder, Bytes(u64::MAX), Duration::MAX, pipeline.losses.clone());
+        let journal = journal.and_then(|journal| journal.lock().map(|()| journal));
         pipeline.keep_journal(journal.with_context(|| {
             format!(
                 "cannot keep a journal in {}; give --state-dir a folder of your own",

@@ -7,6 +7,7 @@ use std::{
     os::unix::fs::MetadataExt,
     path::{Component, PathBuf},
     process::ExitCode,
+    sync::Arc,
     time::Duration,
 };
 
@@ -23,12 +24,13 @@ use super::{
     profiler::{OptIn, Profiler},
     reload::Reloader,
     settings::Settings,
+    supervision::{StartDeadline, notify_systemd},
     watch::{Helpers, Watcher},
 };
 use crate::{
     allocator,
     model::{
-        Bytes, HookKind, ProbeStatus,
+        Bytes, Holder, HookKind, ProbeStatus,
         observation::{Policy, Rate, StormRule},
     },
     sink::{http, journal::Journal, lines::WhenFull, otlp, profiles::Profiles},
@@ -38,8 +40,9 @@ use crate::{
             self, Scope,
             privileges::{self, CapabilitySet},
         },
-        live, volumes,
+        live, parsers, volumes,
     },
+    worker::Workers,
 };
 
 #[derive(clap::Args)]
@@ -102,10 +105,14 @@ pub struct Args {
     /// Stop recording at this size
     #[arg(long, value_name = "SIZE", env = "NODESCOPE_RECORD_MAX_SIZE", default_value = "1Gi")]
     record_max_size: Bytes,
+    /// Exit with an error if the agent is not ready after this long
+    #[arg(long, value_name = "DURATION", env = "NODESCOPE_START_TIMEOUT", default_value = "5m")]
+    #[arg(value_parser = duration)]
+    start_timeout: Duration,
 }
 
-pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
-    allocator::tune();
+pub async fn run(args: Args, settings: Settings, workers: Workers) -> Result<ExitCode> {
+    let deadline = StartDeadline::begin(args.start_timeout);
     // An agent that has lost a thread would look healthy and be blind. A restart is better.
     let report_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -123,7 +130,10 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
         mounts,
         filter: args.probing.filter()?,
         hooks: args.probing.hooks(),
-        parsers: args.probing.parsers()?,
+        parsers: args
+            .probing
+            .parsers()?
+            .map(|own| parsers::Options { state_dir: Some(args.state.state_dir.clone()), ..own }),
         has_pod_globs: args.cluster.kube_api,
         is_filter_fixed: args.file.config.is_none(),
         load_rate: NonZeroU32::new(args.load_rate)
@@ -132,18 +142,18 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
     // Before any file is touched, so that starting a second agent by mistake harms nothing.
     let listener = listen::bind(args.listen).await?;
     let address = listener.local_addr()?;
-    let mut pipeline = pipeline(&args)?;
+    let mut pipeline = pipeline(&args, workers.clone())?;
     let losses = pipeline.losses.clone();
     // Each uprobe and each cgroup holds a descriptor.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let profiler =
-        Profiler::start(args.heap_profile, Profiles::new(&args.state.state_dir), losses.clone());
+        Profiler::start(args.heap_profile, Profiles::new(&args.state.state_dir), &workers);
     let volumes = volumes::Options { hash_secrets: args.hash_secrets, ..Default::default() };
-    let (reloader, nudge) =
-        args.file.config.map(|path| Reloader::start(path, settings, losses.clone())).unzip();
+    let reloader =
+        args.file.config.map(|path| Arc::new(workers.start(Reloader::new(path, settings))));
     let helpers = Helpers {
-        reloader,
+        reloader: reloader.clone(),
         profiler: Some(profiler),
         cluster: Cluster::join(&args.cluster, volumes.contents.clone(), &mut pipeline),
     };
@@ -153,17 +163,11 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
         .map(|per_second| StormRule { per_second, lasting: args.storm_after });
     let policy = Policy { stale_after: Some(args.stale_after), storm, ..Policy::default() };
     let mut watcher = Watcher::start(options, policy, pipeline, helpers)?;
-    let endpoints = http::Endpoints {
-        status: watcher.status.clone(),
-        ask: Box::new(watcher.asker()),
-        losses,
-        gate,
-    };
-    tokio::spawn(http::serve(listener, endpoints));
+    tokio::spawn(http::serve(listener, watcher.health(), gate, losses));
     tokio::spawn(async move {
         while hangup.recv().await.is_some() {
-            match &nudge {
-                Some(nudge) => _ = nudge.try_send(()),
+            match &reloader {
+                Some(reloader) => reloader.submit(Holder::NODE, ()),
                 None => tracing::warn!("there is nothing to reload without --config"),
             }
         }
@@ -174,6 +178,8 @@ pub async fn run(args: Args, settings: Settings) -> Result<ExitCode> {
         if let Err(error) = privileges::keep_only(capabilities) {
             tracing::warn!("cannot drop capabilities: {error}");
         }
+        drop(deadline);
+        tokio::spawn(notify_systemd(watcher.health()));
         tokio::spawn(allocator::keep_trim());
         tracing::info!("ready: metrics are at {scheme}://{address}/metrics");
         Err(watcher.failed().await)
@@ -192,7 +198,10 @@ fn lasting_capabilities(args: &Args) -> CapabilitySet {
     let mut needed =
         CapabilitySet::BPF | CapabilitySet::SYS_PTRACE | CapabilitySet::DAC_READ_SEARCH;
     if args.probing.parser_probes {
-        needed |= CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN;
+        needed |= CapabilitySet::PERFMON
+            | CapabilitySet::SYS_ADMIN
+            | CapabilitySet::SYS_CHROOT
+            | CapabilitySet::LEASE;
     }
     // Without BPF, this is what stands in for it.
     if !args.heap_profile.is_empty() || !privileges::held().contains(CapabilitySet::BPF) {
@@ -207,8 +216,8 @@ fn lasting_capabilities(args: &Args) -> CapabilitySet {
     needed
 }
 
-fn pipeline(args: &Args) -> Result<Pipeline> {
-    let mut pipeline = Pipeline::new(WhenFull::Drop);
+fn pipeline(args: &Args, workers: Workers) -> Result<Pipeline> {
+    let mut pipeline = Pipeline::new(WhenFull::Drop, workers);
     pipeline.send_spans(
         args.outputs
             .collector
@@ -221,8 +230,21 @@ fn pipeline(args: &Args) -> Result<Pipeline> {
         pipeline.write_readable(io::stdout());
     }
     let state_dir = &args.state.state_dir;
-    match Journal::open(state_dir, args.journal_max_size, args.journal_max_age) {
-        Ok(journal) => pipeline.keep_journal(journal),
+    match Journal::open(
+        state_dir,
+        args.journal_max_size,
+        args.journal_max_age,
+        pipeline.losses.clone(),
+    ) {
+        Ok(journal) => {
+            if let Err(error) = journal.lock() {
+                tracing::warn!(
+                    "for now, no event goes to the journal in {}: {error}",
+                    state_dir.display()
+                );
+            }
+            pipeline.keep_journal(journal);
+        }
         Err(error) => tracing::warn!(
             "running without a journal: {}: {error}; give --state-dir a folder that nodescope can write to",
             state_dir.display()

@@ -3,8 +3,6 @@
 use std::{
     env,
     io::{self, Write},
-    net::Ipv4Addr,
-    path::PathBuf,
     process::ExitCode,
     thread,
     time::Duration,
@@ -21,13 +19,9 @@ use tokio::{
     time::sleep,
 };
 
-use super::{
-    Usage,
-    flags::{SettingsFile, key_pair},
-};
+use super::{Usage, agent, flags::SettingsFile};
 use crate::{
     model::Status,
-    net::{tls, token},
     sink::top::{Screen, View},
     source::agent::Agent,
 };
@@ -43,15 +37,8 @@ q to quit. When its output is no terminal, it prints one table. Examples:
   nodescope top --sort kills | head"
 )]
 pub struct Args {
-    /// Where the agent listens; start with https:// if it serves TLS
-    #[arg(
-        long = "agent",
-        alias = "listen",
-        value_name = "ADDR",
-        env = "NODESCOPE_LISTEN",
-        default_value = "127.0.0.1:9464"
-    )]
-    listen: String,
+    #[command(flatten)]
+    agent: agent::Flags,
     /// The view to start in
     #[arg(long, default_value = "memory")]
     view: View,
@@ -61,52 +48,12 @@ pub struct Args {
     /// Show only the rows that have this text
     #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
     filter: String,
-    /// Show the agent the bearer token in this file
-    #[arg(long, value_name = "FILE", env = "NODESCOPE_TOKEN_FILE")]
-    token_file: Option<PathBuf>,
-    /// Use TLS, and trust these PEM certificates and not the system's
-    #[arg(long, value_name = "FILE")]
-    ca: Option<PathBuf>,
-    /// Show the agent this PEM certificate
-    #[arg(long, value_name = "FILE")]
-    client_cert: Option<PathBuf>,
-    /// That certificate's key
-    #[arg(long, value_name = "FILE")]
-    client_key: Option<PathBuf>,
     #[command(flatten)]
     pub file: SettingsFile,
 }
 
-impl Args {
-    fn agent(&self) -> Result<Agent> {
-        let (scheme, rest) = self.listen.split_once("://").unwrap_or(("http", &self.listen));
-        let given = rest.split('/').next().unwrap_or(rest);
-        let has_port = given.rsplit(':').next().is_some_and(|port| port.parse::<u16>().is_ok());
-        let address = match super::listen::address(given) {
-            _ if !has_port => format!("{given}:9464"),
-            Ok(own) if own.ip().is_unspecified() || !given.contains(':') => {
-                format!("{}:{}", Ipv4Addr::LOCALHOST, own.port())
-            }
-            _ => given.into(),
-        };
-        let own = key_pair(self.client_cert.clone(), self.client_key.clone(), "--client")?;
-        let tls = (scheme == "https" || self.ca.is_some()).then(|| {
-            let authorities = self.ca.clone().or_else(tls::system_authorities);
-            tls::client(
-                &authorities.context("this system trusts no certificates; give --ca")?,
-                own.as_ref(),
-            )
-        });
-        Ok(Agent {
-            address,
-            tls: tls.transpose()?.map(Into::into),
-            token: self.token_file.as_deref().map(token::read).transpose()?,
-        })
-    }
-}
-
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let agent = args.agent().map_err(|error| Usage(format!("{error:#}")))?;
+    let agent = args.agent.agent()?;
     let sort = args.sort.map(|heading| args.view.column(&heading)).transpose().map_err(Usage)?;
     let mut screen =
         Screen::new(agent.address.clone(), agent.status().await?, args.view, sort, args.filter);

@@ -8,6 +8,7 @@ use std::{
     os::unix::process::ExitStatusExt,
     path::{Path, PathBuf},
     process::{ExitCode, ExitStatus},
+    time::Duration,
 };
 
 use anyhow::{Result, bail};
@@ -28,8 +29,9 @@ use crate::{
     source::{
         cgroup::Mounts,
         kernel::{self, Scope, probes},
-        live, volumes,
+        live, parsers, volumes,
     },
+    worker::Workers,
 };
 
 #[derive(clap::Args)]
@@ -56,9 +58,13 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         load_rate: None,
         has_pod_globs: false,
         is_filter_fixed: true,
-        parsers: args.probing.parsers()?,
+        // The user wants to see these processes, however briefly they run.
+        parsers: args
+            .probing
+            .parsers()?
+            .map(|own| parsers::Options { min_age: Duration::ZERO, ..own }),
     };
-    let mut pipeline = Pipeline::new(WhenFull::Drop);
+    let mut pipeline = Pipeline::new(WhenFull::Drop, Workers::default());
     // The command shares its cgroup with the user's shell, so the cgroup is no name for it.
     let service = program.file_name().map(|name| name.display().to_string());
     pipeline.send_spans(args.outputs.collector.options()?.map(|options| otlp::Options {
@@ -88,8 +94,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     if let Some(problem) = needed.find_map(|status| status.problem.as_ref()) {
         bail!("cannot trace: {problem}");
     }
-    if let Some((parsers, (file, is_interpreter))) = watcher.parsers.get().zip(executable(program))
-    {
+    if let Some((parsers, (file, is_interpreter))) = watcher.parsers().zip(executable(program)) {
         parsers.prepare(&file, is_interpreter).await;
     }
     let code = match Command::new(program).args(&args.command[1..]).spawn() {

@@ -24,6 +24,10 @@ impl Context {
         WallTime(moment.0.saturating_add_signed(self.wall_offset_ns))
     }
 
+    pub fn lose(&mut self, loss: Loss) {
+        self.effects.losses.push(loss);
+    }
+
     pub fn new_trace(&mut self) -> TraceId {
         TraceId(u128::from(self.draw()) << 64 | u128::from(self.draw()))
     }

@@ -1,13 +1,10 @@
 //! The names that kubelet has given out, and so which workload a cgroup belongs to.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeSet, time::Duration};
 
 use super::context::Context;
 use crate::model::{
-    Loss, Moment, Names, PodDetails, Workload,
+    FairMap, Holder, Loss, Moment, Names, PodDetails, Workload,
     cgroup_name::{container_id, is_service, leaf, pod_uid},
 };
 
@@ -18,7 +15,7 @@ const UNCLAIMED: Duration = Duration::from_secs(300);
 #[derive(Default)]
 pub struct Directory {
     /// By pod uid or container id.
-    entries: BTreeMap<String, Entry>,
+    entries: FairMap<String, Entry>,
     pruned: Moment,
 }
 
@@ -47,12 +44,12 @@ impl Directory {
             entry.heard = context.now;
             return std::mem::replace(&mut entry.names, names) != entry.names;
         }
-        if self.entries.len() >= MAX_NAMES {
-            context.effects.losses.push(Loss::TooManyNames);
-            return false;
-        }
+        let holder = Holder::of((&names.namespace, &names.pod));
         let entry = Entry { names, details: PodDetails::default(), heard: context.now };
-        self.entries.insert(key.into(), entry);
+        self.entries.insert(holder, key.into(), entry);
+        if self.entries.evict_beyond(MAX_NAMES).is_some() {
+            context.lose(Loss::TooManyNames);
+        }
         true
     }
 

@@ -1,6 +1,8 @@
 //! All the deciding: a state machine with no clock, file or lock, so that a recording replays to
 //! the same events.
 
+#[cfg(test)]
+mod cap_tests;
 mod cgroups;
 mod config;
 mod context;
@@ -51,17 +53,21 @@ impl Engine {
             Fact::PodDetails(uid, details) => cgroups.described(&uid, *details, context),
 
             Fact::CgroupFound(found) => cgroups.add(found, context),
-            Fact::CgroupRemoved(id) => cgroups.remove(id, at),
+            Fact::CgroupRemoved(id) => {
+                cgroups.remove(id, at);
+                config.propagation.files.staleness.cgroup_removed(id);
+            }
 
             Fact::Load(load) => config.loaded(*load, cgroups, context),
             Fact::LoadCounts(id, counts) => config.counted(id, *counts, cgroups, context),
-            Fact::Changed(change) => _ = config.propagation.changed(change, context),
-            Fact::Volume(volume) => _ = config.propagation.looked_into(*volume, cgroups, context),
+            Fact::Changed(change) => config.changed(change, cgroups, context),
+            Fact::Deleted(place) => config.propagation.deleted(place, context.now),
+            Fact::Volume(volume) => config.propagation.looked_into(*volume, cgroups, context),
             Fact::Edited(place, time, edit) => config.propagation.edited(place, time, edit),
-            Fact::SubPath(mount) => _ = config.propagation.mounted(*mount, context),
+            Fact::SubPath(mount) => config.propagation.mounted(*mount, cgroups, context),
             Fact::ReaderGone(pid) => {
                 config.process_gone(pid);
-                config.propagation.exited(pid, at);
+                config.propagation.files.exited(pid, at);
             }
             Fact::Inotify(census) => config.inotify.census = Some(*census),
             Fact::InotifyRefused(refusal) => config.inotify.refused(*refusal, cgroups, context),
@@ -80,7 +86,7 @@ impl Engine {
             Fact::Node(sample) => memory.node_sampled(at, *sample, cgroups, context),
             Fact::Stalls(id, stalls) => memory.stalled(id, *stalls, cgroups),
             Fact::Kill(kill) => memory.killed(*kill, cgroups, context),
-            Fact::Processes(id, processes) => memory.listed(id, &processes),
+            Fact::Processes(id, processes) => memory.listed(id, &processes, context),
             Fact::HeapProfile(id, trace_id, profile) => {
                 let event = cgroups.event(Some(id), at, Body::HeapProfile(profile), context);
                 context.effects.events.push(Event { trace_id: Some(trace_id), ..event });
@@ -117,7 +123,7 @@ impl Engine {
     pub fn snapshot(&self, depth: Depth) -> Snapshot {
         let Self { context, cgroups, config, .. } = self;
         let mut go_processes = cgroups.by_workload(self.runtimes.processes());
-        let mut stale = cgroups.by_workload(config.propagation.staleness.paths().cloned());
+        let mut stale = cgroups.by_workload(config.propagation.files.staleness.paths().cloned());
         let mut storms = cgroups.by_workload(config.storms.paths().cloned());
         let holders = config.inotify.census.iter().flat_map(|census| &census.holders);
         let inotify = cgroups.by_workload(holders.map(|holder| (holder.cgroup, holder.usage)));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{cgroups::Cgroups, context::Context};
-use crate::model::{Event, Loss, Moment, Request, event::Body};
+use crate::model::{Event, FairMap, Holder, Loss, Moment, Request, event::Body};
 
 const MAX_HELD: usize = 4096;
 /// A container that fails as it starts is never announced. After this long, that may be why.
@@ -15,8 +15,9 @@ const NAME_WAIT: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
 pub struct Outbox {
-    /// Each with when it began to wait.
-    held: Vec<(Moment, Event)>,
+    /// By serial number, each with when it began to wait.
+    held: FairMap<u64, (Moment, Event)>,
+    serial: u64,
     looked: Moment,
 }
 
@@ -26,12 +27,17 @@ impl Outbox {
         for event in std::mem::take(&mut context.effects.events) {
             let workload = event.workload.as_ref();
             // Order within a cgroup is kept.
-            let must_wait = workload.is_some_and(|workload| workload.awaits_name())
-                || self.held.iter().any(|(_, held)| held.cgroup_id == event.cgroup_id);
-            if must_wait && self.held.len() < MAX_HELD {
-                self.held.push((context.now, event));
-            } else {
-                context.effects.losses.extend(must_wait.then_some(Loss::HeldFull));
+            let holder = event.cgroup_id.map_or(Holder::NODE, Holder::from);
+            if workload.is_none_or(|workload| !workload.awaits_name())
+                && !self.held.holds_any(holder)
+            {
+                send(event, cgroups, context);
+                continue;
+            }
+            self.serial += 1;
+            self.held.insert(holder, self.serial, (context.now, event));
+            if let Some((_, (_, event))) = self.held.evict_beyond(MAX_HELD) {
+                context.lose(Loss::HeldFull);
                 send(event, cgroups, context);
             }
         }
@@ -39,7 +45,7 @@ impl Outbox {
 
     /// Lets go of the events whose names have come, or never will.
     pub fn tick(&mut self, time: Moment, cgroups: &mut Cgroups, context: &mut Context) {
-        for (_, event) in self.held.iter().take_while(|(since, _)| time - *since >= NAME_WAIT) {
+        for (_, event) in self.held.values().take_while(|(since, _)| time - *since >= NAME_WAIT) {
             let workload =
                 cgroups.workload(event.cgroup_id).filter(|workload| workload.awaits_name());
             if let Some(id) = workload.and_then(|workload| workload.container_id.clone()) {
@@ -49,7 +55,8 @@ impl Outbox {
         let awaiting = |event: &Event| {
             cgroups.workload(event.cgroup_id).filter(|workload| workload.awaits_name())
         };
-        for (_, mut event) in self.held.extract_if(.., |(_, event)| awaiting(event).is_none()) {
+        for (_, (_, mut event)) in self.held.extract(.., |_, (_, event)| awaiting(event).is_none())
+        {
             event.assign_to(cgroups.workload(event.cgroup_id).cloned());
             send(event, cgroups, context);
         }
@@ -57,7 +64,7 @@ impl Outbox {
             self.looked = context.now;
         } else if context.now - self.looked >= LOOK_HARDER {
             self.looked = context.now;
-            for workload in self.held.iter().filter_map(|(_, event)| awaiting(event)) {
+            for workload in self.held.values().filter_map(|(_, event)| awaiting(event)) {
                 let keys = workload.container_id.clone().zip(workload.pod_uid.clone());
                 let request = keys.map(|(id, pod_uid)| Request::NameContainer { id, pod_uid });
                 let requests = &mut context.effects.requests;

@@ -1,10 +1,10 @@
 //! Go runtimes that do not fit their container, and the CPU that a workload really has.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::{cgroups::Cgroups, context::Context};
 use crate::model::{
-    Bytes, CgroupId, CpuSnapshot, GoSnapshot,
+    Bytes, CgroupId, CpuSnapshot, FairMap, GoSnapshot, Loss,
     event::{Body, Rule, RuntimeAdvice},
     observation::GoProcess,
 };
@@ -13,12 +13,13 @@ use crate::model::{
 const MEMORY_SHARE: f64 = 0.9;
 /// Go itself never goes below this.
 const LEAST_PROCS: u32 = 2;
+const MAX_GIVEN: usize = 8192;
 
 #[derive(Default)]
 pub struct Runtimes {
     processes: BTreeMap<(CgroupId, u32), GoProcess>,
     /// Advice is given once for each program in a cgroup, however often it starts.
-    given: BTreeSet<(CgroupId, String, Rule)>,
+    given: FairMap<(CgroupId, String, Rule), ()>,
 }
 
 impl Runtimes {
@@ -34,7 +35,11 @@ impl Runtimes {
 
     pub fn forget(&mut self, id: CgroupId) {
         self.processes.retain(|(cgroup, _), _| *cgroup != id);
-        self.given.retain(|(cgroup, ..)| *cgroup != id);
+        let own = (id, String::new(), Rule::GomemlimitUnset)..;
+        let keys = self.given.range(own).map(|(key, ())| key).take_while(|key| key.0 == id);
+        for key in keys.cloned().collect::<Vec<_>>() {
+            self.given.remove(&key);
+        }
     }
 
     /// Judges a cgroup's processes by its limits as they are now.
@@ -46,7 +51,15 @@ impl Runtimes {
                 .into_iter()
                 .chain(quota(id, cgroups).and_then(|quota| about_cpus(process, quota)))
             {
-                if self.given.insert((id, process.comm.clone(), rule)) {
+                let key = (id, process.comm.clone(), rule);
+                if self.given.contains_key(&key) {
+                    continue;
+                }
+                self.given.insert(cgroups.holder(Some(id)), key.clone(), ());
+                if self.given.evict_beyond(MAX_GIVEN).is_some() {
+                    context.lose(Loss::TooMuchAdvice);
+                }
+                if self.given.contains_key(&key) {
                     let advice = RuntimeAdvice {
                         pid: process.pid,
                         comm: process.comm.clone(),

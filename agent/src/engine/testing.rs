@@ -18,7 +18,7 @@ pub struct Node {
     pub requests: Vec<Request>,
     pub losses: Vec<Loss>,
     pub now: Moment,
-    engine: Engine,
+    pub engine: Engine,
     ids: BTreeMap<String, CgroupId>,
     made: u64,
 }
@@ -147,6 +147,26 @@ impl Node {
             _ => None,
         });
         kills.collect()
+    }
+
+    /// What the engine last said that it follows.
+    pub fn followed(&self) -> &Followed {
+        let followed = self.requests.iter().rev().find_map(|request| match request {
+            Request::Reconcile(followed) => Some(followed),
+            _ => None,
+        });
+        followed.unwrap()
+    }
+
+    pub fn lost(&self, loss: Loss) -> usize {
+        self.losses.iter().filter(|lost| **lost == loss).count()
+    }
+
+    /// The events of one type in one cgroup.
+    pub fn count(&self, kind: &str, path: &str) -> usize {
+        let is_it =
+            |event: &&Event| event.body.name() == kind && event.cgroup.as_deref() == Some(path);
+        self.events.iter().filter(is_it).count()
     }
 
     pub fn snapshot(&self) -> Snapshot {

@@ -58,6 +58,9 @@ pub struct Volume {
     /// `None` when it could not be opened.
     pub version: Option<Version>,
     pub keys: Vec<Key>,
+    /// It has more keys than can be followed, so nobody can be called stale for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_too_large: bool,
 }
 
 #[skip_serializing_none]

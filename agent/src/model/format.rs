@@ -4,6 +4,9 @@
 
 use serde::Deserialize;
 
+/// Far more than any event needs.
+pub const MAX_JOURNAL_LINE: u64 = 1 << 20;
+
 pub struct Format {
     name: &'static str,
     /// The version that is written.

@@ -17,6 +17,7 @@ pub enum HookKind {
     /// No hook, but a watch on the API server.
     Api,
 }
+
 impl HookKind {
     pub fn name(self) -> &'static str {
         match self {
@@ -49,12 +50,25 @@ impl ProbeStatus {
     }
 }
 
+/// One of the threads that wait, so that the engine need not.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WorkerStatus {
+    pub worker: String,
+    /// The jobs in its queue.
+    pub waiting: usize,
+    /// What each of its threads that has missed its deadline is still waiting for.
+    pub stuck_on: Vec<String>,
+}
+
 /// What one kernel program has cost, while `kernel.bpf_stats_enabled` was on.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ProgramCost {
     pub program: String,
     pub runs: u64,
     pub seconds: f64,
+    /// The runs that the kernel left out. These are counted at all times.
+    #[serde(default)]
+    pub skipped_runs: u64,
 }
 
 macro_rules! losses {
@@ -82,23 +96,48 @@ losses! {
     KernelRateLimited: "kernel", "rate_limited";
     TrackingFull: "kernel", "tracking_full";
     TallyFull: "kernel", "tally_full";
+    TooManyPlaces: "kernel", "too_many_files";
+    KernelTooManyParses: "kernel", "too_many_parses";
+    ReturnMissed: "kernel", "return_missed";
     RunSkipped: "kernel", "run_skipped";
+    Undecodable: "kernel", "undecodable";
     TooManyCgroups: "cgroups", "too_many";
     UnreadableCgroup: "cgroups", "unreadable";
     SightingsQueueFull: "parsers", "queue_full";
+    BinaryTimedOut: "parsers", "timed_out";
+    RemoteBinary: "parsers", "remote_file_system";
+    TooManyProcesses: "parsers", "too_many_processes";
     UnreadableBinary: "parsers", "unreadable";
     TooManyProbes: "parsers", "too_many";
     AttachFailed: "parsers", "attach_failed";
     NotAttachedYet: "parsers", "not_attached_yet";
     TooFrequent: "parsers", "too_frequent";
     VolumesQueueFull: "volumes", "queue_full";
+    VolumeTimedOut: "volumes", "timed_out";
+    RemoteVolume: "volumes", "remote_file_system";
+    VolumeTooLarge: "volumes", "too_large";
     InotifyQueueFull: "inotify", "queue_full";
+    InotifyTimedOut: "inotify", "timed_out";
+    TooManyInotifyUsers: "inotify", "too_many";
+    ProcessListQueueFull: "processes", "queue_full";
+    ProcessListTimedOut: "processes", "timed_out";
+    ProcessListLate: "processes", "late";
+    NamesQueueFull: "names", "queue_full";
+    NamesTimedOut: "names", "timed_out";
     ProfileFailed: "profiles", "failed";
+    ProfileEvicted: "profiles", "evicted";
     EngineRateLimited: "engine", "rate_limited";
     ForgottenEarly: "engine", "forgotten_early";
     TooManyNames: "engine", "too_many_names";
     HeldFull: "engine", "held_full";
     TooManyFiles: "engine", "too_many_files";
+    TooManyStorms: "engine", "too_many_storms";
+    TooManyParses: "engine", "too_many_parses";
+    TooMuchAdvice: "engine", "too_much_advice";
+    LogQueueFull: "log", "queue_full";
+    LogWriteFailed: "log", "write_failed";
+    HttpBusy: "http", "busy";
+    SlowClient: "http", "slow_client";
     EventsQueueFull: "events", "queue_full";
     EventsWriteFailed: "events", "write_failed";
     RecordingQueueFull: "recording", "queue_full";
@@ -106,6 +145,7 @@ losses! {
     RecordingFull: "recording", "size_limit";
     JournalQueueFull: "journal", "queue_full";
     JournalWriteFailed: "journal", "write_failed";
+    JournalEvicted: "journal", "evicted";
     SpansQueueFull: "otlp", "queue_full";
     SpansExportFailed: "otlp", "export_failed";
     SpansRejected: "otlp", "rejected";
@@ -129,6 +169,11 @@ impl Default for Losses {
 impl Losses {
     pub fn add(&self, loss: Loss, count: u64) {
         self.0[loss as usize].fetch_add(count, Relaxed);
+    }
+
+    /// For a loss that someone else keeps the total of.
+    pub fn raise_to(&self, loss: Loss, total: u64) {
+        self.0[loss as usize].fetch_max(total, Relaxed);
     }
 
     pub fn get(&self, loss: Loss) -> u64 {

@@ -5,8 +5,10 @@ pub mod cgroup_name;
 pub mod change;
 mod cpu;
 pub mod event;
+mod fair;
 pub mod format;
 mod health;
+mod holder;
 pub mod inotify;
 mod memory;
 pub mod observation;
@@ -22,10 +24,12 @@ pub use self::{
     bucket::Bucket,
     cpu::CpuSample,
     event::Event,
-    health::{HookKind, Loss, Losses, ProbeStatus, ProgramCost},
+    fair::FairMap,
+    health::{HookKind, Loss, Losses, ProbeStatus, ProgramCost, WorkerStatus},
+    holder::Holder,
     memory::*,
     observation::{Fact, Observation},
-    request::{EditQuery, Pace, Request},
+    request::{EditQuery, Followed, Pace, Request},
     snapshot::*,
     tally::{Durations, Lags, LoadCounts, LoadResult},
     text::{Printable, text},

@@ -61,6 +61,8 @@ pub enum Fact {
     ContainerNamed(String, Names),
     PodDetails(String, Box<PodDetails>),
     Changed(Change),
+    /// The file or volume at this place was deleted or moved away.
+    Deleted(Place),
     Volume(Box<Volume>),
     /// The answer to a request for the edit behind the swap at this time.
     Edited(Place, Moment, Option<Edit>),

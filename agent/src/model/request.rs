@@ -23,6 +23,16 @@ pub enum Request {
     /// Apply these to the pod with this cgroup.
     Honour(CgroupId, Wishes),
     FindEdit(Box<EditQuery>),
+    /// Let go of every other file, and tell of any of these readers whose exit was missed.
+    Reconcile(Box<Followed>),
+}
+
+/// What the engine follows. Both lists are sorted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Followed {
+    pub places: Vec<Place>,
+    /// The living processes that were seen to load one of them.
+    pub readers: Vec<u32>,
 }
 
 /// Which edit of a ConfigMap a volume's swap brought.

@@ -7,14 +7,12 @@ use serde_with::skip_serializing_none;
 
 use super::{
     Bytes, CpuSample, Durations, Event, Lags, LoadCounts, MemorySample, ProbeStatus, ProgramCost,
-    TraceId, WallTime, Workload, inotify::Usage,
+    TraceId, WallTime, WorkerStatus, Workload, inotify::Usage,
 };
 
 /// How much a question needs, so that none costs more than it must.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Depth {
-    /// Only that the engine answers.
-    Pulse,
     Figures,
     /// With histories and the latest events.
     Whole,
@@ -27,10 +25,15 @@ pub struct Status {
     pub probes: Vec<ProbeStatus>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub programs: Vec<ProgramCost>,
+    #[serde(default)]
+    pub workers: Vec<WorkerStatus>,
+    /// When the engine last took in everything that there was. Absent before the first time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_tick: Option<WallTime>,
     /// Oldest first.
     pub recent_events: Vec<Event>,
     #[serde(flatten)]
-    pub snapshot: Snapshot,
+    pub snapshot: Arc<Snapshot>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

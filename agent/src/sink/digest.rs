@@ -1,15 +1,16 @@
 //! Choosing among events for people, who cannot read ten a second.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    time::Duration,
-};
+use std::{cmp::Reverse, collections::HashMap, time::Duration};
 
-use crate::model::{Event, WallTime, event::Body};
+use crate::model::{Event, FairMap, WallTime, event::Body};
 
 /// The latest events that an operator would ask about.
 #[derive(Default)]
-pub struct Recent(VecDeque<Event>);
+pub struct Recent {
+    /// The newest first, so that the cap takes the oldest.
+    events: FairMap<Reverse<u64>, Event>,
+    serial: u64,
+}
 
 impl Recent {
     const KEPT: usize = 50;
@@ -20,18 +21,17 @@ impl Recent {
                 return;
             }
             // A program that tries again and again must not push out the rest.
-            self.0.retain(|old| {
+            self.events.retain(|_, old| {
                 !matches!(&old.body, Body::ConfigLoad(earlier) if earlier.path == load.path && old.cgroup == event.cgroup)
             });
         }
-        if self.0.len() == Self::KEPT {
-            self.0.pop_front();
-        }
-        self.0.push_back(event.clone());
+        self.serial += 1;
+        self.events.insert(event.holder(), Reverse(self.serial), event.clone());
+        self.events.evict_beyond(Self::KEPT);
     }
 
     pub fn events(&self) -> Vec<Event> {
-        self.0.iter().cloned().collect()
+        self.events.values().rev().cloned().collect()
     }
 }
 
@@ -92,6 +92,14 @@ mod tests {
         (0..100).for_each(|second| recent.note(&load(second, Some("parse_failed"))));
         recent.note(&load(100, None));
         assert_eq!(recent.events(), [example("oom.kill"), load(99, Some("parse_failed"))]);
+    }
+
+    #[test]
+    fn a_flood_of_updates_does_not_push_out_a_kill() {
+        let mut recent = Recent::default();
+        recent.note(&example("oom.kill"));
+        (0..100).for_each(|_| recent.note(&example("config.update")));
+        assert_eq!((recent.events().len(), &recent.events()[0]), (50, &example("oom.kill")));
     }
 
     #[test]

@@ -1,20 +1,16 @@
-//! Writing lines from a thread of their own, so that a slow disk or a full pipe holds up nothing.
+//! Writing lines from a worker, so that a slow disk or a full pipe holds up nothing.
 
 use std::{
-    io::Write,
-    sync::{
-        Arc,
-        mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel},
-    },
-    thread,
-    time::Duration,
+    io::{ErrorKind, Write},
+    time::{Duration, Instant},
 };
 
-use tokio::sync::oneshot;
+use crate::{
+    model::{Holder, Loss},
+    worker::{Finished, Spec, Task, Work, Worker, Workers},
+};
 
-use crate::model::{Loss, Losses};
-
-const QUEUE_LINES: usize = 8192;
+const BATCH_LINES: usize = 64;
 /// How often an idle output is flushed, which is when the journal drops what has aged.
 const IDLE_FLUSH: Duration = Duration::from_secs(3600);
 
@@ -29,6 +25,8 @@ pub enum WhenFull {
 
 /// Where lines go, and what to call a loss there.
 pub struct Destination {
+    pub worker: &'static str,
+    /// For people.
     pub name: String,
     pub output: Box<dyn Write + Send>,
     pub queue_full: Loss,
@@ -36,55 +34,82 @@ pub struct Destination {
 }
 
 pub struct Lines {
-    queue: SyncSender<Vec<u8>>,
+    worker: Worker<Writer>,
     when_full: WhenFull,
-    queue_full: Loss,
-    losses: Arc<Losses>,
 }
 
-/// Resolves once the [`Lines`] is dropped and all that it was given is written.
-pub type Flushed = oneshot::Receiver<()>;
+/// Resolves once a sink is dropped and all that it was given is written.
+pub type Flushed = Finished;
 
 impl Lines {
-    pub fn start(to: Destination, when_full: WhenFull, losses: Arc<Losses>) -> (Self, Flushed) {
-        let (queue, lines) = sync_channel(QUEUE_LINES);
-        let (done, flushed) = oneshot::channel();
-        let this = Self { queue, when_full, queue_full: to.queue_full, losses: losses.clone() };
-        thread::spawn(move || {
-            write_all(&lines, to, &losses);
-            let _ = done.send(());
-        });
-        (this, flushed)
+    pub fn start(to: Destination, when_full: WhenFull, workers: &Workers) -> (Self, Flushed) {
+        let spec = Spec { name: to.worker, queue_full: to.queue_full, ..Writer::SPEC };
+        let writer = Writer { to, is_failing: false, flushed: Instant::now() };
+        let (worker, flushed) = workers.start_as(spec, writer);
+        (Self { worker, when_full }, flushed)
     }
 
-    pub fn send(&self, mut line: Vec<u8>) {
+    pub fn send(&self, holder: Holder, mut line: Vec<u8>) {
         line.push(b'\n');
-        let queued = match self.when_full {
-            WhenFull::Drop => self.queue.try_send(line).is_ok(),
-            WhenFull::Wait => self.queue.send(line).is_ok(),
-        };
-        if !queued {
-            self.losses.add(self.queue_full, 1);
+        match self.when_full {
+            WhenFull::Drop => self.worker.submit(holder, line),
+            WhenFull::Wait => self.worker.submit_blocking(holder, line),
         }
+    }
+
+    /// Waits until what has been sent is written, or for `timeout`.
+    pub fn flush(&self, timeout: Duration) {
+        self.worker.wait_until_idle(timeout);
     }
 }
 
-/// Each write is of whole lines, and is flushed.
-fn write_all(lines: &Receiver<Vec<u8>>, mut to: Destination, losses: &Losses) {
-    let mut is_failing = false;
-    loop {
-        let first = match lines.recv_timeout(IDLE_FLUSH) {
-            Err(RecvTimeoutError::Disconnected) => return,
-            first => first.ok(),
-        };
-        let batch: Vec<_> = first.into_iter().chain(lines.try_iter().take(64)).collect();
-        let written = to.output.write_all(&batch.concat()).and_then(|()| to.output.flush());
+struct Writer {
+    to: Destination,
+    is_failing: bool,
+    flushed: Instant,
+}
+
+impl Work for Writer {
+    type Job = Vec<u8>;
+    type Answer = ();
+
+    const SPEC: Spec = Spec {
+        name: "events",
+        queue: 8192,
+        timeout: Duration::from_secs(30),
+        queue_full: Loss::EventsQueueFull,
+        timed_out: None,
+    };
+
+    fn run(&mut self, first: Vec<u8>, task: &Task<Self>) {
+        let mut lines = vec![first];
+        lines.append(&mut task.take_jobs(BATCH_LINES, |_| true));
+        self.write(&lines, task);
+    }
+
+    fn next_wake(&self) -> Option<Instant> {
+        Some(self.flushed + IDLE_FLUSH)
+    }
+
+    fn wake(&mut self, task: &Task<Self>) {
+        self.write(&[], task);
+    }
+}
+
+impl Writer {
+    /// Each write is of whole lines, and is flushed.
+    fn write(&mut self, lines: &[Vec<u8>], task: &Task<Self>) {
+        let Destination { name, output, write_failed, .. } = &mut self.to;
+        // An output has no second thread, so it is never told to leave a subject alone.
+        let _ = task.begin(&name);
+        let written = output.write_all(&lines.concat()).and_then(|()| output.flush());
         if let Err(error) = &written {
-            losses.add(to.write_failed, batch.len() as u64);
-            if !is_failing && error.kind() != std::io::ErrorKind::BrokenPipe {
-                tracing::error!("cannot write to {}: {error}", to.name);
+            task.lose(*write_failed, lines.len() as u64);
+            if !self.is_failing && error.kind() != ErrorKind::BrokenPipe {
+                tracing::error!("cannot write to {name}: {error}");
             }
         }
-        is_failing = written.is_err();
+        self.is_failing = written.is_err();
+        self.flushed = Instant::now();
     }
 }

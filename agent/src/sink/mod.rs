@@ -4,6 +4,7 @@ pub mod digest;
 pub mod http;
 pub mod journal;
 pub mod lines;
+pub mod log;
 pub mod otlp;
 pub mod phrases;
 pub mod pod_events;

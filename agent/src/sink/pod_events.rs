@@ -14,7 +14,8 @@ use crate::{
     net::kubernetes::Api,
 };
 
-/// An interval and a burst: for one reason on one pod, and for the node.
+/// An interval and a burst: for one reason on one pod, and for the node. The node has that
+/// much for incidents, and as much again for the rest.
 const EACH: (Duration, u32) = (Duration::from_secs(300), 3);
 const ALL: (Duration, u32) = (Duration::from_secs(2), 50);
 const MAX_MESSAGE: usize = 1024;
@@ -24,14 +25,15 @@ pub struct PodEvents {
     node: String,
     began: Instant,
     each: HashMap<(String, &'static str), Bucket>,
-    all: Bucket,
+    incidents: Bucket,
+    others: Bucket,
     losses: Arc<Losses>,
 }
 
 impl PodEvents {
     /// Must be called within the runtime.
     pub fn start(api: Api, losses: Arc<Losses>) -> (Self, Flushed) {
-        let (queue, waiting) = mpsc::channel(2 * ALL.1 as usize);
+        let (queue, waiting) = mpsc::channel(4 * ALL.1 as usize);
         let (done, flushed) = oneshot::channel();
         let (node, failures) = (api.node.clone(), losses.clone());
         tokio::spawn(async move {
@@ -44,7 +46,8 @@ impl PodEvents {
                 node,
                 began: Instant::now(),
                 each: HashMap::new(),
-                all: Bucket::default(),
+                incidents: Bucket::default(),
+                others: Bucket::default(),
                 losses,
             },
             flushed,
@@ -57,7 +60,8 @@ impl PodEvents {
         let now = Moment(0) + self.began.elapsed();
         self.each.retain(|_, bucket| !bucket.is_full(now));
         let own = self.each.entry((uid.clone(), reason)).or_default();
-        if !(own.admit(EACH.0, EACH.1, now) && self.all.admit(ALL.0, ALL.1, now)) {
+        let all = if event.body.is_incident() { &mut self.incidents } else { &mut self.others };
+        if !(own.admit(EACH.0, EACH.1, now) && all.admit(ALL.0, ALL.1, now)) {
             self.losses.add(Loss::PodEventRateLimited, 1);
         } else if self.queue.try_send(object).is_err() {
             self.losses.add(Loss::PodEventFailed, 1);

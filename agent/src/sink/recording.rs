@@ -3,7 +3,10 @@
 use std::{fs, io, path::Path, sync::Arc};
 
 use super::lines::{Destination, Flushed, Lines, WhenFull};
-use crate::model::{Bytes, Loss, Losses, Observation, format::Format};
+use crate::{
+    model::{Bytes, Holder, Loss, Losses, Observation, format::Format},
+    worker::Workers,
+};
 
 pub struct Recorder {
     lines: Lines,
@@ -14,23 +17,20 @@ pub struct Recorder {
 
 impl Recorder {
     /// An earlier recording at `path` is kept, with `.old` added to its name.
-    pub fn create(
-        path: &Path,
-        max_size: Bytes,
-        losses: Arc<Losses>,
-    ) -> io::Result<(Self, Flushed)> {
+    pub fn create(path: &Path, max_size: Bytes, workers: &Workers) -> io::Result<(Self, Flushed)> {
         if fs::symlink_metadata(path).is_ok_and(|old| old.is_file() && old.len() > 0) {
             fs::rename(path, path.with_added_extension("old"))?;
         }
         let to = Destination {
+            worker: "recording",
             name: path.display().to_string(),
             output: Box::new(fs::File::create(path)?),
             queue_full: Loss::RecordingQueueFull,
             write_failed: Loss::RecordingWriteFailed,
         };
-        let (lines, flushed) = Lines::start(to, WhenFull::Drop, losses.clone());
-        lines.send(Format::RECORDING.header().into());
-        Ok((Self { lines, room: Some(max_size.0), losses }, flushed))
+        let (lines, flushed) = Lines::start(to, WhenFull::Drop, workers);
+        lines.send(Holder::NODE, Format::RECORDING.header().into());
+        Ok((Self { lines, room: Some(max_size.0), losses: workers.losses.clone() }, flushed))
     }
 
     pub fn record(&mut self, observation: &Observation) {
@@ -38,7 +38,7 @@ impl Recorder {
             let line = serde_json::to_vec(observation).expect("observations have only string keys");
             self.room = room.checked_sub(line.len() as u64 + 1);
             if self.room.is_some() {
-                return self.lines.send(line);
+                return self.lines.send(Holder::NODE, line);
             }
             tracing::warn!("the recording is full and has stopped; --record-max-size allows more");
         }

@@ -5,18 +5,16 @@ use std::{
     fs::{self, File},
     io::{BufRead, BufReader},
     path::{Path, PathBuf},
-    sync::{
-        Arc,
-        mpsc::{Receiver, RecvTimeoutError, Sender, SyncSender, channel, sync_channel},
-    },
-    thread,
     time::{Duration, Instant},
 };
 
 use super::processes;
-use crate::model::{
-    CgroupId, Fact, Loss, Losses,
-    inotify::{Census, Holder, Refusal, Resource, Usage},
+use crate::{
+    model::{
+        self, CgroupId, Fact, FairMap, Loss,
+        inotify::{Census, Holder, Refusal, Resource, Usage},
+    },
+    worker::{Spec, Task, Work},
 };
 
 /// The probes are silent for a second after each record, so a count waits that out.
@@ -38,35 +36,31 @@ pub struct Asked {
     pub was_refused: bool,
 }
 
-pub struct Counter {
-    asked: SyncSender<Asked>,
-    facts: Receiver<Fact>,
-    losses: Arc<Losses>,
+impl Asked {
+    pub fn holder(&self) -> model::Holder {
+        self.request.process.cgroup.map_or(model::Holder::NODE, Into::into)
+    }
 }
 
-impl Counter {
-    /// `roots` are the watched cgroups' folders. With none, only refusals are passed on.
-    pub fn start(roots: Option<Vec<(PathBuf, u64)>>, losses: Arc<Losses>) -> Self {
-        let ((asked, to_count), (tell, facts)) = (sync_channel(1024), channel());
-        thread::spawn(move || count(roots, &to_count, &tell));
-        Self { asked, facts, losses }
-    }
-
-    pub fn tell(&self, asked: Asked) {
-        if self.asked.try_send(asked).is_err() {
-            self.losses.add(Loss::InotifyQueueFull, 1);
-        }
-    }
-
-    pub fn facts(&self) -> impl Iterator<Item = Fact> {
-        self.facts.try_iter()
-    }
+pub struct Counter {
+    /// The watched cgroups' folders. With none, only refusals are passed on.
+    roots: Option<Vec<(PathBuf, u64)>>,
+    is_scanned: bool,
+    holders: Holders,
+    /// By serial number.
+    refusals: FairMap<u64, Refusal>,
+    refused: u64,
+    last_census: Option<Census>,
+    due: Instant,
+    /// When it may count again.
+    rested: Instant,
+    recounted: Instant,
 }
 
 #[derive(Default)]
 struct Holders {
     /// By process, with its instances' descriptors.
-    known: BTreeMap<u32, (Holder, Vec<u32>)>,
+    known: FairMap<u32, (Holder, Vec<u32>)>,
     /// The processes whose descriptors must be listed again.
     to_list: BTreeMap<u32, CgroupId>,
     to_recount: BTreeSet<u32>,
@@ -74,46 +68,86 @@ struct Holders {
     resting: BTreeMap<u32, Instant>,
 }
 
-fn count(roots: Option<Vec<(PathBuf, u64)>>, asked: &Receiver<Asked>, tell: &Sender<Fact>) {
-    let (can_look, mut holders, mut last) = (roots.is_some(), Holders::default(), None);
-    let members =
-        roots.into_iter().flatten().flat_map(|(folder, bit)| processes::members(folder, bit));
-    members.for_each(|(cgroup, pid)| _ = holders.to_list.entry(pid).or_insert(cgroup));
-    let (mut due, mut rested, mut recounted) = (Instant::now(), Instant::now(), Instant::now());
-    let mut refusals = Vec::new();
-    loop {
-        match asked.recv_timeout(due.saturating_duration_since(Instant::now())) {
-            Ok(Asked { request, was_refused }) => {
-                holders.note(&request);
-                due = due.min(rested.max(Instant::now() + DELAY));
-                if was_refused && refusals.len() < MAX_HOLDERS {
-                    // The holders may not live long.
-                    due = due.min(recounted + DELAY);
-                    refusals.push(request);
-                }
-                if Instant::now() < due {
-                    continue;
+impl Counter {
+    pub fn new(roots: Option<Vec<(PathBuf, u64)>>) -> Self {
+        let now = Instant::now();
+        Self {
+            roots,
+            is_scanned: false,
+            holders: Holders::default(),
+            refusals: FairMap::default(),
+            refused: 0,
+            last_census: None,
+            due: now,
+            rested: now,
+            recounted: now,
+        }
+    }
+}
+
+impl Work for Counter {
+    type Job = Asked;
+    type Answer = Fact;
+
+    const SPEC: Spec = Spec {
+        name: "inotify",
+        queue: 1024,
+        timeout: Duration::from_secs(10),
+        queue_full: Loss::InotifyQueueFull,
+        timed_out: Some(Loss::InotifyTimedOut),
+    };
+
+    fn run(&mut self, asked: Asked, task: &Task<Self>) {
+        self.holders.note(&asked.request);
+        self.due = self.due.min(self.rested.max(Instant::now() + DELAY));
+        if asked.was_refused {
+            // The holders may not live long.
+            self.due = self.due.min(self.recounted + DELAY);
+            self.refused += 1;
+            self.refusals.insert(asked.holder(), self.refused, asked.request);
+            if self.refusals.evict_beyond(MAX_HOLDERS).is_some() {
+                task.lose(Loss::TooManyInotifyUsers, 1);
+            }
+        }
+    }
+
+    fn next_wake(&self) -> Option<Instant> {
+        Some(self.due)
+    }
+
+    fn wake(&mut self, task: &Task<Self>) {
+        if !std::mem::replace(&mut self.is_scanned, true) {
+            for (folder, bit) in self.roots.iter().flatten() {
+                for (cgroup, pid) in
+                    processes::members(folder.clone(), *bit, || _ = task.progress())
+                {
+                    self.holders.to_list.entry(pid).or_insert(cgroup);
                 }
             }
-            Err(RecvTimeoutError::Timeout) => {}
-            Err(RecvTimeoutError::Disconnected) => return,
         }
-
         let began = Instant::now();
-        if !refusals.is_empty() || began - recounted >= RECOUNT {
-            holders.to_recount.extend(holders.known.keys());
-            recounted = began;
+        let holders = &mut self.holders;
+        if !self.refusals.is_empty() || began - self.recounted >= RECOUNT {
+            holders.to_recount.extend(holders.known.iter().map(|(pid, _)| *pid));
+            self.recounted = began;
         }
-        holders.resting.retain(|_, until| began < *until && refusals.is_empty());
-        let census = can_look.then(|| holders.census()).flatten();
-        if census != last {
-            census.iter().for_each(|census| _ = tell.send(Fact::Inotify(census.clone().into())));
-            last = census;
+        holders.resting.retain(|_, until| began < *until && self.refusals.is_empty());
+        let census = if self.roots.is_some() { holders.census(task) } else { None };
+        if census != self.last_census {
+            census.iter().for_each(|census| task.answer(Fact::Inotify(census.clone().into())));
+            self.last_census = census;
         }
-        (holders.to_list, holders.to_recount) = Default::default();
-        refusals.drain(..).for_each(|refusal| _ = tell.send(Fact::InotifyRefused(refusal.into())));
-        rested = Instant::now() + (began.elapsed() * REST).min(RECOUNT);
-        due = rested.max(recounted + RECOUNT);
+        holders.to_list.clear();
+        holders.to_recount.clear();
+        for (_, refusal) in self.refusals.extract(.., |_, _| true) {
+            task.answer(Fact::InotifyRefused(refusal.into()));
+        }
+        self.rested = Instant::now() + (began.elapsed() * REST).min(RECOUNT);
+        self.due = self.rested.max(self.recounted + RECOUNT);
+    }
+
+    fn successor(&self) -> Option<Self> {
+        Some(Self::new(self.roots.clone()))
     }
 }
 
@@ -127,17 +161,30 @@ impl Holders {
         }
     }
 
-    fn census(&mut self) -> Option<Census> {
+    fn census(&mut self, task: &Task<Counter>) -> Option<Census> {
+        let may_read = |pid: u32, cgroup: CgroupId| {
+            task.charge(cgroup.into());
+            task.begin(format_args!("process {pid}"))
+        };
         for (&pid, &cgroup) in &self.to_list {
+            if !may_read(pid, cgroup) {
+                continue;
+            }
             let fds = instances(pid);
-            if !fds.is_empty() && self.known.len() < MAX_HOLDERS {
-                self.known.extend(describe(pid, cgroup).map(|holder| (pid, (holder, fds))));
+            if !fds.is_empty()
+                && let Some(holder) = describe(pid, cgroup)
+            {
+                self.known.insert(cgroup.into(), pid, (holder, fds));
                 self.resting.remove(&pid);
                 self.to_recount.insert(pid);
+                if self.known.evict_beyond(MAX_HOLDERS).is_some() {
+                    task.lose(Loss::TooManyInotifyUsers, 1);
+                }
             }
         }
         self.known.retain(|pid, (holder, fds)| {
-            if self.to_recount.contains(pid) && !self.resting.contains_key(pid) {
+            let is_due = self.to_recount.contains(pid) && !self.resting.contains_key(pid);
+            if is_due && may_read(*pid, holder.cgroup) {
                 fds.retain(|fd| is_instance(&format!("/proc/{pid}/fd/{fd}")));
                 let watches = fds.iter().map(|fd| watches(*pid, *fd)).sum();
                 holder.usage = Usage { instances: fds.len() as u64, watches };
@@ -150,18 +197,20 @@ impl Holders {
             }
             !fds.is_empty()
         });
-        let limit = |name| {
-            fs::read_to_string(format!("/proc/sys/fs/inotify/max_user_{name}"))
-                .ok()?
-                .trim()
-                .parse()
-                .ok()
-        };
         Some(Census {
-            limits: Usage { instances: limit("instances")?, watches: limit("watches")? },
+            limits: Usage {
+                instances: user_limit(Resource::Instances)?,
+                watches: user_limit(Resource::Watches)?,
+            },
             holders: self.known.values().map(|(holder, _)| holder.clone()).collect(),
         })
     }
+}
+
+/// How many the node allows each user.
+pub fn user_limit(resource: Resource) -> Option<u64> {
+    let path = format!("/proc/sys/fs/inotify/max_user_{}", resource.name());
+    fs::read_to_string(path).ok()?.trim().parse().ok()
 }
 
 fn describe(pid: u32, cgroup: CgroupId) -> Option<Holder> {

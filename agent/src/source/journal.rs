@@ -1,7 +1,7 @@
 //! Reading the journal, with or without an agent writing it.
 
 use std::{
-    collections::BTreeMap,
+    collections::BTreeSet,
     fs::{self, File},
     io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom},
     path::{Path, PathBuf},
@@ -11,11 +11,8 @@ use anyhow::{Result, anyhow, ensure};
 
 use crate::model::{
     Event,
-    format::{Format, journal_file_name, journal_file_number},
+    format::{Format, MAX_JOURNAL_LINE, journal_file_name, journal_file_number},
 };
-
-/// Far more than any event needs.
-const MAX_LINE: u64 = 1 << 20;
 
 /// An event, and the line that it was stored as, which may say more than this version knows.
 pub struct Entry<'a> {
@@ -25,26 +22,32 @@ pub struct Entry<'a> {
 
 pub struct Journal {
     folder: PathBuf,
-    /// How much of each file has been read.
-    read: BTreeMap<u64, u64>,
+    /// The newest file that has been read, and how much of it. Older ones never gain an event.
+    position: (u64, u64),
 }
 
 impl Journal {
     pub fn new(folder: &Path) -> Self {
-        Self { folder: folder.into(), read: BTreeMap::new() }
+        Self { folder: folder.into(), position: (0, 0) }
     }
 
     /// Visits the entries that are new since the last call, oldest first.
     pub fn read(&mut self, mut visit: impl FnMut(Entry) -> Result<()>) -> Result<()> {
         let entries =
             fs::read_dir(&self.folder).map_err(|error| cannot_read(&self.folder, &error))?;
-        let numbers = entries.flatten().filter_map(|entry| journal_file_number(&entry.file_name()));
-        self.read =
-            numbers.map(|number| (number, self.read.get(&number).copied().unwrap_or(0))).collect();
-        for (number, offset) in &mut self.read {
-            let path = self.folder.join(journal_file_name(*number));
+        let numbers: BTreeSet<u64> =
+            entries.flatten().filter_map(|entry| journal_file_number(&entry.file_name())).collect();
+        // The numbers start again once every file has aged out.
+        if numbers.last().is_none_or(|last| *last < self.position.0) {
+            self.position = (0, 0);
+        }
+        for &number in numbers.range(self.position.0..) {
+            if number != self.position.0 {
+                self.position = (number, 0);
+            }
+            let path = self.folder.join(journal_file_name(number));
             match File::open(&path) {
-                Ok(file) => read_file(file, &path, offset, &mut visit)?,
+                Ok(file) => read_file(file, &path, &mut self.position.1, &mut visit)?,
                 // The agent has just pruned it.
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 Err(error) => return Err(cannot_read(&path, &error)),
@@ -66,10 +69,10 @@ fn read_file(
         line.clear();
         let len = file
             .by_ref()
-            .take(MAX_LINE)
+            .take(MAX_JOURNAL_LINE)
             .read_until(b'\n', &mut line)
             .map_err(|error| cannot_read(path, &error))? as u64;
-        if len == MAX_LINE {
+        if len == MAX_JOURNAL_LINE {
             tracing::warn!(
                 "{} has a line longer than 1 MiB; the rest of it is skipped",
                 path.display()

@@ -9,19 +9,22 @@ use super::{
     clock::{self, WallClock},
     inotify::Counter,
     kernel::{
-        self, CgroupChange, Filter, Kernel, News, Scope,
+        self, CgroupChange, Filter, Kernel, News, Programs, Scope,
         privileges::{self, CapabilitySet},
         probes,
     },
-    kubernetes::LogFolders,
+    kubernetes::{LogFolders, NamesJob},
     node,
     parsers::{self, Parsers},
     processes::Lister,
-    volumes::{self, Volumes},
+    volumes::{self, Contents, Volumes},
 };
-use crate::model::{
-    CgroupId, Fact, Loss, Losses, Moment, Observation, Printable, ProbeStatus, ProgramCost,
-    Request, Wishes,
+use crate::{
+    model::{
+        CgroupId, Fact, Followed, Holder, Loss, Losses, Moment, Observation, ProbeStatus, Request,
+        Wishes,
+    },
+    worker::{Work, Worker, Workers},
 };
 
 /// The pace of everything that no ring announces.
@@ -46,10 +49,11 @@ pub struct Live {
     /// `None` when only a command's children are watched.
     sampler: Option<Sampler>,
     parsers: Option<Parsers>,
-    volumes: Option<Volumes>,
-    inotify: Option<Counter>,
-    lister: Lister,
-    log_folders: LogFolders,
+    volumes: Option<Worker<Volumes>>,
+    contents: Contents,
+    inotify: Option<Worker<Counter>>,
+    lister: Worker<Lister>,
+    log_folders: Worker<LogFolders>,
     /// The cgroups of the pods that have opted out.
     ignored: HashSet<CgroupId>,
     /// Answers that need no waiting, for the next read.
@@ -69,9 +73,12 @@ impl Live {
     /// Attaches what it can. [`Self::probes`] says how that went.
     pub fn start(
         Options { kernel: options, kubelet_logs, volumes }: &Options,
-        losses: Arc<Losses>,
+        workers: &Workers,
     ) -> Self {
-        let (mut kernel, probes) = match Kernel::start(options, losses.clone()) {
+        let losses = workers.losses.clone();
+        let log_folders = workers.start(LogFolders::new(kubelet_logs));
+        log_folders.submit(Holder::NODE, NamesJob::CatchUp);
+        let (mut kernel, mut probes) = match Kernel::start(options, workers) {
             Ok((kernel, probes)) => (Some(kernel), probes),
             Err(error) => {
                 let failed = |probe| ProbeStatus::failed(probe, format!("{error:#}"));
@@ -89,41 +96,44 @@ impl Live {
             .filter(|_| !is_trace)
             .flat_map(|root| options.mounts.folders(root))
             .collect();
-        let known_places = kernel
-            .as_mut()
-            .filter(|_| is_attached(&probes, probes::CONFIG))
-            .and_then(|kernel| kernel.take_known_places().ok());
-        let volumes =
-            known_places.map(|known| Volumes::start(volumes.clone(), known, losses.clone()));
-        volumes.iter().for_each(|volumes| volumes.ask(volumes::Job::Scan(folders.clone())));
-        let countable =
-            privileges::held().contains(CapabilitySet::SYS_PTRACE).then(|| folders.clone());
-        let inotify = is_attached(&probes, probes::INOTIFY)
-            .then(|| Counter::start(countable, losses.clone()));
-        let parsers = options
-            .parsers
-            .clone()
-            .filter(|_| is_attached(&probes, probes::BINARIES))
-            .and_then(|own| {
-                let kernel = kernel.as_mut()?;
-                let (uprobes, dull) = (kernel.uprobes.take(), kernel.take_dull_binaries().ok()?);
-                Some(Parsers::start(
-                    parsers::Options { roots: folders, ..own },
-                    uprobes,
-                    dull,
-                    losses.clone(),
-                ))
-            });
+        let contents = volumes.contents.clone();
+        let mut volumes_worker = None;
+        let mut parsers = None;
+        if let Some(kernel) = &mut kernel {
+            if is_attached(&probes, probes::CONFIG) {
+                let worker = workers.start(Volumes::new(volumes.clone(), kernel.known_places()));
+                worker.submit(Holder::NODE, volumes::Job::Scan(folders.clone()));
+                volumes_worker = Some(worker);
+            }
+            if is_attached(&probes, probes::BINARIES)
+                && let Some((own, maps)) = options.parsers.clone().zip(kernel.parser_maps.take())
+            {
+                let own = parsers::Options { roots: folders.clone(), ..own };
+                match Parsers::start(own, maps, workers) {
+                    Ok(started) => parsers = Some(started),
+                    Err(error) => {
+                        probes.retain(|status| status.probe != probes::BINARIES);
+                        probes.push(ProbeStatus::failed(probes::BINARIES, format!("{error:#}")));
+                    }
+                }
+            }
+        }
+        let countable = privileges::held().contains(CapabilitySet::SYS_PTRACE).then_some(folders);
+        let inotify =
+            is_attached(&probes, probes::INOTIFY).then(|| workers.start(Counter::new(countable)));
+        // Naming thousands of cgroups is far cheaper if the names come first.
+        log_folders.wait_until_idle(LogFolders::SPEC.timeout);
         Self {
             parsers,
-            volumes,
+            volumes: volumes_worker,
             inotify,
             probes,
             kernel,
             tree: Tree::new(options.mounts.clone(), roots, losses.clone()),
             sampler: (!is_trace).then(|| Sampler::new(options.mounts.clone(), losses.clone())),
-            lister: Lister::start(),
-            log_folders: LogFolders::new(kubelet_logs),
+            contents,
+            lister: workers.start(Lister),
+            log_folders,
             ignored: HashSet::new(),
             answers: Vec::new(),
             wall_clock: WallClock::default(),
@@ -141,12 +151,12 @@ impl Live {
         self.parsers.is_some() && is_attached(&self.probes, probes::PARSERS)
     }
 
-    pub fn parsers(&self) -> Option<parsers::Handle> {
-        self.parsers.as_ref().map(Parsers::handle)
+    pub fn parsers(&self) -> Option<Parsers> {
+        self.parsers.clone()
     }
 
-    pub fn program_costs(&self) -> Vec<ProgramCost> {
-        self.kernel.as_ref().map(Kernel::program_costs).unwrap_or_default()
+    pub fn programs(&self) -> Arc<Programs> {
+        self.kernel.as_ref().map(|kernel| kernel.programs.clone()).unwrap_or_default()
     }
 
     pub fn tree(&self) -> &Tree {
@@ -158,13 +168,15 @@ impl Live {
         self.scanned_after.is_some() && self.is_sampled
     }
 
-    /// Sleeps until there is something to read, or `other` is readable. Returns whether it is.
-    pub fn wait(&self, other: BorrowedFd<'_>) -> bool {
+    /// Sleeps until there is something to read, `other` is readable, or it is time.
+    /// Returns whether `other` is readable.
+    pub fn wait(&self, other: BorrowedFd<'_>, until: Option<Moment>) -> bool {
+        let until = until.map_or(self.tick_at, |until| until.min(self.tick_at));
         let rings = self.kernel.iter().flat_map(Kernel::rings);
         let mut fds: Vec<_> =
             rings.chain([other]).map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
         // An interrupted wait is only a short one.
-        let _ = poll(&mut fds, (self.tick_at - clock::now()).try_into().ok().as_ref());
+        let _ = poll(&mut fds, (until - clock::now()).try_into().ok().as_ref());
         fds.last().is_some_and(|other| !other.revents().is_empty())
     }
 
@@ -178,21 +190,36 @@ impl Live {
     }
 
     pub fn carry_out(&mut self, request: Request) {
-        let Some(sampler) = &mut self.sampler else { return };
         match request {
-            Request::SampleSoon(id) => sampler.hurry(id),
+            Request::SampleSoon(id) => {
+                self.sampler.iter_mut().for_each(|sampler| sampler.hurry(id))
+            }
+            Request::SetPace(id, pace) => {
+                self.sampler.iter_mut().for_each(|sampler| sampler.set_pace(id, pace));
+            }
             Request::ProfileHeap(..) => {}
             Request::FindEdit(query) => {
                 self.answers.push(Fact::Edited(query.place, query.time, None))
             }
             Request::NameContainer { id, pod_uid } => {
-                self.answers.extend(self.log_folders.infer(id, &pod_uid))
+                self.log_folders.submit(Holder::of_pod(&pod_uid), NamesJob::Infer { id, pod_uid });
             }
             Request::Honour(pod, wishes) => self.honour(pod, wishes),
-            Request::SetPace(id, pace) => sampler.set_pace(id, pace),
+            // A traced command shares its cgroup with processes that are none of its business.
+            Request::ListProcesses(_) if self.sampler.is_none() => {}
             Request::ListProcesses(id) => {
-                self.tree.folder(id).into_iter().for_each(|folder| self.lister.ask(id, folder))
+                if let Some(folder) = self.tree.folder(id) {
+                    self.lister.submit(id.into(), (id, folder));
+                }
             }
+            Request::Reconcile(followed) => self.reconcile(&followed),
+        }
+    }
+
+    fn reconcile(&mut self, followed: &Followed) {
+        self.contents.keep_only(&followed.places);
+        if let Some(kernel) = &self.kernel {
+            self.answers.extend(kernel.reconcile(followed).into_iter().map(Fact::ReaderGone));
         }
     }
 
@@ -202,17 +229,9 @@ impl Live {
         } else {
             self.ignored.remove(&pod)
         };
-        if let Some(Err(error)) =
-            self.kernel.as_mut().map(|kernel| kernel.pod_globs.set(pod, include))
-        {
-            let pod =
-                self.tree.path(pod).map(|path| path.display().to_string()).unwrap_or_default();
-            tracing::warn!(
-                "ignoring nodescope/include on {}: {}",
-                Printable(&pod),
-                Printable(&error.to_string())
-            );
-            self.losses.add(Loss::PodGlobsRefused, 1);
+        if let Some(pod_globs) = self.kernel.as_mut().and_then(|kernel| kernel.pod_globs.as_mut()) {
+            let name = self.tree.path(pod).map(|path| path.display().to_string());
+            pod_globs.set(pod, name.unwrap_or_default(), include);
         }
     }
 
@@ -224,9 +243,10 @@ impl Live {
         let workers: Vec<_> = self
             .lister
             .answers()
+            .into_iter()
             .chain(self.parsers.iter().flat_map(Parsers::facts))
-            .chain(self.volumes.iter().flat_map(Volumes::facts))
-            .chain(self.inotify.iter().flat_map(Counter::facts))
+            .chain(self.volumes.iter().flat_map(Worker::answers))
+            .chain(self.inotify.iter().flat_map(Worker::answers))
             .collect();
         if let Some(kernel) = &mut self.kernel {
             if is_tick {
@@ -243,14 +263,19 @@ impl Live {
             }
             for News { observation, job, inotify } in kernel.news() {
                 records.extend(observation);
-                self.volumes.iter().zip(job).for_each(|(volumes, job)| volumes.ask(job));
-                self.inotify.iter().zip(inotify).for_each(|(counter, asked)| counter.tell(asked));
+                if let Some((volumes, (holder, job))) = self.volumes.as_ref().zip(job) {
+                    volumes.submit(holder, job);
+                }
+                if let Some((counter, asked)) = self.inotify.as_ref().zip(inotify) {
+                    counter.submit(asked.holder(), asked);
+                }
             }
             records.sort_by_key(|Observation(at, _)| *at);
             if let Some(parsers) = &self.parsers {
                 let is_ignored = |id| self.ignored.iter().any(|pod| self.tree.holds(*pod, id));
                 kernel
                     .sightings()
+                    .into_iter()
                     .filter(|sighting| !is_ignored(sighting.cgroup))
                     .for_each(|sighting| parsers.sighted(sighting));
             }
@@ -258,14 +283,12 @@ impl Live {
         // Read last and reported first, so that every cgroup is known before it is mentioned.
         let mut out: Vec<_> =
             self.wall_clock.check().map(|fact| Observation(now, fact)).into_iter().collect();
-        let (is_scan_due, mut cgroups) = (now >= self.scan_at, Vec::new());
+        let mut cgroups = Vec::new();
         self.follow_cgroups(now, &mut cgroups);
-        if is_tick || !cgroups.is_empty() {
-            self.answers.append(&mut self.log_folders.news());
+        if !cgroups.is_empty() {
+            self.log_folders.submit(Holder::NODE, NamesJob::CatchUp);
         }
-        if is_scan_due || !cgroups.is_empty() {
-            self.answers.append(&mut self.log_folders.catch_up());
-        }
+        self.answers.extend(self.log_folders.answers().into_iter().flatten());
         out.extend(self.answers.drain(..).map(|fact| Observation(now, fact)));
         out.append(&mut cgroups);
         out.append(&mut records);
@@ -304,7 +327,7 @@ impl Live {
             return;
         }
         self.scan_at = now + SCAN_EVERY;
-        if !(is_announced && self.scanned_after == Some(lost)) {
+        if !(is_announced && self.scanned_after == Some(lost) && self.tree.is_complete()) {
             self.scanned_after = Some(lost);
             for fact in self.tree.scan() {
                 out.push(self.note(now, fact));

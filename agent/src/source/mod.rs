@@ -11,7 +11,7 @@ pub mod journal;
 pub mod kernel;
 pub mod kubernetes;
 pub mod live;
-mod mountinfo;
+mod mounts;
 mod node;
 pub mod parsers;
 pub mod processes;

@@ -4,52 +4,62 @@
 use std::{
     cmp::Reverse,
     fs,
-    os::unix::fs::MetadataExt,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::fs::MetadataExt,
+    },
     path::PathBuf,
-    sync::mpsc::{Receiver, SyncSender, channel, sync_channel},
-    thread,
+    time::Duration,
 };
 
 use procfs::process::Process;
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    process::{Pid, PidfdFlags, pidfd_open},
+};
 
-use crate::model::{Bytes, CgroupId, Fact, event::ProcessSize, text};
+use crate::{
+    model::{Bytes, CgroupId, Fact, Loss, event::ProcessSize, text},
+    worker::{Spec, Task, Work},
+};
 
-const MAX_PROCESSES: usize = 4096;
 /// More than an event lists, since some will be its victims.
 const KEPT: usize = 10;
 
-pub struct Lister {
-    questions: SyncSender<(CgroupId, PathBuf)>,
-    answers: Receiver<Fact>,
-}
+/// Lists the largest processes at or below a cgroup. Without its answer a kill lists only victims.
+pub struct Lister;
 
-impl Lister {
-    pub fn start() -> Self {
-        let (questions, asked) = sync_channel(16);
-        let (answer, answers) = channel();
-        thread::spawn(move || {
-            asked
-                .iter()
-                .try_for_each(|(id, folder)| answer.send(Fact::Processes(id, largest(folder))))
-        });
-        Self { questions, answers }
+impl Work for Lister {
+    type Job = (CgroupId, PathBuf);
+    type Answer = Fact;
+
+    const SPEC: Spec = Spec {
+        name: "processes",
+        queue: 256,
+        timeout: Duration::from_secs(5),
+        queue_full: Loss::ProcessListQueueFull,
+        timed_out: Some(Loss::ProcessListTimedOut),
+    };
+
+    fn run(&mut self, (id, folder): Self::Job, task: &Task<Self>) {
+        // One list serves every kill under that limit.
+        task.take_jobs(usize::MAX, |(other, _)| *other == id);
+        if task.begin(format_args!("the processes in {}", folder.display())) {
+            task.answer(Fact::Processes(id, largest(folder, || _ = task.progress())));
+        }
     }
 
-    /// While the thread is stuck the question goes unanswered, and the kill lists only victims.
-    pub fn ask(&self, id: CgroupId, folder: PathBuf) {
-        let _ = self.questions.try_send((id, folder));
-    }
-
-    pub fn answers(&self) -> impl Iterator<Item = Fact> {
-        self.answers.try_iter()
+    fn successor(&self) -> Option<Self> {
+        Some(Self)
     }
 }
 
 /// The processes at or below a cgroup, each with its own cgroup. `bit` is what ids in this tree
-/// carry.
-pub fn members(folder: PathBuf, bit: u64) -> Vec<(CgroupId, u32)> {
+/// carry. `on_progress` is called for each cgroup.
+pub fn members(folder: PathBuf, bit: u64, on_progress: impl Fn()) -> Vec<(CgroupId, u32)> {
     let (mut folders, mut members) = (vec![folder], Vec::new());
     while let Some(folder) = folders.pop() {
+        on_progress();
         let Ok(id) = folder.metadata().map(|folder| CgroupId(folder.ino() | bit)) else { continue };
         let pids = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
         // One outside the agent's PID namespace is listed as 0.
@@ -66,11 +76,12 @@ pub fn members(folder: PathBuf, bit: u64) -> Vec<(CgroupId, u32)> {
     members
 }
 
-pub fn largest(folder: PathBuf) -> Vec<ProcessSize> {
+pub fn largest(folder: PathBuf, on_progress: impl Fn()) -> Vec<ProcessSize> {
     let resident = |pid: u32| {
+        on_progress();
         Some(Process::new(pid as i32).ok()?.statm().ok()?.resident).filter(|pages| *pages > 0)
     };
-    let pids = members(folder, 0).into_iter().map(|(_, pid)| pid).take(MAX_PROCESSES);
+    let pids = members(folder, 0, &on_progress).into_iter().map(|(_, pid)| pid);
     let mut sizes: Vec<_> = pids.filter_map(|pid| Some((Reverse(resident(pid)?), pid))).collect();
     sizes.sort_unstable();
     let described = sizes.into_iter().filter_map(|(Reverse(pages), pid)| {
@@ -94,8 +105,17 @@ pub fn start_time(pid: u32) -> Option<u64> {
 }
 
 pub fn exists(pid: u32) -> bool {
-    let pid = rustix::process::Pid::from_raw(pid as i32);
+    let pid = Pid::from_raw(pid as i32);
     pid.is_some_and(|pid| {
         rustix::process::getpriority_process(Some(pid)) != Err(rustix::io::Errno::SRCH)
     })
+}
+
+/// A descriptor that stands for this process and no later one. `None` if it has gone.
+pub fn pidfd(pid: u32) -> Option<OwnedFd> {
+    pidfd_open(Pid::from_raw(pid as i32)?, PidfdFlags::empty()).ok()
+}
+
+pub fn has_ended(pidfd: &impl AsFd) -> bool {
+    poll(&mut [PollFd::new(pidfd, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
 }

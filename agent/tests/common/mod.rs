@@ -1,6 +1,7 @@
 //! What the end-to-end tests share: running programs, asking servers, and waiting.
 #![allow(dead_code, reason = "each suite uses its own part")]
 
+pub mod api;
 pub mod servers;
 
 use std::{
@@ -46,6 +47,18 @@ pub fn folder(files: &[(&str, &str)]) -> String {
     folder
 }
 
+/// A folder with a `token`, an authority, and a `server` and a `client` that it vouches for.
+pub fn certificates() -> String {
+    let top = folder(&[("token", "sesame\n")]);
+    let make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes 2>/dev/null";
+    let leaf = "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";
+    shell(&format!(
+        "cd {top}; {make} -subj /CN=ca -keyout ca.key -out ca.crt
+         for name in server client; do {make} -subj /CN=$name -keyout $name.key -out $name.crt {leaf}; done"
+    ));
+    top
+}
+
 pub fn shell(script: &str) -> String {
     let output =
         Command::new("sh").args(["-ec", script]).stderr(Stdio::inherit()).output().unwrap();
@@ -70,7 +83,10 @@ pub fn get(url: &str, accept: &str) -> Option<(u16, String)> {
     let request =
         ureq::get(url).header("accept", accept).config().http_status_as_error(false).build();
     let mut response = request.call().ok()?;
-    Some((response.status().as_u16(), response.body_mut().read_to_string().ok()?))
+    Some((
+        response.status().as_u16(),
+        response.body_mut().with_config().limit(1 << 30).read_to_string().ok()?,
+    ))
 }
 
 pub fn get_json(url: &str) -> Option<Value> {

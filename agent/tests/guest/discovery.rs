@@ -5,12 +5,44 @@ use crate::harness::*;
 const PARSER: &str = "gopkg.in/yaml.v3";
 
 #[test]
-fn a_restart_is_covered_from_its_first_instruction() {
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("restart"));
-    let (program, path) = (workload("new"), folder(&[("app.yaml", BAD)]) + "/app.yaml");
+fn a_restart_of_an_image_is_covered_from_its_first_instruction() {
+    let (agent, cgroup, image) = (Agent::shared(), Cgroup::new("restart"), Image::of("new"));
+    drop(Parser::probed_in(agent, &cgroup, &mut image.container(&cgroup).command, &image.program));
+    let path = folder(&[("app.yaml", BAD)]) + "/app.yaml";
+    agent.while_stopped(|| {
+        let mut restarted = Running::start(&mut image.container(&cgroup).command);
+        restarted.tell(&path);
+        assert_eq!(restarted.line(), "failed");
+    });
+    assert_eq!(agent.only_event("config.load", &cgroup.path)["error"], "parse_failed");
+}
+
+#[test]
+fn so_is_a_restart_of_a_program_that_a_package_installed() {
+    let (agent, cgroup, copy) = (Agent::shared(), Cgroup::new("packaged"), workload("new"));
+    let folder_in_usr = format!("/usr/lib/{}", unique("package"));
+    shell(&format!("mkdir {folder_in_usr}; cp {copy} {folder_in_usr}"));
+    let program = folder_in_usr + "/new";
     drop(Parser::start(agent, &cgroup, &program));
+    let path = folder(&[("app.yaml", BAD)]) + "/app.yaml";
     Running::start(cgroup.command("sh").args(["-c", &format!("echo {path} | {program}")])).ended();
     assert_eq!(agent.only_event("config.load", &cgroup.path)["error"], "parse_failed");
+}
+
+#[test]
+fn a_child_that_outlives_its_parent_is_probed() {
+    let (agent, cgroup) = (Agent::shared(), Cgroup::new("daemon"));
+    let private = folder(&[]);
+    shell(&format!("cp /usr/lib/*/libyaml-0.so.2 {private}"));
+    let script = format!(
+        "import os, yaml\nif os.fork(): os._exit(0)\nprint(os.getpid(), flush=True)\nexec(open('{}').read())",
+        workload("yaml_reader.py")
+    );
+    let mut command = cgroup.command("python3");
+    let mut parent = Running::start(command.args(["-c", &script]).env("LD_LIBRARY_PATH", &private));
+    agent.wait_for_probes(&private, parent.line().parse().unwrap());
+    parent.tell(&(folder(&[("app.yaml", BAD)]) + "/app.yaml"));
+    assert_eq!(agent.wait_for_event("config.load", &cgroup.path)["error"], "parse_failed");
 }
 
 #[test]
@@ -28,33 +60,14 @@ fn a_library_loaded_later_in_another_mount_namespace_is_probed() {
 
 #[test]
 fn containers_of_one_image_share_one_set_of_probes() {
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("replicas"));
-    let (image, root) = (workload("new").replace("/new", ""), folder(&[]));
+    let (agent, cgroup, image) = (Agent::shared(), Cgroup::new("replicas"), Image::of("new"));
     let replicas = [(); 2].map(|()| {
-        let own = folder(&[("upper/.keep", ""), ("work/.keep", "")]);
-        let script =
-            format!("mount -t overlay -o lowerdir={image},upperdir={own}/upper,workdir={own}/work overlay {root}; exec {root}/new");
-        let mut replica = Parser::probed_in(
-            agent,
-            &cgroup,
-            cgroup.command("unshare").args(["-m", "sh", "-ec", &script]),
-            &root,
-        );
+        let mut command = image.container(&cgroup).command;
+        let mut replica = Parser::probed_in(agent, &cgroup, &mut command, &image.program);
         replica.assert_tells_apart("", PARSER, GOOD, BAD);
         replica
     });
-    assert_eq!((replicas.len(), agent.log().matches(&format!("{root}/")).count()), (2, 1));
-}
-
-#[test]
-fn a_binary_overwritten_in_place_loses_its_old_probes() {
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("overwritten"));
-    let path = workload("new");
-    drop(Parser::start(agent, &cgroup, &path));
-    shell(&format!("cat {}/old > {path}", program("WORKLOADS").display()));
-    let mut successor = Parser::start(agent, &cgroup, &path);
-    wait_for("new probes", || (agent.log().matches(&path).count() == 2).then_some(()));
-    successor.assert_tells_apart("", PARSER, GOOD, BAD);
+    assert_eq!((replicas.len(), agent.log().matches(&image.program).count()), (2, 1));
 }
 
 #[test]

@@ -1,13 +1,18 @@
 //! End-to-end tests. They kill processes and trace the whole node, so they run only in a guest:
 //! `cargo xtask guest FILTER`.
 
+mod caps;
 mod cgroup_v1;
+mod costs;
+mod crowd;
 mod daemon;
 mod discovery;
 mod doctor;
 mod faults;
 mod floods;
 mod forecast;
+mod hangs;
+mod harm;
 mod harness;
 mod incident;
 mod inotify;

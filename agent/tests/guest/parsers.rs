@@ -149,7 +149,7 @@ fn a_c_program_under_a_strict_seccomp_filter_has_its_error_placed_and_its_own_fu
     assert_eq!(pick(&parse, &["line", "column"]), json!([3, 3]));
 
     let agent = Agent::start(&["--probe", "parse:load_settings:fails=negative", "--parse-json"]);
-    agent.wait_for_probes(SYSTEM_LIBYAML);
+    agent.wait_for_probes(SYSTEM_LIBYAML, program.process.id());
     let mut program = Parser::start(&agent, &cgroup, &path);
     assert_eq!(program.assert_tells_apart("", "load_settings", GOOD, BAD)["line"], 3);
     drop(program.process.stdin.take());

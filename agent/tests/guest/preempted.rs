@@ -19,7 +19,12 @@ fn interrupted(hooks: &str) -> (f64, f64) {
         actor.tell("");
     }
     assert!(both[1].ended().success());
-    let skipped = agent.dropped("kernel", "run_skipped");
+    // A load is lost only if the end of its open is skipped. The other programs' runs prove nothing.
+    let metrics = agent.metrics();
+    let of =
+        |program| metrics.get("bpf_skipped_runs_total", &[("program", program)]).unwrap_or(0.0);
+    let skipped = of("open_fexit");
+    assert!(agent.dropped("kernel", "run_skipped") >= skipped);
     let loads =
         || agent.metrics().get("config_loads_total", &[("cgroup", &urgent.path), ("result", "ok")]);
     (wait_for("every load", || loads().filter(|seen| seen + skipped >= LOADS)), skipped)

@@ -9,18 +9,6 @@ use std::{
 
 use crate::harness::*;
 
-/// A folder with an authority, and a `server` and a `client` that it vouches for.
-fn certificates() -> String {
-    let top = folder(&[("token", "sesame\n")]);
-    let make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes 2>/dev/null";
-    let leaf = "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";
-    shell(&format!(
-        "cd {top}; {make} -subj /CN=ca -keyout ca.key -out ca.crt
-         for name in server client; do {make} -subj /CN=$name -keyout $name.key -out $name.crt {leaf}; done"
-    ));
-    top
-}
-
 fn start(flags: &str) -> Agent {
     let mut command = Agent::command();
     command.env("OTEL_EXPORTER_OTLP_HEADERS", "authorization=Bearer%20hush");
@@ -96,7 +84,8 @@ fn the_endpoints_refuse_writes_and_long_headers_and_outlast_silent_clients() {
     };
     assert_eq!(ask("POST /metrics HTTP/1.1\r\n\r\n".into()), "405");
     assert_eq!(ask(format!("GET / HTTP/1.1\r\na: {}", "a".repeat(17 << 10))), "431");
-    let mut silent: Vec<_> = (0..40).map(|_| TcpStream::connect(&agent.address).unwrap()).collect();
+    let mut silent: Vec<_> =
+        (0..136).map(|_| TcpStream::connect(&agent.address).unwrap()).collect();
     assert_eq!(ask("GET /healthz HTTP/1.1\r\n\r\n".into()), "200");
     assert!(silent[0].read_to_end(&mut Vec::new()).is_ok());
 }
@@ -115,9 +104,10 @@ fn every_thread_keeps_only_the_capabilities_that_its_features_need() {
         sets.dedup();
         sets
     };
-    let [dac_read_search, sys_ptrace, sys_admin, perfmon, bpf] =
-        [2, 19, 21, 38, 39].map(|bit| 1u64 << bit);
-    assert_eq!(held(Agent::shared()), [dac_read_search | sys_ptrace | sys_admin | perfmon | bpf]);
+    let [dac_read_search, sys_chroot, sys_ptrace, sys_admin, lease, perfmon, bpf] =
+        [2, 18, 19, 21, 28, 38, 39].map(|bit| 1u64 << bit);
+    let for_parsers = sys_admin | sys_chroot | lease | perfmon;
+    assert_eq!(held(Agent::shared()), [dac_read_search | sys_ptrace | bpf | for_parsers]);
     let light = start("");
     assert_eq!(held(&light), [dac_read_search | sys_ptrace | bpf]);
     light.assert_works();

@@ -4,7 +4,7 @@ use std::{
     ffi::CString,
     fs::{self, File},
     hint::black_box,
-    io::{self, Read},
+    io::{self, Read, Write},
     os::{
         fd::{AsRawFd, FromRawFd},
         unix::fs::FileExt,
@@ -55,7 +55,35 @@ fn step(words: &mut std::slice::Iter<String>) {
                 drain(File::open(path));
             }
         }
+        // Writes, reads and deletes that many files.
+        "churn" => {
+            let (stem, count) = (word(), word().parse().unwrap());
+            for number in 0u32..count {
+                let path = format!("{stem}{number}.json");
+                fs::write(&path, "{}").unwrap();
+                drain(File::open(&path));
+                fs::remove_file(path).unwrap();
+            }
+        }
+        "write-each" => {
+            let (stem, count) = (word(), word().parse().unwrap());
+            let text = format!("{:?}", Instant::now());
+            (0u32..count)
+                .for_each(|number| fs::write(format!("{stem}{number}.yaml"), &text).unwrap())
+        }
+        "map-code" => map_code(word()),
         "in-child" => in_child(words),
+        "children" => children(word().parse().unwrap(), words),
+        // Each thread takes the next step, which must have one argument, and is not waited for.
+        "threads" => {
+            let count = word().parse().unwrap();
+            let own = [word(), word()].map(String::from);
+            for _ in 0..count {
+                let own = own.clone();
+                let small = thread::Builder::new().stack_size(64 << 10);
+                small.spawn(move || step(&mut own.iter())).unwrap();
+            }
+        }
         "write" => fs::write(word(), "written").unwrap(),
         "timed-read" => {
             let (path, started) = (word(), Instant::now());
@@ -119,6 +147,46 @@ fn in_child(words: &mut std::slice::Iter<String>) {
     }
     // That step must have one argument.
     words.nth(1);
+}
+
+/// Forks children that take the next step and then stay. It returns once they all have taken it.
+fn children(count: usize, words: &mut std::slice::Iter<String>) {
+    let (mut done, mut tell) = io::pipe().unwrap();
+    let mut after = words.clone();
+    for _ in 0..count {
+        // SAFETY: there is only one thread.
+        if unsafe { libc::fork() } == 0 {
+            step(words);
+            tell.write_all(&[words.len() as u8]).unwrap();
+            loop {
+                thread::park();
+            }
+        }
+    }
+    // Each child tells how many words its step left.
+    let mut left = vec![0; count];
+    done.read_exact(&mut left).unwrap();
+    while after.len() > left[0].into() {
+        after.next();
+    }
+    *words = after;
+}
+
+fn map_code(path: &str) {
+    let file = File::open(path).unwrap();
+    let protection = libc::PROT_READ | libc::PROT_EXEC;
+    // SAFETY: the mapping is new, is never read, and is removed at once.
+    unsafe {
+        let address = libc::mmap(
+            std::ptr::null_mut(),
+            PAGE,
+            protection,
+            libc::MAP_PRIVATE,
+            file.as_raw_fd(),
+            0,
+        );
+        assert_eq!(libc::munmap(address, PAGE), 0);
+    }
 }
 
 /// Watches once, and then reads the file at each event of one kind, up to 3,000 times.

@@ -97,12 +97,29 @@ groups:
 
       # These reasons are the agent working as it was set to, or are routine on some kernels.
       - alert: NodescopeDroppingData
-        expr: increase(nodescope_dropped_total{reason!~".*rate_limited|not_attached_yet|run_skipped"}[10m]) > 0
+        expr: increase(nodescope_dropped_total{reason!~".*rate_limited|not_attached_yet|run_skipped|remote_file_system|evicted"}[10m]) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: 'nodescope on {{ $labels.instance }} is losing data: {{ $labels.stage }} {{ $labels.reason }}'
           runbook: docs/runbook.md#nodescopedroppingdata
+
+      # The time is compared with itself, so the node's clock need not agree with Prometheus's.
+      - alert: NodescopeEngineStopped
+        expr: idelta(nodescope_engine_last_tick_timestamp_seconds[5m]) == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: 'nodescope on {{ $labels.instance }} answers, but has stopped watching'
+          runbook: docs/runbook.md#nodescopeenginestopped
+
+      - alert: NodescopeWorkerStuck
+        expr: nodescope_worker_stuck > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: 'The {{ $labels.worker }} worker of nodescope on {{ $labels.instance }} is stuck'
+          runbook: docs/runbook.md#nodescopeworkerstuck
 
       - alert: NodescopeDegraded
         expr: nodescope_probe_attached == 0

@@ -71,7 +71,7 @@ spec:
             privileged: false
             readOnlyRootFilesystem: true
             runAsUser: 0
-            {{- $capabilities := concat (list "BPF" "PERFMON") (.Values.parserProbes | ternary (list "SYS_ADMIN" "SYS_PTRACE" "DAC_READ_SEARCH") list) .Values.extraCapabilities | uniq }}
+            {{- $capabilities := concat (list "BPF" "PERFMON") (.Values.parserProbes | ternary (list "SYS_ADMIN" "SYS_PTRACE" "DAC_READ_SEARCH" "SYS_CHROOT" "LEASE") list) .Values.extraCapabilities | uniq }}
             allowPrivilegeEscalation: {{ has "SYS_ADMIN" $capabilities }}
             capabilities:
               drop: [ALL]

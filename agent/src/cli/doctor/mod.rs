@@ -1,5 +1,6 @@
 //! `nodescope doctor`: what works on this node, and the fix for what does not.
 
+mod daemon;
 mod node;
 mod surroundings;
 
@@ -13,7 +14,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{
-    cluster,
+    agent, cluster,
     flags::{Collector, Probing, SettingsFile, State},
 };
 use crate::{sink::phrases::paragraph, source::cgroup::Mounts};
@@ -37,6 +38,8 @@ pub struct Args {
     cluster: cluster::Flags,
     #[command(flatten)]
     state: State,
+    #[command(flatten)]
+    agent: agent::Flags,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -103,6 +106,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         surroundings::api(&args.cluster).await,
         surroundings::collector(collector).await,
         surroundings::journal(&args.state.state_dir),
+        daemon::health(&args.agent).await,
     ]);
     let is_ok = checks.iter().all(|check| check.verdict != Verdict::Fail);
     let text = match args.json {

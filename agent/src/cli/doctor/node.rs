@@ -88,7 +88,10 @@ pub fn capabilities(has_parser_probes: bool) -> Check {
             .fix("use sudo, or grant those");
     }
     let mut wanted = CapabilitySet::SYS_PTRACE | CapabilitySet::DAC_READ_SEARCH;
-    wanted.set(CapabilitySet::SYS_ADMIN, has_parser_probes);
+    wanted.set(
+        CapabilitySet::SYS_ADMIN | CapabilitySet::SYS_CHROOT | CapabilitySet::LEASE,
+        has_parser_probes,
+    );
     let missing: Vec<_> =
         (wanted - privileges::held()).iter_names().map(|(name, _)| format!("CAP_{name}")).collect();
     if missing.is_empty() {

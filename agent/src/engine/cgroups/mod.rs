@@ -4,17 +4,12 @@ mod names;
 #[cfg(test)]
 mod pod_tests;
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    iter,
-    sync::Arc,
-    time::Duration,
-};
+use std::{cmp::Reverse, collections::BTreeMap, iter, sync::Arc, time::Duration};
 
 use super::{context::Context, directory::Directory};
 use crate::model::{
-    Bucket, Bytes, CgroupId, Counters, CpuSample, Event, Loss, MemorySample, Moment, NodeSample,
-    WallTime, Workload,
+    Bucket, Bytes, CgroupId, Counters, CpuSample, Event, FairMap, Holder, Loss, MemorySample,
+    Moment, NodeSample, WallTime, Workload,
     event::{Body, UpdateSpan},
     observation::CgroupFound,
 };
@@ -33,7 +28,9 @@ pub struct Cgroup {
     pub found: Moment,
     pub cpu: Option<CpuSample>,
     sample: Option<MemorySample>,
-    is_alive: bool,
+    /// Who is charged for what it adds under a shared cap.
+    holder: Holder,
+    died: Option<Moment>,
     /// Whether its events wait for its container's name.
     may_wait: bool,
     /// Living descendants that have memory figures and belong to other workloads.
@@ -97,8 +94,8 @@ pub struct Cgroups {
     root: Option<CgroupId>,
     by_id: BTreeMap<CgroupId, Cgroup>,
     workloads: BTreeMap<Arc<Workload>, WorkloadState>,
-    /// In order of death.
-    dead: VecDeque<(Moment, CgroupId)>,
+    /// The latest death first, so that the cap takes the earliest.
+    dead: FairMap<Reverse<(Moment, CgroupId)>, ()>,
 }
 
 impl Cgroups {
@@ -117,7 +114,11 @@ impl Cgroups {
     }
 
     pub fn is_alive(&self, id: CgroupId) -> bool {
-        self.get(id).is_some_and(|cgroup| cgroup.is_alive)
+        self.get(id).is_some_and(|cgroup| cgroup.died.is_none())
+    }
+
+    pub fn holder(&self, id: Option<CgroupId>) -> Holder {
+        id.map_or(Holder::NODE, |id| self.get(id).map_or(id.into(), |cgroup| cgroup.holder))
     }
 
     pub fn root(&self) -> Option<CgroupId> {
@@ -210,7 +211,7 @@ impl Cgroups {
         context: &mut Context,
     ) {
         if self.by_id.contains_key(&id) {
-            return;
+            return self.revive(id, context);
         }
         // Only a known parent is kept, so not even a damaged recording can make a cycle.
         let parent = parent.filter(|parent| self.is_alive(*parent));
@@ -218,13 +219,14 @@ impl Cgroups {
             self.root = Some(id);
         }
         let cgroup = Cgroup {
+            holder: Holder::of_workload(&path),
             path,
             parent,
             workload: None,
             found: context.now,
             cpu: None,
             sample: None,
-            is_alive: true,
+            died: None,
             may_wait: true,
             strangers: 0,
         };
@@ -235,12 +237,26 @@ impl Cgroups {
     }
 
     pub fn remove(&mut self, id: CgroupId, at: Moment) {
-        if let Some(cgroup) = self.by_id.get_mut(&id).filter(|cgroup| cgroup.is_alive) {
-            cgroup.is_alive = false;
+        if let Some(cgroup) = self.by_id.get_mut(&id).filter(|cgroup| cgroup.died.is_none()) {
+            cgroup.died = Some(at);
+            self.dead.insert(Holder::of_maker(&cgroup.path), Reverse((at, id)), ());
             if cgroup.sample.is_some() {
                 self.count_as_stranger(id, -1);
             }
-            self.dead.push_back((at, id));
+        }
+    }
+
+    /// The kernel never reuses an id, so a dead cgroup that is found again was only overlooked.
+    fn revive(&mut self, id: CgroupId, context: &mut Context) {
+        let Some(died) = self.by_id.get_mut(&id).and_then(|cgroup| cgroup.died.take()) else {
+            return;
+        };
+        self.dead.remove(&Reverse((died, id)));
+        if self.workload(Some(id)).is_some() {
+            self.assign(id, context);
+        }
+        if self.sample(id).is_some() {
+            self.count_as_stranger(id, 1);
         }
     }
 
@@ -287,15 +303,17 @@ impl Cgroups {
     /// Returns the cgroups that it forgot.
     pub fn forget_the_long_gone(&mut self, context: &mut Context) -> Vec<CgroupId> {
         let mut forgotten = Vec::new();
-        while let Some(&(died, id)) = self.dead.front() {
-            if context.now - died < REMEMBER_FOR {
-                if self.dead.len() <= MAX_DEAD {
-                    break;
-                }
-                context.effects.losses.push(Loss::ForgottenEarly);
-            }
-            self.dead.pop_front();
+        while let Some(Reverse((died, id))) = self.dead.last_key()
+            && context.now - died >= REMEMBER_FOR
+        {
+            self.dead.remove(&Reverse((died, id)));
             forgotten.push(id);
+        }
+        while let Some((Reverse((_, id)), ())) = self.dead.evict_beyond(MAX_DEAD) {
+            context.lose(Loss::ForgottenEarly);
+            forgotten.push(id);
+        }
+        for &id in &forgotten {
             if let Some(workload) = self.by_id.remove(&id).and_then(|cgroup| cgroup.workload) {
                 self.release(&workload);
             }

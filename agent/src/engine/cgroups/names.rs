@@ -55,7 +55,7 @@ impl Cgroups {
         let Some(cgroup) = self.by_id.get_mut(&id) else { return };
         let workload = Arc::new(self.directory.workload(&cgroup.path, cgroup.may_wait));
         let former = cgroup.workload.replace(workload.clone());
-        if workload.is_pod() && workload.cgroup == cgroup.path && cgroup.is_alive {
+        if workload.is_pod() && workload.cgroup == cgroup.path && cgroup.died.is_none() {
             let wishes = self.directory.details(&workload).map(|details| details.wishes.clone());
             // Wishes may have been withdrawn since the last time.
             let news = wishes.filter(|wishes| former.is_some() || *wishes != Wishes::default());

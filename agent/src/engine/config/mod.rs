@@ -1,6 +1,7 @@
 //! Configuration: what was loaded, and how that went.
 
 mod counts;
+mod files;
 mod inotify;
 mod load;
 mod parse;
@@ -19,6 +20,7 @@ use self::{
 use super::{cgroups::Cgroups, context::Context};
 use crate::model::{
     CgroupId, LoadCounts, Loss, Moment,
+    change::Change,
     observation::{Ending, Load, Step},
 };
 
@@ -39,7 +41,14 @@ impl Config {
         let may_wait = (context.policy.awaits_parses || load.identity.is_some())
             && load.errno.is_none()
             && load.ending != Ending::StillOpen;
-        if let Some((load, steps)) = self.waiting.loaded(load, may_wait, context.now) {
+        let holder = cgroups.holder(load.process.cgroup);
+        if let Some((load, steps)) = self.waiting.loaded(load, holder, may_wait, context) {
+            self.report(load, steps, cgroups, context);
+        }
+    }
+
+    pub fn changed(&mut self, change: Change, cgroups: &mut Cgroups, context: &mut Context) {
+        for (load, steps) in self.propagation.changed(change, context) {
             self.report(load, steps, cgroups, context);
         }
     }
@@ -51,15 +60,15 @@ impl Config {
         cgroups: &mut Cgroups,
         context: &mut Context,
     ) {
-        let Some((load, steps)) = self.propagation.park(load, steps) else { return };
+        let Some((load, steps)) = self.propagation.park(load, steps, context) else { return };
         let mut event = load::describe(&load);
         steps::describe(&mut event, load.started, steps);
         self.propagation.loaded(&load, &mut event, cgroups, context);
         load::announce(&load, event, cgroups, context);
     }
 
-    pub fn stepped(&mut self, step: Step, context: &Context) {
-        self.waiting.stepped(step, context.now);
+    pub fn stepped(&mut self, step: Step, context: &mut Context) {
+        self.waiting.stepped(step, context);
     }
 
     pub fn counted(

@@ -1,17 +1,16 @@
 //! Holding a load back until its parses and its reload have ended.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    ops::RangeInclusive,
-    time::Duration,
-};
+use std::{collections::VecDeque, ops::RangeInclusive, time::Duration};
 
 use agent_common::parse::TIE_WINDOW_NS;
 
-use crate::model::{
-    CgroupId, Moment,
-    event::StepKind,
-    observation::{Load, Outcome, Step},
+use crate::{
+    engine::context::Context,
+    model::{
+        CgroupId, FairMap, Holder, Loss, Moment,
+        event::StepKind,
+        observation::{Load, Outcome, Step},
+    },
 };
 
 pub const TIE_WINDOW: Duration = Duration::from_nanos(TIE_WINDOW_NS);
@@ -27,11 +26,13 @@ type Key = (u32, Moment);
 #[derive(Default)]
 pub struct Waiting {
     /// A stream's parse can come before its load, which ends only at the file's release.
-    loads: BTreeMap<Key, Entry>,
+    loads: FairMap<Key, Entry>,
     /// The user's functions that are running. Which load one belongs to is known only at its end.
-    unclaimed: BTreeMap<Key, (u32, StepKind)>,
+    unclaimed: FairMap<Key, (u32, StepKind)>,
     /// The latest loads that were reported with no parse.
     unparsed: VecDeque<Key>,
+    /// Those that found no room to wait, and go at the next tick.
+    evicted: Vec<(Key, Entry)>,
 }
 
 #[derive(Default)]
@@ -47,7 +48,13 @@ fn of_process(pid: u32) -> RangeInclusive<Key> {
 
 impl Waiting {
     /// Hands the load back, with its steps so far, if it is not to wait.
-    pub fn loaded(&mut self, load: Load, may_wait: bool, now: Moment) -> Option<(Load, Vec<Step>)> {
+    pub fn loaded(
+        &mut self,
+        load: Load,
+        holder: Holder,
+        may_wait: bool,
+        context: &mut Context,
+    ) -> Option<(Load, Vec<Step>)> {
         let Some(pid) = load.process.pid else { return Some((load, Vec::new())) };
         let key = (pid, load.started);
         // Two threads can begin their opens in the same nanosecond.
@@ -55,41 +62,53 @@ impl Waiting {
             return Some((load, Vec::new()));
         }
         let steps = self.loads.remove(&key).unwrap_or_default().steps;
-        if !may_wait || self.loads.len() >= MAX_WAITING {
+        if !may_wait {
             return Some((load, steps));
         }
-        self.loads.insert(key, Entry { load: Some(load), steps, touched: now });
+        self.insert(holder, key, Entry { load: Some(load), steps, touched: context.now }, context);
         None
     }
 
-    pub fn stepped(&mut self, step: Step, now: Moment) {
+    fn insert(&mut self, holder: Holder, key: Key, entry: Entry, context: &mut Context) {
+        self.loads.insert(holder, key, entry);
+        if let Some(evicted) = self.loads.evict_beyond(MAX_WAITING) {
+            context.lose(Loss::TooManyParses);
+            self.evicted.push(evicted);
+        }
+    }
+
+    pub fn stepped(&mut self, step: Step, context: &mut Context) {
+        // A step does not say which cgroup it was in.
+        let holder = Holder::of(step.pid);
         if step.kind != StepKind::Parse {
             // A call that begins again, as after stack growth, replaces itself.
             let caller = (step.actor, step.kind);
-            self.unclaimed
-                .extract_if(of_process(step.pid), |_, known| *known == caller)
-                .for_each(drop);
+            self.unclaimed.extract(of_process(step.pid), |_, known| *known == caller);
             if step.outcome == Outcome::Running {
-                return self.unclaimed.extend(
-                    (self.unclaimed.len() < MAX_WAITING)
-                        .then_some(((step.pid, step.started), caller)),
-                );
+                self.unclaimed.insert(holder, (step.pid, step.started), caller);
+                if self.unclaimed.evict_beyond(MAX_WAITING).is_some() {
+                    context.lose(Loss::TooManyParses);
+                }
+                return;
             }
         }
         let key = step.load.map(|load| (step.pid, load)).or_else(|| self.before_reload(&step));
-        let Some(key) =
-            key.filter(|key| self.loads.len() < MAX_WAITING || self.loads.contains_key(key))
-        else {
-            return;
-        };
-        let entry = self.loads.entry(key).or_default();
+        let Some(key) = key else { return };
+        if !self.loads.contains_key(&key) {
+            self.insert(holder, key, Entry::default(), context);
+        }
+        let Some(entry) = self.loads.get_mut(&key) else { return };
         let is_same_call = |known: &Step| {
             known.started == step.started
                 || (known.outcome == Outcome::Running && known.actor == step.actor)
         };
         entry.steps.retain(|known| known.kind != step.kind || !is_same_call(known));
-        entry.steps.extend((entry.steps.len() < MAX_STEPS).then_some(step));
-        entry.touched = now;
+        entry.touched = context.now;
+        if entry.steps.len() < MAX_STEPS {
+            entry.steps.push(step);
+        } else if step.outcome != Outcome::Running {
+            context.lose(Loss::TooManyParses);
+        }
     }
 
     /// The load that a reload callback follows: its process's latest, by choice one that its own
@@ -105,7 +124,7 @@ impl Waiting {
     }
 
     pub fn abandon(&mut self, pid: u32) {
-        self.unclaimed.extract_if(of_process(pid), |_, _| true).for_each(drop);
+        self.unclaimed.extract(of_process(pid), |_, _| true);
         for (_, entry) in self.loads.range_mut(of_process(pid)) {
             entry.steps.retain(|step| step.outcome != Outcome::Running);
         }
@@ -114,7 +133,7 @@ impl Waiting {
     /// The loads that nothing more can belong to, in the order in which they ended.
     pub fn release(&mut self, time: Moment) -> Vec<(Load, Vec<Step>)> {
         self.unclaimed.retain(|(_, started), _| time - *started < LONGEST_STEP);
-        let done = self.loads.extract_if(.., |(pid, _), entry| {
+        let done = self.loads.extract(.., |(pid, _), entry| {
             let is_claimable = self
                 .unclaimed
                 .range(of_process(*pid))
@@ -125,7 +144,7 @@ impl Waiting {
             time - entry.touched >= if is_busy { LONGEST_STEP } else { TIE_WINDOW }
         });
         let mut released = Vec::new();
-        for (key, entry) in done {
+        for (key, entry) in self.evicted.drain(..).chain(done) {
             if entry.steps.is_empty() {
                 self.unparsed.push_back(key);
             }

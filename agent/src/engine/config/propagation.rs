@@ -6,114 +6,115 @@ use std::{
 };
 
 use super::{
-    stale::Staleness,
+    files::Files,
     update::{Counted, Pending},
-    versions::{File, Reader, State},
+    versions::{Reader, State},
 };
 use crate::{
     engine::{cgroups::Cgroups, context::Context},
     model::{
-        CgroupId, Loss, Moment, TraceId,
-        change::{Change, Edit, How, Identity, Place, SubPath, Volume},
+        FairMap, Holder, Loss, Moment, Request, TraceId,
+        change::{Change, Edit, How, Identity, Place, SubPath, Volume, VolumePath},
         event::ConfigLoad,
-        observation::{Load, Process, Step},
+        observation::{Load, Step},
     },
 };
 
-const MAX_FILES: usize = 8192;
-const MAX_READERS: usize = 16_384;
 const MAX_PENDING: usize = 1024;
 const MAX_PARKED: usize = 256;
-/// A load is reported some time after it began, and its process may have gone by then.
-const EXITS_KEPT: Duration = Duration::from_secs(35);
-/// A file with no reader is forgotten after the first of these, and a volume after the second.
-const IDLE: [Duration; 2] = [Duration::from_secs(60), Duration::from_secs(7 * 86_400)];
 /// A file that has been empty for longer is meant to be.
 const BRIEFLY: Duration = Duration::from_secs(10);
 const SWEEP_EVERY: Duration = Duration::from_secs(10);
+const RECONCILE_EVERY: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Propagation {
-    files: BTreeMap<Place, File>,
-    /// Oldest first.
-    pending: Vec<Pending>,
-    /// Every reader's process, place and key.
-    readers: BTreeSet<(u32, Place, u64)>,
-    exits: BTreeSet<(u32, Moment)>,
-    pub staleness: Staleness,
+    pub files: Files,
+    /// By serial number.
+    pending: FairMap<u64, Pending>,
+    serial: u64,
     /// By namespace, with the time of the latest.
     pub updates: BTreeMap<String, (u64, Moment)>,
     counted_edits: VecDeque<TraceId>,
     swept: Moment,
+    reconciled: Moment,
 }
 
 impl Propagation {
-    fn file(&mut self, place: Place, context: &mut Context) -> Option<&mut File> {
-        if self.files.len() >= MAX_FILES && !self.files.contains_key(&place) {
-            context.effects.losses.push(Loss::TooManyFiles);
-            return None;
-        }
-        let file = self.files.entry(place).or_default();
-        file.touched = context.now;
-        Some(file)
-    }
-
-    pub fn changed(&mut self, change: Change, context: &mut Context) -> Option<()> {
+    /// Returns the loads that were waiting for an update that has now lost its place.
+    pub fn changed(&mut self, change: Change, context: &mut Context) -> Vec<(Load, Vec<Step>)> {
         if change.how == How::Populated {
             // Its folder may have the inode of an earlier volume.
-            self.files.remove(&change.place);
-            let first = State { version: change.version, since: change.time, ..State::default() };
-            self.file(change.place, context)?.push(first);
-        } else if self.pending.len() < MAX_PENDING {
-            self.pending.push(Pending::new(change, context.now));
-        } else {
-            context.effects.losses.push(Loss::TooManyFiles);
+            self.files.forget(change.place);
+            if let Some(file) = self.files.follow(change.place, Holder::NODE, context) {
+                file.push(State::new(change.version, change.time, None));
+            }
+            return Vec::new();
         }
-        Some(())
+        if let Some(file) = self.files.get_mut(change.place) {
+            file.deleted = None;
+        }
+        self.serial += 1;
+        let holder = self.files.holder(change.place);
+        self.pending.insert(holder, self.serial, Pending::new(change, context.now));
+        let Some((_, evicted)) = self.pending.evict_beyond(MAX_PENDING) else { return Vec::new() };
+        context.lose(Loss::TooManyFiles);
+        evicted.parked
     }
 
-    pub fn looked_into(
-        &mut self,
-        volume: Volume,
-        cgroups: &Cgroups,
-        context: &mut Context,
-    ) -> Option<()> {
-        let pending =
-            self.pending.iter_mut().filter(|pending| pending.change.place == volume.place);
-        let is_pending = pending
-            .fold(false, |any, pending| pending.looked_into(&volume, cgroups, context) | any);
-        let now = context.now;
-        let file = self.file(volume.place, context)?;
-        file.volume_path = Some(volume.path);
-        if let Some(version) = volume.version.filter(|_| !is_pending) {
-            file.locate(version, now, true).keys = Some(volume.keys);
-            self.staleness.review_soon(volume.place);
+    pub fn deleted(&mut self, place: Place, now: Moment) {
+        if let Some(file) = self.files.get_mut(place) {
+            file.deleted = Some(now);
         }
-        Some(())
+    }
+
+    pub fn looked_into(&mut self, volume: Volume, cgroups: &Cgroups, context: &mut Context) {
+        let mut is_pending = false;
+        for pending in self.pending.values_mut() {
+            if pending.change.place == volume.place {
+                is_pending |= pending.looked_into(&volume, cgroups, context);
+            }
+        }
+        let now = context.now;
+        let pod_uid = VolumePath::parse(&volume.path).and_then(|path| path.pod_uid);
+        let holder = pod_uid.map_or(Holder::NODE, Holder::of_pod);
+        let Some(file) = self.files.follow(volume.place, holder, context) else { return };
+        file.volume_path = Some(volume.path.clone());
+        if let Some(version) = volume.version.filter(|_| !is_pending) {
+            file.locate(version, now, true).looked_into(&volume);
+            self.files.staleness.review_soon(volume.place);
+        }
     }
 
     pub fn edited(&mut self, place: Place, time: Moment, edit: Option<Edit>) {
         let is_it =
             |pending: &&mut Pending| (pending.change.place, pending.change.time) == (place, time);
-        if let Some(pending) = self.pending.iter_mut().find(is_it) {
+        if let Some(pending) = self.pending.values_mut().find(is_it) {
             pending.edited(edit);
         }
     }
 
     /// Hands the load back unless it is of a version whose update has yet to be announced.
-    pub fn park(&mut self, load: Load, steps: Vec<Step>) -> Option<(Load, Vec<Step>)> {
+    pub fn park(
+        &mut self,
+        load: Load,
+        steps: Vec<Step>,
+        context: &mut Context,
+    ) -> Option<(Load, Vec<Step>)> {
         let is_of = |Change { place, version, time, .. }: Change| {
             load.identity.is_some_and(|own| {
                 own.place == place
                     && version.map_or(load.started >= time, |version| version == own.version)
             })
         };
-        match self.pending.iter_mut().rfind(|pending| is_of(pending.change)) {
-            Some(pending) if pending.parked.len() < MAX_PARKED => {
-                pending.parked.push((load, steps))
-            }
-            _ => return Some((load, steps)),
+        let Some(pending) = self.pending.values_mut().rfind(|pending| is_of(pending.change)) else {
+            return Some((load, steps));
+        };
+        if pending.parked.len() >= MAX_PARKED {
+            context.lose(Loss::TooManyFiles);
+            return Some((load, steps));
         }
+        pending.parked.push((load, steps));
         None
     }
 
@@ -124,11 +125,16 @@ impl Propagation {
         event: &mut ConfigLoad,
         cgroups: &mut Cgroups,
         context: &mut Context,
-    ) -> Option<()> {
+    ) {
         event.torn = load.torn;
-        let (identity, cgroup) = load.identity.zip(load.process.cgroup)?;
+        let Some((identity, cgroup)) = load.identity.zip(load.process.cgroup) else { return };
         let Identity { place, version, key, pinned } = identity;
-        let file = self.file(place, context)?;
+        let holder = cgroups.holder(Some(cgroup));
+        let Some(file) = self.files.follow(place, holder, context) else { return };
+        if !pinned && file.deleted.is_some_and(|deleted| deleted < load.started) {
+            file.deleted = None;
+        }
+        let is_new_version = file.position(version).is_none();
         let reader = load.process.pid.and_then(|pid| file.readers.get(&(pid, key)));
         let tried = reader
             .filter(|reader| reader.gone.is_none_or(|gone| gone > load.started))
@@ -157,69 +163,33 @@ impl Propagation {
             }
         }
 
-        let pid = load.process.pid?;
+        let Some(pid) = load.process.pid else { return };
+        let mut has_news = is_new_version && is_version;
         if tried.is_some() && (!is_version || event.error.is_some()) {
-            let reader = file.readers.get_mut(&(pid, key))?;
-            reader.tried = if is_version { version } else { reader.tried };
-            self.staleness.review_soon(place);
-            return Some(());
-        }
-        self.add_reader(&load.process, &event.path, identity, load.started, context).map(drop)
-    }
-
-    pub fn mounted(&mut self, mount: SubPath, context: &mut Context) -> Option<()> {
-        let now = context.now;
-        self.file(mount.identity.place, context)?.locate(mount.identity.version, now, false);
-        self.add_reader(&mount.process, &mount.path, mount.identity, now, context)?.is_stranded =
-            mount.dead;
-        Some(())
-    }
-
-    fn add_reader(
-        &mut self,
-        process: &Process,
-        path: &str,
-        identity: Identity,
-        began: Moment,
-        context: &mut Context,
-    ) -> Option<&mut Reader> {
-        let (pid, cgroup) = process.pid.zip(process.cgroup)?;
-        let Identity { place, key, version, .. } = identity;
-        if self.readers.len() >= MAX_READERS && !self.readers.contains(&(pid, place, key)) {
-            context.effects.losses.push(Loss::TooManyFiles);
-            return None;
-        }
-        self.readers.insert((pid, place, key));
-        self.staleness.review_soon(place);
-        let reader = Reader {
-            comm: process.comm.clone(),
-            cgroup,
-            path: path.into(),
-            identity,
-            tried: version,
-            behind_since: None,
-            is_stranded: false,
-            gone: self
-                .exits
-                .range((pid, began)..=(pid, Moment(u64::MAX)))
-                .next()
-                .map(|(_, at)| *at),
-        };
-        Some(self.files.get_mut(&place)?.readers.entry((pid, key)).insert_entry(reader).into_mut())
-    }
-
-    pub fn exited(&mut self, pid: u32, at: Moment) {
-        self.exits.insert((pid, at));
-        for (_, place, key) in
-            self.readers.range((pid, Place(0), 0)..=(pid, Place(u64::MAX), u64::MAX))
-        {
-            if let Some(reader) =
-                self.files.get_mut(place).and_then(|file| file.readers.get_mut(&(pid, *key)))
-            {
-                reader.gone.get_or_insert(at);
-                self.staleness.review_soon(*place);
+            // It goes on with what it had.
+            if is_version && let Some(reader) = file.readers.get_mut(&(pid, key)) {
+                has_news |= std::mem::replace(&mut reader.tried, version) != version;
             }
+        } else {
+            let reader =
+                Reader::new(load.process.comm.clone(), cgroup, event.path.clone(), identity);
+            self.files.add_reader(holder, pid, reader, load.started, context);
         }
+        if has_news {
+            self.files.staleness.review_soon(place);
+        }
+    }
+
+    pub fn mounted(&mut self, mount: SubPath, cgroups: &Cgroups, context: &mut Context) {
+        let SubPath { process, path, identity, dead } = mount;
+        let Some((pid, cgroup)) = process.pid.zip(process.cgroup) else { return };
+        let now = context.now;
+        let holder = cgroups.holder(Some(cgroup));
+        let Some(file) = self.files.follow(identity.place, holder, context) else { return };
+        file.locate(identity.version, now, false);
+        let reader = Reader::new(process.comm, cgroup, path, identity);
+        let reader = Reader { is_stranded: dead, is_mount: true, ..reader };
+        self.files.add_reader(holder, pid, reader, now, context);
     }
 
     /// Announces the next update that is due, and returns the loads that waited for it.
@@ -231,18 +201,17 @@ impl Propagation {
     ) -> Option<Vec<(Load, Vec<Step>)>> {
         // One place's updates keep their order.
         let mut places = BTreeSet::new();
-        let index = self
+        let (&serial, _) = self
             .pending
             .iter()
-            .position(|pending| places.insert(pending.change.place) && pending.is_due(time))?;
-        let mut pending = self.pending.remove(index);
+            .find(|(_, pending)| places.insert(pending.change.place) && pending.is_due(time))?;
+        let mut pending = self.pending.remove(&serial)?;
         let place = pending.change.place;
-        if let Some(counted) =
-            self.file(place, context).and_then(|file| pending.conclude(file, cgroups, context))
-        {
+        let file = self.files.follow(place, Holder::NODE, context);
+        if let Some(counted) = file.and_then(|file| pending.conclude(file, cgroups, context)) {
             self.count(counted, context.now);
         }
-        self.staleness.review_soon(place);
+        self.files.staleness.review_soon(place);
         Some(pending.parked)
     }
 
@@ -257,29 +226,16 @@ impl Propagation {
     }
 
     pub fn tick(&mut self, cgroups: &Cgroups, context: &mut Context) {
-        self.staleness.review(&mut self.files, cgroups, context);
         let now = context.now;
-        if now - self.swept < SWEEP_EVERY {
-            return;
+        if now - self.swept >= SWEEP_EVERY {
+            self.swept = now;
+            self.files.sweep(cgroups, now);
+            self.updates.retain(|_, (_, latest)| now - *latest < Duration::from_secs(86_400));
         }
-        self.swept = now;
-        self.exits.retain(|(_, at)| now - *at < EXITS_KEPT);
-        self.updates.retain(|_, (_, latest)| now - *latest < Duration::from_secs(86_400));
-        let is_crowded = self.files.len() > MAX_FILES / 2;
-        let is_alive = |id: CgroupId| cgroups.is_alive(id);
-        self.files.retain(|_, file| {
-            file.readers.retain(|_, reader| {
-                is_alive(reader.cgroup) && reader.gone.is_none_or(|gone| now - gone < SWEEP_EVERY)
-            });
-            file.states
-                .iter_mut()
-                .for_each(|state| state.loaded_by.retain(|(id, _)| is_alive(*id)));
-            !file.readers.is_empty()
-                || now - file.touched < IDLE[usize::from(file.volume_path.is_some() && !is_crowded)]
-        });
-        let files = &self.files;
-        self.readers.retain(|(pid, place, key)| {
-            files.get(place).is_some_and(|file| file.readers.contains_key(&(*pid, *key)))
-        });
+        self.files.review(cgroups, context);
+        if now - self.reconciled >= RECONCILE_EVERY {
+            self.reconciled = now;
+            context.effects.requests.push(Request::Reconcile(self.files.followed().into()));
+        }
     }
 }

@@ -1,11 +1,11 @@
 //! One cgroup loading one file over and over.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use crate::{
     engine::{cgroups::Cgroups, context::Context},
     model::{
-        CgroupId, Moment,
+        CgroupId, FairMap, Loss, Moment,
         event::{Body, ConfigStorm},
         observation::Load,
     },
@@ -18,7 +18,7 @@ const SLACK: Duration = Duration::from_secs(2);
 const MAX_RUNS: usize = 4096;
 
 #[derive(Default)]
-pub struct Storms(BTreeMap<(CgroupId, String), Run>);
+pub struct Storms(FairMap<(CgroupId, String), Run>);
 
 struct Run {
     since: Moment,
@@ -47,7 +47,10 @@ impl Storms {
         );
         let new = Run { since: now, loads: 0, nth, lasts_until: now + 2 * gap, raged: None };
         let Some(run) = self.0.get_mut(&key) else {
-            self.0.extend((self.0.len() < MAX_RUNS).then_some((key, new)));
+            self.0.insert(cgroups.holder(Some(key.0)), key, new);
+            if self.0.evict_beyond(MAX_RUNS).is_some() {
+                context.lose(Loss::TooManyStorms);
+            }
             return None;
         };
 

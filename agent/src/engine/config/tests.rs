@@ -40,9 +40,10 @@ fn fill(node: &mut Node, volume: &str, version: u64, keys: &[(&str, Option<u32>)
         edition: *edition,
     });
     let (path, version) = (format!("{VOLUMES}/kubernetes.io~{volume}"), Some(Version(version)));
-    node.see(Fact::Volume(
-        Volume { place: PLACE, prompted: node.now, path, version, keys: keys.collect() }.into(),
-    ));
+    let keys = keys.collect();
+    let volume =
+        Volume { place: PLACE, prompted: node.now, path, version, keys, is_too_large: false };
+    node.see(Fact::Volume(volume.into()));
 }
 
 fn swap(node: &mut Node, version: u64, [a, b]: [u32; 2]) {
@@ -258,4 +259,61 @@ fn a_load_is_torn_unless_it_got_what_its_writer_went_on_to_leave() {
     let torn: Vec<_> =
         events(&node, "config.load").iter().map(|load| load["torn"] == true).collect();
     assert_eq!((torn, events(&node, "config.stale").len()), (vec![false, true, true, false], 0));
+}
+
+#[test]
+fn a_deleted_file_is_forgotten_unless_a_successor_comes_soon() {
+    for (successor, followed, stale) in [(false, vec![], 0), (true, vec![PLACE], 1)] {
+        let mut node = node();
+        load(&mut node, 1, 0, |_| {});
+        pass(&mut node, 1);
+        node.see(Fact::Deleted(PLACE));
+        pass(&mut node, 5);
+        if successor {
+            change(&mut node, 2, How::Written);
+        }
+        pass(&mut node, 125);
+        assert_eq!(node.followed().places, followed);
+        assert_eq!(events(&node, "config.stale").len(), stale);
+    }
+}
+
+#[test]
+fn readers_that_stay_behind_are_not_judged_again_until_there_is_news() {
+    let mut node = node();
+    swap(&mut node, 1, [1, 2]);
+    load(&mut node, 1, 1, |_| {});
+    swap(&mut node, 2, [3, 2]);
+    pass(&mut node, 2);
+    let reviews = |node: &Node| node.engine.config.propagation.files.staleness.reviews;
+    let before = reviews(&node);
+    for _ in 0..600 {
+        load(&mut node, 2, 2, |load| load.path = "/b".into());
+        pass(&mut node, 1);
+    }
+    assert_eq!((reviews(&node) - before, events(&node, "config.stale").len()), (1, 1));
+    node.remove("/app");
+    pass(&mut node, 1);
+    assert_eq!(events(&node, "config.fresh").len(), 1);
+}
+
+#[test]
+fn nobody_is_called_stale_for_a_volume_whose_keys_are_too_many_to_follow() {
+    let mut node = node();
+    for version in [1, 2] {
+        change(&mut node, version, if version == 1 { How::Populated } else { How::Swapped });
+        let volume = Volume {
+            place: PLACE,
+            prompted: node.now,
+            path: format!("{VOLUMES}/kubernetes.io~configmap/conf"),
+            version: Some(Version(version)),
+            keys: Vec::new(),
+            is_too_large: true,
+        };
+        node.see(Fact::Volume(volume.into()));
+        load(&mut node, 1, 1, |_| {});
+    }
+    pass(&mut node, 125);
+    assert_eq!(events(&node, "config.update")[0]["content_unknown"], true);
+    assert!(events(&node, "config.stale").is_empty());
 }

@@ -1,6 +1,6 @@
 //! From a change on the node to a `config.update`, once enough is known to describe it.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::{
     parse::TIE_WINDOW,
@@ -13,7 +13,7 @@ use crate::{
     },
     model::{
         ConfigMapVolume, EditQuery, Event, Loss, Moment, Request, TraceId, Workload,
-        change::{Change, Edit, How, Key, Volume, VolumePath},
+        change::{Change, Edit, How, Volume, VolumePath},
         event::{Body, ConfigUpdate, UpdateSpan},
         observation::{Load, Step},
     },
@@ -34,7 +34,9 @@ pub struct Pending {
     pub parked: Vec<(Load, Vec<Step>)>,
     arrived: Moment,
     awaits: Awaits,
-    keys: Option<Vec<Key>>,
+    /// The version that it brings.
+    state: State,
+    has_keys: bool,
     edit: Option<Edit>,
 }
 
@@ -54,7 +56,16 @@ pub struct Counted {
 impl Pending {
     pub fn new(change: Change, now: Moment) -> Self {
         let awaits = if change.how == How::Swapped { Awaits::Keys } else { Awaits::Nothing };
-        Self { change, parked: Vec::new(), arrived: now, awaits, keys: None, edit: None }
+        let state = State::new(change.version, change.time, Some(change.how));
+        Self {
+            change,
+            parked: Vec::new(),
+            arrived: now,
+            awaits,
+            state,
+            has_keys: false,
+            edit: None,
+        }
     }
 
     pub fn is_due(&self, time: Moment) -> bool {
@@ -76,7 +87,8 @@ impl Pending {
         else {
             return false;
         };
-        if self.keys.replace(volume.keys.clone()).is_none()
+        self.state.looked_into(volume);
+        if !std::mem::replace(&mut self.has_keys, true)
             && let (Some(Workload { names: Some(names), is_ignored: false, .. }), Some(config_map)) =
                 owners(&volume.path, cgroups)
         {
@@ -99,14 +111,9 @@ impl Pending {
         cgroups: &mut Cgroups,
         context: &mut Context,
     ) -> Option<Counted> {
-        let Change { time, version, how, pid, .. } = self.change;
-        let mut state = State {
-            version,
-            since: time,
-            how: Some(how),
-            keys: self.keys.take(),
-            ..State::default()
-        };
+        let Change { version, how, pid, .. } = self.change;
+        let mut state = std::mem::take(&mut self.state);
+        state.version = version;
         if let Some(version) = version.filter(|_| how != How::Swapped) {
             // A load can get the finished file before its writer closes it.
             file.states.pop_back_if(|latest| latest.version == Some(version));
@@ -135,10 +142,13 @@ impl Pending {
         let (old, new) = (before.unwrap_or_default(), state.keys.as_deref().unwrap_or_default());
         let is_hashed = old.iter().chain(new).all(|key| key.edition.is_some());
         let content_unknown = !(before.is_some() && state.keys.is_some() && is_hashed);
-        let changed = new.iter().filter(|key| key.edition.is_none() || !old.contains(key));
-        let removed = old
+        let [old_editions, new_editions] = [old, new]
+            .map(|keys| BTreeMap::from_iter(keys.iter().map(|key| (key.id, key.edition))));
+        let changed = new
             .iter()
-            .filter(|key| state.keys.is_some() && new.iter().all(|kept| kept.id != key.id));
+            .filter(|key| key.edition.is_none() || old_editions.get(&key.id) != Some(&key.edition));
+        let removed =
+            old.iter().filter(|key| state.keys.is_some() && !new_editions.contains_key(&key.id));
         let mut keys: Vec<_> = changed.chain(removed).map(|key| key.name.clone()).collect();
 
         let path = file.volume_path.clone().unwrap_or_default();

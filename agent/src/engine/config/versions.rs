@@ -6,7 +6,7 @@ use crate::{
     engine::cgroups::UpdateMark,
     model::{
         Bucket, CgroupId, Moment,
-        change::{How, Identity, Key, Version},
+        change::{How, Identity, Key, Version, Volume},
     },
 };
 
@@ -22,6 +22,8 @@ pub struct File {
     pub readers: BTreeMap<(u32, u64), Reader>,
     pub volume_path: Option<String>,
     pub touched: Moment,
+    /// When it was deleted, unless another file has taken its place since.
+    pub deleted: Option<Moment>,
     pub update_events: Bucket,
 }
 
@@ -33,7 +35,12 @@ pub struct State {
     pub since: Moment,
     /// `None` unless it was seen to come.
     pub how: Option<How>,
+    /// Only the latest version keeps these, to be compared with the next.
     pub keys: Option<Vec<Key>>,
+    /// Each key's id with its edition, sorted.
+    editions: Vec<(u64, u32)>,
+    /// Its keys are too many to follow.
+    is_too_large: bool,
     /// Its `config.update`, if it had one.
     pub update: Option<UpdateMark>,
     /// The cgroups that have loaded it, with the key.
@@ -51,11 +58,15 @@ pub struct Reader {
     pub behind_since: Option<Moment>,
     /// Its mount was dead before the agent came.
     pub is_stranded: bool,
+    /// It only stands for its container's mount, and was not seen to load anything.
+    pub is_mount: bool,
+    /// Whether it was behind when its file was last judged.
+    pub is_behind: bool,
     pub gone: Option<Moment>,
 }
 
 /// How a reader stands.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Standing {
     Current,
     Behind(Moment),
@@ -63,14 +74,46 @@ pub enum Standing {
     Stranded(Option<Moment>),
 }
 
+impl Reader {
+    pub fn new(comm: String, cgroup: CgroupId, path: String, identity: Identity) -> Self {
+        Self {
+            comm,
+            cgroup,
+            path,
+            identity,
+            tried: identity.version,
+            behind_since: None,
+            is_stranded: false,
+            is_mount: false,
+            is_behind: false,
+            gone: None,
+        }
+    }
+}
+
 impl State {
-    fn edition(&self, key: u64) -> Option<u32> {
-        self.keys.as_ref()?.iter().find(|known| known.id == key)?.edition
+    pub fn new(version: Option<Version>, since: Moment, how: Option<How>) -> Self {
+        Self { version, since, how, ..Self::default() }
     }
 
-    /// Whether a key is known to be the same in both.
+    pub fn looked_into(&mut self, volume: &Volume) {
+        let editions = volume.keys.iter().filter_map(|key| Some((key.id, key.edition?)));
+        self.editions = editions.collect();
+        self.editions.sort_unstable();
+        self.is_too_large = volume.is_too_large;
+        self.keys = (!volume.is_too_large).then(|| volume.keys.clone());
+    }
+
+    fn edition(&self, key: u64) -> Option<u32> {
+        let index = self.editions.binary_search_by_key(&key, |(id, _)| *id).ok()?;
+        Some(self.editions[index].1)
+    }
+
+    /// Whether a key is the same in both. In a volume that is too large, none is called changed.
     pub fn agrees_with(&self, other: &Self, key: u64) -> bool {
-        self.edition(key).is_some_and(|edition| Some(edition) == other.edition(key))
+        self.is_too_large
+            || other.is_too_large
+            || self.edition(key).is_some_and(|edition| Some(edition) == other.edition(key))
     }
 }
 
@@ -81,7 +124,7 @@ impl File {
 
     /// Finds a version that was seen at `time`, giving it a place in the order if it is new.
     pub fn locate(&mut self, version: Version, time: Moment, may_be_latest: bool) -> &mut State {
-        let new = || State { version: Some(version), since: time, ..State::default() };
+        let new = || State::new(Some(version), time, None);
         let index = match (self.position(version), self.states.back_mut()) {
             (Some(index), _) => index,
             (None, Some(latest)) if !may_be_latest || time < latest.since => {
@@ -102,6 +145,7 @@ impl File {
     }
 
     pub fn push(&mut self, state: State) {
+        self.states.iter_mut().for_each(|earlier| earlier.keys = None);
         self.states.push_back(state);
         self.trim(0);
     }

@@ -6,7 +6,7 @@ use super::{Tracks, evidence::Evidence, limits::Pool, warning::Warning};
 use crate::{
     engine::{cgroups::Cgroups, context::Context},
     model::{
-        Breakdown, Bytes, CgroupId, Event, Moment, Request,
+        Breakdown, Bytes, CgroupId, Event, Loss, Moment, Request,
         event::{Body, ClearReason, EarlierUpdate, OomKill, ProcessSize, Trigger},
         observation::{Kill, Memcg},
     },
@@ -74,7 +74,10 @@ impl Incidents {
         self.open[index].ended.extend(ended);
     }
 
-    pub fn listed(&mut self, id: CgroupId, processes: &[ProcessSize]) {
+    pub fn listed(&mut self, id: CgroupId, processes: &[ProcessSize], context: &mut Context) {
+        if self.open.iter().all(|incident| incident.survivors.0 != Some(id)) {
+            context.lose(Loss::ProcessListLate);
+        }
         for incident in self.open.iter_mut().filter(|incident| incident.survivors.0 == Some(id)) {
             incident.survivors.1 = processes.into();
         }
@@ -262,6 +265,18 @@ mod tests {
         node.kill("/app", 2, |kill| kill.decision = None);
         node.wait(1.0);
         assert_eq!(node.kills().len(), 2);
+    }
+
+    #[test]
+    fn a_list_of_processes_that_comes_after_its_kill_was_told_is_counted() {
+        let mut node = Node::new();
+        node.make("/app");
+        node.kill("/app", 1, |_| ());
+        node.see(crate::model::Fact::Processes(node.id("/app"), Vec::new()));
+        node.wait(1.0);
+        assert_eq!(node.losses, []);
+        node.see(crate::model::Fact::Processes(node.id("/app"), Vec::new()));
+        assert_eq!(node.losses, [Loss::ProcessListLate]);
     }
 
     #[test]

@@ -123,8 +123,8 @@ impl Memory {
         }
     }
 
-    pub fn listed(&mut self, id: CgroupId, processes: &[ProcessSize]) {
-        self.incidents.listed(id, processes);
+    pub fn listed(&mut self, id: CgroupId, processes: &[ProcessSize], context: &mut Context) {
+        self.incidents.listed(id, processes, context);
     }
 
     /// Everything before `time` has been observed.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 pub use self::{config::*, memory::*};
-use super::{Bytes, CgroupId, Names, TraceId, WallTime, Workload};
+use super::{Bytes, CgroupId, Holder, Names, TraceId, WallTime, Workload};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,6 +33,16 @@ impl Event {
     pub fn assign_to(&mut self, workload: Option<Arc<Workload>>) {
         self.names = workload.as_ref().and_then(|workload| workload.names.clone());
         self.workload = workload;
+    }
+
+    /// Whose share it takes in a queue. A workload's incidents have a share apart from its other
+    /// events, so that they never compete.
+    pub fn holder(&self) -> Holder {
+        let workload = match &self.cgroup {
+            Some(cgroup) => Holder::of_workload(cgroup),
+            None => Holder::of(self.names.as_ref().map(Names::to_string)),
+        };
+        Holder::of((workload, self.body.is_incident()))
     }
 
     /// Where it happened, for people.
@@ -82,7 +92,15 @@ impl Body {
     /// The types of the events for which [`Self::is_rare`] holds.
     pub const RARE: &[&str] = Self::NAMES.split_at(1).1;
 
-    /// Rare events go to the journal, and are the last to be dropped.
+    /// The types of the events that tell the story of a kill.
+    pub const INCIDENTS: &[&str] = &["oom.kill", "oom.warning", "oom.cleared", "heap.profile"];
+
+    /// Incidents have room of their own wherever events are kept.
+    pub fn is_incident(&self) -> bool {
+        Self::INCIDENTS.contains(&self.name())
+    }
+
+    /// Rare events go to the journal.
     pub fn is_rare(&self) -> bool {
         !matches!(self, Self::ConfigLoad(_))
     }

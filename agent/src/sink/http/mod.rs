@@ -1,8 +1,13 @@
 //! The read-only endpoints: `/metrics`, `/healthz`, `/readyz` and `/status`.
 
+mod bodies;
 mod gate;
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use http_body_util::Full;
 use hyper::{
@@ -14,66 +19,98 @@ use serde_json::json;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
-    sync::{Semaphore, oneshot, watch},
+    sync::{OwnedSemaphorePermit, Semaphore},
     time::{sleep, timeout},
 };
 
-use self::gate::Credentials;
 pub use self::gate::Gate;
+use self::{
+    bodies::{Bodies, Cutoff, Kind},
+    gate::Credentials,
+};
 use super::prometheus::{self, Format};
 use crate::model::{Depth, Loss, Losses, Status};
 
-const MAX_CONNECTIONS: usize = 32;
+const MAX_CONNECTIONS: usize = 128;
+/// The rest are kept for the health checks, so that slow clients cannot get the agent restarted.
+const MAX_DOWNLOADS: usize = 96;
 const MAX_HEADER_BYTES: usize = 16 << 10;
+/// The kernel doubles this, and charges it to the agent. Left alone it grows to megabytes.
+const SEND_BUFFER: usize = 64 << 10;
 const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(60);
-/// How long a request waits for a new status before it takes the last one.
-const PATIENCE: Duration = Duration::from_secs(1);
-/// How long the engine may be silent before the agent counts as unhealthy.
-const HEALTH_PATIENCE: Duration = Duration::from_secs(10);
 
 const TEXT: &str = "text/plain; charset=utf-8";
 
-/// What the endpoints serve.
-pub struct Endpoints {
-    /// The last one.
-    pub status: watch::Receiver<Arc<Status>>,
-    /// Asks for a new status. None is built while nobody is looking.
-    pub ask: Box<dyn Fn(Depth) -> oneshot::Receiver<Arc<Status>> + Send + Sync>,
-    pub losses: Arc<Losses>,
-    pub gate: Gate,
+/// What the endpoints tell of.
+pub trait Subject: Send + Sync + 'static {
+    fn is_ready(&self) -> bool;
+
+    fn is_healthy(&self) -> bool;
+
+    /// A new one if the engine answers in time, and else the last. None is built while nobody asks.
+    fn status(&self, depth: Depth) -> impl Future<Output = Status> + Send;
 }
 
-pub async fn serve(listener: TcpListener, endpoints: Endpoints) {
-    let (endpoints, slots) = (Arc::new(endpoints), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+struct Endpoints<S> {
+    subject: S,
+    gate: Gate,
+    bodies: Bodies,
+    downloads: Arc<Semaphore>,
+    losses: Arc<Losses>,
+}
+
+/// What lasts as long as one connection.
+#[derive(Default)]
+struct Connection {
+    cutoff: Cutoff,
+    download: OnceLock<OwnedSemaphorePermit>,
+}
+
+pub async fn serve(listener: TcpListener, subject: impl Subject, gate: Gate, losses: Arc<Losses>) {
+    let endpoints = Arc::new(Endpoints {
+        subject,
+        gate,
+        bodies: Bodies::new(losses.clone()),
+        downloads: Arc::new(Semaphore::new(MAX_DOWNLOADS)),
+        losses,
+    });
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(slot) = slots.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
             // Out of descriptors, most likely.
             sleep(Duration::from_millis(100)).await;
             continue;
         };
+        // It can only fail for a socket that is already closed.
+        let _ = rustix::net::sockopt::set_socket_send_buffer_size(&stream, SEND_BUFFER);
         let endpoints = endpoints.clone();
         tokio::spawn(async move {
-            let _ = timeout(CONNECTION_TIMEOUT, endpoints.greet(stream)).await;
+            let connection = Connection::default();
+            tokio::select! {
+                _ = timeout(CONNECTION_TIMEOUT, endpoints.greet(stream, &connection)) => {}
+                () = connection.cutoff.notified() => {}
+            }
             drop(slot);
         });
     }
 }
 
-impl Endpoints {
-    async fn greet(&self, stream: TcpStream) -> Option<()> {
+impl<S: Subject> Endpoints<S> {
+    async fn greet(&self, stream: TcpStream, connection: &Connection) -> Option<()> {
         let credentials = self.gate.credentials();
         let Some(tls) = &credentials.tls else {
-            return self.converse(stream, &credentials, false).await;
+            return self.converse(stream, connection, &credentials, false).await;
         };
         let stream = timeout(HEADER_TIMEOUT, tls.accept(stream)).await.ok()?.ok()?;
         let has_certificate = stream.get_ref().1.peer_certificates().is_some();
-        self.converse(stream, &credentials, has_certificate).await
+        self.converse(stream, connection, &credentials, has_certificate).await
     }
 
     async fn converse(
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin,
+        connection: &Connection,
         credentials: &Credentials,
         has_certificate: bool,
     ) -> Option<()> {
@@ -81,12 +118,14 @@ impl Endpoints {
             let authorization =
                 request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
             let is_admitted = credentials.admit(has_certificate, authorization);
-            Ok::<_, Infallible>(self.answer(request, is_admitted).await)
+            Ok::<_, Infallible>(self.answer(request, connection, is_admitted).await)
         });
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new())
             .header_read_timeout(HEADER_TIMEOUT)
             .max_buf_size(MAX_HEADER_BYTES)
+            // Otherwise each connection could copy the body that they share.
+            .writev(true)
             .keep_alive(false);
         http.serve_connection(TokioIo::new(stream), service).await.ok()
     }
@@ -94,6 +133,7 @@ impl Endpoints {
     async fn answer(
         &self,
         request: Request<impl Sized>,
+        connection: &Connection,
         is_admitted: bool,
     ) -> Response<Full<Bytes>> {
         if !matches!(*request.method(), Method::GET | Method::HEAD) {
@@ -103,17 +143,12 @@ impl Endpoints {
                 "only GET and HEAD are allowed\n",
             );
         }
-        let is_ready = self.status.borrow().ready;
         match request.uri().path() {
-            "/healthz"
-                if !is_ready || self.renew(Depth::Pulse, HEALTH_PATIENCE).await.is_some() =>
-            {
-                respond(StatusCode::OK, TEXT, "ok\n")
-            }
+            "/healthz" if self.subject.is_healthy() => respond(StatusCode::OK, TEXT, "ok\n"),
             "/healthz" => {
                 respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, "the engine is not answering\n")
             }
-            "/readyz" if is_ready => respond(StatusCode::OK, TEXT, "ready\n"),
+            "/readyz" if self.subject.is_ready() => respond(StatusCode::OK, TEXT, "ready\n"),
             "/readyz" => respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, "starting\n"),
             "/metrics" | "/status" if !is_admitted => {
                 let mut response = respond(
@@ -130,18 +165,9 @@ impl Endpoints {
                 let accept =
                     request.headers().get(header::ACCEPT).and_then(|value| value.to_str().ok());
                 let format = Format::negotiate(accept.unwrap_or_default());
-                let body = prometheus::encode(
-                    self.latest(Depth::Figures).await,
-                    self.losses.clone(),
-                    format,
-                );
-                respond(StatusCode::OK, format.content_type(), body)
+                self.download(Kind::Metrics(format), connection).await
             }
-            "/status" => respond(
-                StatusCode::OK,
-                "application/json",
-                self.status_json(&*self.latest(Depth::Whole).await),
-            ),
+            "/status" => self.download(Kind::Status, connection).await,
             "/" => {
                 respond(StatusCode::OK, TEXT, "nodescope\n/metrics\n/status\n/healthz\n/readyz\n")
             }
@@ -149,23 +175,41 @@ impl Endpoints {
         }
     }
 
-    async fn renew(&self, depth: Depth, patience: Duration) -> Option<Arc<Status>> {
-        timeout(patience, (self.ask)(depth)).await.ok()?.ok()
+    async fn download(&self, kind: Kind, connection: &Connection) -> Response<Full<Bytes>> {
+        let busy =
+            || respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, "too many clients; try again\n");
+        let Ok(permit) = self.downloads.clone().try_acquire_owned() else {
+            self.losses.add(Loss::HttpBusy, 1);
+            return busy();
+        };
+        connection.download.get_or_init(|| permit);
+        let (depth, content_type) = match kind {
+            Kind::Metrics(format) => (Depth::Figures, format.content_type()),
+            Kind::Status => (Depth::Whole, "application/json"),
+        };
+        let prepare = async {
+            let status = self.subject.status(depth).await;
+            let losses = self.losses.clone();
+            move || match kind {
+                Kind::Metrics(format) => prometheus::encode(status.into(), losses, format),
+                Kind::Status => status_json(&status, &losses),
+            }
+        };
+        match self.bodies.get(kind, &connection.cutoff, prepare).await {
+            Some(body) => respond(StatusCode::OK, content_type, body),
+            None => busy(),
+        }
     }
+}
 
-    async fn latest(&self, depth: Depth) -> Arc<Status> {
-        self.renew(depth, PATIENCE).await.unwrap_or_else(|| self.status.borrow().clone())
-    }
-
-    fn status_json(&self, status: &Status) -> String {
-        let dropped = Loss::ALL.iter().filter(|loss| self.losses.get(**loss) > 0).map(|loss| {
-            let (stage, reason) = loss.stage_and_reason();
-            json!({"stage": stage, "reason": reason, "count": self.losses.get(*loss)})
-        });
-        let body =
-            StatusBody { version: env!("CARGO_PKG_VERSION"), dropped: dropped.collect(), status };
-        serde_json::to_string(&body).expect("a status has only string keys") + "\n"
-    }
+fn status_json(status: &Status, losses: &Losses) -> String {
+    let dropped = Loss::ALL.iter().filter(|loss| losses.get(**loss) > 0).map(|loss| {
+        let (stage, reason) = loss.stage_and_reason();
+        json!({"stage": stage, "reason": reason, "count": losses.get(*loss)})
+    });
+    let body =
+        StatusBody { version: env!("CARGO_PKG_VERSION"), dropped: dropped.collect(), status };
+    serde_json::to_string(&body).expect("a status has only string keys") + "\n"
 }
 
 #[derive(serde::Serialize)]

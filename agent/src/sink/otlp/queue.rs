@@ -1,14 +1,14 @@
 //! Events waiting to be exported. Loads are many and incidents rare, so each has its own bound.
 
 use std::{
-    collections::VecDeque,
+    cmp::Reverse,
     sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
 };
 
 use tokio::sync::Notify;
 
 use crate::{
-    model::{Event, Loss, Losses, event::Body},
+    model::{Event, FairMap, Loss, Losses},
     sink::lines::WhenFull,
 };
 
@@ -16,22 +16,38 @@ pub const MAX_LOADS: usize = 4096;
 const MAX_INCIDENTS: usize = 1024;
 pub const BATCH: usize = 128;
 
+/// By serial number, the newest first, so that the cap takes a holder's oldest.
+type Lane = FairMap<Reverse<i64>, Event>;
+
 #[derive(Default)]
 struct State {
-    loads: VecDeque<Event>,
-    incidents: VecDeque<Event>,
+    loads: Lane,
+    incidents: Lane,
+    newest: i64,
+    oldest: i64,
     is_closed: bool,
 }
 
 impl State {
-    fn lane(&mut self, event: &Event) -> (&mut VecDeque<Event>, usize) {
-        // An update or a stale reader is no incident, and there can be many.
-        if matches!(event.body, Body::OomKill(_) | Body::OomCleared(_)) {
+    fn lane(&mut self, event: &Event) -> (&mut Lane, usize) {
+        if event.body.is_incident() {
             (&mut self.incidents, MAX_INCIDENTS)
         } else {
             (&mut self.loads, MAX_LOADS)
         }
     }
+
+    fn insert(&mut self, serial: i64, event: Event, losses: &Losses) {
+        let (lane, max) = self.lane(&event);
+        lane.insert(event.holder(), Reverse(serial), event);
+        if lane.evict_beyond(max).is_some() {
+            losses.add(Loss::SpansQueueFull, 1);
+        }
+    }
+}
+
+fn take_oldest(lane: &mut Lane) -> Option<Event> {
+    lane.remove(&lane.last_key()?)
 }
 
 pub struct Queue {
@@ -57,7 +73,7 @@ impl Queue {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Dropping makes room by losing the oldest of the same kind.
+    /// Dropping makes room by losing the oldest event of the workload with the most of that kind.
     pub fn push(&self, event: Event, when_full: WhenFull) {
         let is_full =
             |state: &mut State| matches!(state.lane(&event), (lane, max) if lane.len() >= max);
@@ -68,11 +84,9 @@ impl Queue {
                 .wait_while(state, |state| !state.is_closed && is_full(state))
                 .unwrap_or_else(PoisonError::into_inner);
         }
-        if is_full(&mut state) {
-            state.lane(&event).0.pop_front();
-            self.losses.add(Loss::SpansQueueFull, 1);
-        }
-        state.lane(&event).0.push_back(event);
+        state.newest += 1;
+        let serial = state.newest;
+        state.insert(serial, event, &self.losses);
         self.filled.notify_one();
     }
 
@@ -94,10 +108,12 @@ impl Queue {
     pub fn put_back(&self, events: Vec<Event>) {
         let mut state = self.lock();
         for event in events.into_iter().rev() {
-            match (state.is_closed, state.lane(&event)) {
-                (true, _) => self.losses.add(Loss::SpansExportFailed, 1),
-                (_, (lane, max)) if lane.len() >= max => self.losses.add(Loss::SpansQueueFull, 1),
-                (_, (lane, _)) => lane.push_front(event),
+            if state.is_closed {
+                self.losses.add(Loss::SpansExportFailed, 1);
+            } else {
+                state.oldest -= 1;
+                let serial = state.oldest;
+                state.insert(serial, event, &self.losses);
             }
         }
     }
@@ -106,9 +122,9 @@ impl Queue {
     pub async fn next_batch(&self) -> Option<Vec<Event>> {
         loop {
             {
-                let State { loads, incidents, is_closed } = &mut *self.lock();
+                let State { loads, incidents, is_closed, .. } = &mut *self.lock();
                 let batch: Vec<_> =
-                    std::iter::from_fn(|| incidents.pop_front().or_else(|| loads.pop_front()))
+                    std::iter::from_fn(|| take_oldest(incidents).or_else(|| take_oldest(loads)))
                         .take(BATCH)
                         .collect();
                 if !batch.is_empty() || *is_closed {
@@ -117,6 +133,26 @@ impl Queue {
                 }
             }
             self.filled.notified().await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::reference;
+
+    #[tokio::test]
+    async fn a_workload_that_fills_either_lane_loses_only_its_own() {
+        for (kind, max) in [("config.load", MAX_LOADS), ("oom.kill", MAX_INCIDENTS)] {
+            let flood =
+                reference::examples().into_iter().find(|event| event.body.name() == kind).unwrap();
+            let quiet = Event { cgroup: Some("/quiet".into()), ..flood.clone() };
+            let queue = Queue::new(Arc::default());
+            queue.push(quiet.clone(), WhenFull::Drop);
+            (0..max + 9).for_each(|_| queue.push(flood.clone(), WhenFull::Drop));
+            assert_eq!(queue.next_batch().await.unwrap()[0], quiet);
+            assert_eq!(queue.losses.get(Loss::SpansQueueFull), 10);
         }
     }
 }

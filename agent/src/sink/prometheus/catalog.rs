@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::{Label, Metric, Series, Source, Value};
 use crate::model::{
-    Bytes, Lags, LoadResult, Loss, MemorySnapshot, MemoryState, Pressure, WorkloadSnapshot,
-    inotify::Resource,
+    Bytes, Lags, LoadResult, Loss, MemorySnapshot, MemoryState, Pressure, ProgramCost, Status,
+    WorkloadSnapshot, inotify::Resource,
 };
 
 const fn counter(name: &'static str, help: &'static str, source: Source) -> Metric {
@@ -309,11 +309,34 @@ pub static METRICS: &[Metric] = &[
         }),
     )
     .by(&["probe"]),
+    gauge(
+        "engine_last_tick_timestamp_seconds",
+        "When the engine last took in everything that there was, which it does five times a second.",
+        Source::Agent(|status, _, out| out.put(status.last_tick.map(|time| time.0 as f64 / 1e9))),
+    ),
+    gauge(
+        "worker_stuck",
+        "The worker's threads that have missed their deadline and still wait. /status says for what.",
+        Source::Agent(|status, _, out| {
+            let workers = status.workers.iter();
+            out.put_each(workers.map(|own| (own.worker.as_str(), own.stuck_on.len() as u64)))
+        }),
+    )
+    .by(&["worker"]),
+    counter(
+        "bpf_skipped_runs",
+        "Runs of each kernel program that the kernel left out. Absent until the first.",
+        Source::Agent(|status, _, out| {
+            let skipped = status.programs.iter().filter(|cost| cost.skipped_runs > 0);
+            out.put_each(skipped.map(|cost| (cost.program.as_str(), cost.skipped_runs)))
+        }),
+    )
+    .by(&["program"]),
     counter(
         "bpf_runs",
         "Runs of each kernel program. Absent until kernel.bpf_stats_enabled has been on.",
         Source::Agent(|status, _, out| {
-            out.put_each(status.programs.iter().map(|cost| (cost.program.as_str(), cost.runs)))
+            out.put_each(timed(status).iter().map(|cost| (cost.program.as_str(), cost.runs)))
         }),
     )
     .by(&["program"]),
@@ -321,7 +344,7 @@ pub static METRICS: &[Metric] = &[
         "bpf_run_seconds",
         "The time that those took.",
         Source::Agent(|status, _, out| {
-            out.put_each(status.programs.iter().map(|cost| (cost.program.as_str(), cost.seconds)))
+            out.put_each(timed(status).iter().map(|cost| (cost.program.as_str(), cost.seconds)))
         }),
     )
     .by(&["program"]),
@@ -332,6 +355,11 @@ pub static METRICS: &[Metric] = &[
     )
     .by(&["version"]),
 ];
+
+/// Until the kernel keeps statistics, its zeros mean "unknown".
+fn timed(status: &Status) -> &[ProgramCost] {
+    if status.programs.iter().any(|cost| cost.runs > 0) { &status.programs } else { &[] }
+}
 
 fn go_processes<'a>(workload: &'a WorkloadSnapshot, out: &mut Series<'a>) {
     let mut counts = BTreeMap::<&str, u64>::new();

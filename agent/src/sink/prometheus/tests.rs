@@ -17,7 +17,7 @@ fn scrape(workloads: &[(&str, Counters)], format: Format) -> String {
         inotify: None,
     });
     let snapshot = Snapshot { workloads: workloads.collect(), ..Snapshot::default() };
-    encode(Status { snapshot, ..Status::default() }.into(), Arc::default(), format)
+    encode(Status { snapshot: snapshot.into(), ..Status::default() }.into(), Arc::default(), format)
 }
 
 #[test]

@@ -14,6 +14,7 @@ use std::{
 use rustix::{
     buffer::spare_capacity,
     fs::{Mode, OFlags},
+    io::Errno,
     process::{Resource, getrlimit},
 };
 
@@ -109,4 +110,9 @@ fn contents(file: OwnedFd) -> io::Result<String> {
     let mut bytes = Vec::with_capacity(8192);
     rustix::io::read(file, spare_capacity(&mut bytes))?;
     String::from_utf8(bytes).map_err(|_| io::ErrorKind::InvalidData.into())
+}
+
+/// The cgroup has just gone, or has no memory controller.
+pub fn is_absence(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::NODEV))
 }

@@ -11,7 +11,7 @@ use procfs::process::Process;
 
 use crate::{
     model::CgroupId,
-    source::mountinfo::{self, Mount},
+    source::mounts::{Mount, Table},
 };
 
 #[derive(Clone, Debug, Default)]
@@ -26,7 +26,7 @@ pub struct Mounts {
 impl Mounts {
     pub fn find() -> Result<Self> {
         let me = Process::myself().context("cannot read /proc; mount it")?;
-        let mounts = mountinfo::of("self");
+        let mounts = Table::of("self").mounts;
         let memory = |controllers: &[String]| controllers.iter().any(|name| name == "memory");
         let hierarchy = me.cgroups()?.into_iter().find(|cgroup| memory(&cgroup.controllers));
         let v1 = |name: &str| {

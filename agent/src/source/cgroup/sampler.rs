@@ -13,28 +13,30 @@ use std::{
 
 use agent_common::cgroup::V1;
 use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask};
-use rustix::io::Errno;
 
 use super::{
     Mounts,
     cpu::CpuFiles,
-    files::{Files, Gauge},
+    files::{Files, Gauge, is_absence},
     memory::Limits,
     mounts::under,
 };
 use crate::{
     model::{
         Bytes, CgroupId, CpuSample, Fact, Loss, Losses, MemorySample, Moment, Observation, Pace,
+        inotify::Resource,
     },
-    source::clock,
+    source::{clock, inotify::user_limit},
 };
 
 const GLANCE: Duration = Duration::from_secs(1);
 /// Between samples of a quiet cgroup, and of one whose usage has not changed by a page.
 const QUIET: Duration = Duration::from_secs(20);
 const STILL: Duration = Duration::from_secs(300);
-/// The same, just after a change, or when no write to a limit would be noticed.
+/// The same, just after a change.
 const UNSETTLED: Duration = Duration::from_secs(5);
+/// The same, when no write to a limit would be noticed.
+const UNWATCHED: Duration = Duration::from_secs(60);
 /// Between readings of the throttling of a cgroup that has a quota, and of one that has not run.
 const CPU_EVERY: Duration = Duration::from_secs(15);
 const CPU_IDLE: Duration = Duration::from_secs(60);
@@ -45,6 +47,10 @@ const FIRST_GAPS: [Duration; 3] =
 const MOVED: u64 = 128;
 /// Sampling gives way to the probes' rings after this long.
 const TURN: Duration = Duration::from_millis(100);
+/// Workloads that run as root draw on the same inotify watches, so the agent takes this fraction.
+const WATCH_SHARE: u64 = 10;
+/// The agent's watches outside this file.
+const OTHER_WATCHES: usize = 2;
 
 pub struct Sampler {
     mounts: Mounts,
@@ -53,6 +59,7 @@ pub struct Sampler {
     /// `None` when the node has no inotify instance to spare.
     inotify: Option<Inotify>,
     watches: HashMap<WatchDescriptor, CgroupId>,
+    max_watches: usize,
     losses: Arc<Losses>,
 }
 
@@ -88,6 +95,8 @@ impl Sampler {
             queue: BTreeSet::new(),
             inotify,
             watches: HashMap::new(),
+            max_watches: ((user_limit(Resource::Watches).unwrap_or(0) / WATCH_SHARE) as usize)
+                .saturating_sub(OTHER_WATCHES),
             losses,
         }
     }
@@ -193,7 +202,12 @@ impl Sampler {
                 out.push(Observation(clock::now(), Fact::Memory(id, sample.into())));
                 // One-shot, because a cgroup whose page cache sits at the limit has events all the time.
                 let needs_waking = cgroup.pace == Pace::Quiet && cgroup.events.is_none();
-                if let Some(events) = needs_waking.then(|| cgroup.files.events()).flatten() {
+                // A watch on a limit saves more, so these leave the second half to those.
+                let has_room = self.watches.len() < self.max_watches / 2;
+                if needs_waking
+                    && has_room
+                    && let Some(events) = cgroup.files.events()
+                {
                     self.cgroups.get_mut(&id)?.events =
                         self.watch(id, &events, WatchMask::MODIFY | WatchMask::ONESHOT);
                 }
@@ -209,6 +223,9 @@ impl Sampler {
     }
 
     fn watch(&mut self, id: CgroupId, path: &Path, mask: WatchMask) -> Option<WatchDescriptor> {
+        if self.watches.len() >= self.max_watches {
+            return None;
+        }
         let watch = self.inotify.as_ref()?.watches().add(path, mask).ok()?;
         self.watches.insert(watch.clone(), id);
         Some(watch)
@@ -270,10 +287,10 @@ impl Sampled {
             (Pace::Close, _) => GLANCE,
             // The memory controller may yet be turned on for it.
             (_, Err(_)) => UNSETTLED,
-            _ if self.writes.is_none() => UNSETTLED,
             // Growth that has stopped, and an average that is falling, have to be seen to.
             (_, Ok(sample)) if sample.usage.0.abs_diff(before.0) > before.0 / MOVED => UNSETTLED,
             (_, Ok(sample)) if sample.pressure.is_some_and(|psi| psi.some_avg10 > 0) => UNSETTLED,
+            _ if self.writes.is_none() => UNWATCHED,
             _ => STILL,
         };
         (self.sample_at, self.sample_by) = (now + QUIET, now + gap.min(first.unwrap_or(gap)));
@@ -305,14 +322,9 @@ impl Sampled {
             + match sample.quota_millicpus {
                 _ if self.first_gaps_left > 0 && !is_watched => GLANCE,
                 None if is_watched => STILL,
-                Some(_) if is_idle && is_watched => CPU_IDLE,
+                _ if is_idle && matches!(self.files, Files::V2(_)) => CPU_IDLE,
                 _ => CPU_EVERY,
             };
         Some(sample)
     }
-}
-
-/// The cgroup has just gone, or has no memory controller.
-fn is_absence(error: &io::Error) -> bool {
-    matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::NODEV))
 }

@@ -5,6 +5,7 @@ use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::PathBuf};
 use agent_common::{
     change::{ChangeRecord, ExitRecord, Known, RenameRecord, VolumeRecord, how},
     inotify::{InotifyRecord, what},
+    record::Record,
 };
 use anyhow::Result;
 use aya::{
@@ -19,70 +20,90 @@ use super::{
 };
 use crate::{
     model::{
-        Fact, Moment, Observation,
+        CgroupId, Fact, Holder, Moment, Observation,
         change::{Change, How, Place, Version},
         inotify::{Refusal, Resource},
     },
-    source::{inotify::Asked, volumes::Job},
+    source::{
+        inotify::Asked,
+        volumes::{Job, Rename},
+    },
 };
 
 /// What one record calls for.
 #[derive(Default)]
 pub struct News {
     pub observation: Option<Observation>,
-    pub job: Option<Job>,
+    pub job: Option<(Holder, Job)>,
     pub inotify: Option<Asked>,
 }
 
-/// The records differ in size.
 pub fn decode(bytes: &[u8]) -> Option<News> {
+    let (tag, record) = u64::read_from_prefix(bytes).ok()?;
     let mut news = News::default();
-    let known = |pid: u32| (pid != 0).then_some(pid);
-    if let Ok(ExitRecord { time, pid }) = ExitRecord::read_from_bytes(bytes) {
-        news.observation = Some(Observation(Moment(time), Fact::ReaderGone(pid as u32)));
-    } else if let Ok(record) = ChangeRecord::read_from_bytes(bytes) {
-        news.observation = change(record);
-    } else if let Ok(VolumeRecord { change: record, inode, device, names }) =
-        VolumeRecord::read_from_bytes(bytes)
-    {
-        let names: Vec<_> =
-            names.iter().map(|name| until_nul(name)).take_while(|name| !name.is_empty()).collect();
-        let within =
-            [&b"/"[..]].into_iter().chain(names.into_iter().rev()).map(OsStr::from_bytes).collect();
-        news.job = Some(Job::Look {
-            time: Moment(record.time),
-            pid: known(record.pid),
-            device: device as u32,
-            inode,
-            within,
-        });
-        news.observation = change(record);
-    } else if let Ok(RenameRecord { time, pid, is_watched, path }) =
-        RenameRecord::read_from_bytes(bytes)
-    {
-        let path = PathBuf::from(OsStr::from_bytes(until_nul(&path)));
-        news.job = Some(Job::Rename {
-            time: Moment(time),
-            pid: known(pid),
-            is_watched: is_watched != 0,
-            path,
-        });
-    } else {
-        let record = InotifyRecord::read_from_bytes(bytes).ok()?;
-        let process = process(&record.process);
-        if record.what == what::OVERFLOW {
-            news.observation =
-                Some(Observation(Moment(record.time), Fact::InotifyOverflowed(process.cgroup?)));
-        } else {
-            let resource =
-                if record.what == what::INSTANCE { Resource::Instances } else { Resource::Watches };
-            news.inotify = Some(Asked {
-                request: Refusal { process, uid: record.uid, resource },
-                was_refused: record.was_refused != 0,
-            });
+    match tag {
+        ExitRecord::TAG => {
+            let ExitRecord { time, pid } = ExitRecord::read_from_bytes(record).ok()?;
+            news.observation = Some(Observation(Moment(time), Fact::ReaderGone(pid as u32)));
         }
+        ChangeRecord::TAG => {
+            news.observation = Some(change(ChangeRecord::read_from_bytes(record).ok()?)?);
+        }
+        VolumeRecord::TAG => {
+            let record = VolumeRecord::read_from_bytes(record).ok()?;
+            news.job = Some((CgroupId(record.cgroup).into(), look(&record)));
+            news.observation = change(record.change);
+        }
+        RenameRecord::TAG => {
+            let record = RenameRecord::read_from_bytes(record).ok()?;
+            let rename = Rename {
+                time: Moment(record.time),
+                pid: known_pid(record.pid),
+                is_watched: record.cgroup != 0,
+                is_unlink: record.is_unlink != 0,
+                path: PathBuf::from(OsStr::from_bytes(until_nul(&record.path))),
+            };
+            news.job = Some((CgroupId(record.cgroup).into(), Job::Rename(rename)));
+        }
+        InotifyRecord::TAG => return inotify(&InotifyRecord::read_from_bytes(record).ok()?),
+        _ => return None,
     }
     Some(news)
+}
+
+fn known_pid(pid: u32) -> Option<u32> {
+    (pid != 0).then_some(pid)
+}
+
+fn look(record: &VolumeRecord) -> Job {
+    let names = record.names.iter().map(|name| until_nul(name));
+    let names: Vec<_> = names.take_while(|name| !name.is_empty()).collect();
+    let mut within = PathBuf::from("/");
+    within.extend(names.into_iter().rev().map(OsStr::from_bytes));
+    Job::Look {
+        time: Moment(record.change.time),
+        pid: known_pid(record.change.pid),
+        device: record.device as u32,
+        inode: record.inode,
+        within,
+    }
+}
+
+fn inotify(record: &InotifyRecord) -> Option<News> {
+    let process = process(&record.process);
+    let resource = match record.what {
+        what::INSTANCE => Resource::Instances,
+        what::WATCH => Resource::Watches,
+        what::OVERFLOW => {
+            let fact = Fact::InotifyOverflowed(process.cgroup?);
+            let observation = Some(Observation(Moment(record.time), fact));
+            return Some(News { observation, ..News::default() });
+        }
+        _ => return None,
+    };
+    let request = Refusal { process, uid: record.uid, resource };
+    let inotify = Some(Asked { request, was_refused: record.was_refused != 0 });
+    Some(News { inotify, ..News::default() })
 }
 
 fn change(record: ChangeRecord) -> Option<Observation> {
@@ -92,18 +113,19 @@ fn change(record: ChangeRecord) -> Option<Observation> {
         how::REPLACED => How::Replaced,
         how::WRITTEN => How::Written,
         how::EMPTIED => How::Emptied,
+        how::DELETED => {
+            return Some(Observation(Moment(record.time), Fact::Deleted(Place(record.place))));
+        }
         _ => return None,
     };
-    let (time, version) =
-        (Moment(record.time), (record.version != 0).then_some(Version(record.version)));
     let change = Change {
-        time,
+        time: Moment(record.time),
         place: Place(record.place),
-        version,
+        version: (record.version != 0).then_some(Version(record.version)),
         how,
-        pid: (record.pid != 0).then_some(record.pid),
+        pid: known_pid(record.pid),
     };
-    Some(Observation(time, Fact::Changed(change)))
+    Some(Observation(change.time, Fact::Changed(change)))
 }
 
 /// The places that have been loaded.
@@ -118,10 +140,32 @@ impl KnownPlaces {
         self.0.get(&place.0, 0).is_ok()
     }
 
+    pub(super) fn all(&self) -> impl Iterator<Item = Place> {
+        self.0.keys().flatten().map(Place)
+    }
+
     /// Returns whether it is one of them, and had another version.
     pub fn update(&mut self, place: Place, Version(version): Version) -> bool {
+        // Only the probes may add an entry, since they count each cgroup's share.
+        const IF_PRESENT: u64 = aya_obj::generated::BPF_EXIST as u64;
         let Ok(Plain(known)) = self.0.get(&place.0, 0) else { return false };
         known.version != version
-            && self.0.insert(place.0, Plain(Known { version, ..known }), 0).is_ok()
+            && self.0.insert(place.0, Plain(Known { version, ..known }), IF_PRESENT).is_ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use zerocopy::IntoBytes;
+
+    use super::*;
+
+    #[test]
+    fn a_record_is_read_by_its_tag_and_not_by_its_length() {
+        let exit = ExitRecord { time: 1, pid: 7 };
+        let tagged = |tag: u64| decode(&[tag.as_bytes(), exit.as_bytes()].concat());
+        let observation = tagged(ExitRecord::TAG).unwrap().observation;
+        assert_eq!(observation, Some(Observation(Moment(1), Fact::ReaderGone(7))));
+        assert!(tagged(ChangeRecord::TAG).is_none() && tagged(99).is_none());
     }
 }

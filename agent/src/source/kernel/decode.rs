@@ -7,6 +7,7 @@ use agent_common::{
     load::{self, MISS_LEN, REMOTE_ENDPOINT_AT, REMOTE_PATH_AT, ending},
     oom::{self, KillRecord},
     parse::{BinaryRecord, ParseRecord, outcome},
+    record::Record,
 };
 use zerocopy::FromBytes;
 
@@ -41,14 +42,19 @@ pub fn cgroup_change(bytes: &[u8]) -> Option<(Moment, CgroupChange)> {
 }
 
 pub fn sighting(bytes: &[u8]) -> Option<Sighting> {
-    let BinaryRecord { key, cgroup, pid } = BinaryRecord::read_from_bytes(bytes).ok()?;
-    Some(Sighting { pid: pid as u32, cgroup: CgroupId(cgroup), at: clock::now(), keys: vec![key] })
+    let BinaryRecord { key, cgroup, pid, is_fork } = BinaryRecord::read_from_bytes(bytes).ok()?;
+    let keys = if is_fork == 0 { vec![key] } else { Vec::new() };
+    Some(Sighting { pid, cgroup: CgroupId(cgroup), at: clock::now(), keys })
 }
 
-/// The two share a ring, so that they arrive in order, and differ in size.
+/// The two share a ring, so that they arrive in order.
 pub fn load_or_step(bytes: &[u8], functions: &[Function]) -> Option<Observation> {
-    ParseRecord::read_from_bytes(bytes)
-        .map_or_else(|_| load(bytes), |record| step(&record, functions))
+    let (tag, record) = u64::read_from_prefix(bytes).ok()?;
+    match tag {
+        ParseRecord::TAG => step(&ParseRecord::read_from_bytes(record).ok()?, functions),
+        load::Load::TAG | load::LoadRecord::TAG => load(record),
+        _ => None,
+    }
 }
 
 fn step(record: &ParseRecord, functions: &[Function]) -> Option<Observation> {

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use agent_common::load::{FilterRow, step};
+use agent_common::load::{FilterRow, POD_FILTER_STATES, step};
 use anyhow::{Result, anyhow};
 use globset::GlobBuilder;
 use regex_automata::{
@@ -45,8 +45,16 @@ pub const IGNORED_PROCESSES: &[&str] = &[
     "runc:[2:INIT]",
 ];
 
-/// The most memory that compiling one set of globs may take.
-const MAX_BUILD_BYTES: usize = 4 << 20;
+/// What compiling one set of globs may take.
+#[derive(Clone, Copy)]
+struct Budget {
+    bytes: usize,
+    /// Before it is minimised. The time for that grows with the square of this.
+    states: usize,
+}
+
+const FOR_OPERATOR: Budget = Budget { bytes: 4 << 20, states: usize::MAX };
+const FOR_POD: Budget = Budget { bytes: 256 << 10, states: 4 * POD_FILTER_STATES as usize };
 
 /// A pattern for paths. One that does not start at the root may start at any folder.
 #[derive(Clone, Debug)]
@@ -94,40 +102,49 @@ impl Filter {
                 "the --include and --exclude globs are too complex together; merge alike ones, as in `**/{{a,b}}/**`"
             )
         };
-        let rows = rows([exclude, include, &builtin(NOISE), &builtin(&[ENDINGS])])
-            .ok_or_else(too_complex)?;
+        let sets = [exclude, include, &builtin(NOISE), &builtin(&[ENDINGS])];
+        let automata = sets.map(|globs| backwards(globs, FOR_OPERATOR));
+        let rows = rows(automata, Self::MAX_STATES).ok_or_else(too_complex)?;
         Ok(Self { rows, exclude: exclude.into() })
     }
 
     /// Only what a pod adds to the node's filter.
     pub fn of_pod(include: &[Glob], exclude: &[Glob]) -> Option<Vec<FilterRow>> {
-        rows([exclude, include, &[], &[]])
+        let include = backwards(include, FOR_POD)?;
+        let nothing = backwards(&[], FOR_POD);
+        let automata = [backwards(exclude, FOR_OPERATOR), Some(include), nothing.clone(), nothing];
+        rows(automata, POD_FILTER_STATES as usize)
     }
 }
 
-fn rows(sets: [&[Glob]; 4]) -> Option<Vec<FilterRow>> {
-    let [Some(a), Some(b), Some(c), Some(d)] = sets.map(backwards) else { return None };
-    let mut rows = product(&[a, b, c, d])?;
+fn rows(automata: [Option<Dfa>; 4], max_states: usize) -> Option<Vec<FilterRow>> {
+    let [Some(a), Some(b), Some(c), Some(d)] = automata else { return None };
+    let mut rows = product(&[a, b, c, d], max_states)?;
     mark_viable(&mut rows);
     Some(rows)
 }
 
-fn backwards(globs: &[Glob]) -> Option<Dfa> {
+fn backwards(globs: &[Glob], budget: Budget) -> Option<Dfa> {
     let patterns: Vec<_> = globs.iter().map(|glob| format!("(?:{})", glob.0)).collect();
     let any = if patterns.is_empty() { "[a&&b]".into() } else { patterns.join("|") };
     let config = dense::Config::new()
         .start_kind(StartKind::Anchored)
         .match_kind(MatchKind::All)
-        .minimize(true)
-        .determinize_size_limit(Some(MAX_BUILD_BYTES))
-        .dfa_size_limit(Some(MAX_BUILD_BYTES));
+        .determinize_size_limit(Some(budget.bytes))
+        .dfa_size_limit(Some(budget.bytes));
     let mut builder = dense::Builder::new();
     builder.configure(config).syntax(syntax::Config::new().utf8(false).dot_matches_new_line(true));
-    builder.thompson(thompson::Config::new().reverse(true).utf8(false)).build(&any).ok()
+    builder.thompson(thompson::Config::new().reverse(true).utf8(false));
+    // Only the builder can minimise, so the size is found by building once without.
+    let draft = builder.build(&any).ok()?;
+    if draft.memory_usage() / (draft.stride() * size_of::<StateID>()) > budget.states {
+        return None;
+    }
+    builder.configure(dense::Config::new().minimize(true)).build(&any).ok()
 }
 
 /// Runs the four automata side by side. `None` when that takes too many states.
-fn product(automata: &[Dfa; 4]) -> Option<Vec<FilterRow>> {
+fn product(automata: &[Dfa; 4], max_states: usize) -> Option<Vec<FilterRow>> {
     let anchored = start::Config::new().anchored(Anchored::Yes);
     let start: Result<Vec<_>, _> = automata.iter().map(|dfa| dfa.start_state(&anchored)).collect();
     let mut states: Vec<States> = vec![start.ok()?.try_into().ok()?];
@@ -150,7 +167,7 @@ fn product(automata: &[Dfa; 4]) -> Option<Vec<FilterRow>> {
             last = Some((to, step));
             step
         }));
-        if states.len() > Filter::MAX_STATES {
+        if states.len() > max_states {
             return None;
         }
     }

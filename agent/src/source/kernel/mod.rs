@@ -13,25 +13,22 @@ mod pod_globs;
 pub mod privileges;
 pub mod probes;
 mod statistics;
+mod sweep;
 mod tallies;
 mod uprobes;
 
 use std::{
-    os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd},
+    os::fd::{AsFd, BorrowedFd},
     path::PathBuf,
-    sync::Arc,
+    sync::{Arc, Mutex},
     thread,
 };
 
-use agent_common::{
-    load::LoadRecord,
-    tally::{Histogram, LoadTally},
-};
+use agent_common::tally::{Histogram, LoadTally};
 use anyhow::{Result, anyhow};
 use aya::{
     Ebpf,
     maps::{HashMap, MapData, PerCpuArray, RingBuf},
-    programs::{Program, RawTracePointRunOptions, TestRun},
 };
 use aya_log::EbpfLogger;
 
@@ -39,8 +36,8 @@ use self::{
     attach::{Attacher, privilege_advice},
     filter_table::FilterTable,
     layout::Shape,
-    load::{Plain, take},
-    pod_globs::PodGlobs,
+    load::take,
+    sweep::Sweeper,
     tallies::Tallies,
 };
 pub use self::{
@@ -48,15 +45,20 @@ pub use self::{
     decode::CgroupChange,
     filter::{Filter, Glob, IGNORED_PROCESSES},
     layout::BTF_PATH,
-    uprobes::{DullBinaries, Uprobe, Uprobes},
+    pod_globs::PodGlobs,
+    statistics::Programs,
+    uprobes::{Announcements, ExecWatches, Execs, ParserMaps, Uprobe, Uprobes},
 };
 use super::{
     cgroup::Mounts,
     parsers::{self, Sighting, table::Function},
 };
-use crate::model::{
-    CgroupId, Fact, HookKind, Loss, Losses, Moment, Observation, ProbeStatus, ProgramCost,
-    observation::Rate,
+use crate::{
+    model::{
+        CgroupId, Fact, Followed, HookKind, Loss, Losses, Moment, Observation, ProbeStatus,
+        observation::Rate,
+    },
+    worker::Workers,
 };
 
 /// The most records that one turn takes from a ring, so that a flood cannot starve the rest.
@@ -115,28 +117,36 @@ pub struct Kernel {
     functions: Arc<[Function]>,
     load_tallies: Tallies<LoadTally>,
     stall_tallies: Tallies<Histogram>,
-    open_files: HashMap<MapData, u64, Plain<LoadRecord>>,
-    searches: HashMap<MapData, u32, Plain<LoadRecord>>,
+    sweeper: Sweeper,
     watched_cgroups: HashMap<MapData, u64, u8>,
     kernel_losses: PerCpuArray<MapData, u64>,
     filter: FilterTable,
-    pub pod_globs: PodGlobs,
-    /// Until the parser worker takes them. There are none unless that probe loaded.
-    pub uprobes: Option<Uprobes>,
-    /// Their second program, which `ebpf` does not hold.
-    many_uprobes: Option<RawFd>,
+    /// `None` unless there is room for them.
+    pub pod_globs: Option<PodGlobs>,
+    /// Until the parser workers take them.
+    pub parser_maps: Option<ParserMaps>,
+    pub programs: Arc<Programs>,
     logger: Option<EbpfLogger<&'static dyn log::Log>>,
     losses: Arc<Losses>,
 }
 
 impl Kernel {
     /// Fails only when nothing at all can be loaded. Each probe has a status of its own.
-    pub fn start(options: &Options, losses: Arc<Losses>) -> Result<(Self, Vec<ProbeStatus>)> {
+    pub fn start(options: &Options, workers: &Workers) -> Result<(Self, Vec<ProbeStatus>)> {
         let (mut ebpf, filter, statuses) = attach(options, &options.probes())?;
         let uprobes = Uprobes::take(&mut ebpf).ok();
+        let programs = Programs::of(&ebpf, uprobes.as_ref().and_then(Uprobes::second_program));
+        let pod_globs = options
+            .has_pod_globs
+            .then(|| PodGlobs::start(&mut ebpf, options.filter.exclude.clone(), workers));
         let kernel = Self {
-            many_uprobes: uprobes.as_ref().and_then(Uprobes::second_program),
-            uprobes,
+            programs: Arc::new(programs),
+            parser_maps: Some(ParserMaps {
+                uprobes,
+                announcements: Announcements::take(&mut ebpf)?,
+                exec_watches: ExecWatches::take(&mut ebpf)?,
+                execs: Execs::take(&mut ebpf)?,
+            }),
             load_records: take(&mut ebpf, "LOAD_RECORDS")?,
             kill_records: take(&mut ebpf, "KILL_RECORDS")?,
             cgroup_records: take(&mut ebpf, "CGROUP_RECORDS")?,
@@ -149,17 +159,16 @@ impl Kernel {
                 .unwrap_or_default(),
             load_tallies: Tallies::new(take(&mut ebpf, "LOAD_TALLIES")?),
             stall_tallies: Tallies::new(take(&mut ebpf, "STALL_TALLIES")?),
-            open_files: take(&mut ebpf, "OPEN_FILES")?,
-            searches: take(&mut ebpf, "SEARCHES")?,
+            sweeper: Sweeper::take(&mut ebpf)?,
             watched_cgroups: take(&mut ebpf, "WATCHED_CGROUPS")?,
             kernel_losses: take(&mut ebpf, "LOSSES")?,
             filter,
-            pod_globs: PodGlobs::take(&mut ebpf, options.filter.exclude.clone())?,
+            pod_globs: pod_globs.transpose()?,
             logger: tracing::enabled!(tracing::Level::DEBUG)
                 .then(|| EbpfLogger::init(&mut ebpf))
                 .transpose()?,
             ebpf,
-            losses,
+            losses: workers.losses.clone(),
         };
         Ok((kernel, statuses))
     }
@@ -178,7 +187,10 @@ impl Kernel {
 
     pub fn set_filter(&mut self, filter: &Filter) -> Result<()> {
         self.filter.install(&mut self.ebpf, filter)?;
-        self.pod_globs.set_exclude(filter.exclude.clone())
+        if let Some(pod_globs) = &self.pod_globs {
+            pod_globs.set_exclude(filter.exclude.clone());
+        }
+        Ok(())
     }
 
     /// Makes a cgroup the root of a watched subtree.
@@ -189,30 +201,27 @@ impl Kernel {
     }
 
     pub fn cgroup_changes(&mut self) -> Vec<(Moment, CgroupChange)> {
-        drain(&mut self.cgroup_records, decode::cgroup_change).collect()
+        drain(&mut self.cgroup_records, &self.losses, decode::cgroup_change)
     }
 
-    pub fn sightings(&mut self) -> impl Iterator<Item = Sighting> {
-        drain(&mut self.binary_records, decode::sighting)
+    pub fn sightings(&mut self) -> Vec<Sighting> {
+        drain(&mut self.binary_records, &self.losses, decode::sighting)
     }
 
-    pub fn news(&mut self) -> impl Iterator<Item = News> {
-        drain(&mut self.change_records, changes::decode)
+    pub fn news(&mut self) -> Vec<News> {
+        drain(&mut self.change_records, &self.losses, changes::decode)
     }
 
-    pub fn take_known_places(&mut self) -> Result<KnownPlaces> {
-        KnownPlaces::take(&mut self.ebpf)
-    }
-
-    pub fn take_dull_binaries(&mut self) -> Result<DullBinaries> {
-        DullBinaries::take(&mut self.ebpf)
+    pub fn known_places(&self) -> Arc<Mutex<KnownPlaces>> {
+        self.sweeper.places.clone()
     }
 
     /// Loads, parses and kills.
     pub fn records(&mut self) -> Vec<Observation> {
-        let loads =
-            drain(&mut self.load_records, |bytes| decode::load_or_step(bytes, &self.functions));
-        loads.chain(drain(&mut self.kill_records, decode::kill)).collect()
+        let load_or_step = |bytes: &[u8]| decode::load_or_step(bytes, &self.functions);
+        let mut records = drain(&mut self.load_records, &self.losses, load_or_step);
+        records.append(&mut drain(&mut self.kill_records, &self.losses, decode::kill));
+        records
     }
 
     /// What has been counted since the last call.
@@ -229,43 +238,14 @@ impl Kernel {
         loads.chain(stalls).map(|fact| Observation(now, fact)).collect()
     }
 
-    /// Has the kernel report the files that have stayed open and the searches that have stalled;
-    /// with `all`, however young they are.
-    pub fn sweep(&mut self, all: bool) {
-        // A key that vanishes under the walk restarts it, so the walk needs a bound.
-        let files =
-            self.open_files.keys().flatten().take(MAX_BATCH).map(|file| ("sweep_file", file));
-        let searches =
-            self.searches.keys().flatten().take(MAX_BATCH).map(|pid| ("sweep_search", pid.into()));
-        for (program, key) in files.chain(searches).collect::<Vec<_>>() {
-            let mut options = RawTracePointRunOptions::new();
-            options.args[..2].copy_from_slice(&[key, all.into()]);
-            if let Some(Program::RawTracePoint(program)) = self.ebpf.program(program)
-                && let Err(error) = program.test_run(options)
-            {
-                tracing::debug!("cannot sweep: {error}");
-            }
-        }
+    /// See [`Sweeper::sweep`].
+    pub fn sweep(&self, all: bool) {
+        self.sweeper.sweep(&self.ebpf, all);
     }
 
-    /// Empty until the kernel has kept statistics. The same reading counts the skipped runs.
-    pub fn program_costs(&self) -> Vec<ProgramCost> {
-        let loaded = self
-            .ebpf
-            .programs()
-            .filter_map(|(name, program)| Some((name, program.fd().ok()?.as_fd().as_raw_fd())));
-        let (mut costs, skipped): (Vec<_>, Vec<_>) = loaded
-            .chain(self.many_uprobes.map(|descriptor| ("parser_site_multi", descriptor)))
-            .filter_map(|(name, descriptor)| statistics::of(name, descriptor))
-            .map(|statistics| (statistics.cost, statistics.skipped))
-            .unzip();
-        self.raise_loss(Loss::RunSkipped, skipped.iter().sum());
-        costs.sort_by(|a, b| a.program.cmp(&b.program));
-        if costs.iter().all(|cost| cost.runs == 0) { Vec::new() } else { costs }
-    }
-
-    fn raise_loss(&self, loss: Loss, total: u64) {
-        self.losses.add(loss, total.saturating_sub(self.losses.get(loss)));
+    /// See [`Sweeper::reconcile`].
+    pub fn reconcile(&self, followed: &Followed) -> Vec<u32> {
+        self.sweeper.reconcile(&self.ebpf, followed)
     }
 
     fn count_losses(&self) {
@@ -280,9 +260,12 @@ impl Kernel {
                 InKernel::RateLimited => Loss::KernelRateLimited,
                 InKernel::TrackingFull => Loss::TrackingFull,
                 InKernel::TallyFull => Loss::TallyFull,
+                InKernel::TooManyPlaces => Loss::TooManyPlaces,
+                InKernel::TooManyParses => Loss::KernelTooManyParses,
+                InKernel::ReturnMissed => Loss::ReturnMissed,
             };
             if let Ok(per_cpu) = self.kernel_losses.get(&(kind as u32), 0) {
-                self.raise_loss(loss, per_cpu.iter().sum());
+                self.losses.raise_to(loss, per_cpu.iter().sum());
             }
         }
     }
@@ -316,7 +299,16 @@ fn attach(
 
 fn drain<T>(
     ring: &mut RingBuf<MapData>,
+    losses: &Losses,
     decode: impl Fn(&[u8]) -> Option<T>,
-) -> impl Iterator<Item = T> {
-    std::iter::from_fn(move || Some(decode(&ring.next()?))).take(MAX_BATCH).flatten()
+) -> Vec<T> {
+    let mut decoded = Vec::new();
+    for _ in 0..MAX_BATCH {
+        let Some(bytes) = ring.next() else { break };
+        match decode(&bytes) {
+            Some(record) => decoded.push(record),
+            None => losses.add(Loss::Undecodable, 1),
+        }
+    }
+    decoded
 }

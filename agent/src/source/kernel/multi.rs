@@ -7,13 +7,13 @@ use std::{
     ffi::{CStr, CString},
     io,
     os::{
-        fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd},
+        fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
         unix::ffi::OsStrExt,
     },
     path::Path,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use aya::{Ebpf, maps::Map};
 use aya_obj::{
     Object,
@@ -61,19 +61,29 @@ impl MultiProgram {
         let this = Self(program);
         // An older kernel loads the program all the same. A newer one gets as far as finding
         // that the root is no file.
-        let refusal =
-            this.attach(Path::new("/"), &[0], &[0]).err().and_then(|error| error.raw_os_error());
-        (refusal == Some(libc::EBADF))
-            .then_some(this)
-            .context("the kernel has no links for many uprobes")
+        let refusal = |pid| this.attach(Path::new("/"), pid, &[0], &[0]).err()?.raw_os_error();
+        ensure!(refusal(0) == Some(libc::EBADF), "the kernel has no links for many uprobes");
+        // The first kernels with such links took a process's id to mean only its main thread. The
+        // change that mended this also began to refuse negative ids.
+        ensure!(
+            refusal(u32::MAX) == Some(libc::EINVAL),
+            "its links miss a process's other threads"
+        );
+        Ok(this)
     }
 
-    pub fn descriptor(&self) -> RawFd {
-        self.0.as_raw_fd()
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 
-    /// The probes stay until the link is closed.
-    pub fn attach(&self, file: &Path, offsets: &[u64], cookies: &[u64]) -> io::Result<OwnedFd> {
+    /// The probes stay until the link is closed. A `pid` of 0 stands for every process.
+    pub fn attach(
+        &self,
+        file: &Path,
+        pid: u32,
+        offsets: &[u64],
+        cookies: &[u64],
+    ) -> io::Result<OwnedFd> {
         let path = CString::new(file.as_os_str().as_bytes())?;
         bpf(bpf_cmd::BPF_LINK_CREATE, |attributes| {
             // SAFETY: as above.
@@ -82,9 +92,11 @@ impl MultiProgram {
             link.attach_type = BPF_TRACE_UPROBE_MULTI as u32;
             // SAFETY: as above.
             let probes = unsafe { &mut link.__bindgen_anon_3.uprobe_multi };
-            (probes.path, probes.cnt) =
-                (path.as_ptr() as u64, offsets.len().min(cookies.len()) as u32);
-            (probes.offsets, probes.cookies) = (offsets.as_ptr() as u64, cookies.as_ptr() as u64);
+            probes.path = path.as_ptr() as u64;
+            probes.pid = pid;
+            probes.cnt = offsets.len().min(cookies.len()) as u32;
+            probes.offsets = offsets.as_ptr() as u64;
+            probes.cookies = cookies.as_ptr() as u64;
         })
     }
 }

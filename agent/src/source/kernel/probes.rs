@@ -73,14 +73,19 @@ fn config(open_function: Option<&'static str>) -> Vec<(HookKind, Vec<Hook>)> {
     let shared = [
         ("sweep_file", Site::OnDemand),
         ("sweep_search", Site::OnDemand),
+        ("sweep_call", Site::OnDemand),
+        ("sweep_place", Site::OnDemand),
         ("process_exited", Site::RawTracepoint("sched_process_exit")),
     ];
     let mut ways = Vec::new();
     if let Some(open) = open_function.map(Site::Function) {
-        let (release, rename) = (Site::Function("__fput"), Site::Function("d_move"));
+        let release = Site::Function("__fput");
+        let rename = Site::Function("d_move");
+        let delete = Site::Function("d_delete");
         ways.push((
             HookKind::Fentry,
             vec![
+                ("delete_fentry", delete),
                 ("move_fentry", rename),
                 ("release_fentry", release),
                 ("open_fentry", open),
@@ -90,6 +95,7 @@ fn config(open_function: Option<&'static str>) -> Vec<(HookKind, Vec<Hook>)> {
         ways.push((
             HookKind::Kprobe,
             vec![
+                ("delete_kprobe", delete),
                 ("move_kprobe", rename),
                 ("release_kprobe", release),
                 ("open_kretprobe", open),
@@ -100,6 +106,8 @@ fn config(open_function: Option<&'static str>) -> Vec<(HookKind, Vec<Hook>)> {
     let mut syscalls = vec![
         ("exit_rename", Site::Syscall("sys_exit_renameat")),
         ("exit_rename", Site::Syscall("sys_exit_renameat2")),
+        ("exit_rename", Site::Syscall("sys_exit_unlinkat")),
+        ("enter_unlinkat", Site::Syscall("sys_enter_unlinkat")),
         ("enter_renameat", Site::Syscall("sys_enter_renameat")),
         ("enter_renameat", Site::Syscall("sys_enter_renameat2")),
         ("enter_close", Site::Syscall("sys_enter_close")),
@@ -114,6 +122,8 @@ fn config(open_function: Option<&'static str>) -> Vec<(HookKind, Vec<Hook>)> {
         syscalls.extend([
             ("exit_rename", Site::Syscall("sys_exit_rename")),
             ("enter_rename", Site::Syscall("sys_enter_rename")),
+            ("exit_rename", Site::Syscall("sys_exit_unlink")),
+            ("enter_unlink", Site::Syscall("sys_enter_unlink")),
             ("enter_dup2", Site::Syscall("sys_enter_dup2")),
             ("exit_open", Site::Syscall("sys_exit_open")),
             ("enter_open", Site::Syscall("sys_enter_open")),
@@ -177,11 +187,16 @@ fn binaries() -> Vec<(HookKind, Vec<Hook>)> {
         ("process_execed", Site::RawTracepoint("sched_process_exec")),
         ("enter_mmap", Site::Syscall("sys_enter_mmap")),
     ];
-    vec![
+    let shared = [
+        ("followed_execed", Site::RawTracepoint("sched_process_exec")),
+        ("followed_forked", Site::RawTracepoint("sched_process_fork")),
+    ];
+    let ways = [
         (HookKind::Fentry, vec![("map_fentry", map)]),
         (HookKind::Kprobe, vec![("map_kprobe", map)]),
         (HookKind::Tracepoint, apart),
-    ]
+    ];
+    ways.into_iter().map(|(kind, hooks)| (kind, [hooks, shared.into()].concat())).collect()
 }
 
 fn stalls() -> Vec<(HookKind, Vec<Hook>)> {

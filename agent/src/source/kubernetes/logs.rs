@@ -8,11 +8,20 @@ use std::{
     ffi::OsStr,
     fs,
     path::{Path, PathBuf},
+    time::{Duration, Instant},
 };
 
 use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask};
 
-use crate::model::{Fact, Names, cgroup_name::container_id};
+use crate::{
+    model::{Fact, Loss, Names, cgroup_name::container_id},
+    worker::{Spec, Task, Work},
+};
+
+/// A container's link comes after its cgroup, so no news of a cgroup announces it.
+const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+/// A folder that cannot be watched is listed this often.
+const LIST_INTERVAL: Duration = Duration::from_secs(2);
 
 type Reader = fn(&str) -> Option<Fact>;
 
@@ -23,15 +32,79 @@ pub struct LogFolders {
     inotify: Option<Inotify>,
     /// One for each of `FOLDERS`. A folder with none has to be listed.
     watches: [Option<WatchDescriptor>; 2],
+    looked: Instant,
+    listed: Instant,
+}
+
+pub enum NamesJob {
+    /// Find every name that is new.
+    CatchUp,
+    /// See [`LogFolders::infer`].
+    Infer { id: String, pod_uid: String },
+}
+
+impl Work for LogFolders {
+    type Job = NamesJob;
+    type Answer = Vec<Fact>;
+
+    const SPEC: Spec = Spec {
+        name: "names",
+        queue: 1024,
+        timeout: Duration::from_secs(10),
+        queue_full: Loss::NamesQueueFull,
+        timed_out: Some(Loss::NamesTimedOut),
+    };
+
+    fn run(&mut self, job: NamesJob, task: &Task<Self>) {
+        match job {
+            NamesJob::CatchUp => {
+                task.take_jobs(usize::MAX, |job| matches!(job, NamesJob::CatchUp));
+                self.look(true, task);
+            }
+            NamesJob::Infer { id, pod_uid } => {
+                if task.begin(self.top.display()) {
+                    task.answer(Vec::from_iter(self.infer(id, &pod_uid)));
+                }
+            }
+        }
+    }
+
+    fn next_wake(&self) -> Option<Instant> {
+        let is_watching = self.watches.iter().any(Option::is_some);
+        Some(self.looked + if is_watching { LOOK_INTERVAL } else { LIST_INTERVAL })
+    }
+
+    fn wake(&mut self, task: &Task<Self>) {
+        self.look(self.listed.elapsed() >= LIST_INTERVAL, task);
+    }
+
+    fn successor(&self) -> Option<Self> {
+        Some(Self::new(&self.top))
+    }
 }
 
 impl LogFolders {
     pub fn new(top: &Path) -> Self {
-        Self { top: top.into(), inotify: Inotify::init().ok(), watches: [None, None] }
+        let now = Instant::now();
+        Self { top: top.into(), inotify: None, watches: [None, None], looked: now, listed: now }
+    }
+
+    fn look(&mut self, may_list: bool, task: &Task<Self>) {
+        self.looked = Instant::now();
+        let mut facts = self.news();
+        if may_list {
+            self.listed = self.looked;
+            if self.watches.iter().any(Option::is_none) && task.begin(self.top.display()) {
+                facts.append(&mut self.catch_up());
+            }
+        }
+        if !facts.is_empty() {
+            task.answer(facts);
+        }
     }
 
     /// The names that have appeared in the watched folders.
-    pub fn news(&mut self) -> Vec<Fact> {
+    fn news(&mut self) -> Vec<Fact> {
         let (mut facts, mut buffer) = (Vec::new(), [0; 4096]);
         while let Some(Ok(events)) =
             self.inotify.as_mut().map(|inotify| inotify.read_events(&mut buffer))
@@ -54,6 +127,9 @@ impl LogFolders {
 
     /// Every name in the folders that are not watched yet. kubelet may start after the agent.
     pub fn catch_up(&mut self) -> Vec<Fact> {
+        if self.inotify.is_none() {
+            self.inotify = Inotify::init().ok();
+        }
         let mut facts = Vec::new();
         for (watch, (folder, read)) in
             self.watches.iter_mut().zip(FOLDERS).filter(|(watch, _)| watch.is_none())
@@ -68,7 +144,7 @@ impl LogFolders {
 
     /// A container that fails to start gets a log but no link. If only one of a pod's containers
     /// has such a log, this is that one.
-    pub fn infer(&self, id: String, pod_uid: &str) -> Option<Fact> {
+    fn infer(&self, id: String, pod_uid: &str) -> Option<Fact> {
         let (folder, names) =
             entries(&self.top.join("pods")).find_map(|folder| match pod(name(&folder)?)? {
                 Fact::PodNamed(uid, names) if uid == pod_uid => Some((folder, names)),

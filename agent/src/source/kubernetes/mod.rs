@@ -5,4 +5,4 @@ mod logs;
 mod objects;
 pub mod pods;
 
-pub use self::logs::LogFolders;
+pub use self::logs::{LogFolders, NamesJob};

@@ -1,40 +1,59 @@
-//! Finding parsers in workloads and probing them.
+//! Finding parsers in workloads and probing them, without harm to either.
 //!
-//! Nothing here runs on the thread that reads events. One thread opens a process's files, which
-//! must happen before it exits; another reads them and attaches, which can take a while.
+//! A uprobe has two dangers. It keeps its file and that file's mount alive. And if the file is
+//! overwritten, the probe lands in the middle of the new program's code and crashes it. So probes
+//! are attached in one of two ways:
+//!
+//! - **For everyone**, if the file is *installed*: in an image's layer or under the node's `/usr`,
+//!   on a file system that the agent could not outlive. These probes stay after the last process, and
+//!   cover restarts. A lease makes any writer wait until they are off.
+//! - **For one process** otherwise. That process holds the file anyway, no other process meets the
+//!   probes, and they come off when it exits or execs.
+//!
+//! Three workers do this. The [`inspector`] reads and attaches, which can hang. The [`keeper`]
+//! decides when probes come off, and the [`detacher`] takes them off. Those two never read a file.
 
+mod attachments;
+mod catalog;
+mod detacher;
 mod go_process;
-mod mapped;
-mod probed;
+mod inspection;
+mod inspector;
+mod keeper;
+#[allow(unsafe_code)]
+mod lease;
+mod locate;
+mod mapping;
+mod placing;
 mod sites;
 pub mod table;
-mod worker;
+mod users;
 
 use std::{
-    os::fd::{AsFd, OwnedFd},
     path::{Path, PathBuf},
-    sync::{
-        Arc,
-        mpsc::{Receiver, SyncSender, channel, sync_channel},
-    },
-    thread,
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
 use agent_common::parse::BinaryKey;
-use rustix::event::{PollFd, PollFlags, poll};
+use anyhow::Result;
+use tokio::{sync::oneshot, time::timeout};
 
 use self::{
-    mapped::Mapped,
-    probed::Probed,
+    attachments::Attachments,
+    catalog::Catalog,
+    inspector::{Inspector, Job, Visits},
+    keeper::Keeper,
     table::Function,
-    worker::{Job, Worker},
+    users::Users,
 };
-use super::kernel::{DullBinaries, Uprobes};
-use crate::model::{CgroupId, Fact, Loss, Losses, Moment};
+use super::kernel::{Announcements, ParserMaps, Uprobes};
+use crate::{
+    model::{CgroupId, Fact, Holder, Moment},
+    worker::{Worker, Workers, lock},
+};
 
-/// With tracepoints a mapping is announced just before it is made.
-const MAPPING_DELAY: Duration = Duration::from_millis(20);
+const PREPARE_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Options {
@@ -43,119 +62,82 @@ pub struct Options {
     pub max_rate: u64,
     /// How long probes outlive a binary's last process, and how long one that fired too often rests.
     pub keep: Duration,
+    /// How long a program must have run before it gets probes of its own. Builds and tests start
+    /// many that end sooner, and delete or unmount them at once.
+    pub min_age: Duration,
     /// The folder of each watched subtree, and the bit that its ids carry.
     pub roots: Vec<(PathBuf, u64)>,
+    pub state_dir: Option<PathBuf>,
 }
 
-/// A process has mapped some code.
+/// A process has mapped some code, or has been forked from one that had.
+#[derive(Clone)]
 pub struct Sighting {
     pub pid: u32,
     pub cgroup: CgroupId,
     pub at: Moment,
+    /// Empty for a fork.
     pub keys: Vec<BinaryKey>,
 }
 
-pub struct Parsers {
-    sightings: SyncSender<Sighting>,
-    handle: Handle,
-    facts: Receiver<Fact>,
-    losses: Arc<Losses>,
+/// What the three workers share. No lock here is ever held during a read or an attach.
+struct Shared {
+    options: Options,
+    /// `None` where only the Go runtime advice is to be had.
+    uprobes: Option<Uprobes>,
+    announcements: Mutex<Announcements>,
+    catalog: Mutex<Catalog>,
+    attachments: Mutex<Attachments>,
+    users: Mutex<Users>,
+    visits: Mutex<Visits>,
 }
 
-/// Gives the worker jobs from another thread.
 #[derive(Clone)]
-pub struct Handle(SyncSender<Job>);
+pub struct Parsers {
+    shared: Arc<Shared>,
+    inspector: Arc<Worker<Inspector>>,
+    keeper: Arc<Worker<Keeper>>,
+}
 
 impl Parsers {
-    pub fn start(
-        options: Options,
-        uprobes: Option<Uprobes>,
-        dull: DullBinaries,
-        losses: Arc<Losses>,
-    ) -> Self {
-        let (sightings, to_open) = sync_channel(1024);
-        let (jobs, to_do) = sync_channel(32);
-        let (tell, facts) = channel();
-        let probed = Probed::new(uprobes, options.functions.clone(), losses.clone());
-        let _ = jobs.send(Job::Scan);
-        if let Some(changes) =
-            probed.inotify.as_ref().and_then(|inotify| inotify.as_fd().try_clone_to_owned().ok())
-        {
-            let jobs = jobs.clone();
-            thread::spawn(move || ring_on_changes(&changes, &jobs));
-        }
-        thread::spawn(move || Worker::new(options, probed, dull, tell).run(&to_do));
-        let handle = Handle(jobs.clone());
-        thread::spawn(move || open_files(&to_open, &jobs));
-        Self { sightings, handle, facts, losses }
+    pub fn start(options: Options, maps: ParserMaps, workers: &Workers) -> Result<Self> {
+        let (waker, wakes) = keeper::wake_channel()?;
+        let shared = Arc::new(Shared {
+            options,
+            uprobes: maps.uprobes,
+            announcements: Mutex::new(maps.announcements),
+            catalog: Mutex::default(),
+            attachments: Mutex::new(Attachments::new(maps.exec_watches, waker, workers)),
+            users: Mutex::default(),
+            visits: Mutex::default(),
+        });
+        let keeper = workers.start(Keeper::new(shared.clone(), maps.execs, wakes));
+        let inspector = workers.start(Inspector::new(shared.clone()));
+        inspector.submit(Holder::NODE, Job::Scan);
+        Ok(Self { shared, inspector: inspector.into(), keeper: keeper.into() })
     }
 
     pub fn sighted(&self, sighting: Sighting) {
-        if self.sightings.try_send(sighting).is_err() {
-            self.losses.add(Loss::SightingsQueueFull, 1);
-        }
+        self.inspector.submit(sighting.cgroup.into(), Job::Inspect(sighting));
     }
 
-    pub fn facts(&self) -> impl Iterator<Item = Fact> {
-        self.facts.try_iter()
+    pub fn facts(&self) -> Vec<Fact> {
+        let mut facts = self.inspector.answers();
+        facts.append(&mut self.keeper.answers());
+        facts
     }
 
-    pub fn handle(&self) -> Handle {
-        self.handle.clone()
-    }
-}
-
-impl Handle {
     /// Attaches to a program, and to the libyaml that it may load, before it starts.
     pub async fn prepare(&self, program: &Path, is_interpreter: bool) {
-        let (done, prepared) = tokio::sync::oneshot::channel();
-        if let Some(program) = Mapped::at(program) {
-            let _ = self.0.try_send(Job::Prepare { program, is_interpreter, done });
-            let _ = prepared.await;
-        }
+        let (done, prepared) = oneshot::channel();
+        let job = Job::Prepare { program: program.into(), is_interpreter, done };
+        self.inspector.submit(Holder::NODE, job);
+        let _ = timeout(PREPARE_TIMEOUT, prepared).await;
     }
 
     /// Detaches everything. The kernel would at exit, but one probe at a time.
-    pub fn stop(&self) {
-        let (done, stopped) = channel();
-        if self.0.send(Job::Stop(done)).is_ok() {
-            let _ = stopped.recv();
-        }
-    }
-}
-
-fn open_files(sightings: &Receiver<Sighting>, jobs: &SyncSender<Job>) {
-    while let Ok(first) = sightings.recv() {
-        // A starting program maps many libraries, and one look covers them all.
-        let mut batch = vec![first];
-        for sighting in sightings.try_iter().take(256) {
-            match batch.iter_mut().find(|earlier| earlier.pid == sighting.pid) {
-                Some(earlier) => earlier.keys.extend(sighting.keys),
-                None => batch.push(sighting),
-            }
-        }
-        for sighting in batch {
-            let mut files = mapped::by(sighting.pid);
-            let is_missing =
-                |key: &BinaryKey| files.iter().all(|file| file.identity.inode != key.inode);
-            if !files.is_empty() && sighting.keys.iter().any(is_missing) {
-                thread::sleep((sighting.at + MAPPING_DELAY) - super::clock::now());
-                files.extend(mapped::by(sighting.pid));
-            }
-            if !files.is_empty() && jobs.send(Job::Process(sighting, files)).is_err() {
-                return;
-            }
-        }
-    }
-}
-
-/// The worker waits on its queue, so this turns a readable descriptor into a job.
-fn ring_on_changes(changes: &OwnedFd, jobs: &SyncSender<Job>) {
-    loop {
-        let _ = poll(&mut [PollFd::new(changes, PollFlags::IN)], None);
-        if jobs.send(Job::Overwritten).is_err() {
-            return;
-        }
-        thread::sleep(MAPPING_DELAY);
+    pub fn stop(&self, timeout: Duration) {
+        let detacher = lock(&self.shared.attachments).close();
+        detacher.wait_until_idle(timeout);
     }
 }

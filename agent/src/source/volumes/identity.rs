@@ -23,7 +23,7 @@ fn words(name: &OsStr) -> NameWords {
 }
 
 pub fn device_of(file: &Metadata) -> u32 {
-    crate::source::mountinfo::device(major(file.dev()), minor(file.dev()))
+    crate::source::mounts::device(major(file.dev()), minor(file.dev()))
 }
 
 pub fn place(device: u32, folder_inode: u64, name: impl AsRef<OsStr>) -> Place {

@@ -4,25 +4,33 @@ use std::{
     collections::{BTreeMap, HashMap},
     fs::{self, File},
     hash::{BuildHasher, RandomState},
-    io::Read,
-    os::{fd::AsFd, unix::ffi::OsStrExt},
+    io::{self, Read},
+    os::{
+        fd::{AsFd, AsRawFd},
+        unix::ffi::OsStrExt,
+    },
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
 };
 
 use rustix::fs::{Mode, OFlags};
 
 use super::{identity, locate::Folder};
-use crate::model::{
-    change::{Key, Place, Version},
-    text,
+use crate::{
+    model::{
+        FairMap, Holder,
+        change::{Key, Place, Version},
+        text,
+    },
+    worker::lock,
 };
 
-const MAX_KEYS: usize = 512;
+/// In one volume, and in all of them.
+const MAX_KEYS: usize = 4096;
+const MAX_TOTAL_KEYS: usize = 65_536;
 const MAX_DEPTH: usize = 4;
 /// Four times what a ConfigMap may hold.
 const MAX_BYTES: u64 = 4 << 20;
-const MAX_VOLUMES: usize = 4096;
 /// How many of a key's contents are recognised when they come back.
 const EDITIONS: usize = 8;
 
@@ -36,36 +44,54 @@ pub struct Contents {
 
 #[derive(Default)]
 struct State {
-    volumes: HashMap<Place, Reading>,
+    volumes: FairMap<Place, Reading>,
     editions: u32,
-    reads: u64,
+    /// The keys that each holder's volumes have, and those of all.
+    held: HashMap<Holder, usize>,
+    total: usize,
 }
+
+/// For each key, its recent hashes with their editions, newest last.
+type Hashes = BTreeMap<String, Vec<(u64, u32)>>;
 
 struct Reading {
     version: Version,
-    /// For each key, its recent hashes with their editions, newest last.
-    keys: BTreeMap<String, Vec<(u64, u32)>>,
-    serial: u64,
+    keys: Hashes,
+    /// Whether it has been read since the engine last said what it follows.
+    is_fresh: bool,
+}
+
+/// Why a volume's keys are unknown.
+#[derive(Debug, PartialEq)]
+pub enum Unread {
+    /// It could not be read, or changed meanwhile.
+    Failed,
+    /// This version has more keys than a volume may, or than its pod has room for.
+    TooLarge(Version),
 }
 
 impl Contents {
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     /// The volume's present version and its keys. Files are opened only with `may_open`.
     pub fn read(
         &self,
-        place: Place,
+        (holder, place): (Holder, Place),
         volume: &Folder,
         may_open: bool,
-    ) -> Option<(Version, Vec<Key>)> {
-        let dated = fs::read_link(volume.join(identity::DATA))
-            .ok()
-            .filter(|name| name.iter().count() == 1)?;
+        on_progress: impl Fn(),
+    ) -> Result<(Version, Vec<Key>), Unread> {
+        let link = || fs::read_link(volume.join(identity::DATA)).ok();
+        let dated = link().filter(|name| name.iter().count() == 1).ok_or(Unread::Failed)?;
         let version = identity::volume_version(dated.as_os_str());
-        let (mut files, mut budget) = (Vec::new(), MAX_BYTES);
-        walk(&open(&volume.fd, &dated, OFlags::DIRECTORY)?, Path::new(""), &mut |folder, path| {
+        let top = open(&volume.fd, &dated, OFlags::DIRECTORY).ok_or(Unread::Failed)?;
+        let mut files = Vec::new();
+        let mut budget = MAX_BYTES;
+        let mut entries_left = 2 * MAX_KEYS;
+        let walked = walk(&top, Path::new(""), &mut entries_left, &mut |folder, path| {
+            on_progress();
             let content = || {
                 let mut content = Vec::new();
                 open(folder, path.file_name()?.as_ref(), OFlags::empty())?
@@ -77,12 +103,33 @@ impl Contents {
             };
             let hash = may_open.then(content).flatten();
             files.push((path, hash));
-            (files.len() <= MAX_KEYS).then_some(())
-        })?;
+        });
         // kubelet may have been removing them.
-        fs::read_link(volume.join(identity::DATA)).ok().filter(|now| *now == dated)?;
+        if walked.is_err() || link().as_ref() != Some(&dated) {
+            return Err(Unread::Failed);
+        }
+        let mut state = self.lock();
+        let before = state.remove(place);
+        if entries_left == 0 || !state.has_room(holder, files.len()) {
+            return Err(Unread::TooLarge(version));
+        }
         files.sort();
-        Some((version, self.lock().number(place, version, files)))
+        let (keys, numbered) = state.number(before, files);
+        state.insert(holder, place, Reading { version, keys, is_fresh: true });
+        Ok((version, numbered))
+    }
+
+    /// Forgets the volumes that are not among these, which are sorted.
+    pub fn keep_only(&self, places: &[Place]) {
+        let mut state = self.lock();
+        let mut forgotten = Vec::new();
+        for (place, reading) in state.volumes.range_mut(..) {
+            // The engine may not have heard of a fresh one yet.
+            if !std::mem::take(&mut reading.is_fresh) && places.binary_search(place).is_err() {
+                forgotten.push(*place);
+            }
+        }
+        forgotten.into_iter().for_each(|place| _ = state.remove(place));
     }
 
     /// Whether this version of a volume holds exactly these files.
@@ -104,13 +151,36 @@ impl Contents {
 }
 
 impl State {
+    /// Evicting a volume would make all its keys look changed. So the largest holder is stopped as it
+    /// grows: a pod may hold no more keys than are left for the others.
+    fn has_room(&self, holder: Holder, keys: usize) -> bool {
+        let own = self.held.get(&holder).copied().unwrap_or(0) + keys;
+        keys <= MAX_KEYS && own + self.total + keys <= MAX_TOTAL_KEYS
+    }
+
+    fn insert(&mut self, holder: Holder, place: Place, reading: Reading) {
+        *self.held.entry(holder).or_default() += reading.keys.len();
+        self.total += reading.keys.len();
+        self.volumes.insert(holder, place, reading);
+    }
+
+    fn remove(&mut self, place: Place) -> Option<Reading> {
+        let holder = self.volumes.holder(&place)?;
+        let reading = self.volumes.remove(&place)?;
+        self.total -= reading.keys.len();
+        *self.held.entry(holder).or_default() -= reading.keys.len();
+        if !self.volumes.holds_any(holder) {
+            self.held.remove(&holder);
+        }
+        Some(reading)
+    }
+
     fn number(
         &mut self,
-        place: Place,
-        version: Version,
+        before: Option<Reading>,
         files: Vec<(PathBuf, Option<u64>)>,
-    ) -> Vec<Key> {
-        let mut before = self.volumes.remove(&place).map(|read| read.keys).unwrap_or_default();
+    ) -> (Hashes, Vec<Key>) {
+        let mut before = before.map(|read| read.keys).unwrap_or_default();
         let (mut keys, mut numbered) = (BTreeMap::new(), Vec::new());
         for (path, hash) in files {
             let name = text(path.as_os_str().as_bytes());
@@ -126,13 +196,7 @@ impl State {
             keys.insert(name.clone(), hashes);
             numbered.push(Key { name, id: identity::key(&path), edition });
         }
-        if self.volumes.len() >= MAX_VOLUMES {
-            let oldest = self.volumes.values().map(|read| read.serial).min();
-            self.volumes.retain(|_, read| Some(read.serial) != oldest);
-        }
-        self.reads += 1;
-        self.volumes.insert(place, Reading { version, keys, serial: self.reads });
-        numbered
+        (keys, numbered)
     }
 }
 
@@ -142,30 +206,57 @@ fn open(folder: impl AsFd, name: &Path, flags: OFlags) -> Option<File> {
     rustix::fs::openat(folder, name, flags, Mode::empty()).ok().map(File::from)
 }
 
-/// Visits each regular file, with the folder that holds it.
+/// Visits each regular file, with the folder that holds it, until no entries are left.
 fn walk(
     folder: &File,
     path: &Path,
-    visit: &mut impl FnMut(&File, PathBuf) -> Option<()>,
-) -> Option<()> {
-    use std::os::fd::AsRawFd;
-    for entry in
-        fs::read_dir(format!("/proc/self/fd/{}", folder.as_raw_fd())).ok()?.take(MAX_KEYS + 1)
-    {
-        let entry = entry.ok()?;
-        let (kind, name) = (entry.file_type().ok()?, PathBuf::from(entry.file_name()));
+    entries_left: &mut usize,
+    visit: &mut impl FnMut(&File, PathBuf),
+) -> io::Result<()> {
+    for entry in fs::read_dir(format!("/proc/self/fd/{}", folder.as_raw_fd()))? {
+        let Some(left) = entries_left.checked_sub(1) else { break };
+        *entries_left = left;
+        let entry = entry?;
+        let (kind, name) = (entry.file_type()?, PathBuf::from(entry.file_name()));
         if kind.is_file() {
-            visit(folder, path.join(name))?;
+            visit(folder, path.join(name));
         } else if kind.is_dir() && path.iter().count() + 1 < MAX_DEPTH {
-            walk(&open(folder, &name, OFlags::DIRECTORY)?, &path.join(name), visit)?;
+            let inner = open(folder, &name, OFlags::DIRECTORY).ok_or(io::ErrorKind::NotFound)?;
+            walk(&inner, &path.join(name), entries_left, visit)?;
         }
     }
-    Some(())
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_pod_with_too_many_keys_is_refused_and_leaves_room_for_another() {
+        let volume = |keys: usize| {
+            let top = tempfile::tempdir().unwrap();
+            fs::create_dir(top.path().join("..1")).unwrap();
+            (0..keys).for_each(|key| fs::write(top.path().join(format!("..1/{key}")), "").unwrap());
+            std::os::unix::fs::symlink("..1", top.path().join("..data")).unwrap();
+            top
+        };
+        let contents = Contents::default();
+        let read = |top: &tempfile::TempDir, holder, place| {
+            let folder = Folder::open("self", top.path()).next().unwrap();
+            let read = contents.read((Holder(holder), Place(place)), &folder, false, || ());
+            read.map(|(_, keys)| keys.len())
+        };
+        let too_large = Err(Unread::TooLarge(identity::volume_version("..1".as_ref())));
+        assert_eq!(read(&volume(MAX_KEYS + 1), 1, 0), too_large);
+        let full = volume(MAX_KEYS);
+        assert!((0..8).all(|place| read(&full, 1, place) == Ok(MAX_KEYS)));
+        assert_eq!(read(&full, 1, 8), too_large);
+        assert_eq!(read(&full, 2, 9), Ok(MAX_KEYS));
+
+        (0..2).for_each(|_| contents.keep_only(&[Place(9)]));
+        assert_eq!(read(&full, 1, 8), Ok(MAX_KEYS));
+    }
 
     #[test]
     fn equal_content_has_one_edition_and_only_an_exact_config_map_matches() {
@@ -178,7 +269,12 @@ mod tests {
             let _ = fs::remove_file(top.path().join("..data"));
             std::os::unix::fs::symlink(dated, top.path().join("..data")).unwrap();
             let (version, keys) = contents
-                .read(Place(1), &Folder::open("self", top.path()).next().unwrap(), may_open)
+                .read(
+                    (Holder(1), Place(1)),
+                    &Folder::open("self", top.path()).next().unwrap(),
+                    may_open,
+                    || (),
+                )
                 .unwrap();
             (version, keys.iter().map(|key| key.edition).collect::<Vec<_>>())
         };

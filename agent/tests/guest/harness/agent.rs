@@ -115,14 +115,47 @@ impl Agent {
         self.ask(&["explain", cgroup])
     }
 
-    /// Waits until its log says that a file has been probed.
-    pub fn wait_for_probes(&self, file: &str) {
-        wait_for(file, || {
-            self.log()
-                .lines()
-                .any(|line| line.contains("probing") && line.contains(file))
-                .then_some(())
-        });
+    /// Waits until its log says that a file has been probed, for every process or for this one.
+    pub fn wait_for_probes(&self, file: &str, pid: u32) {
+        let own = format!(" in process {pid} ");
+        let covers = |line: &str| line.contains(&own) || !line.contains(" in process ");
+        let is_it = |line: &str| line.contains(" probing ") && line.contains(file) && covers(line);
+        wait_for(file, || self.log().lines().any(is_it).then_some(()));
+    }
+
+    #[track_caller]
+    pub fn wait_for_loss(&self, stage: &str, reason: &str) {
+        wait_for(reason, || (self.dropped(stage, reason) > 0.0).then_some(()));
+    }
+
+    /// Runs `work` while the agent is stopped, as on a node that gives it no CPU.
+    pub fn while_stopped<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.process.signal(Signal::STOP);
+        let done = work();
+        self.process.signal(Signal::CONT);
+        done
+    }
+
+    /// The id of its thread with this name.
+    pub fn thread(&self, name: &str) -> u32 {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.process.id())).unwrap().flatten();
+        let is_it = |thread: &fs::DirEntry| {
+            fs::read_to_string(thread.path().join("comm")).is_ok_and(|own| own.trim_end() == name)
+        };
+        threads.into_iter().find(is_it).unwrap().file_name().to_str().unwrap().parse().unwrap()
+    }
+
+    /// A thread's time on a CPU in nanoseconds, which are instructions in a guest that counts those.
+    pub fn cpu(&self, thread: &str) -> f64 {
+        let path = format!("/proc/{}/task/{}/schedstat", self.process.id(), self.thread(thread));
+        fs::read_to_string(path).unwrap().split(' ').next().unwrap().parse().unwrap()
+    }
+
+    /// The text of each of its descriptors' entries in `fdinfo`.
+    pub fn descriptors(&self) -> Vec<String> {
+        let entries =
+            fs::read_dir(format!("/proc/{}/fdinfo", self.process.id())).unwrap().flatten();
+        entries.filter_map(|entry| fs::read_to_string(entry.path()).ok()).collect()
     }
 
     pub fn get(&self, path: &str, accept: &str) -> (u16, String) {

@@ -14,6 +14,13 @@ impl Metrics {
         Some(lines.first()?.rsplit(' ').next().unwrap().parse().unwrap())
     }
 
+    /// The value of a series with no labels.
+    pub fn bare(&self, name: &str) -> Option<f64> {
+        let start = format!("nodescope_{name}");
+        let line = self.0.lines().find(|line| line.starts_with(&start))?;
+        line.rsplit(' ').next()?.parse().ok()
+    }
+
     pub fn of(&self, name: &str, cgroup: &str) -> Option<f64> {
         self.get(name, &[("cgroup", cgroup)])
     }

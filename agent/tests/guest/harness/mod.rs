@@ -4,13 +4,17 @@ mod agent;
 mod cgroup;
 #[path = "../../common/mod.rs"]
 mod common;
+mod hang;
+mod image;
 mod kubelet;
 mod metrics;
 mod parser;
 
 use std::{env, fs, path::Path, process::Command};
 
-pub use self::{agent::Agent, cgroup::Cgroup, common::*, kubelet::*, parser::*};
+pub use self::{
+    agent::Agent, cgroup::Cgroup, common::*, hang::Hang, image::*, kubelet::*, parser::*,
+};
 
 /// Comes before every agent and every cgroup.
 fn assert_in_guest() {

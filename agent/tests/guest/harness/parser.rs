@@ -37,7 +37,7 @@ impl<'a> Parser<'a> {
         file: &str,
     ) -> Self {
         let process = Running::start(command);
-        agent.wait_for_probes(file);
+        agent.wait_for_probes(file, process.id());
         Self { process, agent, cgroup, loads: agent.events("config.load", &cgroup.path).len() }
     }
 

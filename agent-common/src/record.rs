@@ -1,0 +1,42 @@
+//! Telling apart the records that share a ring.
+//!
+//! In such a ring, each record follows a 64-bit tag that names its type.
+
+use crate::{
+    change::{ChangeRecord, ExitRecord, RenameRecord, VolumeRecord},
+    inotify::InotifyRecord,
+    load::{Load, LoadRecord},
+    parse::ParseRecord,
+};
+
+/// A record that shares its ring with other types.
+pub trait Record: Copy + 'static {
+    /// No other type has this tag.
+    const TAG: u64;
+}
+
+/// A record as it lies in its ring.
+#[repr(C)]
+pub struct Tagged<T> {
+    /// The [`Record::TAG`] of `T`.
+    pub tag: u64,
+    /// The record.
+    pub record: T,
+}
+
+macro_rules! tags {
+    ($($record:ty = $tag:literal,)*) => {
+        $(impl Record for $record { const TAG: u64 = $tag; })*
+    };
+}
+
+tags! {
+    Load = 1,
+    LoadRecord = 2,
+    ParseRecord = 3,
+    ChangeRecord = 4,
+    VolumeRecord = 5,
+    RenameRecord = 6,
+    ExitRecord = 7,
+    InotifyRecord = 8,
+}

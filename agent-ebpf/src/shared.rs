@@ -1,0 +1,99 @@
+//! Values in maps, which programs on other CPUs and the agent may be writing at any time.
+//!
+//! A lookup gives a [`Shared`] and no reference. Its integers are read and written one by one, so a
+//! race can give a stale number and nothing worse.
+
+use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, PerCpuHashMap};
+
+use crate::kernel::Plain;
+
+/// A part of a shared value, such as `field!(known.version)` or `field!(tally.results[0])`.
+macro_rules! field {
+    ($shared:ident $($path:tt)+) => {
+        // SAFETY: a part of a value in a map is in that map too.
+        unsafe { $crate::shared::Shared::new(&raw mut (*$shared.as_ptr())$($path)+) }
+    };
+}
+
+/// A value in a map. The kernel keeps its memory valid until this run of the program ends.
+pub struct Shared<T>(*mut T);
+
+impl<T> Clone for Shared<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Shared<T> {}
+
+impl<T> Shared<T> {
+    /// # Safety
+    ///
+    /// `value` must point to a `T` in a map.
+    #[inline(always)]
+    pub unsafe fn new(value: *mut T) -> Self {
+        Self(value)
+    }
+
+    #[inline(always)]
+    pub fn as_ptr(self) -> *mut T {
+        self.0
+    }
+
+    /// # Safety
+    ///
+    /// This run must hold no other reference to the value. It must belong to this thread or this
+    /// CPU, or else be made of integers that the caller can bear to find changed.
+    #[inline(always)]
+    pub unsafe fn borrow<'a>(self) -> &'a mut T {
+        // SAFETY: the caller answers for it.
+        unsafe { &mut *self.0 }
+    }
+}
+
+impl<T: Plain> Shared<T> {
+    #[inline(always)]
+    pub fn get(self) -> T {
+        // SAFETY: the pointer is valid, and any bytes are a `T`.
+        unsafe { self.0.read_volatile() }
+    }
+
+    #[inline(always)]
+    pub fn set(self, value: T) {
+        // SAFETY: the pointer is valid.
+        unsafe { self.0.write_volatile(value) }
+    }
+}
+
+impl Shared<u64> {
+    /// This is atomic even in a per-CPU map, because one program can preempt another.
+    #[inline(always)]
+    pub fn add(self, amount: i64) {
+        // SAFETY: the instruction touches only this counter.
+        unsafe { core::arch::asm!("lock *(u64 *)({} + 0) += {}", in(reg) self.0, in(reg) amount) };
+    }
+}
+
+/// Looking a value up in any kind of map.
+pub trait Lookup<K, V> {
+    fn find(&self, key: &K) -> Option<Shared<V>>;
+}
+
+macro_rules! lookups {
+    (by key: $($hash:ident),*; by index: $($array:ident),*) => {
+        $(impl<K, V> Lookup<K, V> for $hash<K, V> {
+            #[inline(always)]
+            fn find(&self, key: &K) -> Option<Shared<V>> {
+                self.get_ptr_mut(key).map(Shared)
+            }
+        })*
+        $(impl<V> Lookup<u32, V> for $array<V> {
+            #[inline(always)]
+            fn find(&self, index: &u32) -> Option<Shared<V>> {
+                self.get_ptr_mut(*index).map(Shared)
+            }
+        })*
+    };
+}
+
+lookups!(by key: HashMap, LruHashMap, PerCpuHashMap; by index: Array, PerCpuArray);

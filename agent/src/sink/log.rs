@@ -1,0 +1,48 @@
+//! The daemon's log. It goes through a worker, because nobody may be reading standard error.
+
+use std::{
+    io::{self, Write},
+    sync::Arc,
+    thread,
+    time::Duration,
+};
+
+use super::lines::{Destination, Lines, WhenFull};
+use crate::{
+    model::{Holder, Loss},
+    worker::Workers,
+};
+
+const FLUSH_TIMEOUT: Duration = Duration::from_millis(500);
+
+#[derive(Clone)]
+pub struct Log(Arc<Lines>);
+
+impl Log {
+    pub fn start(workers: &Workers) -> Self {
+        let to = Destination {
+            worker: "log",
+            name: "standard error".into(),
+            output: Box::new(io::stderr()),
+            queue_full: Loss::LogQueueFull,
+            write_failed: Loss::LogWriteFailed,
+        };
+        Self(Arc::new(Lines::start(to, WhenFull::Drop, workers).0))
+    }
+
+    pub fn finish(&self) {
+        self.0.flush(FLUSH_TIMEOUT);
+    }
+}
+
+impl Write for Log {
+    /// Takes one whole message. Each worker has a share, so one that floods the log hides no other.
+    fn write(&mut self, message: &[u8]) -> io::Result<usize> {
+        self.0.send(Holder::of(thread::current().name()), message.trim_ascii_end().into());
+        Ok(message.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

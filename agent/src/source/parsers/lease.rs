@@ -1,0 +1,38 @@
+//! A read lease. Whoever opens the file for writing waits until the lease is dropped, and the agent
+//! gets SIGIO. So the probes can come off before the first byte is written.
+
+use std::{fs::File, io, os::fd::AsRawFd};
+
+use super::locate::{CodeFile, FileId};
+
+pub struct Lease {
+    opened: File,
+    pub file: CodeFile,
+    /// How the file looked when the lease was taken.
+    identity: FileId,
+}
+
+impl Lease {
+    /// Fails while anyone has the file open for writing. Another user's file takes `CAP_LEASE`.
+    pub fn take(file: &CodeFile) -> io::Result<Self> {
+        let opened = file.open()?;
+        // SAFETY: the command takes only a number.
+        if unsafe { libc::fcntl(opened.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK) } == -1 {
+            return Err(io::Error::last_os_error());
+        }
+        let identity = FileId::of(&opened).ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(Self { opened, file: file.clone(), identity })
+    }
+
+    /// Whether a writer is waiting.
+    pub fn is_broken(&self) -> bool {
+        // SAFETY: the command takes no argument.
+        unsafe { libc::fcntl(self.opened.as_raw_fd(), libc::F_GETLEASE) != libc::F_RDLCK }
+    }
+
+    /// Whether the file has been deleted or otherwise altered. This asks no disk.
+    pub fn has_changed(&self) -> bool {
+        let is_deleted = super::locate::status(&self.opened).is_none_or(|now| now.stx_nlink == 0);
+        is_deleted || FileId::of(&self.opened) != Some(self.identity)
+    }
+}

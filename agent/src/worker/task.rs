@@ -1,0 +1,112 @@
+//! What a piece of work can tell its worker.
+
+use std::{fmt::Display, sync::Arc, time::Instant};
+
+use super::{Work, lock, state::Shared};
+use crate::model::{Holder, Loss, Printable};
+
+const MAX_ANSWERS: usize = 1024;
+
+/// One thread's link to its worker.
+pub struct Task<W: Work> {
+    shared: Arc<Shared<W>>,
+    thread: u64,
+}
+
+impl<W: Work> Task<W> {
+    pub(super) fn new(shared: Arc<Shared<W>>, thread: u64) -> Self {
+        Self { shared, thread }
+    }
+
+    pub(super) fn shared(&self) -> &Shared<W> {
+        &self.shared
+    }
+
+    pub(super) fn thread(&self) -> u64 {
+        self.thread
+    }
+
+    /// Says what the thread is about to wait for, and starts its deadline afresh.
+    ///
+    /// Returns false if it must leave that alone: another thread still hangs on it, which is
+    /// counted, or this thread has been replaced.
+    #[must_use]
+    pub fn begin(&self, subject: impl Display) -> bool {
+        if !self.progress() {
+            return false;
+        }
+        let subject = subject.to_string();
+        let mut state = lock(&self.shared.state);
+        let holder = state.step.as_ref().map_or(Holder::NODE, |step| step.holder);
+        if state.has_too_many_stuck(holder)
+            || state.stuck.values().any(|step| step.subject == subject)
+        {
+            self.shared.count_timeout();
+            return false;
+        }
+        if state.serving == self.thread
+            && let Some(step) = &mut state.step
+        {
+            step.subject = subject;
+        }
+        true
+    }
+
+    /// Charges the steps that follow to a workload. A job is charged to whoever submitted it.
+    pub fn charge(&self, holder: Holder) {
+        let mut state = lock(&self.shared.state);
+        if state.serving == self.thread
+            && let Some(step) = &mut state.step
+        {
+            step.holder = holder;
+        }
+    }
+
+    /// Starts the deadline afresh. Returns false if this thread has been replaced.
+    pub fn progress(&self) -> bool {
+        let mut state = lock(&self.shared.state);
+        let was_stuck = state.stuck.remove(&self.thread);
+        let is_serving = state.serving == self.thread;
+        if is_serving && let Some(step) = &mut state.step {
+            step.began = Some(Instant::now());
+        }
+        drop(state);
+        if let Some(step) = was_stuck {
+            let name = self.shared.spec.name;
+            tracing::info!("the {name} worker no longer waits for {}", Printable(&step.subject));
+        }
+        is_serving
+    }
+
+    /// Waits while the answers are full. Those of a replaced thread were counted as lost, and are.
+    pub fn answer(&self, answer: W::Answer) {
+        let mut state = lock(&self.shared.state);
+        if state.serving != self.thread {
+            return;
+        }
+        while state.answers.len() >= MAX_ANSWERS {
+            if state.is_closed {
+                return;
+            }
+            if let Some(step) = &mut state.step {
+                step.began = None;
+            }
+            state = self.shared.sleep(state, None);
+        }
+        state.answers.push(answer);
+        drop(state);
+        self.progress();
+    }
+
+    /// Takes up to `limit` more jobs from the queue, to be done together with this one.
+    pub fn take_jobs(&self, limit: usize, is_wanted: impl Fn(&W::Job) -> bool) -> Vec<W::Job> {
+        let mut state = lock(&self.shared.state);
+        let wanted = state.jobs.iter().filter(|(_, job)| is_wanted(job));
+        let serials: Vec<u64> = wanted.map(|(serial, _)| *serial).take(limit).collect();
+        serials.iter().filter_map(|serial| state.jobs.remove(serial)).collect()
+    }
+
+    pub fn lose(&self, loss: Loss, count: u64) {
+        self.shared.losses.add(loss, count);
+    }
+}

@@ -1,0 +1,301 @@
+//! One workload fills a cap in the kernel or the journal. Another must still be served, and the
+//! loss counted. These run in a guest whose idle time passes at once.
+
+use std::{fs, os::unix::process::CommandExt};
+
+use crate::harness::*;
+
+fn light(flags: &[&str]) -> Agent {
+    Agent::start(&[flags, &["--parser-probes", "false", "--stale-after", "2s"]].concat())
+}
+
+/// Takes the steps, and then stays.
+fn take_steps(cgroup: &Cgroup, steps: &str) -> Running {
+    let mut actor = Running::start(&mut cgroup.actor(&format!("{steps} say done wait")));
+    assert_eq!(actor.line(), "done");
+    actor
+}
+
+/// A process that has loaded a file, and stays.
+struct Bystander {
+    actor: Running,
+    cgroup: Cgroup,
+    path: String,
+}
+
+impl Bystander {
+    /// It tries a missing name first, so it needs room in every table.
+    fn new() -> Self {
+        let (cgroup, top) = (Cgroup::new("quiet"), folder(&[("app.yaml", "1")]));
+        let actor = take_steps(&cgroup, &format!("read {top}/app.toml read {top}/app.yaml"));
+        Self { actor, cgroup, path: top + "/app.yaml" }
+    }
+
+    #[track_caller]
+    fn assert_is_served(&self, agent: &Agent) {
+        let load = agent.wait_for_event("config.load", &self.cgroup.path);
+        assert_eq!((&load["misses"], load["duration_ns"].is_u64()), (&json!(1), true), "{load}");
+        shell(&format!("echo 22 > {0}.new; mv {0}.new {0}; sleep 1", self.path));
+        assert_eq!(agent.wait_for_event("config.stale", &self.cgroup.path)["pid"], self.actor.id());
+    }
+}
+
+#[test]
+fn ten_thousand_files_that_are_written_read_and_deleted_cost_only_their_workload_and_are_forgotten()
+{
+    let (agent, flood) = (light(&[]), Cgroup::new("flood"));
+    let before = Bystander::new();
+    let top = folder(&[("app.yaml", "1")]);
+    let mut flooder = flood.start("obey");
+    flooder.tell(&format!("churn {top}/ 10000"));
+    flooder.line();
+    let after = Bystander::new();
+    before.assert_is_served(&agent);
+    after.assert_is_served(&agent);
+    agent.wait_for_loss("kernel", "too_many_files");
+
+    let has_room_again = || {
+        let refused = agent.dropped("kernel", "too_many_files");
+        flooder.tell(&format!("read {top}/app.yaml"));
+        flooder.line();
+        std::thread::sleep(std::time::Duration::from_secs(2));
+        (agent.dropped("kernel", "too_many_files") == refused).then_some(())
+    };
+    wait_for("the deleted files to be forgotten", has_room_again);
+}
+
+#[test]
+fn a_workload_that_fills_the_open_files_the_searches_or_the_readers_leaves_room() {
+    let path = folder(&[("app.yaml", "1")]) + "/app.yaml";
+    let floods = [
+        format!("children 2 repeat 600 hold {path}"),
+        "children 300 read /missing.yaml".into(),
+        format!("children 3200 read {path}"),
+    ];
+    let agent = light(&[]);
+    for steps in floods {
+        let before = agent.dropped("kernel", "tracking_full");
+        let flood = Cgroup::new("flood");
+        // The agent would make room by reporting what has been open for long.
+        let (_flooder, quiet) =
+            agent.while_stopped(|| (take_steps(&flood, &steps), Bystander::new()));
+        quiet.assert_is_served(&agent);
+        assert!(agent.dropped("kernel", "tracking_full") > before, "{steps}");
+    }
+}
+
+#[test]
+fn a_workload_that_fills_the_rings_leaves_room_and_its_own_lost_exit_is_found() {
+    let agent = Agent::start(&["--load-rate", "0", "--stale-after", "2s"]);
+    let (flood, victims) = (Cgroup::new("flood"), Cgroup::new("victims").limited(200));
+    victims.set("memory.oom.group", 1);
+    let top = folder(&[("app.yaml", "1"), ("code", "")]);
+    let reader = take_steps(&flood, &format!("read {top}/app.yaml"));
+    agent.wait_for_event("config.load", &flood.path);
+    fs::write(format!("{top}/app.yaml"), "22").unwrap();
+    agent.wait_for_event("config.stale", &flood.path);
+
+    let (quiet, victim) = (Cgroup::new("parser"), Cgroup::new("victim").limited(8));
+    let binary = workload("new");
+    let (bystander, parser) = agent.while_stopped(|| {
+        victims.die("children 700 cd / allocate 400");
+        flood.act(&format!(
+            "repeat 1500 map-code {top}/code repeat 2000 read {top}/app.yaml churn {top}/ 6000"
+        ));
+        // These use up whatever the flood's share has regained, so that the last exit is lost.
+        flood.act(&format!("repeat 60 in-child read {top}/app.yaml"));
+        drop(reader);
+
+        let bystander = Bystander::new();
+        fs::write(&bystander.path, "333").unwrap();
+        victim.die("allocate 16");
+        (bystander, Running::start(&mut quiet.command(&binary)))
+    });
+    for reason in ["load_ring_full", "change_ring_full", "binary_ring_full", "oom_ring_full"] {
+        agent.wait_for_loss("kernel", reason);
+    }
+    agent.wait_for_event("config.stale", &bystander.cgroup.path);
+    agent.wait_for_event("oom.kill", &victim.path);
+    agent.wait_for_probes(&binary, parser.id());
+    agent.wait_for_event("config.fresh", &flood.path);
+}
+
+#[test]
+fn a_workload_whose_threads_all_stall_leaves_room_for_anothers_stalls() {
+    let (agent, flood, quiet) = (light(&[]), Cgroup::new("flood"), Cgroup::new("quiet"));
+    let mut flooder = flood.start("threads 1700 leak 0.01 say started wait");
+    flooder.line();
+    // After the thaw, every thread catches up on its leak at the same moment.
+    flood.set("cgroup.freeze", 1);
+    std::thread::sleep(std::time::Duration::from_secs(30));
+    flood.set("memory.high", 4 * MIB);
+    flood.set("cgroup.freeze", 0);
+    agent.wait_for_loss("kernel", "tracking_full");
+    flood.set("cgroup.freeze", 1);
+    quiet.set("memory.high", 4 * MIB);
+    let _stalled = quiet.start("allocate 6 wait");
+    agent
+        .wait_for_metric("memory_stall_duration_seconds_count", &quiet.path, |stalls| stalls > 0.0);
+}
+
+#[test]
+fn a_sidecar_that_rewrites_a_thousand_loaded_files_pushes_no_kill_out_of_the_journal() {
+    let agent = light(&["--journal-max-size", "256Ki", "--load-rate", "0"]);
+    let (victim, app) = (Cgroup::new("victim").limited(8), Cgroup::new("app"));
+    victim.die("allocate 16");
+    let top = folder(&[]);
+    app.act(&format!("write-each {top}/ 1000"));
+    let _reader = take_steps(&app, &format!("read-each {top}/ 1000"));
+    wait_for("the journal to turn over", || {
+        app.act(&format!("write-each {top}/ 1000"));
+        std::thread::sleep(std::time::Duration::from_secs(5));
+        (agent.dropped("journal", "evicted") > 3000.0).then_some(())
+    });
+    assert!(agent.explain(&victim.path).contains("the kernel killed actor"));
+}
+
+#[test]
+fn threads_that_sleep_in_open_are_counted_and_recovered_from() {
+    let fifo = folder(&[]) + "/fifo";
+    shell(&format!("mkfifo {fifo}"));
+    let start = |hooks| {
+        let flags = ["--hooks", hooks, "--parser-probes", "false", "--stale-after", "2s"];
+        Agent::start_with(Agent::command(), &flags)
+    };
+
+    // Ten of them take every return probe that the kernel has for the function.
+    let (agent, flood) = (start("kprobe"), Cgroup::new("sleepers"));
+    let sleepers = take_steps(&flood, &format!("threads 10 read {fifo}"));
+    agent.wait_for_loss("kernel", "return_missed");
+    // Each of these leaves its arguments behind, and together they would fill the map.
+    flood.act("repeat 2100 in-child read /dev/null");
+    drop(sleepers);
+    Bystander::new().assert_is_served(&agent);
+    assert!(agent.dropped("kernel", "return_missed") >= 2100.0);
+    assert_eq!(agent.dropped("kernel", "tracking_full"), 0.0);
+    drop(agent);
+
+    // Tracepoints need no return probe, and there it takes thousands to fill the map.
+    let agent = start("tracepoint");
+    let _sleepers = take_steps(&flood, &format!("threads 2100 read {fifo}"));
+    wait_for("room", || (agent.dropped("kernel", "tracking_full") > 1000.0).then_some(()));
+    Bystander::new().assert_is_served(&agent);
+}
+
+#[test]
+fn a_deleted_file_leaves_nobody_stale_with_any_kind_of_hook() {
+    for hooks in ["fentry", "kprobe", "tracepoint"] {
+        let flags = ["--hooks", hooks, "--parser-probes", "false", "--stale-after", "2s"];
+        let (agent, reader) = (Agent::start_with(Agent::command(), &flags), Bystander::new());
+        reader.assert_is_served(&agent);
+        fs::remove_file(&reader.path).unwrap();
+        agent.wait_for_event("config.fresh", &reader.cgroup.path);
+    }
+}
+
+#[test]
+fn the_agent_takes_at_most_a_tenth_of_roots_inotify_watches_and_still_sees_each_limit() {
+    const WATCHES: &str = "/proc/sys/fs/inotify/max_user_watches";
+    let parent = Cgroup::new("crowd");
+    let usual = fs::read_to_string(WATCHES).unwrap();
+    fs::write(WATCHES, "500").unwrap();
+    let agent = light(&[]);
+    let crowd: Vec<_> = (0..300).map(|number| parent.child(&number.to_string())).collect();
+    agent.wait_for_metric("memory_usage_bytes", &crowd[299].path, |_| true);
+    let watches: usize =
+        agent.descriptors().iter().map(|info| info.matches("inotify wd:").count()).sum();
+    fs::write(WATCHES, usual).unwrap();
+    assert!((40..=50).contains(&watches), "{watches}");
+    crowd[299].set("memory.max", 32 * MIB);
+    agent.wait_for_metric("memory_limit_bytes", &crowd[299].path, |limit| {
+        limit == (32 * MIB) as f64
+    });
+}
+
+#[test]
+fn of_two_agents_with_one_state_folder_only_one_writes_and_the_other_says_so() {
+    let mut first = light(&[]);
+    let second = light(&["--state-dir", &format!("{}/state", first.folder)]);
+    assert!(second.log().contains("another nodescope is writing it"));
+    let cgroups = ["one", "two"].map(|name| Cgroup::new(name).limited(8));
+    cgroups[0].die("allocate 16");
+    second.wait_for_loss("journal", "write_failed");
+    assert!(first.stop().success());
+    cgroups[1].die("allocate 16");
+    first.explain(&cgroups[1].path);
+    let kills = first.ask(&["events", "--type", "oom.kill"]);
+    let lines = |cgroup: &Cgroup| kills.lines().filter(|line| line.contains(&cgroup.path)).count();
+    assert_eq!(cgroups.each_ref().map(lines), [1, 1], "{kills}");
+}
+
+#[test]
+fn a_limit_thirty_levels_up_is_named_with_its_cause_whatever_limits_lie_between() {
+    let agent = light(&[]);
+    for between in [None, Some(512)] {
+        let mut chain = vec![Cgroup::new("deep").limited(32)];
+        let top = chain[0].path.clone();
+        for _ in 0..30 {
+            let child = chain[0].child("n");
+            chain.insert(0, if let Some(mib) = between { child.limited(mib) } else { child });
+        }
+        chain[0].die("allocate 64");
+        let kill = agent.wait_for_event("oom.kill", &top);
+        assert_eq!(
+            pick(&kill, &["limit_cgroup", "limit_bytes", "cause"]),
+            json!([top, 32 * MIB, "anon"])
+        );
+    }
+}
+
+#[test]
+fn a_config_map_with_hundreds_of_keys_is_followed_and_one_with_thousands_is_refused() {
+    let agent = light(&[]);
+    for (count, keys, stale) in [(600, json!(["0"]), 1), (4100, json!(null), 0)] {
+        let names: Vec<_> = (0..count).map(|key| key.to_string()).collect();
+        let mut files: Vec<_> = names.iter().map(|name| (name.as_str(), "old")).collect();
+        let (cgroup, volume) = (Cgroup::new("keys"), Volume::new("uid", "configmap", &files));
+        let _reader =
+            take_steps(&cgroup, &format!("read {} read {}", volume.file("0"), volume.file("1")));
+        agent.wait_for_event("config.load", &cgroup.path);
+        files[0].1 = "new";
+        let [_, swapped] = volume.swap(&files);
+        assert_eq!(agent.wait_for_event("config.update", &cgroup.path)["keys"], keys);
+        agent.wait_until(swapped + std::time::Duration::from_secs(10));
+        assert_eq!(agent.all_events("config.stale", &cgroup.path).len(), stale);
+    }
+    assert!(agent.dropped("volumes", "too_large") > 0.0 && agent.log().contains("more keys than"));
+}
+
+/// These start thousands of processes, which takes too long for every run.
+mod slow {
+    use super::*;
+
+    #[test]
+    fn a_workload_with_more_probed_processes_than_fit_leaves_room_for_another() {
+        let agent = Agent::start(&["--probe", "parse:load_settings:fails=negative"]);
+        let (flood, quiet, program) =
+            (Cgroup::new("flood"), Cgroup::new("quiet"), workload("yaml_reader"));
+        let mut before = Parser::start(&agent, &quiet, &program);
+        let script = format!("exec 3<&0; for n in $(seq 520); do {program} <&3 & done; wait");
+        let _flooders = Running::start(flood.command("sh").args(["-c", &script]));
+        agent.wait_for_loss("parsers", "too_many");
+        before.assert_tells_apart("", "load_settings", GOOD, BAD);
+        Parser::start(&agent, &quiet, &program).assert_tells_apart("", "load_settings", GOOD, BAD);
+    }
+
+    #[test]
+    fn a_workload_with_more_inotify_users_than_fit_leaves_room_for_another() {
+        const INSTANCES: &str = "/proc/sys/fs/inotify/max_user_instances";
+        let usual = fs::read_to_string(INSTANCES).unwrap();
+        fs::write(INSTANCES, "8192").unwrap();
+        let (flood, quiet) = (Cgroup::new("flood"), Cgroup::new("quiet"));
+        let mut flooder =
+            Running::start(flood.actor("children 4200 watch /scratch say done wait").uid(4244));
+        flooder.line();
+        let _watcher = take_steps(&quiet, "watch /scratch");
+        let agent = light(&[]);
+        fs::write(INSTANCES, usual).unwrap();
+        agent.wait_for_loss("inotify", "too_many");
+        agent.wait_for_metric("inotify_instances", &quiet.path, |count| count == 1.0);
+    }
+}

@@ -1,0 +1,108 @@
+//! What one workload can make the agent spend. These run in a guest whose clock counts instructions,
+//! so the figures are the same on every host.
+
+use std::{thread::sleep, time::Duration};
+
+use crate::harness::{api::ApiServer, *};
+
+const MILLION: f64 = 1e6;
+
+#[test]
+fn a_glob_whose_automaton_explodes_is_refused_cheaply_and_off_the_engines_thread() {
+    let hostile = "?".repeat(14) + "a*";
+    let globs = [&*hostile, &hostile, &hostile, "*.rules"];
+    let pods = globs.map(|_| Pod::new());
+    let objects = pods.iter().zip(globs).map(|(pod, globs)| {
+        json!({"metadata": {"name": pod.name, "namespace": "shop", "uid": pod.uid, "annotations": {"nodescope/include": globs}}})
+    });
+    let mut command = Agent::command();
+    let api = ApiServer::start(objects.collect());
+    api.configure(&mut command);
+    let agent = Agent::start_with(command, &["--parser-probes", "false"]);
+    let node = Cgroup::new("kubepods");
+    let spent = |work: &dyn Fn()| {
+        let before = ["engine", "globs"].map(|thread| agent.cpu(thread));
+        work();
+        [agent.cpu("engine") - before[0], agent.cpu("globs") - before[1]].map(|ns| ns / MILLION)
+    };
+    let refuse = |index: usize| {
+        let _pod = node.child(&format!("pod{}", pods[index].uid));
+        let is_refused = || agent.log().matches("ignoring nodescope/include").count() > index;
+        wait_for("the refusal", || is_refused().then_some(()));
+    };
+    let [engine, first] = spent(&|| refuse(0));
+    let [_, replicas] = spent(&|| (1..3).for_each(refuse));
+    println!(
+        "millions of instructions: {first} to refuse, {replicas} for two replicas, {engine} in the engine"
+    );
+    assert!(first < 100.0 && replicas < 2.0 && engine < 20.0);
+    assert_eq!(agent.dropped("kubernetes", "globs_refused"), 3.0);
+
+    let pod = node.child(&format!("pod{}", pods[3].uid));
+    let (container, path) = (pod.child("app"), folder(&[("app.rules", "")]) + "/app.rules");
+    wait_for("a load", || {
+        container.act(&format!("read {path}"));
+        agent.events("config.load", &pod.path).pop()
+    });
+}
+
+#[test]
+fn readers_that_never_reload_cost_nothing_while_they_stay_stale() {
+    let agent =
+        Agent::start(&["--parser-probes", "false", "--load-rate", "0", "--stale-after", "5s"]);
+    let names: Vec<_> = (0..400).map(|key| format!("{key}.yaml")).collect();
+    let mut files: Vec<_> = names.iter().map(|name| (name.as_str(), "old")).collect();
+    let (cgroup, volume) = (Cgroup::new("workers"), Volume::new("uid", "configmap", &files));
+    let start_worker = |_| {
+        let mut worker = cgroup.start(&format!("read-each {}/ 400 say loaded wait", volume.path));
+        worker.line();
+        sleep(Duration::from_secs(1));
+        worker
+    };
+    let _workers: Vec<_> = (0..32).map(start_worker).collect();
+    files[0].1 = "new";
+    volume.swap(&files);
+    assert_eq!(agent.wait_for_event("config.stale", &cgroup.path)["processes"], 32);
+
+    let before = agent.cpu("engine");
+    sleep(Duration::from_secs(60));
+    let rate = (agent.cpu("engine") - before) / 60.0 / MILLION;
+    println!("{rate} million instructions a second");
+    assert!(rate < 5.0);
+}
+
+#[test]
+fn fifty_swaps_at_once_on_a_node_with_three_thousand_mounts_all_get_their_keys() {
+    let cgroup = Cgroup::new("swapped");
+    let new_volume = |_| Volume::new("uid", "configmap", &[("a", "1"), ("b", "1")]);
+    let volumes: Vec<_> = (0..50).map(new_volume).collect();
+    let top = folder(&[]);
+    let mount = |path: &str| {
+        rustix::mount::mount("tmpfs", path, "tmpfs", rustix::mount::MountFlags::empty(), None)
+    };
+    mount(&top).unwrap();
+    for number in 0..3000 {
+        let path = format!("{top}/{number}");
+        std::fs::create_dir(&path).unwrap();
+        mount(&path).unwrap();
+    }
+    let agent = Agent::start(&["--parser-probes", "false"]);
+    let reads: String =
+        volumes.iter().map(|volume| format!("read {} ", volume.file("a"))).collect();
+    let _reader = cgroup.start(&format!("{reads} wait"));
+    wait_for("the loads", || (agent.events("config.load", &cgroup.path).len() == 50).then_some(()));
+
+    // On a node with that many mounts, some have always just changed.
+    mount(&format!("{top}/0")).unwrap();
+    let before = agent.cpu("volumes");
+    agent.while_stopped(|| {
+        volumes.iter().for_each(|volume| _ = volume.swap(&[("a", "2"), ("b", "1")]))
+    });
+    let updates = wait_for("the updates", || {
+        Some(agent.events("config.update", &cgroup.path)).filter(|updates| updates.len() == 50)
+    });
+    let each = (agent.cpu("volumes") - before) / 50.0 / MILLION;
+    rustix::mount::unmount(&top, rustix::mount::UnmountFlags::DETACH).unwrap();
+    println!("{each} million instructions each");
+    assert!(each < 1.0 && updates.iter().all(|update| update["keys"] == json!(["a"])));
+}

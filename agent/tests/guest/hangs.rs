@@ -1,0 +1,202 @@
+//! Something that the agent waits for never answers. That must cost little, and must show.
+
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+    os::unix::net::UnixDatagram,
+    process::{Command, Stdio},
+    time::Duration,
+};
+
+use crate::harness::{servers::Prometheus, *};
+
+const PARSER: &str = "gopkg.in/yaml.v3";
+const ALERTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/chart/files/alerts.yaml");
+
+/// The verdict of `doctor` on a running agent, and its words.
+fn doctor(agent: &Agent) -> (String, String) {
+    let flags = ["doctor", "--json", "--parser-probes", "false", "--agent", &agent.address];
+    let report: Value =
+        serde_json::from_slice(&Agent::command().args(flags).output().unwrap().stdout).unwrap();
+    let check =
+        report["checks"].as_array().unwrap().iter().find(|check| check["name"] == "agent").unwrap();
+    ["verdict", "detail"].map(|field| check[field].as_str().unwrap().to_owned()).into()
+}
+
+/// Starts a program while the agent cannot look, and then has every read of `file` hang.
+fn start_and_hang(agent: &Agent, cgroup: &Cgroup, program: &str, file: &str) -> (Running, Hang) {
+    agent.while_stopped(|| {
+        let mut running = Running::start(&mut cgroup.command(program));
+        running.tell("/dev/null");
+        running.line();
+        (running, Hang::on(file))
+    })
+}
+
+fn assert_is_replaced(mut agent: Agent) {
+    let state = format!("{}/state", agent.folder);
+    assert!(agent.stop().success());
+    let successor = Agent::start(&[
+        "--listen",
+        &agent.address,
+        "--state-dir",
+        &state,
+        "--parser-probes",
+        "false",
+    ]);
+    let victim = Cgroup::new("victim").limited(8);
+    victim.die("allocate 16");
+    wait_for("the journal", || agent.ask(&["events"]).contains(&victim.path).then_some(()));
+    drop(successor);
+}
+
+#[test]
+fn a_binary_on_a_fuse_server_that_never_answers_is_left_alone() {
+    let (agent, cgroup) = (Agent::start(&[]), Cgroup::new("fuse"));
+    let (backing, mount) = (workload("new"), folder(&[]));
+    shell(&format!(
+        "modprobe fuse; bindfs {} {mount} >/dev/null",
+        backing.strip_suffix("/new").unwrap()
+    ));
+    let hung = start_and_hang(&agent, &cgroup, &format!("{mount}/new"), &backing);
+
+    agent.wait_for_loss("parsers", "remote_file_system");
+    wait_for("the log", || {
+        agent.log().contains(&format!("not reading \"{mount}/new\"")).then_some(())
+    });
+    Parser::start(&agent, &cgroup, &workload("new")).assert_tells_apart("", PARSER, GOOD, BAD);
+    assert_is_replaced(agent);
+    drop((hung.1, hung.0));
+    shell(&format!("umount {mount}"));
+}
+
+#[test]
+fn a_read_of_a_binary_that_hangs_costs_that_binary_and_shows() {
+    let (agent, cgroup) = (Agent::start(&[]), Cgroup::new("hung"));
+    let (earlier, path) = (workload("new"), workload("old"));
+    let probed = Parser::start(&agent, &cgroup, &earlier);
+    let links = || agent.descriptors().iter().filter(|info| info.contains("link_type")).count();
+    let before = links();
+    let _hung = start_and_hang(&agent, &cgroup, &path, &path);
+
+    agent.wait_for_loss("parsers", "timed_out");
+    assert_eq!(agent.metrics().get("worker_stuck", &[("worker", "binaries")]), Some(1.0));
+    assert_eq!(doctor(&agent), ("warn".into(), format!("the binaries worker waits for {path}")));
+    assert!(agent.log().contains(&format!("the binaries worker has waited over 10s for {path};")));
+    drop(probed);
+    wait_for("the probes to come off", || (links() < before).then_some(()));
+    Parser::start(&agent, &cgroup, &workload("new")).assert_tells_apart("", PARSER, GOOD, BAD);
+    assert_is_replaced(agent);
+}
+
+#[test]
+fn a_read_of_a_volume_that_hangs_costs_its_keys_and_no_others() {
+    let (agent, cgroup) = (Agent::start(&["--parser-probes", "false"]), Cgroup::new("volumes"));
+    let fine = Volume::new("fine", "configmap", &[("a", "1"), ("b", "1")]);
+    let _reader = cgroup.start(&format!("read {} wait", fine.file("a")));
+    agent.wait_for_event("config.load", &cgroup.path);
+    let hang = agent
+        .while_stopped(|| Hang::on(&Volume::new("hung", "configmap", &[("a", "1")]).file("a")));
+    agent.wait_for_loss("volumes", "timed_out");
+    fine.swap(&[("a", "2"), ("b", "1")]);
+    assert_eq!(agent.wait_for_event("config.update", &cgroup.path)["keys"], json!(["a"]));
+
+    let stuck = || agent.metrics().get("worker_stuck", &[("worker", "volumes")]);
+    assert!(stuck() == Some(1.0) && agent.log().contains("/pods/hung/volumes/"));
+    drop(hang);
+    wait_for("the thread to return", || (stuck() == Some(0.0)).then_some(()));
+}
+
+#[test]
+fn a_stopped_engine_fails_the_health_check_starves_the_watchdog_and_fires_the_alert() {
+    let socket = folder(&[]) + "/notify";
+    let systemd = UnixDatagram::bind(&socket).unwrap();
+    // The shell keeps its process id through the exec.
+    let mut command = Command::new("sh");
+    command.args(["-c", "WATCHDOG_PID=$$ exec \"$0\" \"$@\""]).arg(Agent::command().get_program());
+    command.env("NOTIFY_SOCKET", socket).env("WATCHDOG_USEC", "8000000");
+    let agent = Agent::start_with(command, &["--parser-probes", "false"]);
+    let heard = || {
+        let mut message = [0; 64];
+        let len = systemd.recv(&mut message).ok()?;
+        Some(String::from_utf8_lossy(&message[..len]).trim_end().to_owned())
+    };
+    assert_eq!([heard().unwrap(), heard().unwrap()], ["READY=1", "WATCHDOG=1"]);
+    let prometheus = Prometheus::scraping(&agent.address, &[ALERTS]);
+    prometheus.wait_for_value("idelta(nodescope_engine_last_tick_timestamp_seconds[1m]) > 0");
+
+    let engine = agent.thread("engine") as libc::pid_t;
+    // SAFETY: these requests take only numbers.
+    let trace = |request| assert_eq!(unsafe { libc::ptrace(request, engine, 0, 0) }, 0);
+    trace(libc::PTRACE_SEIZE);
+    trace(libc::PTRACE_INTERRUPT);
+    wait_for("the health check", || (agent.get("/healthz", "*/*").0 == 503).then_some(()));
+    systemd.set_nonblocking(true).unwrap();
+    while heard().is_some() {}
+    let last_tick = || agent.metrics().bare("engine_last_tick_timestamp_seconds").unwrap();
+    let stopped_at = last_tick();
+    prometheus.wait_for_value(r#"ALERTS{alertname="NodescopeEngineStopped",alertstate="firing"}"#);
+    assert_eq!((heard(), doctor(&agent).0.as_str(), last_tick()), (None, "fail", stopped_at));
+
+    trace(libc::PTRACE_DETACH);
+    wait_for("the watchdog", heard);
+    assert_eq!(agent.get("/healthz", "*/*").0, 200);
+}
+
+#[test]
+fn a_start_that_hangs_ends_with_an_error() {
+    let fifo = folder(&[]) + "/unread";
+    shell(&format!("mkfifo {fifo}"));
+    let flags = ["run", "--listen", "127.0.0.1:0", "--start-timeout", "2s", "--events", &fifo];
+    let output = Agent::command().args(flags).output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8(output.stderr).unwrap().contains("not ready after 2s"));
+}
+
+#[test]
+fn a_log_that_nobody_reads_holds_up_nothing() {
+    let (_unread, mut full) = std::io::pipe().unwrap();
+    full.write_all(&[0; 64 << 10]).unwrap();
+    let state = folder(&[]);
+    let flags =
+        ["run", "--listen", "127.0.0.1:9470", "--parser-probes", "false", "--state-dir", &state];
+    let process =
+        Running(Agent::command().args(flags).stdout(Stdio::null()).stderr(full).spawn().unwrap());
+    let mut agent = Agent { process, address: "127.0.0.1:9470".into(), folder: state };
+    wait_for("the agent", || {
+        get("http://127.0.0.1:9470/readyz", "*/*").filter(|(status, _)| *status == 200)
+    });
+    let victim = Cgroup::new("victim").limited(8);
+    victim.die("allocate 16");
+    agent.wait_for_metric("oom_kills_total", &victim.path, |kills| kills == 1.0);
+    wait_for("the report", || {
+        (agent.metrics().get("worker_stuck", &[("worker", "log")]) == Some(1.0)).then_some(())
+    });
+    assert!(agent.stop().success());
+}
+
+#[test]
+fn slow_clients_leave_the_health_check_answering_and_get_whole_bodies() {
+    let parent = Cgroup::new("many");
+    let _crowd: Vec<_> = (0..200).map(|number| parent.child(&number.to_string())).collect();
+    let agent = Agent::start(&["--parser-probes", "false"]);
+    let ask = |_| {
+        let mut client = TcpStream::connect(&agent.address).unwrap();
+        client.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+        client.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+        client
+    };
+    let clients: Vec<_> = (0..100).map(ask).collect();
+    let codes = clients.iter().map(|mut client| {
+        let mut start = [0; 12];
+        client.read_exact(&mut start).unwrap();
+        String::from_utf8_lossy(&start[9..]).into_owned()
+    });
+    let codes: Vec<_> = codes.collect();
+    assert_eq!(codes.iter().filter(|code| *code == "503").count(), 4, "{codes:?}");
+    assert_eq!(agent.get("/healthz", "*/*").0, 200);
+    for (client, _) in clients.into_iter().zip(codes).filter(|(_, code)| code == "200") {
+        assert!(std::io::read_to_string(client).unwrap().contains("nodescope_build_info{"));
+    }
+    assert_eq!(agent.dropped("http", "busy"), 4.0);
+}

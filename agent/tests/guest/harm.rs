@@ -1,0 +1,222 @@
+//! Workloads fare as they would without the agent: it keeps nothing of theirs alive, and crashes none.
+
+use std::{fs, process::Command};
+
+use crate::harness::*;
+
+const PARSER: &str = "gopkg.in/yaml.v3";
+
+/// A Go program with a parser, padded to 22 MiB.
+fn large_binary() -> String {
+    let path = workload("new");
+    shell(&format!("truncate -s 22M {path}"));
+    path
+}
+
+/// A new ext4 file system of this many MiB, and the command that mounts it at the given folder.
+fn disk(mib: u64) -> String {
+    let image = folder(&[]) + "/disk";
+    shell(&format!(
+        "modprobe loop; truncate -s {mib}M {image}; mkfs.ext4 -q -O ^has_journal {image}"
+    ));
+    format!("mount -o loop {image}")
+}
+
+fn succeeds(cgroup: &Cgroup, script: &str) -> bool {
+    cgroup.command("sh").args(["-ec", script]).status().unwrap().success()
+}
+
+fn assert_parses(program: &mut Running) {
+    program.tell(&(folder(&[("app.yaml", GOOD)]) + "/app.yaml"));
+    assert_eq!(program.line(), "ok");
+}
+
+#[test]
+fn binaries_that_are_copied_run_and_deleted_fill_neither_memory_nor_a_disk_nor_keep_a_mount() {
+    let (agent, binary) = (Agent::shared(), large_binary());
+    for mount in ["mount -t tmpfs tmpfs".into(), disk(80)] {
+        let (cgroup, top) = (Cgroup::new("ci").limited(128), folder(&[]));
+        shell(&format!("{mount} {top}"));
+        for round in 0..10 {
+            let copy = format!("{top}/{round}");
+            assert!(succeeds(
+                &cgroup,
+                &format!("dd if={binary} of={copy} bs=1M status=none; chmod +x {copy}")
+            ));
+            let mut program = Parser::start(agent, &cgroup, &copy).process;
+            assert_parses(&mut program);
+            drop(program);
+            fs::remove_file(copy).unwrap();
+        }
+        // With the agent stopped, its probes are certain to be there still.
+        let copy = format!("{top}/last");
+        fs::copy(&binary, &copy).unwrap();
+        let program = Parser::start(agent, &cgroup, &copy);
+        agent.while_stopped(|| {
+            drop(program);
+            shell(&format!("umount {top}"));
+        });
+        wait_for("the memory", || (cgroup.stat("shmem") == 0).then_some(()));
+        wait_for("the disk", || shell("losetup").is_empty().then_some(()));
+        assert_eq!(agent.all_events("oom.kill", &cgroup.path).len(), 0);
+    }
+}
+
+#[test]
+fn a_containers_layer_is_freed_while_its_replica_lives_and_the_image_once_that_has_gone() {
+    let (agent, cgroup, image) = (Agent::shared(), Cgroup::new("layers"), Image::of("new"));
+    shell(&format!("fallocate -l 40M {}", image.file()));
+    let mut containers = [(); 2].map(|()| image.container(&cgroup));
+    let [first, mut second] = containers
+        .each_mut()
+        .map(|container| Parser::probed_in(agent, &cgroup, &mut container.command, &image.program));
+    shell(&format!("fallocate -l 60M /proc/{}/root/data", first.process.id()));
+    let before = used_bytes("/scratch");
+    drop(first);
+    fs::remove_dir_all(&containers[0].upper).unwrap();
+    let freed = |mib: u64| (used_bytes("/scratch") < before - mib * MIB).then_some(());
+    agent.while_stopped(|| wait_for("the layer to be freed", || freed(55)));
+    second.assert_tells_apart("", PARSER, GOOD, BAD);
+
+    drop(second);
+    fs::remove_dir_all(&image.layer).unwrap();
+    wait_for("the image to be freed", || freed(90));
+}
+
+#[test]
+fn a_binary_that_is_overwritten_meets_no_old_probe_even_while_the_agent_stands_still() {
+    let (agent, cgroup, path) = (Agent::shared(), Cgroup::new("overwritten"), workload("new"));
+    let predecessor = Parser::start(agent, &cgroup, &path);
+    let mut successor = agent.while_stopped(|| {
+        drop(predecessor);
+        shell(&format!("cat {}/old > {path}", program("WORKLOADS").display()));
+        let mut successor = Running::start(&mut cgroup.command(&path));
+        assert_parses(&mut successor);
+        successor
+    });
+    agent.wait_for_probes(&path, successor.id());
+    successor.tell(&(folder(&[("app.yaml", BAD)]) + "/app.yaml"));
+    wait_for("its parse", || {
+        let loads = agent.events("config.load", &cgroup.path);
+        loads.into_iter().find(|load| load["error"] == "parse_failed")
+    });
+}
+
+#[test]
+fn a_writer_of_an_images_layer_waits_until_its_probes_are_off() {
+    let (agent, cgroup, image) = (Agent::shared(), Cgroup::new("layer"), Image::of("new"));
+    drop(Parser::probed_in(agent, &cgroup, &mut image.container(&cgroup).command, &image.program));
+    let script =
+        format!("cat {}/old > {1}; exec {1}", program("WORKLOADS").display(), image.file());
+    let mut successor = agent.while_stopped(|| {
+        let successor = Running::start(cgroup.command("sh").args(["-ec", &script]));
+        let is_waiting = || fs::read_to_string("/proc/locks").unwrap().contains("BREAKER");
+        wait_for("the writer to wait", || is_waiting().then_some(()));
+        successor
+    });
+    assert_parses(&mut successor);
+}
+
+#[test]
+fn a_program_that_replaces_itself_under_one_process_id_meets_no_old_probe() {
+    let (agent, cgroup, path) = (Agent::shared(), Cgroup::new("updater"), workload("new"));
+    let mut updater = Parser::start(agent, &cgroup, &path).process;
+    updater.tell(&format!(
+        "exec cat {}/old > {path}; echo written; exec {path}",
+        program("WORKLOADS").display()
+    ));
+    assert_eq!(updater.line(), "written");
+    assert_parses(&mut updater);
+}
+
+/// Builds, restarts, overwrites and unmounts, side by side. Each prints its exit codes.
+fn busy_node(cgroup: &Cgroup) -> Vec<String> {
+    let binary = large_binary();
+    let config = folder(&[("app.yaml", GOOD)]) + "/app.yaml";
+    let [memory, on_disk, plain, unmounted] = [(); 4].map(|()| folder(&[]));
+    shell(&format!("mount -t tmpfs tmpfs {memory}; {} {on_disk}", disk(80)));
+    let workloads = program("WORKLOADS").display().to_string();
+    // Every other run lasts long enough to be probed.
+    let prelude = format!(
+        "run() {{ (sleep $((round % 2 * 3)); echo {config}) | \"$@\"; echo $?; }}
+         for round in 0 1 2 3 4 5; do"
+    );
+    let build = |top: &str| {
+        format!(
+            "dd if={binary} of={top}/a bs=1M status=none; chmod +x {top}/a; run {top}/a; rm {top}/a"
+        )
+    };
+    let rounds = [
+        build(&memory),
+        build(&on_disk),
+        format!(
+            "for build in new old; do cat {workloads}/$build > {plain}/a; chmod +x {plain}/a; run {plain}/a; done"
+        ),
+        format!(
+            "mount -t tmpfs tmpfs {unmounted}; cp {workloads}/new {unmounted}; run {unmounted}/new; umount {unmounted}; echo $?"
+        ),
+    ];
+    let scripts = rounds.map(|round| format!("{prelude} {round}; done 2>&1"));
+    let mut shells =
+        scripts.map(|script| Running::start(cgroup.command("sh").args(["-c", &script])));
+
+    let before = used_bytes("/scratch");
+    let image = Image::of("new");
+    shell(&format!("fallocate -l 200M {}", image.file()));
+    let mut told = Vec::new();
+    for _ in 0..6 {
+        let mut container = image.container(cgroup);
+        let mut app = Running::start(&mut container.command);
+        app.tell(&config);
+        told.push(app.line());
+        drop(app.stdin.take());
+        told.push(app.ended().to_string());
+        fs::remove_dir_all(container.upper).unwrap();
+    }
+    fs::remove_dir_all(&image.layer).unwrap();
+    for shell in &mut shells {
+        told.push(std::io::read_to_string(shell.stdout.take().unwrap()).unwrap());
+    }
+
+    let is_freed = || cgroup.stat("shmem") == 0 && used_bytes(&on_disk) < 4 * MIB;
+    wait_for("the builds to be freed", || is_freed().then_some(()));
+    told.push(Command::new("umount").args([&memory, &on_disk]).status().unwrap().to_string());
+    wait_for("the image to be freed", || {
+        (used_bytes("/scratch") < before + 150 * MIB).then_some(())
+    });
+    wait_for("the disk to be released", || shell("losetup").is_empty().then_some(()));
+    told
+}
+
+#[test]
+fn a_busy_node_fares_the_same_with_and_without_the_agent() {
+    let top = Cgroup::new("busy");
+    let (alone, watched) = (top.child("alone").limited(160), top.child("watched").limited(160));
+    let run_both = || {
+        let expected = busy_node(&alone);
+        let agent = Agent::start(&["--cgroup", &watched.path]);
+        assert_eq!(busy_node(&watched), expected);
+        (agent, expected)
+    };
+    // The other tests' agent must have no part in either run.
+    let (agent, told) = Agent::shared().while_stopped(run_both);
+    assert!(
+        told.concat().replace("ok", "").chars().all(|c| !c.is_ascii_digit() || c == '0'),
+        "{told:?}"
+    );
+    let log = agent.log();
+    assert!(log.matches(" in process ").count() >= 4 && log.contains("probing \"/app-"), "{log}");
+
+    drop(watched);
+    let held = || {
+        let entries = fs::read_dir(format!("/proc/{}/fd", agent.process.id())).unwrap().flatten();
+        let targets = entries.filter_map(|entry| fs::read_link(entry.path()).ok());
+        let mut targets = targets.map(|target| target.display().to_string());
+        targets.find(|target| {
+            ["(deleted)", "/watched/", "mnt:", "net:", "pidfd"]
+                .iter()
+                .any(|sign| target.contains(sign))
+        })
+    };
+    wait_for("the agent to hold nothing", || held().is_none().then_some(()));
+}

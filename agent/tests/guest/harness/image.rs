@@ -1,0 +1,48 @@
+//! Containers as a runtime makes them: a root of their own, on an overlay of shared layers.
+
+use super::*;
+
+pub struct Image {
+    pub layer: String,
+    /// The program's path inside a container. No other image has it.
+    pub program: String,
+}
+
+pub struct Container {
+    pub command: Command,
+    /// Its writable layer.
+    pub upper: String,
+}
+
+impl Image {
+    /// With one of the built workloads, which must be static.
+    pub fn of(workload: &str) -> Self {
+        let image = Self { layer: folder(&[]), program: format!("/{}", unique("app")) };
+        fs::copy(program("WORKLOADS").join(workload), image.file()).unwrap();
+        image
+    }
+
+    /// The program's path on the node.
+    pub fn file(&self) -> String {
+        format!("{}{}", self.layer, self.program)
+    }
+
+    /// It sees the tests' files at their usual paths.
+    pub fn container(&self, cgroup: &Cgroup) -> Container {
+        let own = folder(&[("upper/scratch/.keep", ""), ("work/.keep", ""), ("root/.keep", "")]);
+        let Self { layer, program } = self;
+        let script = format!(
+            "mount -t overlay -o lowerdir={layer},upperdir={own}/upper,workdir={own}/work overlay {own}/root
+             cd {own}/root; mkdir old; mount --bind /scratch scratch; pivot_root . old; exec {program}"
+        );
+        let mut command = cgroup.command("unshare");
+        command.args(["--mount", "/run/busybox", "sh", "-ec", &script]);
+        Container { command, upper: format!("{own}/upper") }
+    }
+}
+
+/// The bytes in use on the file system that holds `path`.
+pub fn used_bytes(path: &str) -> u64 {
+    let disk = rustix::fs::statvfs(path).unwrap();
+    (disk.f_blocks - disk.f_bfree) * disk.f_frsize
+}
