@@ -54,6 +54,8 @@ enum Chore {
     Faults,
     /// Churn cgroups, processes, updates and kills in a guest, and check that the agent stays flat
     Soak,
+    /// Check in a guest that the largest node, at its worst, fits in the chart's memory limit
+    Crowd,
     /// Score the OOM forecast on real programs in a guest
     Exam(exam::Args),
     /// Measure what the agent and its peers cost
@@ -94,6 +96,7 @@ fn dispatch(chore: Chore) -> Result<()> {
         Chore::Guest(args) => test::guest(sh, args),
         Chore::Cluster(args) => cluster::run(sh, args),
         Chore::Soak => test::patiently(sh, "soak", &["soak::"]),
+        Chore::Crowd => test::crowd(sh),
         Chore::Faults => test::patiently(sh, "faults", &test::FAULTS),
         Chore::Image => image::run(sh),
         Chore::Manifest => deploy::write_manifest(sh),

@@ -40,7 +40,7 @@ struct Gap {
 const NO_COOKIES: Gap = Gap {
     what: "time parses, which takes Linux 5.15",
     probe: Some("parsers"),
-    tests: &["parsers::", "discovery::", "trace::it_attaches_to_parsers"],
+    tests: &["parsers::", "discovery::", "harm::", "trace::it_attaches_to_parsers"],
 };
 
 const fn cannot(what: &'static str) -> Gap {
@@ -50,14 +50,15 @@ const fn cannot(what: &'static str) -> Gap {
 fn rows() -> [Row; 7] {
     let on = |kernel: &str| Guest { kernel: kernel.into(), one_thread: true, ..Guest::default() };
     let every_hook = |best| {
-        let first = [&ON_EVERY_HOOK[..], &["parsers::", "pressure::", "trace::"]].concat();
+        let first =
+            [&ON_EVERY_HOOK[..], &["parsers::", "harm::", "pressure::", "trace::"]].concat();
         vec![(best, first), ("kprobe", ON_EVERY_HOOK.into()), ("tracepoint", ON_EVERY_HOOK.into())]
     };
     // That guest has only Go's programs among the parsers.
     let of_arm64: Vec<_> = ON_EVERY_HOOK
         .into_iter()
         .filter(|module| *module != "discovery::")
-        .chain(["discovery::a_restart"])
+        .chain(["discovery::so_is_a_restart"])
         .collect();
     let in_go =
         ["parsers::each_go_library", "parsers::viper_has", "parsers::a_parser_that_recurses"];

@@ -14,7 +14,7 @@ use crate::{
 const GUEST_LIMIT: Duration = Duration::from_secs(30 * 60);
 
 /// These take too long for every run.
-pub const FAULTS: [&str; 3] = ["faults::", "floods::", "outage::"];
+pub const FAULTS: [&str; 4] = ["caps::slow::", "faults::", "floods::", "outage::"];
 
 /// The tests whose subjects differ with the kind of hook.
 pub const ON_EVERY_HOOK: [&str; 6] =
@@ -74,7 +74,7 @@ pub fn boot(sh: &Shell, name: &str, guest: &Guest, script: &str) -> Result<()> {
 }
 
 /// Each guest, longest first, with its runs of the tests.
-fn boots() -> [(&'static str, Guest, Vec<String>); 8] {
+fn boots() -> [(&'static str, Guest, Vec<String>); 11] {
     let of_pods = ["incident::", "pods::", "security::", "updates::"];
     // Whatever is not named elsewhere runs in the first, so that no new module is left out.
     let elsewhere = [
@@ -85,6 +85,11 @@ fn boots() -> [(&'static str, Guest, Vec<String>); 8] {
         "without_psi::",
         "preempted::",
         "soak::",
+        "crowd::",
+        "caps::",
+        "costs::",
+        "hangs::",
+        "harm::",
     ];
     let elsewhere: Vec<_> = elsewhere
         .into_iter()
@@ -102,6 +107,13 @@ fn boots() -> [(&'static str, Guest, Vec<String>); 8] {
         ),
         ("pods", usual(), vec![tests("fentry", &of_pods)]),
         ("parsers", Guest { one_thread: true, ..usual() }, vec![tests("fentry", &["parsers::"])]),
+        ("harm", Guest { one_thread: true, ..usual() }, vec![tests("fentry", &["harm::"])]),
+        ("hangs", Guest { one_thread: true, ..usual() }, vec![tests("fentry", &["hangs::"])]),
+        (
+            "counted",
+            Guest { count_instructions: true, ..usual() },
+            vec![tests("fentry", &["caps::", "costs::", "--skip", "caps::slow::"])],
+        ),
         // Leaks take minutes, which pass quickly here, and at one pace however busy the host is.
         (
             "small",
@@ -149,6 +161,13 @@ pub fn patiently(sh: &Shell, name: &str, modules: &[&str]) -> Result<()> {
     )
 }
 
+/// The same in a guest with room for 2,500 pods.
+pub fn crowd(sh: &Shell) -> Result<()> {
+    let script = prelude(sh)? + &tests("fentry", &["crowd::"]);
+    let guest = Guest { count_instructions: true, memory: 6144, ..Guest::default() };
+    guest.run(sh, &Guest::share(sh, "crowd")?, &script, 3 * GUEST_LIMIT)
+}
+
 pub fn prelude_for(sh: &Shell, guest: &Guest) -> Result<String> {
     if arm64::is_for(&guest.kernel) { arm64::prelude(sh) } else { prelude(sh) }
 }
@@ -157,6 +176,7 @@ pub fn prelude_for(sh: &Shell, guest: &Guest) -> Result<String> {
 fn prelude(sh: &Shell) -> Result<String> {
     let built = cargo::build(sh, &["--bins", "--example", "actor", "--test", "guest"])?;
     debian::require(sh, "tmux", "tmux")?;
+    debian::require(sh, "bindfs", "bindfs")?;
     let prometheus = tools::prometheus(sh)?;
     let programs = [
         ("NODESCOPE", built.get("nodescope")?),
