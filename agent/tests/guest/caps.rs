@@ -123,13 +123,10 @@ fn a_workload_that_fills_the_rings_leaves_room_and_its_own_lost_exit_is_found() 
 #[test]
 fn a_workload_whose_threads_all_stall_leaves_room_for_anothers_stalls() {
     let (agent, flood, quiet) = (light(&[]), Cgroup::new("flood"), Cgroup::new("quiet"));
-    let mut flooder = flood.start("threads 1700 leak 0.01 say started wait");
+    let mut flooder = flood.start("threads 1700 allocate-at-gate 1 say ready wait open-gate wait");
     flooder.line();
-    // After the thaw, every thread catches up on its leak at the same moment.
-    flood.set("cgroup.freeze", 1);
-    std::thread::sleep(std::time::Duration::from_secs(30));
     flood.set("memory.high", 4 * MIB);
-    flood.set("cgroup.freeze", 0);
+    flooder.tell("go");
     agent.wait_for_loss("kernel", "tracking_full");
     flood.set("cgroup.freeze", 1);
     quiet.set("memory.high", 4 * MIB);
@@ -177,7 +174,8 @@ fn threads_that_sleep_in_open_are_counted_and_recovered_from() {
 
     // Tracepoints need no return probe, and there it takes thousands to fill the map.
     let agent = start("tracepoint");
-    let _sleepers = take_steps(&flood, &format!("threads 2100 read {fifo}"));
+    // Each open takes a descriptor before it sleeps, and one process may have only 1,024.
+    let _sleepers = take_steps(&flood, &format!("children 3 threads 700 read {fifo}"));
     wait_for("room", || (agent.dropped("kernel", "tracking_full") > 1000.0).then_some(()));
     Bystander::new().assert_is_served(&agent);
 }

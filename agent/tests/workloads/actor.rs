@@ -5,10 +5,12 @@ use std::{
     fs::{self, File},
     hint::black_box,
     io::{self, Read, Write},
+    mem::MaybeUninit,
     os::{
         fd::{AsRawFd, FromRawFd},
         unix::fs::FileExt,
     },
+    sync::Once,
     thread,
     time::{Duration, Instant},
 };
@@ -17,6 +19,8 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, inotify, openat, openat2};
 
 const MIB: usize = 1 << 20;
 const PAGE: usize = 4096;
+
+static GATE: Once = Once::new();
 
 fn main() {
     let words: Vec<_> = std::env::args_os().skip(1).flat_map(|word| word.into_string()).collect();
@@ -91,6 +95,13 @@ fn step(words: &mut std::slice::Iter<String>) {
             println!("{}", started.elapsed().as_nanos());
         }
         "allocate" => allocate(word().parse::<usize>().unwrap() * MIB),
+        // Reserving comes first, since a thread that stalls in `malloc` holds up the others.
+        "allocate-at-gate" => {
+            let memory = reserve(word().parse::<usize>().unwrap() * MIB);
+            GATE.wait();
+            touch(memory);
+        }
+        "open-gate" => GATE.call_once(|| ()),
         "leak" => leak(word().parse().unwrap()),
         "thrash" => thrash(word()),
         "say" => println!("{}", word()),
@@ -231,10 +242,17 @@ fn legacy_open(path: &str) -> io::Result<File> {
 }
 
 fn allocate(bytes: usize) {
-    let memory = Vec::<u8>::with_capacity(bytes).leak().as_mut_ptr();
-    for offset in (0..bytes).step_by(PAGE) {
-        // SAFETY: within the capacity.
-        unsafe { memory.add(offset).write_volatile(1) };
+    touch(reserve(bytes));
+}
+
+fn reserve(bytes: usize) -> &'static mut [MaybeUninit<u8>] {
+    Box::leak(Box::new_uninit_slice(bytes))
+}
+
+fn touch(memory: &mut [MaybeUninit<u8>]) {
+    for byte in memory.iter_mut().step_by(PAGE) {
+        // SAFETY: the pointer comes from a reference.
+        unsafe { byte.as_mut_ptr().write_volatile(1) };
     }
 }
 
