@@ -6,6 +6,23 @@ metadata:
   labels:
     pod-security.kubernetes.io/enforce: privileged
 ---
+# GKE admits a pod of a critical class only where a quota covers that class.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: nodescope-priority
+  namespace: nodescope
+  labels:
+    app.kubernetes.io/name: nodescope
+    app.kubernetes.io/instance: nodescope
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  hard:
+    pods: 100k
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: ["system-node-critical"]}
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -103,6 +120,24 @@ spec:
       enableServiceLinks: false
       terminationGracePeriodSeconds: 20
       priorityClassName: system-node-critical
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: kubernetes.io/arch
+                operator: In
+                values:
+                - amd64
+                - arm64
+              - key: eks.amazonaws.com/compute-type
+                operator: NotIn
+                values:
+                - fargate
+              - key: type
+                operator: NotIn
+                values:
+                - virtual-kubelet
       nodeSelector:
         kubernetes.io/os: linux
       tolerations:

@@ -19,7 +19,7 @@ wire! {
         pub time: u64,
         /// Who asked.
         pub process: Process,
-        /// Its user.
+        /// The user whose limits it draws on.
         pub uid: u32,
         /// One of [`what`].
         pub what: u16,

@@ -27,6 +27,10 @@ offsets! {
         tid: "task_struct.pid",
         tgid: "task_struct.tgid",
         comm: "task_struct.comm",
+        mm: "task_struct.mm",
+        executable: "mm_struct.exe_file",
+        file_dentry: "file.f_path.dentry",
+        dentry_name: "dentry.d_name.name",
         leader: "task_struct.group_leader",
         signal: "task_struct.signal",
         live_threads: "signal_struct.live",
@@ -145,6 +149,11 @@ offsets! {
         overflow_event: "fsnotify_group.overflow_event",
         event_list: "fsnotify_event.list",
         owner: "fsnotify_group.memcg",
+        credentials: "task_struct.cred",
+        effective_uid: "cred.euid",
+        user_namespace: "cred.user_ns",
+        namespace_parent: "user_namespace.parent",
+        namespace_owner: "user_namespace.owner",
     }
 }
 

@@ -72,8 +72,13 @@ wire! {
         pub thread: u32,
         /// The name of its main thread.
         pub comm: [u8; COMM_LEN],
+        /// The base name of its executable. One that fills this may have been cut.
+        pub executable: [u8; EXECUTABLE_LEN],
     }
 }
+
+/// Room for nearly every executable's name.
+pub const EXECUTABLE_LEN: usize = 64;
 
 /// Why a probe lost something. Indexes the `LOSSES` map.
 #[repr(u32)]

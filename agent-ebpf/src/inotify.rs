@@ -4,12 +4,11 @@
 //! tracepoints, `fsnotify_insert_event` for overflows. Output: `CHANGE_RECORDS`.
 
 use agent_common::{
-    COMM_LEN, Process,
+    COMM_LEN, EXECUTABLE_LEN, Process,
     cgroup::V1,
     inotify::{InotifyRecord, what},
 };
 use aya_ebpf::{
-    helpers::bpf_get_current_uid_gid,
     macros::{fentry, fexit, kprobe, kretprobe, map, tracepoint},
     maps::LruHashMap,
     programs::{FEntryContext, FExitContext, ProbeContext, RetProbeContext, TracePointContext},
@@ -17,7 +16,7 @@ use aya_ebpf::{
 
 use crate::{
     file::changes,
-    kernel::{Access, Direct, Probed, follow, now, syscall_arg},
+    kernel::{Access, Direct, Probed, follow, now, read, syscall_arg},
     oom::memcg_id,
     shared::Lookup,
     task::{Cgroup, Task, current_process},
@@ -30,7 +29,9 @@ static INOTIFY_TOLD: LruHashMap<u64, u64> = LruHashMap::with_max_entries(512, 0)
 const QUIET_NS: u64 = 1_000_000_000;
 const EMFILE: i64 = 24;
 const ENOSPC: i64 = 28;
-const NOBODY: Process = Process { cgroup: 0, pid: 0, thread: 0, comm: [0; COMM_LEN] };
+const NOBODY: Process =
+    Process { cgroup: 0, pid: 0, thread: 0, comm: [0; COMM_LEN], executable: [0; EXECUTABLE_LEN] };
+const MAX_USER_NAMESPACE_DEPTH: usize = 33;
 
 /// A system call's wrapper has one argument, and the result follows it.
 #[fexit]
@@ -92,12 +93,30 @@ fn asked(what: u16, result: i64) {
     let cgroup = task.watched_cgroup();
     if cgroup != 0 {
         let _ = INOTIFY_TOLD.insert(key, time, 0);
-        let uid = bpf_get_current_uid_gid() as u32;
+        let uid = charged_user(task);
         let mut record =
             InotifyRecord { time, process: NOBODY, uid, what, was_refused: was_refused.into() };
         task.describe(cgroup, &mut record.process);
         changes::send(cgroup, &record);
     }
+}
+
+/// The node's limit is on the effective user or, from inside a user namespace, on whoever made the
+/// outermost one.
+#[inline(never)]
+fn charged_user(task: Task) -> u32 {
+    let credentials = follow(task.0 + at!(inotify.credentials));
+    let mut user = read(credentials + at!(inotify.effective_uid));
+    let mut namespace = follow(credentials + at!(inotify.user_namespace));
+    for _ in 0..MAX_USER_NAMESPACE_DEPTH {
+        let parent = follow(namespace + at!(inotify.namespace_parent));
+        if parent == 0 {
+            break;
+        }
+        user = read(namespace + at!(inotify.namespace_owner));
+        namespace = parent;
+    }
+    user
 }
 
 /// Runs in whoever caused the event, so the queue's owner is known only by who pays for it.

@@ -1,6 +1,6 @@
 //! Naming a task, and deciding whether the agent watches it.
 
-use agent_common::{COMM_LEN, Process, cgroup::V1, scope};
+use agent_common::{COMM_LEN, EXECUTABLE_LEN, Process, cgroup::V1, scope};
 use aya_ebpf::{
     helpers::{bpf_get_current_pid_tgid, generated::bpf_get_current_task},
     macros::map,
@@ -78,6 +78,17 @@ impl Task {
         process.pid = self.visible_pid();
         process.thread = self.thread_id();
         self.name(&mut process.comm);
+        self.executable(&mut process.executable);
+    }
+
+    /// Empty for a kernel thread, and for a process that has let go of its memory.
+    #[inline(always)]
+    fn executable(self, name: &mut [u8; EXECUTABLE_LEN]) {
+        name[0] = 0;
+        let file = follow(follow(self.0 + at!(task.mm)) + at!(task.executable));
+        if file != 0 {
+            copy_string(name, follow(follow(file + at!(task.file_dentry)) + at!(task.dentry_name)));
+        }
     }
 
     /// That of its main thread, padded with NULs.

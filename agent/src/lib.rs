@@ -10,6 +10,9 @@
 #[allow(unsafe_code)]
 mod allocator;
 mod cli;
+#[cfg(test)]
+#[path = "../tests/common/mod.rs"]
+mod common;
 #[deny(clippy::disallowed_methods, clippy::disallowed_types)]
 mod engine;
 #[deny(clippy::disallowed_methods, clippy::disallowed_types)]

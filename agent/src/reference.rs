@@ -40,6 +40,7 @@ pub fn examples() -> Vec<Event> {
     let load = ConfigLoad {
         pid: Some(7),
         comm: "app".into(),
+        executable: Some("python3.13".into()),
         path: "/etc/app.yaml".into(),
         path_cut: true,
         bytes: Some(Bytes(1)),
@@ -85,13 +86,21 @@ pub fn examples() -> Vec<Event> {
         growth_before_bytes_per_second: Some(0),
         growth_after_bytes_per_second: Some(1),
     });
-    let process = ProcessSize { pid: Some(7), comm: "app".into(), rss_bytes: Bytes(1) };
+    let process = ProcessSize {
+        pid: Some(7),
+        comm: "app".into(),
+        executable: Some("python3.13".into()),
+        rss_bytes: Bytes(1),
+    };
     let known = Some(Bytes(1));
     let breakdown = Breakdown {
         kernel: known,
         socket: known,
         reclaimable_slab: known,
         swap: known,
+        hugetlb: known,
+        zswap: known,
+        unaccounted: known,
         ..Breakdown::default()
     };
     let kill = OomKill {
@@ -106,6 +115,7 @@ pub fn examples() -> Vec<Event> {
         scope: Scope::Cgroup,
         limit_cgroup: Some("/app".into()),
         limit_bytes: Some(Bytes(1)),
+        pod_limit_bytes: known,
         cause: Some(Cause::Anon),
         memory: Some(AgedBreakdown { breakdown, age_seconds: 0.2 }),
         largest: vec![process],
@@ -150,6 +160,7 @@ pub fn examples() -> Vec<Event> {
         Body::ConfigStale(ConfigStale {
             pid: 7,
             comm: "app".into(),
+            executable: Some("python3.13".into()),
             path: "/app.yaml".into(),
             reason: StaleReason::NotReloaded,
             error: Some("parse_failed".into()),

@@ -2,8 +2,9 @@
 
 use std::{
     fs,
+    io::Read,
     net::TcpListener,
-    process::{Command, Output},
+    process::{Command, Output, Stdio},
 };
 
 fn nodescope(args: &[&str], variables: &[(&str, &str)]) -> (Option<i32>, String) {
@@ -58,4 +59,36 @@ fn wrong_settings_have_a_status_of_their_own() {
 fn replaying_something_else_says_how_to_make_a_recording() {
     let (status, message) = nodescope(&["replay", "Cargo.toml"], &[]);
     assert!(status == Some(1) && message.contains("nodescope run --record"), "{message}");
+}
+
+#[test]
+fn headers_leave_in_clear_only_when_that_was_asked_for() {
+    const TLS_HANDSHAKE: u8 = 0x16;
+    const HEADERS: (&str, &str) = ("OTEL_EXPORTER_OTLP_HEADERS", "authorization=secret");
+    const INSECURE: &str = "OTEL_EXPORTER_OTLP_INSECURE";
+    for (scheme, variables, is_encrypted) in [
+        ("", &[][..], false),
+        ("", &[HEADERS], true),
+        ("", &[("OTEL_EXPORTER_OTLP_TRACES_HEADERS", HEADERS.1)], true),
+        ("", &[(INSECURE, "false")], true),
+        ("", &[HEADERS, (INSECURE, "TRUE")], false),
+        ("http://", &[HEADERS], false),
+    ] {
+        for protocol in ["GRPC", "http/protobuf"] {
+            let (listener, address) = taken_port();
+            let mut replay = Command::new(env!("CARGO_BIN_EXE_nodescope"))
+                .args(["replay", "tests/recordings/leak-go.jsonl.gz"])
+                .env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("{scheme}{address}"))
+                .env("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)
+                .envs(variables.iter().copied())
+                .stdout(Stdio::null())
+                .spawn()
+                .unwrap();
+            let mut first = [0];
+            listener.accept().unwrap().0.read_exact(&mut first).unwrap();
+            replay.kill().unwrap();
+            replay.wait().unwrap();
+            assert_eq!(first == [TLS_HANDSHAKE], is_encrypted, "{scheme} {variables:?} {protocol}");
+        }
+    }
 }

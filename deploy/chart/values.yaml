@@ -1,3 +1,7 @@
+# The objects are named after the release and the chart. These replace the chart's part, or the whole.
+nameOverride: ""
+fullnameOverride: ""
+
 image:
   # No image is published. Build one with `cargo xtask image`, and push it where your nodes can pull.
   repository: localhost/nodescope
@@ -54,10 +58,13 @@ resources:
 
 # This class also makes the agent nearly the last to be killed when the node runs out of memory.
 priorityClassName: system-node-critical
+# A ResourceQuota for that class, without which GKE admits no such pod outside kube-system.
+priorityQuota: true
 tolerations:
   - operator: Exists
 nodeSelector:
   kubernetes.io/os: linux
+# Fargate, virtual nodes and other architectures than amd64 and arm64 are always left out.
 affinity: {}
 podAnnotations: {}
 podLabels: {}
@@ -66,9 +73,14 @@ podLabels: {}
 podMonitor:
   enabled: false
   interval: 15s
+  # As in a PodMonitor's endpoint, for an agent with `tls_cert` or `token_file` in its settings.
+  tlsConfig: {}
+  authorization: {}
   labels: {}
 prometheusRule:
   enabled: false
+  # Where your copy of this repository can be browsed. Each alert then gets a `runbook_url`.
+  runbookBaseUrl: ""
   labels: {}
 
 # The dashboard, as a ConfigMap for Grafana's sidecar.

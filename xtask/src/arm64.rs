@@ -6,14 +6,8 @@ use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::{
-    cargo,
-    debian::{self, Archive},
-    guest::quote,
-    tools,
-    workloads::SOURCES,
+    architecture::Architecture, cargo, debian::Archive, guest::quote, tools, workloads::SOURCES,
 };
-
-const TARGET: &str = "aarch64-unknown-linux-gnu";
 
 const PACKAGES: &str = "busybox-static dash coreutils grep mount util-linux libc6 libgcc-s1 libselinux1 libpcre2-8-0 libacl1 libattr1 libgmp10 libmount1 libblkid1 libsmartcols1";
 
@@ -38,12 +32,12 @@ pub fn root(sh: &Shell) -> Result<PathBuf> {
 
 /// Builds what the tests run, puts it among those files, and tells a guest's shell where each is.
 pub fn prelude(sh: &Shell) -> Result<String> {
-    let linker = debian::require(sh, "aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu")?;
-    debian::require(sh, "/usr/aarch64-linux-gnu/include/stdio.h", "libc6-dev-arm64-cross")?;
-    cmd!(sh, "rustup target add {TARGET}").run()?;
-    let _linker = sh.push_env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", linker);
-    let built =
-        cargo::build(sh, &["--target", TARGET, "--bins", "--example", "actor", "--test", "guest"])?;
+    let (variable, linker) = Architecture::Arm64.install_cross_tools(sh)?;
+    let (_linker, target) = (sh.push_env(variable, linker), Architecture::Arm64.target());
+    let built = cargo::build(
+        sh,
+        &["--target", &target, "--bins", "--example", "actor", "--test", "guest"],
+    )?;
     let (folder, go) = (sh.create_dir(root(sh)?.join("opt"))?, tools::go(sh)?);
     for (name, package) in
         [("new", "./minimal"), ("parsers", "./parsers"), ("service", "./service")]

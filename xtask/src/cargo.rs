@@ -6,6 +6,8 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
+use crate::architecture::Architecture;
+
 /// The executables of one build, by target name.
 pub struct Built(BTreeMap<String, PathBuf>);
 
@@ -22,7 +24,29 @@ pub fn build(sh: &Shell, args: &[&str]) -> Result<Built> {
 
 /// The agent with no need of a C library. Only the last step differs from a usual build.
 pub fn build_static(sh: &Shell, profile: &str) -> Result<PathBuf> {
-    let args = ["--profile", profile, "--bin", "nodescope", "--", "-Ctarget-feature=+crt-static"];
+    link_statically(sh, &["--profile", profile])
+}
+
+/// A static release build for each architecture whose tools can be had, this machine's first.
+pub fn build_releases(sh: &Shell) -> Result<Vec<(Architecture, PathBuf)>> {
+    let mut built = vec![(Architecture::HOST, build_static(sh, "release")?)];
+    for other in Architecture::ALL.into_iter().filter(|other| *other != Architecture::HOST) {
+        match other.install_cross_tools(sh) {
+            Ok((variable, linker)) => {
+                let _linker = sh.push_env(variable, linker);
+                built.push((
+                    other,
+                    link_statically(sh, &["--release", "--target", &other.target()])?,
+                ));
+            }
+            Err(error) => eprintln!("warning: leaving out {}: {error:#}", other.name()),
+        }
+    }
+    Ok(built)
+}
+
+fn link_statically(sh: &Shell, args: &[&str]) -> Result<PathBuf> {
+    let args = [args, &["--bin", "nodescope", "--", "-Ctarget-feature=+crt-static"]].concat();
     let built = run(sh, "rustc", &args)?.get("nodescope")?;
     // The next usual build takes that path back.
     let copy = built.with_file_name("nodescope-static");

@@ -1,11 +1,11 @@
 //! `cargo xtask dist`: a release tarball, laid out to be unpacked over `/usr/local`.
 
-use std::env::consts::ARCH;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::{cargo, root, tools};
+use crate::{architecture::Architecture, cargo, root, tools};
 
 const COMPLETIONS: [(&str, &str); 3] = [
     ("bash", "share/bash-completion/completions/nodescope"),
@@ -14,29 +14,37 @@ const COMPLETIONS: [(&str, &str); 3] = [
 ];
 
 pub fn run(sh: &Shell) -> Result<()> {
-    let agent = cargo::build_static(sh, "release")?;
-    let (out, name) = (
-        root().join("target/dist"),
-        format!("nodescope-{}-{ARCH}-linux", env!("CARGO_PKG_VERSION")),
-    );
+    let (agent, out) = (cargo::build_static(sh, "release")?, root().join("target/dist"));
     sh.remove_path(&out)?;
+    let archive = tarball(sh, Architecture::HOST, &agent, &agent, &out)?;
+    let checksum = tools::checksum_line(sh, &archive)?;
+    sh.write_file(archive.with_added_extension("sha256"), checksum)?;
+    println!("{}", archive.display());
+    Ok(())
+}
+
+/// Packs `binary` into `out`. The manual comes from `agent`, which must run on this machine.
+pub fn tarball(
+    sh: &Shell,
+    architecture: Architecture,
+    binary: &Path,
+    agent: &Path,
+    out: &Path,
+) -> Result<PathBuf> {
+    let name = format!("nodescope-{}-{}-linux", env!("CARGO_PKG_VERSION"), architecture.machine());
     let top = out.join(&name);
     let folder = |path: &str| sh.create_dir(top.join(path));
-    sh.copy_file(&agent, folder("bin")?.join("nodescope"))?;
+    sh.copy_file(binary, folder("bin")?.join("nodescope"))?;
     sh.copy_file("deploy/nodescope.service", folder("lib/systemd/system")?)?;
     let documents = folder("share/doc/nodescope")?;
-    cmd!(sh, "cp -r README.md LICENSE-APACHE LICENSE-MIT docs deploy {documents}").run()?;
+    cmd!(sh, "cp -r README.md SECURITY.md LICENSE-APACHE LICENSE-MIT docs deploy {documents}")
+        .run()?;
     cmd!(sh, "{agent} manual {top}/share/man/man1").run()?;
     for (shell, path) in COMPLETIONS {
         sh.write_file(top.join(path), cmd!(sh, "{agent} completions {shell}").output()?.stdout)?;
     }
-    let (_out, archive) = (sh.push_dir(&out), format!("{name}.tar.gz"));
+    let (_out, archive) = (sh.push_dir(out), format!("{name}.tar.gz"));
     cmd!(sh, "tar --sort=name --owner=0 --group=0 --numeric-owner -czf {archive} {name}").run()?;
     sh.remove_path(top)?;
-    sh.write_file(
-        format!("{archive}.sha256"),
-        format!("{}  {archive}\n", tools::digest(sh.read_binary_file(&archive)?)),
-    )?;
-    println!("{}", out.join(archive).display());
-    Ok(())
+    Ok(out.join(archive))
 }

@@ -10,79 +10,108 @@ use serde_json::{Value, json};
 use tar::{Builder, Header};
 use xshell::Shell;
 
-use crate::{cargo, root, tools};
+use crate::{architecture::Architecture, cargo, root, tools};
 
 pub const NAME: &str = concat!("localhost/nodescope:", env!("CARGO_PKG_VERSION"));
+const MEDIA_TYPE: &str = "application/vnd.oci.image";
 
 pub fn run(sh: &Shell) -> Result<()> {
-    let archive = root().join("target/nodescope-image.tar");
-    of_agent(&cargo::build_static(sh, "release")?, &archive)?;
-    println!("{} holds {NAME}", archive.display());
+    let (agents, archive) = (cargo::build_releases(sh)?, root().join("target/nodescope-image.tar"));
+    of_agent(&agents, &archive)?;
+    let names: Vec<_> = agents.iter().map(|(architecture, _)| architecture.name()).collect();
+    println!("{} holds {NAME} for {}", archive.display(), names.join(" and "));
     Ok(())
 }
 
-pub fn of_agent(binary: &Path, archive: &Path) -> Result<()> {
-    write(NAME, &[("nodescope", binary.into())], &["nodescope"], &["run"], archive)
+pub fn of_agent(binaries: &[(Architecture, PathBuf)], archive: &Path) -> Result<()> {
+    let images = binaries.iter().map(|(architecture, binary)| Image {
+        architecture: *architecture,
+        programs: vec![("nodescope", binary.clone())],
+        entry_point: &["nodescope"],
+        arguments: &["run"],
+    });
+    write(NAME, &images.collect::<Vec<_>>(), archive)
 }
 
-/// An image of static programs, each in `/usr/bin`. The same programs give the same bytes.
-pub fn write(
-    name: &str,
-    programs: &[(&str, PathBuf)],
-    entry_point: &[&str],
-    arguments: &[&str],
-    archive: &Path,
-) -> Result<()> {
-    let mut layer = Builder::new(Vec::new());
-    for (name, file) in programs {
-        add(&mut layer, &format!("usr/bin/{name}"), &fs::read(file)?)?;
+/// An image of static programs, each in `/usr/bin`.
+pub struct Image<'a> {
+    pub architecture: Architecture,
+    pub programs: Vec<(&'a str, PathBuf)>,
+    pub entry_point: &'a [&'a str],
+    pub arguments: &'a [&'a str],
+}
+
+/// Writes one index of these images. The same programs give the same bytes.
+pub fn write(name: &str, images: &[Image], archive: &Path) -> Result<()> {
+    let mut layout = Layout(Builder::new(File::create(archive)?));
+    let (mut manifests, mut for_docker) = (Vec::new(), Vec::new());
+    for image in images {
+        let [config, layer] = layout.add_contents(image)?;
+        // Without containerd's image store, `docker load` knows no indexes and takes one image.
+        if image.architecture == Architecture::HOST {
+            let (config, layer) = (blob_path(&config), blob_path(&layer));
+            for_docker.push(json!({"Config": config, "RepoTags": [name], "Layers": [layer]}));
+        }
+        let mut manifest =
+            layout.add_document("manifest", json!({"config": config, "layers": [layer]}))?;
+        manifest["platform"] = json!({"os": "linux", "architecture": image.architecture.name()});
+        manifests.push(manifest);
     }
-    let layer = layer.into_inner()?;
-
-    let mut image = Builder::new(File::create(archive)?);
-    let mut blob = |kind: &str, bytes: &[u8]| -> Result<(Value, String)> {
-        let digest = tools::digest(bytes);
-        let path = format!("blobs/sha256/{digest}");
-        add(&mut image, &path, bytes)?;
-        let kind = format!("application/vnd.oci.image.{kind}");
-        Ok((
-            json!({"mediaType": kind, "digest": format!("sha256:{digest}"), "size": bytes.len()}),
-            path,
-        ))
-    };
-    let (layer, layer_path) = blob("layer.v1.tar", &layer)?;
-    let config = json!({
-        "os": "linux",
-        "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
-        "config": {"Env": ["PATH=/usr/bin"], "Entrypoint": entry_point, "Cmd": arguments},
-        "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]},
-    });
-    let (config, config_path) = blob("config.v1+json", config.to_string().as_bytes())?;
-    let manifest = json!({
-        "schemaVersion": 2,
-        "mediaType": "application/vnd.oci.image.manifest.v1+json",
-        "config": config,
-        "layers": [layer],
-    });
-    let (mut manifest, _) = blob("manifest.v1+json", manifest.to_string().as_bytes())?;
-
-    manifest["annotations"] = json!({
+    let mut index = layout.add_document("index", json!({"manifests": manifests}))?;
+    index["annotations"] = json!({
         "io.containerd.image.name": name,
         "org.opencontainers.image.ref.name": name.rsplit(':').next(),
     });
-
     for (path, content) in [
         ("oci-layout", json!({"imageLayoutVersion": "1.0.0"})),
-        ("index.json", json!({"schemaVersion": 2, "manifests": [manifest]})),
-        // For `docker load`.
-        (
-            "manifest.json",
-            json!([{"Config": config_path, "RepoTags": [name], "Layers": [layer_path]}]),
-        ),
+        ("index.json", json!({"schemaVersion": 2, "manifests": [index]})),
+        ("manifest.json", json!(for_docker)),
     ] {
-        add(&mut image, path, content.to_string().as_bytes())?;
+        add(&mut layout.0, path, content.to_string().as_bytes())?;
     }
-    Ok(image.finish()?)
+    Ok(layout.0.finish()?)
+}
+
+/// An OCI image layout in a tar file. Each method returns the descriptors of what it added.
+struct Layout(Builder<File>);
+
+impl Layout {
+    /// Adds an image's configuration and its one layer.
+    fn add_contents(&mut self, image: &Image) -> Result<[Value; 2]> {
+        let mut files = Builder::new(Vec::new());
+        for (name, file) in &image.programs {
+            add(&mut files, &format!("usr/bin/{name}"), &fs::read(file)?)?;
+        }
+        let layer = self.add_blob("layer.v1.tar", &files.into_inner()?)?;
+        let config = json!({
+            "os": "linux",
+            "architecture": image.architecture.name(),
+            "config": {"Env": ["PATH=/usr/bin"], "Entrypoint": image.entry_point, "Cmd": image.arguments},
+            "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]},
+        });
+        Ok([self.add_blob("config.v1+json", config.to_string().as_bytes())?, layer])
+    }
+
+    fn add_document(&mut self, kind: &str, mut document: Value) -> Result<Value> {
+        let kind = format!("{kind}.v1+json");
+        document["schemaVersion"] = 2.into();
+        document["mediaType"] = format!("{MEDIA_TYPE}.{kind}").into();
+        self.add_blob(&kind, document.to_string().as_bytes())
+    }
+
+    fn add_blob(&mut self, kind: &str, bytes: &[u8]) -> Result<Value> {
+        let descriptor = json!({
+            "mediaType": format!("{MEDIA_TYPE}.{kind}"),
+            "digest": format!("sha256:{}", tools::digest(bytes)),
+            "size": bytes.len(),
+        });
+        add(&mut self.0, &blob_path(&descriptor), bytes)?;
+        Ok(descriptor)
+    }
+}
+
+fn blob_path(descriptor: &Value) -> String {
+    format!("blobs/{}", descriptor["digest"].as_str().unwrap_or_default().replace(':', "/"))
 }
 
 fn add(archive: &mut Builder<impl std::io::Write>, path: &str, bytes: &[u8]) -> Result<()> {

@@ -14,6 +14,7 @@ pub fn run(sh: &Shell) -> Result<()> {
             .run()?;
         ebpf::clippy(sh)
     })?;
+    step("dependencies", || deny(sh, &["licenses", "bans", "sources"]))?;
     step("shell and C", || {
         let shellcheck = debian::require(sh, "shellcheck", "shellcheck")?;
         cmd!(sh, "{shellcheck} .ci/run xtask/guest/demo xtask/guest/init xtask/guest/node")
@@ -40,6 +41,12 @@ pub fn run(sh: &Shell) -> Result<()> {
         let javac = debian::require(sh, "javac", "default-jdk-headless")?;
         Ok(cmd!(sh, "{javac} -Xlint:all -Werror -d target/lint xtask/exam/Hold.java").run()?)
     })
+}
+
+/// Runs these checks of `deny.toml`.
+pub fn deny(sh: &Shell, checks: &[&str]) -> Result<()> {
+    let prefix = tools::conda(sh, "cargo-deny-0.19", &["cargo-deny=0.19"])?;
+    Ok(cmd!(sh, "{prefix}/bin/cargo-deny --locked check {checks...}").run()?)
 }
 
 fn go(sh: &Shell) -> Result<()> {

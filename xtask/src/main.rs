@@ -1,5 +1,6 @@
 //! Every developer chore is `cargo xtask NAME`.
 
+mod architecture;
 mod arm64;
 mod bench;
 mod cargo;
@@ -16,6 +17,7 @@ mod image;
 mod kernel;
 mod lint;
 mod matrix;
+mod release;
 mod run;
 mod test;
 mod tools;
@@ -46,8 +48,12 @@ enum Chore {
     Matrix(matrix::Args),
     /// Build a release tarball
     Dist,
-    /// Build a container image, with no container engine
+    /// Build a container image for amd64 and arm64, with no container engine
     Image,
+    /// Build the image, the chart, the tarballs, their checksums and a bill of materials
+    Release,
+    /// Check the dependencies against the advisory database, which needs the network
+    Advisories,
     /// Rewrite deploy/nodescope.yaml from the chart
     Manifest,
     /// Test the agent under floods, full disks, outages and the like, in a guest
@@ -99,6 +105,8 @@ fn dispatch(chore: Chore) -> Result<()> {
         Chore::Crowd => test::crowd(sh),
         Chore::Faults => test::patiently(sh, "faults", &test::FAULTS),
         Chore::Image => image::run(sh),
+        Chore::Release => release::run(sh),
+        Chore::Advisories => lint::deny(sh, &["advisories"]),
         Chore::Manifest => deploy::write_manifest(sh),
         Chore::Exam(args) => exam::run(sh, args),
         Chore::Bench(args) => bench::run(sh, args),

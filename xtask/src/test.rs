@@ -84,6 +84,7 @@ fn boots() -> [(&'static str, Guest, Vec<String>); 11] {
         "runtime::",
         "without_psi::",
         "preempted::",
+        "lockdown::",
         "soak::",
         "crowd::",
         "caps::",
@@ -128,7 +129,7 @@ fn boots() -> [(&'static str, Guest, Vec<String>); 11] {
         (
             "preempted",
             Guest { boot_flags: "preempt=full".into(), ..usual() },
-            vec![tests("fentry", &["preempted::"])],
+            vec![tests("fentry", &["preempted::"]), tests("auto", &["lockdown::"])],
         ),
         // Debian builds 6.12 without the v1 memory controller.
         (

@@ -39,6 +39,12 @@ pub fn digest(bytes: impl AsRef<[u8]>) -> String {
     Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
+/// A file's line in the format that `sha256sum --check` reads.
+pub fn checksum_line(sh: &Shell, file: &Path) -> Result<String> {
+    let name = file.file_name().unwrap_or_default().display();
+    Ok(format!("{}  {name}\n", digest(sh.read_binary_file(file)?)))
+}
+
 pub fn is_root() -> bool {
     fs::metadata("/proc/self").is_ok_and(|process| process.uid() == 0)
 }

@@ -44,6 +44,11 @@ pub fn build(sh: &Shell) -> Result<PathBuf> {
             .args(flags.split(' '));
         build.env("CGO_ENABLED", cgo).env_remove("GOROOT").run()?;
     }
+    // This release rebuilt encoding/json on top of its second version.
+    cmd!(sh, "{newest} build -buildvcs=false '-ldflags=-s -w' -o {out}/json-1.27 ./json")
+        .envs([("CGO_ENABLED", "0"), ("GOTOOLCHAIN", "go1.27.3")])
+        .env_remove("GOROOT")
+        .run()?;
     cmd!(sh, "{newest} build -o {out}/pprof cmd/pprof").env("CGO_ENABLED", "0").run()?;
     Ok(out)
 }

@@ -126,6 +126,13 @@ pub fn moved(from: Dentry, to: Dentry) {
     }
 }
 
+/// The two names are about to get each other's files.
+#[inline(always)]
+pub fn exchanged(one: Dentry, other: Dentry) {
+    changed(one, other.inode(), how::REPLACED);
+    changed(other, one.inode(), how::REPLACED);
+}
+
 /// The name is about to lose its file.
 #[inline(always)]
 pub fn deleted(name: Dentry) {

@@ -2,13 +2,14 @@
 //!
 //! | Kind | Open | Release | Rename | Unlink |
 //! |---|---|---|---|---|
-//! | fentry, kprobe | entry and exit of `do_filp_open` (`do_file_open` from Linux 7.0) | `__fput` | `d_move` | `d_delete` |
+//! | fentry, kprobe | entry and exit of `do_filp_open` (`do_file_open` from Linux 7.0) | `__fput` | `d_move`, `d_exchange` | `d_delete` |
 //! | tracepoint | entry and exit of `open`, `openat` and `openat2` | `close`, `dup2`, `dup3`, `exit_group` | the three `rename` calls | `unlink`, `unlinkat` |
 
+use agent_common::Loss;
 use aya_ebpf::{
     helpers::bpf_probe_read_user,
     macros::{fentry, fexit, kprobe, kretprobe, map, tracepoint},
-    maps::Array,
+    maps::{Array, LruHashMap},
     programs::{FEntryContext, FExitContext, ProbeContext, RetProbeContext, TracePointContext},
 };
 
@@ -24,6 +25,7 @@ use super::{
 use crate::{
     kernel::{Access, Direct, Probed, follow, now, read, syscall_arg},
     shared::Lookup,
+    tally::lose,
     task::current_thread,
 };
 
@@ -44,6 +46,12 @@ const UNLINK: u32 = 1 << 31;
 /// cost one of them the duration of its open, and nothing else.
 #[map]
 static STARTS: Array<Start> = Array::with_max_entries(START_SLOTS, 0);
+
+const RENAME_EXCHANGE: u64 = 2;
+
+/// The folder and the first name of each thread's exchange in progress.
+#[map]
+static EXCHANGES: LruHashMap<u32, [u64; 2]> = LruHashMap::with_max_entries(512, 0);
 
 #[fentry]
 fn open_fentry(_: FEntryContext) {
@@ -99,6 +107,11 @@ fn move_fentry(ctx: FEntryContext) {
 }
 
 #[fentry]
+fn exchange_fentry(ctx: FEntryContext) {
+    changes::exchanged(Dentry(ctx.arg(0)), Dentry(ctx.arg(1)));
+}
+
+#[fentry]
 fn delete_fentry(ctx: FEntryContext) {
     changes::deleted(Dentry(ctx.arg(0)));
 }
@@ -124,6 +137,11 @@ fn release_kprobe(ctx: ProbeContext) {
 #[kprobe]
 fn move_kprobe(ctx: ProbeContext) {
     changes::moved(Dentry(ctx.arg(0).unwrap_or(0)), Dentry(ctx.arg(1).unwrap_or(0)));
+}
+
+#[kprobe]
+fn exchange_kprobe(ctx: ProbeContext) {
+    changes::exchanged(Dentry(ctx.arg(0).unwrap_or(0)), Dentry(ctx.arg(1).unwrap_or(0)));
 }
 
 #[kprobe]
@@ -186,6 +204,27 @@ fn exit_rename(ctx: TracePointContext) {
         && syscall_arg(&ctx, 0) == 0
     {
         changes::renamed(dirfd, Name::User(name), flags == UNLINK);
+    }
+}
+
+/// An exchange changes its first name too. The hooks of a rename see only the second.
+#[tracepoint]
+fn enter_exchange(ctx: TracePointContext) {
+    if syscall_arg(&ctx, 4) & RENAME_EXCHANGE != 0 {
+        let name = [syscall_arg(&ctx, 0), syscall_arg(&ctx, 1)];
+        if EXCHANGES.insert(current_thread(), name, 0).is_err() {
+            lose(Loss::TrackingFull);
+        }
+    }
+}
+
+#[tracepoint]
+fn exit_exchange(ctx: TracePointContext) {
+    let thread = current_thread();
+    let Some(name) = EXCHANGES.find(&thread) else { return };
+    let (dirfd, name) = (field!(name[0]).get() as i32, field!(name[1]).get());
+    if EXCHANGES.remove(thread).is_ok() && syscall_arg(&ctx, 0) == 0 {
+        changes::renamed(dirfd, Name::User(name), false);
     }
 }
 

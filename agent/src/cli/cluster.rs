@@ -47,7 +47,7 @@ pub struct Flags {
 impl Flags {
     pub fn api(&self) -> anyhow::Result<Api> {
         // kubelet names a node in lower case.
-        Api::new(&self.kube_credentials, self.node_name().unwrap_or_default().to_lowercase())
+        Api::in_cluster(&self.kube_credentials, self.node_name().unwrap_or_default().to_lowercase())
     }
 
     pub fn node_name(&self) -> Option<String> {
@@ -85,7 +85,7 @@ impl Cluster {
                         pipeline.losses.clone(),
                     ));
                 }
-                tokio::spawn(pods::follow(api, tell, report));
+                tokio::spawn(pods::follow(api, pods::WATCH_FOR, tell, report));
             }
             Err(error) => _ = report.send(pods::status(Some(format!("{error:#}")))),
         }

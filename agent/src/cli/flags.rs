@@ -1,6 +1,6 @@
 //! Flags that several commands share.
 
-use std::{env, path::PathBuf, str::FromStr, time::Duration};
+use std::{env, ffi::OsString, path::PathBuf, str::FromStr, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Arg, ArgAction, builder::BoolishValueParser};
@@ -70,7 +70,7 @@ pub struct Collector {
     /// Send spans to this collector; the OTEL_EXPORTER_OTLP_* variables work too
     #[arg(long, value_name = "URL", env = "NODESCOPE_OTLP_ENDPOINT")]
     otlp_endpoint: Option<Endpoint>,
-    /// grpc (the default) or http/protobuf
+    /// grpc (the default), http/protobuf or http/json
     #[arg(long, value_name = "PROTOCOL", env = "NODESCOPE_OTLP_PROTOCOL")]
     otlp_protocol: Option<Protocol>,
     /// For an https collector, trust these PEM certificates and not the system's
@@ -97,23 +97,49 @@ impl Collector {
             .or_else(for_traces)
             .or_else(|| standard("OTEL_EXPORTER_OTLP_ENDPOINT"));
         let Some(endpoint) = endpoint.transpose()? else { return Ok(None) };
+        let Some(endpoint) = self.with_transport(endpoint) else { return Ok(None) };
         let protocol = (self.otlp_protocol.map(Ok))
             .or_else(|| standard("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL"))
             .or_else(|| standard("OTEL_EXPORTER_OTLP_PROTOCOL"));
         let protocol = protocol.transpose()?.unwrap_or(Protocol::Grpc);
         let tls = self.tls(endpoint.is_secure()).map_err(|error| Usage(format!("{error:#}")))?;
-        Ok(Some(otlp::Options { endpoint, protocol, tls, service: None, host: None }))
+        let resource =
+            standard("OTEL_RESOURCE_ATTRIBUTES").unwrap_or_else(|| Ok(Default::default()));
+        // It may have been set for other programs, so a mistake in it must not stop the agent.
+        let resource = resource.unwrap_or_else(|Usage(problem)| {
+            tracing::warn!("ignoring {problem}");
+            Default::default()
+        });
+        Ok(Some(otlp::Options { endpoint, protocol, tls, service: None, host: None, resource }))
+    }
+
+    /// Decides on TLS for an endpoint with no scheme. The specification's default is TLS, but a bare
+    /// address has always meant plain text here, and still does while no header could leak.
+    fn with_transport(&self, endpoint: Endpoint) -> Option<Endpoint> {
+        const REMEDY: &str = "for plain text, start the OTLP endpoint with http://";
+        if endpoint.has_scheme() {
+            return Some(endpoint);
+        }
+        match exporter_variable("INSECURE") {
+            Some(value) if value.eq_ignore_ascii_case("true") => return Some(endpoint),
+            None if exporter_variable("HEADERS").is_none() => return Some(endpoint),
+            _ => {}
+        }
+        let is_given = self.otlp_ca.is_some() || exporter_variable("CERTIFICATE").is_some();
+        // These settings were once accepted, so they cost the spans and do not stop the agent.
+        if !is_given && tls::system_authorities().is_none() {
+            tracing::warn!(
+                "sending no spans: they must go over TLS, which needs --otlp-ca; {REMEDY}"
+            );
+            return None;
+        }
+        tracing::info!("spans go over TLS; {REMEDY}");
+        Some(endpoint.with_tls())
     }
 
     fn tls(&self, is_secure: bool) -> Result<Option<rustls::ClientConfig>> {
         let file = |flag: &Option<PathBuf>, name: &str| {
-            let variables = ["TRACES_", ""]
-                .map(|signal| env::var_os(format!("OTEL_EXPORTER_OTLP_{signal}{name}")));
-            flag.clone().or(variables
-                .into_iter()
-                .flatten()
-                .find(|path| !path.is_empty())
-                .map(PathBuf::from))
+            flag.clone().or_else(|| exporter_variable(name).map(PathBuf::from))
         };
         let authorities = file(&self.otlp_ca, "CERTIFICATE");
         let own = key_pair(
@@ -133,6 +159,12 @@ impl Collector {
             .context("this system trusts no certificates; give --otlp-ca")?;
         tls::client(&authorities, own.as_ref()).map(Some)
     }
+}
+
+/// `OTEL_EXPORTER_OTLP_NAME`, unless there is one for traces alone.
+fn exporter_variable(name: &str) -> Option<OsString> {
+    let variables = ["TRACES_", ""].map(|signal| format!("OTEL_EXPORTER_OTLP_{signal}{name}"));
+    variables.into_iter().filter_map(env::var_os).find(|value| !value.is_empty())
 }
 
 pub fn key_pair(

@@ -290,4 +290,9 @@ fn report(probes: &[ProbeStatus]) {
             ),
         }
     }
+    for ProbeStatus { probe, other_hooks, .. } in probes {
+        for (part, kind) in other_hooks {
+            tracing::info!("the {probe} probe sees each {part} by a {} instead", kind.name());
+        }
+    }
 }

@@ -79,6 +79,7 @@ impl Directory {
             names: Some(names.clone()),
             pod_uid: Some(uid.into()),
             owner: details.owner.clone(),
+            service_name: details.service_name.clone(),
             is_ignored: details.wishes.ignore,
             ..Workload::default()
         })

@@ -114,6 +114,7 @@ impl Engine {
         let Self { context, cgroups, config, memory, runtimes, .. } = self;
         config.tick(time, cgroups, context);
         memory.tick(time, cgroups, context);
+        cgroups.review_sandboxes(context);
         for id in cgroups.forget_the_long_gone(context) {
             memory.forget(id);
             runtimes.forget(id);

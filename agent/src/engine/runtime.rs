@@ -47,10 +47,7 @@ impl Runtimes {
         for process in self.processes.range((id, 0)..=(id, u32::MAX)).map(|(_, process)| process) {
             let memory =
                 cgroups.binding_limit(id).and_then(|(limit, _)| about_memory(process, limit));
-            for (rule, suggestion) in memory
-                .into_iter()
-                .chain(quota(id, cgroups).and_then(|quota| about_cpus(process, quota)))
-            {
+            for (rule, suggestion) in memory.into_iter().chain(about_cpus(process, id, cgroups)) {
                 let key = (id, process.comm.clone(), rule);
                 if self.given.contains_key(&key) {
                     continue;
@@ -101,12 +98,24 @@ fn about_memory(process: &GoProcess, limit: Bytes) -> Option<(Rule, String)> {
     }
 }
 
-fn about_cpus(process: &GoProcess, quota: f64) -> Option<(Rule, String)> {
-    let procs = process.gomaxprocs.or((!process.fits_cpu_itself).then_some(process.cpus))?;
+fn about_cpus(process: &GoProcess, id: CgroupId, cgroups: &Cgroups) -> Option<(Rule, String)> {
+    let quota = quota(id, cgroups)?;
+    let procs = match process.gomaxprocs {
+        Some(procs) => procs,
+        // Both the runtime and automaxprocs read only their own cgroup's quota, not an ancestor's.
+        None if process.fits_cpu_itself => match cgroups.get(id)?.cpu?.quota_millicpus {
+            Some(own) => process.cpus.min(own.div_ceil(1000) as u32),
+            None => process.cpus,
+        },
+        None => process.cpus,
+    };
     let right = quota.ceil() as u32;
     let found = match process.gomaxprocs {
         _ if procs <= LEAST_PROCS || procs < 2 * right => return None,
         Some(_) => format!("GOMAXPROCS is {procs}, with a quota of {quota} CPUs:"),
+        None if process.fits_cpu_itself => format!(
+            "the quota of {quota} CPUs is on a parent cgroup, where Go does not look, so GOMAXPROCS is {procs}: unless the program sets it in code,"
+        ),
         None => format!(
             "no GOMAXPROCS was seen, so it is {procs}, with a quota of {quota} CPUs: unless the program sets it in code,"
         ),
@@ -142,6 +151,14 @@ mod tests {
 
     /// The advice for a process on 8 CPUs, whose pod has 200 MiB and this quota.
     fn advice(millicpus: u64, change: impl Fn(&mut GoProcess)) -> Vec<(Rule, String)> {
+        advice_with_own_quota(millicpus, None, change)
+    }
+
+    fn advice_with_own_quota(
+        millicpus: u64,
+        own: Option<u64>,
+        change: impl Fn(&mut GoProcess),
+    ) -> Vec<(Rule, String)> {
         let mut node = Node::new();
         ["/pod", "/pod/app"].into_iter().for_each(|path| node.make(path));
         node.sample("/pod", |memory| memory.max = Limit::At(mib(200)));
@@ -149,6 +166,8 @@ mod tests {
             node.id("/pod"),
             CpuSample { quota_millicpus: Some(millicpus), ..CpuSample::default() },
         ));
+        let own = CpuSample { quota_millicpus: own, ..CpuSample::default() };
+        node.see(Fact::Cpu(node.id("/pod/app"), own));
         for pid in [7, 8] {
             let mut process = GoProcess {
                 pid,
@@ -179,7 +198,9 @@ mod tests {
         assert_eq!(advice(1500, |_| ()), [(Rule::GomaxprocsAboveQuota, "GOMAXPROCS=2".into())]);
         assert_eq!(advice(5000, |_| ()), []);
         assert_eq!(advice(500, |process| process.gomaxprocs = Some(2)), []);
-        assert_eq!(advice(500, |process| process.fits_cpu_itself = true), []);
+        let fits_itself = |process: &mut GoProcess| process.fits_cpu_itself = true;
+        assert_eq!(advice_with_own_quota(500, Some(500), fits_itself), []);
+        assert_eq!(advice(500, fits_itself), [(Rule::GomaxprocsAboveQuota, "GOMAXPROCS=1".into())]);
         // The variable beats both the runtime's own fitting and automaxprocs.
         assert_eq!(
             advice(500, |process| (process.fits_cpu_itself, process.gomaxprocs) = (true, Some(16)))

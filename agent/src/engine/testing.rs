@@ -88,7 +88,13 @@ impl Node {
     }
 
     pub fn process(&self, path: &str, pid: u32) -> Process {
-        Process { pid: Some(pid), thread: pid, comm: "app".into(), cgroup: Some(self.id(path)) }
+        Process {
+            pid: Some(pid),
+            thread: pid,
+            comm: "app".into(),
+            executable: None,
+            cgroup: Some(self.id(path)),
+        }
     }
 
     pub fn load(&mut self, path: &str, change: impl FnOnce(&mut Load)) {

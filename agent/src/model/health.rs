@@ -1,6 +1,9 @@
 //! The agent's account of itself: which probes work, and what it has lost.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::{
+    collections::BTreeMap,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -36,17 +39,25 @@ pub struct ProbeStatus {
     pub probe: String,
     /// `None` when it is not attached.
     pub hook: Option<HookKind>,
+    /// The parts of the probe that had to take another kind of hook.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub other_hooks: BTreeMap<String, HookKind>,
     /// Why it is not attached, and what to do about that.
     pub problem: Option<String>,
 }
 
 impl ProbeStatus {
     pub fn attached(probe: &str, hook: HookKind) -> Self {
-        Self { probe: probe.into(), hook: Some(hook), problem: None }
+        Self { probe: probe.into(), hook: Some(hook), other_hooks: BTreeMap::new(), problem: None }
     }
 
     pub fn failed(probe: &str, problem: String) -> Self {
-        Self { probe: probe.into(), hook: None, problem: Some(problem) }
+        Self {
+            probe: probe.into(),
+            hook: None,
+            other_hooks: BTreeMap::new(),
+            problem: Some(problem),
+        }
     }
 }
 

@@ -18,6 +18,8 @@ pub struct MemorySample {
     pub low: Option<Limit>,
     #[serde(skip_serializing_if = "Limit::is_unlimited")]
     pub swap_max: Limit,
+    /// Only on cgroup v1. On v2 the node's applies.
+    pub swappiness: Option<u8>,
     pub breakdown: Breakdown,
     pub events: MemoryEvents,
     pub pressure: Option<Pressure>,
@@ -44,6 +46,15 @@ pub struct Breakdown {
     /// File pages held by `mlock`.
     #[serde(rename = "locked_bytes")]
     pub locked: Bytes,
+    /// Huge pages, where they count against the limit and the kernel says how many there are.
+    #[serde(rename = "hugetlb_bytes")]
+    pub hugetlb: Option<Bytes>,
+    /// The compressed copies of swapped pages.
+    #[serde(rename = "zswap_bytes")]
+    pub zswap: Option<Bytes>,
+    /// Usage that is of no kind that the kernel lists, such as huge pages up to Linux 6.12.
+    #[serde(rename = "unaccounted_bytes")]
+    pub unaccounted: Option<Bytes>,
     /// Page cache, and anonymous pages given up with `MADV_FREE`.
     #[serde(rename = "file_bytes")]
     pub file: Bytes,
@@ -58,7 +69,8 @@ pub struct Breakdown {
 impl Breakdown {
     /// What the kernel cannot free without swap.
     pub fn unreclaimable(&self) -> Bytes {
-        self.anon + self.shmem + self.locked + self.kernel.into_iter().chain(self.socket).sum()
+        let where_known = [self.kernel, self.socket, self.hugetlb, self.zswap, self.unaccounted];
+        self.anon + self.shmem + self.locked + where_known.into_iter().flatten().sum()
     }
 
     pub fn kinds(&self) -> impl Iterator<Item = (&'static str, Bytes)> + use<> {
@@ -68,6 +80,9 @@ impl Breakdown {
             ("kernel", self.kernel),
             ("socket", self.socket),
             ("locked", Some(self.locked)),
+            ("hugetlb", self.hugetlb),
+            ("zswap", self.zswap),
+            ("unaccounted", self.unaccounted),
             ("file", Some(self.file)),
             ("reclaimable_slab", self.reclaimable_slab),
             ("swap", self.swap),
@@ -115,6 +130,8 @@ pub struct NodeSample {
     pub available: Bytes,
     pub swap_total: Bytes,
     pub swap_free: Bytes,
+    /// `vm.swappiness`, on a node that has swap.
+    pub swappiness: Option<u8>,
     pub cpus: Option<u32>,
     pub breakdown: Breakdown,
 }

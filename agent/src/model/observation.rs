@@ -132,6 +132,8 @@ pub struct Process {
     /// The thread concerned. Good for telling threads apart, and for nothing else.
     pub thread: u32,
     pub comm: String,
+    /// The base name of its executable, where that is known and differs from `comm`.
+    pub executable: Option<String>,
     /// `None` outside what the agent watches.
     pub cgroup: Option<CgroupId>,
 }

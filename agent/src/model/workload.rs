@@ -19,6 +19,9 @@ pub struct Workload {
     pub names: Option<Names>,
     pub pod_uid: Option<String>,
     pub owner: Option<Owner>,
+    /// What its pod's annotation calls its service.
+    #[serde(skip)]
+    pub service_name: Option<String>,
     /// Its pod has opted out.
     #[serde(skip)]
     pub is_ignored: bool,
@@ -46,6 +49,9 @@ pub struct Owner {
 #[serde(default)]
 pub struct PodDetails {
     pub owner: Option<Owner>,
+    pub service_name: Option<String>,
+    /// Whether `spec.resources` limits the memory of the pod as a whole.
+    pub has_pod_limit: bool,
     /// By volume name.
     pub config_maps: BTreeMap<String, ConfigMapVolume>,
     pub wishes: Wishes,
@@ -90,6 +96,9 @@ impl Workload {
 
     /// Its `service.name`. The root cgroup has none of its own.
     pub fn service(&self) -> Option<String> {
+        if self.service_name.is_some() {
+            return self.service_name.clone();
+        }
         if let Some(names) = &self.names {
             return Some(self.owner.as_ref().map_or(&names.pod, |owner| &owner.name).clone());
         }

@@ -1,6 +1,7 @@
 //! Calls to the Kubernetes API server, as a pod's service account.
 //!
-//! The agent makes four kinds of call. A general client would bring some sixty crates for them.
+//! `kube` makes the requests, retries them and decodes watches. The connection under it is the
+//! agent's own, so that it trusts what Go's clients trust: see [`super::tls`].
 
 use std::{
     env,
@@ -8,118 +9,195 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use http_body_util::{BodyExt, Full, Limited};
+use anyhow::{Context, Result, anyhow, ensure};
+use futures_util::{AsyncReadExt, Stream, StreamExt};
 use hyper::{
-    Method, Request,
-    body::{Bytes, Incoming},
+    Request, Uri,
     header::{self, HeaderValue},
 };
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_rustls::HttpsConnectorBuilder;
 use hyper_util::{
-    client::legacy::{self, connect::HttpConnector},
+    client::{
+        legacy::{
+            self,
+            connect::{Connect, HttpConnector, proxy::Tunnel},
+        },
+        proxy::matcher::Matcher,
+    },
     rt::{TokioExecutor, TokioTimer},
+};
+use kube::{
+    api::{GetParams, ListParams, PostParams, WatchEvent, WatchParams},
+    client::{Body, middleware::BaseUriLayer, retry::RetryPolicy},
+    core::Status,
 };
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::timeout;
+use tower::ServiceBuilder;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+/// For the headers of one answer.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(10);
+/// For a whole call, with the pauses that a busy server asks for.
+const CALL_TIMEOUT: Duration = Duration::from_secs(120);
+/// A watch is silent most of the time, so only TCP can tell that its server has gone.
+const KEEPALIVE: Duration = Duration::from_secs(15);
 /// Room for a list of a full node's pods.
-const MAX_OBJECT: usize = 32 << 20;
+const MAX_ANSWER: u64 = 32 << 20;
 
 #[derive(Clone)]
 pub struct Api {
-    http: legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
-    origin: String,
-    token: PathBuf,
+    client: kube::Client,
     pub node: String,
 }
 
+/// An answer of the API server that says no.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {}", .0.code, .0.message)]
+pub struct Refusal(pub Box<Status>);
+
+impl Refusal {
+    /// The status behind an error of [`Api`], if the server gave one.
+    pub fn status(error: &anyhow::Error) -> Option<&Status> {
+        error.downcast_ref::<Self>().map(|refusal| &*refusal.0)
+    }
+}
+
 impl Api {
-    /// `credentials` is a folder with `ca.crt` and `token`.
-    pub fn new(credentials: &Path, node: String) -> Result<Self> {
+    /// Finds the server and any proxy in the environment. Must be called within the runtime.
+    pub fn in_cluster(credentials: &Path, node: String) -> Result<Self> {
         let host = env::var("KUBERNETES_SERVICE_HOST")
             .context("outside a pod, set KUBERNETES_SERVICE_HOST to the API server's address")?;
         let host = if host.contains(':') { format!("[{host}]") } else { host };
         let port = env::var("KUBERNETES_SERVICE_PORT").unwrap_or_else(|_| "443".into());
+        let server = format!("https://{host}:{port}")
+            .parse()
+            .context("KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT make no address")?;
+        Self::new(server, &Matcher::from_env(), credentials, node)
+    }
+
+    /// `credentials` is a folder with `ca.crt` and `token`.
+    pub fn new(server: Uri, proxies: &Matcher, credentials: &Path, node: String) -> Result<Self> {
         let tls = super::tls::client(&credentials.join("ca.crt"), None)?;
-        let connector =
-            HttpsConnectorBuilder::new().with_tls_config(tls).https_only().enable_http1().build();
-        let http = legacy::Client::builder(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            .build(connector);
-        Ok(Self {
-            http,
-            origin: format!("https://{host}:{port}"),
-            token: credentials.join("token"),
-            node,
-        })
-    }
+        let https = HttpsConnectorBuilder::new().with_tls_config(tls).https_only().enable_http1();
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_keepalive(Some(KEEPALIVE));
+        tcp.set_keepalive_interval(Some(KEEPALIVE));
 
-    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
-        parse(&whole(self.call(Method::GET, path, Bytes::new()).await?).await?)
-    }
-
-    pub async fn create(&self, path: &str, object: &Value) -> Result<()> {
-        whole(self.call(Method::POST, path, object.to_string().into()).await?).await.map(drop)
-    }
-
-    pub async fn watch(&self, path: &str) -> Result<Changes> {
-        Ok(Changes { body: self.call(Method::GET, path, Bytes::new()).await?, unread: Vec::new() })
-    }
-
-    async fn call(&self, method: Method, path: &str, body: Bytes) -> Result<Incoming> {
-        // kubelet replaces the token every hour.
-        let token = super::token::read(&self.token)?;
-        let mut bearer = HeaderValue::try_from(format!("Bearer {token}"))?;
-        bearer.set_sensitive(true);
-        let request = Request::builder()
-            .method(method)
-            .uri(format!("{}/api/v1/{path}", self.origin))
-            .header(header::AUTHORIZATION, bearer)
-            .header(header::CONTENT_TYPE, "application/json")
-            .header(header::USER_AGENT, concat!("nodescope/", env!("CARGO_PKG_VERSION")))
-            .body(body.into())?;
-        let response =
-            timeout(PATIENCE, self.http.request(request)).await.context("no answer")??;
-        let status = response.status();
-        if !status.is_success() {
-            let answer: Value = parse(&whole(response.into_body()).await?).unwrap_or_default();
-            bail!("{status}: {}", answer["message"].as_str().unwrap_or("no reason was given"));
-        }
-        Ok(response.into_body())
-    }
-}
-
-async fn whole(body: Incoming) -> Result<Bytes> {
-    let body = timeout(PATIENCE, Limited::new(body, MAX_OBJECT).collect()).await;
-    Ok(body.context("the answer stalled")?.map_err(|error| anyhow!(error))?.to_bytes())
-}
-
-/// The error leaves out serde's own, which may quote the object.
-fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
-    serde_json::from_slice(json)
-        .map_err(|_| anyhow!("the answer is not the JSON that was expected"))
-}
-
-/// A watch, which sends one change a line.
-pub struct Changes {
-    body: Incoming,
-    unread: Vec<u8>,
-}
-
-impl Changes {
-    /// `None` when the server ends the watch.
-    pub async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
-        loop {
-            if let Some(end) = memchr::memchr(b'\n', &self.unread) {
-                let rest = self.unread.split_off(end + 1);
-                return parse(&std::mem::replace(&mut self.unread, rest)).map(Some);
+        let token = credentials.join("token");
+        let client = match proxies.intercept(&server) {
+            None => client(https.wrap_connector(tcp), server, token),
+            Some(proxy) => {
+                ensure!(
+                    proxy.uri().scheme_str() == Some("http"),
+                    "only an http:// proxy can be used; change HTTPS_PROXY, or put the API server in NO_PROXY"
+                );
+                let mut tunnel = Tunnel::new(proxy.uri().clone(), tcp);
+                if let Some(password) = proxy.basic_auth() {
+                    tunnel = tunnel.with_auth(password.clone());
+                }
+                client(https.wrap_connector(tunnel), server, token)
             }
-            ensure!(self.unread.len() <= MAX_OBJECT, "an object is larger than 32 MiB");
-            let Some(frame) = self.body.frame().await else { return Ok(None) };
-            self.unread.extend_from_slice(&frame?.into_data().unwrap_or_default());
-        }
+        };
+        Ok(Self { client, node })
+    }
+
+    /// `collection` is a path below `/api/v1`, such as `namespaces/shop/configmaps`.
+    pub async fn get<T: DeserializeOwned>(&self, collection: &str, name: &str) -> Result<T> {
+        self.call(requests(collection).get(name, &GetParams::default())?).await
+    }
+
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        collection: &str,
+        params: &ListParams,
+    ) -> Result<T> {
+        self.call(requests(collection).list(params)?).await
+    }
+
+    pub async fn create(&self, collection: &str, object: &Value) -> Result<()> {
+        let request =
+            requests(collection).create(&PostParams::default(), object.to_string().into());
+        self.call::<serde::de::IgnoredAny>(request?).await.map(drop)
+    }
+
+    /// The stream ends when the server ends the watch.
+    pub async fn watch<T: Clone + DeserializeOwned>(
+        &self,
+        collection: &str,
+        params: &WatchParams,
+        version: &str,
+    ) -> Result<impl Stream<Item = Result<WatchEvent<T>>> + use<T>> {
+        let request = requests(collection).watch(params, version)?;
+        let events = timeout(CALL_TIMEOUT, self.client.request_events(request)).await;
+        let events = events.context("no answer")?.map_err(describe)?;
+        Ok(events.map(|event| event.map_err(describe)))
+    }
+
+    /// `kube`'s own typed calls would log an answer that does not parse, with its secrets.
+    async fn call<T: DeserializeOwned>(&self, request: Request<Vec<u8>>) -> Result<T> {
+        let mut json = Vec::new();
+        let read = async {
+            let body = self.client.request_stream(request).await.map_err(describe)?;
+            anyhow::Ok(std::pin::pin!(body).take(MAX_ANSWER + 1).read_to_end(&mut json).await?)
+        };
+        let length = timeout(CALL_TIMEOUT, read).await.context("no answer")??;
+        ensure!(length as u64 <= MAX_ANSWER, "the answer is larger than 32 MiB");
+        serde_json::from_slice(&json).map_err(|error| describe(kube::Error::SerdeError(error)))
+    }
+
+    pub fn own_pods_selector(&self) -> String {
+        format!("spec.nodeName={}", self.node)
+    }
+}
+
+#[cfg(test)]
+impl Api {
+    pub fn of_test(server: &crate::common::api::ApiServer) -> Self {
+        let no_proxy = Matcher::builder().build();
+        let credentials = Path::new(&server.credentials);
+        Self::new(server.url().parse().unwrap(), &no_proxy, credentials, "one".into()).unwrap()
+    }
+}
+
+fn requests(collection: &str) -> kube::core::Request {
+    kube::core::Request::new(format!("/api/v1/{collection}"))
+}
+
+fn client(
+    connector: impl Connect + Clone + Send + Sync + 'static,
+    server: Uri,
+    token: PathBuf,
+) -> kube::Client {
+    let http = legacy::Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .build::<_, Body>(connector);
+    let service = ServiceBuilder::new()
+        .layer(BaseUriLayer::new(server))
+        .retry(RetryPolicy::server_retry())
+        .filter(move |request| sign(request, &token))
+        .timeout(ATTEMPT_TIMEOUT)
+        .service(http);
+    kube::Client::new(service, "default")
+}
+
+/// kubelet replaces the token every hour, so it is read for each attempt.
+fn sign(mut request: Request<Body>, token: &Path) -> Result<Request<Body>> {
+    const USER_AGENT: &str = concat!("nodescope/", env!("CARGO_PKG_VERSION"));
+    let mut bearer = HeaderValue::try_from(format!("Bearer {}", super::token::read(token)?))?;
+    bearer.set_sensitive(true);
+    request.headers_mut().insert(header::AUTHORIZATION, bearer);
+    request.headers_mut().insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
+    Ok(request)
+}
+
+fn describe(error: kube::Error) -> anyhow::Error {
+    match error {
+        kube::Error::Api(status) => Refusal(status).into(),
+        // The parser's own message may quote the object.
+        kube::Error::SerdeError(_) => anyhow!("the answer is not the JSON that was expected"),
+        kube::Error::Service(cause) => anyhow::Error::from_boxed(cause),
+        other => other.into(),
     }
 }

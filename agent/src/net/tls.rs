@@ -2,12 +2,13 @@
 
 use std::{
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Mutex},
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rustls::{
-    ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme,
+    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig,
+    SignatureScheme,
     client::{
         WebPkiServerVerifier,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
@@ -16,6 +17,9 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
     server::WebPkiClientVerifier,
 };
+use x509_cert::{Certificate, der::Decode};
+
+use crate::worker::lock;
 
 #[expect(deprecated, reason = "the other provider needs CMake, and minutes to build")]
 fn provider() -> Arc<CryptoProvider> {
@@ -76,15 +80,15 @@ pub fn system_authorities() -> Option<PathBuf> {
         .find(|path| path.exists())
 }
 
-/// For a client that trusts only the certificates in this file.
+/// For a client that trusts only the certificates in this file. The file is read again for each
+/// connection, because authorities are rotated.
 pub fn client(authorities: &Path, own: Option<&KeyPair>) -> Result<ClientConfig> {
-    let trusted = certificates(authorities)?;
-    let chains =
-        WebPkiServerVerifier::builder_with_provider(roots(&trusted), provider()).build()?;
+    let verifier =
+        Verifier { path: authorities.into(), trust: Mutex::new(Trust::read(authorities)?.into()) };
     let builder = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Verifier { trusted, chains }));
+        .with_custom_certificate_verifier(Arc::new(verifier));
     Ok(match own.map(KeyPair::read).transpose()? {
         Some((chain, key)) => builder.with_client_auth_cert(chain, key).map_err(mismatch)?,
         None => builder.with_no_client_auth(),
@@ -105,12 +109,55 @@ pub fn server(own: &KeyPair, clients: Option<&Path>) -> Result<ServerConfig> {
     builder.with_client_cert_verifier(verifier).with_single_cert(chain, key).map_err(mismatch)
 }
 
+/// What one reading of a file of authorities gave.
+#[derive(Debug)]
+struct Trust {
+    certificates: Vec<CertificateDer<'static>>,
+    chains: Arc<WebPkiServerVerifier>,
+}
+
+impl Trust {
+    fn read(path: &Path) -> Result<Self> {
+        let certificates = certificates(path)?;
+        let chains = WebPkiServerVerifier::builder_with_provider(roots(&certificates), provider())
+            .build()?;
+        Ok(Self { certificates, chains })
+    }
+}
+
 /// The usual checks, except that a server may present a trusted certificate itself. Go's clients
 /// accept that, so small clusters are set up that way.
 #[derive(Debug)]
 struct Verifier {
-    trusted: Vec<CertificateDer<'static>>,
-    chains: Arc<WebPkiServerVerifier>,
+    path: PathBuf,
+    trust: Mutex<Arc<Trust>>,
+}
+
+impl Verifier {
+    /// A file that is being replaced can be missing or empty, and then the last reading stands.
+    fn reload(&self) -> Arc<Trust> {
+        match Trust::read(&self.path) {
+            Ok(trust) => *lock(&self.trust) = trust.into(),
+            Err(error) => tracing::warn!("{error:#}; the earlier certificates stay trusted"),
+        }
+        lock(&self.trust).clone()
+    }
+
+    fn chains(&self) -> Arc<WebPkiServerVerifier> {
+        lock(&self.trust).chains.clone()
+    }
+}
+
+fn check_dates(certificate: &CertificateDer<'_>, now: UnixTime) -> Result<(), CertificateError> {
+    let parsed = Certificate::from_der(certificate).map_err(|_| CertificateError::BadEncoding)?;
+    let validity = parsed.tbs_certificate().validity();
+    if now.as_secs() < validity.not_before.to_unix_duration().as_secs() {
+        Err(CertificateError::NotValidYet)
+    } else if now.as_secs() > validity.not_after.to_unix_duration().as_secs() {
+        Err(CertificateError::Expired)
+    } else {
+        Ok(())
+    }
 }
 
 impl ServerCertVerifier for Verifier {
@@ -122,11 +169,13 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        if self.trusted.contains(own) {
+        let trust = self.reload();
+        if trust.certificates.contains(own) {
+            check_dates(own, now)?;
             rustls::client::verify_server_name(&own.try_into()?, name)?;
             return Ok(ServerCertVerified::assertion());
         }
-        self.chains.verify_server_cert(own, intermediates, name, ocsp, now)
+        trust.chains.verify_server_cert(own, intermediates, name, ocsp, now)
     }
 
     fn verify_tls12_signature(
@@ -135,7 +184,7 @@ impl ServerCertVerifier for Verifier {
         signer: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.chains.verify_tls12_signature(message, signer, signature)
+        self.chains().verify_tls12_signature(message, signer, signature)
     }
 
     fn verify_tls13_signature(
@@ -144,10 +193,42 @@ impl ServerCertVerifier for Verifier {
         signer: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.chains.verify_tls13_signature(message, signer, signature)
+        self.chains().verify_tls13_signature(message, signer, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.chains.supported_verify_schemes()
+        self.chains().supported_verify_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::common;
+
+    #[test]
+    fn a_certificate_that_is_itself_trusted_needs_the_right_name_and_dates() {
+        let folder = common::folder(&[]);
+        common::shell(&format!(
+            "cd {folder}; openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 \
+             -subj /CN=api -addext subjectAltName=DNS:api -keyout own.key -out own.crt 2>/dev/null"
+        ));
+        let path = Path::new(&folder).join("own.crt");
+        let verifier = Verifier { trust: Mutex::new(Trust::read(&path).unwrap().into()), path };
+        let own = certificates(&verifier.path).unwrap().remove(0);
+        let verify = |name: &str, days: i64| {
+            let seconds = UnixTime::now().as_secs().saturating_add_signed(days * 86_400);
+            let time = UnixTime::since_unix_epoch(Duration::from_secs(seconds));
+            verifier.verify_server_cert(&own, &[], &name.try_into().unwrap(), &[], time).err()
+        };
+        assert_eq!(verify("api", 0), None);
+        assert_eq!(verify("api", 2), Some(CertificateError::Expired.into()));
+        assert_eq!(verify("api", -1), Some(CertificateError::NotValidYet.into()));
+        assert!(verify("other", 0).is_some());
+
+        std::fs::write(&verifier.path, "").unwrap();
+        assert_eq!(verify("api", 0), None);
     }
 }

@@ -11,7 +11,7 @@ use tokio::{
 use super::{lines::Flushed, terminal};
 use crate::{
     model::{Bucket, Event, Loss, Losses, Moment, Printable, event::Body},
-    net::kubernetes::Api,
+    net::kubernetes::{Api, Refusal},
 };
 
 /// An interval and a burst: for one reason on one pod, and for the node. The node has that
@@ -115,6 +115,9 @@ async fn post_all(api: &Api, mut waiting: mpsc::Receiver<Value>, losses: &Losses
     while let Some(object) = waiting.recv().await {
         let namespace = object["involvedObject"]["namespace"].as_str().unwrap_or_default();
         let posted = api.create(&format!("namespaces/{namespace}/events"), &object).await;
+        if posted.as_ref().is_err_and(is_namespace_going) {
+            continue;
+        }
         if let Err(error) = &posted {
             losses.add(Loss::PodEventFailed, 1);
             if !is_failing {
@@ -125,10 +128,44 @@ async fn post_all(api: &Api, mut waiting: mpsc::Receiver<Value>, losses: &Losses
     }
 }
 
+/// Nobody could read an Event in a namespace that is being deleted, or has been.
+fn is_namespace_going(error: &anyhow::Error) -> bool {
+    let Some(status) = Refusal::status(error) else { return false };
+    status.details.as_ref().is_some_and(|details| {
+        details.causes.iter().any(|cause| cause.reason == "NamespaceTerminating")
+            || (status.is_not_found() && details.kind == "namespaces")
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::reference;
+    use crate::{
+        common::api::{Answer, ApiServer},
+        reference,
+    };
+
+    #[tokio::test]
+    async fn a_busy_server_and_a_deleted_namespace_lose_nothing_and_a_refusal_is_counted() {
+        let terminating = json!({"causes": [{"reason": "NamespaceTerminating"}]});
+        for (answers, posts, lost) in [
+            (vec![Answer::Busy { seconds: 1 }], 2, 0),
+            (vec![Answer::refusal(403, "Forbidden", terminating)], 1, 0),
+            (vec![Answer::refusal(404, "NotFound", json!({"kind": "namespaces"}))], 1, 0),
+            (vec![Answer::refusal(403, "Forbidden", json!({"kind": "events"}))], 1, 1),
+        ] {
+            let server = ApiServer::start(Vec::new());
+            server.answer_next(answers);
+            let (queue, waiting) = mpsc::channel(1);
+            queue.send(json!({"involvedObject": {"namespace": "shop"}})).await.unwrap();
+            drop(queue);
+            let losses = Losses::default();
+            post_all(&Api::of_test(&server), waiting, &losses).await;
+            let requests = server.requests();
+            assert_eq!((requests.len(), losses.get(Loss::PodEventFailed)), (posts, lost));
+            assert!(requests[0].line.starts_with("POST /api/v1/namespaces/shop/events"));
+        }
+    }
 
     #[test]
     fn a_hostile_name_stays_short_text() {

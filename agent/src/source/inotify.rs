@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::processes;
+use super::{processes, users};
 use crate::{
     model::{
         self, CgroupId, Fact, FairMap, Loss,
@@ -214,14 +214,7 @@ pub fn user_limit(resource: Resource) -> Option<u64> {
 }
 
 fn describe(pid: u32, cgroup: CgroupId) -> Option<Holder> {
-    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
-    let uid = String::from_utf8_lossy(&status)
-        .split_once("\nUid:")?
-        .1
-        .split_whitespace()
-        .next()?
-        .parse()
-        .ok()?;
+    let uid = users::charged_user(pid)?;
     Some(Holder { pid, comm: processes::comm(pid)?, cgroup, uid, usage: Usage::default() })
 }
 

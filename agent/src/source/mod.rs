@@ -16,4 +16,6 @@ mod node;
 pub mod parsers;
 pub mod processes;
 pub mod recording;
+#[allow(unsafe_code)]
+mod users;
 pub mod volumes;

@@ -21,9 +21,16 @@ pub fn sample() -> ProcResult<NodeSample> {
         available: Bytes(info.mem_available.unwrap_or(info.mem_free)),
         swap_total: Bytes(info.swap_total),
         swap_free: Bytes(info.swap_free),
-        cpus: std::fs::read_to_string("/sys/devices/system/cpu/online")
-            .ok()
-            .and_then(|list| super::cgroup::count_cpus(&list)),
+        swappiness: if info.swap_total > 0 { swappiness() } else { None },
+        cpus: cpus(),
         breakdown,
     })
+}
+
+pub fn cpus() -> Option<u32> {
+    super::cgroup::count_cpus(&std::fs::read_to_string("/sys/devices/system/cpu/online").ok()?)
+}
+
+fn swappiness() -> Option<u8> {
+    std::fs::read_to_string("/proc/sys/vm/swappiness").ok()?.trim().parse().ok()
 }

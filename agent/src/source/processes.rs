@@ -88,6 +88,7 @@ pub fn largest(folder: PathBuf, on_progress: impl Fn()) -> Vec<ProcessSize> {
         Some(ProcessSize {
             pid: Some(pid),
             comm: comm(pid)?,
+            executable: None,
             rss_bytes: Bytes(pages * procfs::page_size()),
         })
     });

@@ -29,10 +29,23 @@ pub fn cluster() -> &'static Cluster {
             forward: Mutex::new(None),
         };
         shell("kubectl create namespace shop");
+        add_fargate_node();
         cluster.install("");
         cluster
     });
     &CLUSTER
+}
+
+/// No kubelet runs there, so a rollout that counts on this node never ends.
+fn add_fargate_node() {
+    const COMPUTE_TYPE: &str = "eks.amazonaws.com/compute-type";
+    let labels = json!({COMPUTE_TYPE: "fargate", "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"});
+    apply(&json!({
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": "fargate", "labels": labels},
+        "spec": {"taints": [{"key": COMPUTE_TYPE, "value": "fargate", "effect": "NoSchedule"}]},
+    }));
 }
 
 impl Cluster {

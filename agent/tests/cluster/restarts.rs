@@ -36,11 +36,24 @@ fn the_journal_outlives_the_pod_and_the_fewest_privileges_and_no_api_still_name_
 }
 
 #[test]
-fn the_plain_manifest_is_accepted() {
+fn the_plain_manifest_rolls_out_where_a_critical_pod_needs_a_quota() {
+    let cluster = cluster();
+    let critical = r#"--overrides '{"spec": {"priorityClassName": "system-node-critical"}}'"#;
+    let refusal = kubectl(&format!("run critical --image none {critical} 2>&1 || true"));
+    assert!(refusal.contains("insufficient quota"), "{refusal}");
+
+    shell("helm uninstall nodescope -n nodescope --wait --cascade foreground");
+    shell(&format!("kubectl apply -f {CHART}/../nodescope.yaml"));
+    cluster.reconnect();
+    assert_eq!(problems(cluster), Vec::<Value>::new());
+}
+
+#[test]
+fn the_optional_objects_are_accepted() {
     cluster();
-    shell(&format!("kubectl apply --dry-run=server -f {CHART}/../nodescope.yaml"));
     let policy = format!(
-        "helm template other {CHART} -n nodescope --set networkPolicy.enabled=true,dashboard.enabled=true"
+        "helm template other {CHART} -n nodescope --set networkPolicy.enabled=true,dashboard.enabled=true \
+         --api-versions security.openshift.io/v1"
     );
     shell(&format!("{policy} | kubectl apply --dry-run=server -f -"));
 }

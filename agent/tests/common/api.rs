@@ -1,8 +1,10 @@
-//! A stand-in for the Kubernetes API server, with the pods that a test gives it.
+//! A stand-in for the Kubernetes API server, which lists a test's pods and can be told to misbehave.
 
 use std::{
+    collections::VecDeque,
+    io::Read,
     net::{TcpListener, TcpStream},
-    sync::Arc,
+    sync::{Arc, Mutex},
 };
 
 use rustls::{
@@ -16,23 +18,72 @@ pub struct ApiServer {
     /// The folder with `ca.crt` and `token`.
     pub credentials: String,
     port: u16,
+    script: Arc<Mutex<Script>>,
+}
+
+#[derive(Default)]
+struct Script {
+    answers: VecDeque<Answer>,
+    requests: Vec<Request>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// The method and the target.
+    pub line: String,
+    pub authorization: String,
+    pub time: Instant,
+}
+
+pub enum Answer {
+    /// The pods for a list, and silence for a watch.
+    Usual,
+    Json(u16, Value),
+    Busy {
+        seconds: u64,
+    },
+    /// A watch that sends these events and ends.
+    Events(Vec<Value>),
+}
+
+impl Answer {
+    pub fn refusal(code: u16, reason: &str, details: Value) -> Self {
+        Self::Json(code, status(code, reason, details))
+    }
+}
+
+pub fn status(code: u16, reason: &str, details: Value) -> Value {
+    json!({"kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": reason, "details": details})
 }
 
 impl ApiServer {
     pub fn start(pods: Vec<Value>) -> Self {
-        let credentials = certificates();
-        let tls = tls(&credentials);
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
+        let server = Self { credentials: certificates(), port, script: Arc::default() };
         let list = json!({"metadata": {"resourceVersion": "1"}, "items": pods}).to_string();
+        let (folder, script) = (server.credentials.clone(), server.script.clone());
         thread::spawn(move || {
             for socket in listener.incoming().flatten() {
-                let stream = StreamOwned::new(ServerConnection::new(tls.clone()).unwrap(), socket);
-                let list = list.clone();
-                thread::spawn(move || serve(stream, &list));
+                let stream = StreamOwned::new(ServerConnection::new(tls(&folder)).unwrap(), socket);
+                let (list, script) = (list.clone(), script.clone());
+                thread::spawn(move || serve(stream, &list, &script));
             }
         });
-        Self { credentials, port }
+        server
+    }
+
+    pub fn url(&self) -> String {
+        format!("https://127.0.0.1:{}", self.port)
+    }
+
+    /// Gives these answers to the next requests, in order.
+    pub fn answer_next(&self, answers: Vec<Answer>) {
+        self.script.lock().unwrap().answers.extend(answers);
+    }
+
+    pub fn requests(&self) -> Vec<Request> {
+        self.script.lock().unwrap().requests.clone()
     }
 
     /// Points the agent that `command` starts at this server.
@@ -52,14 +103,41 @@ fn tls(folder: &str) -> Arc<ServerConfig> {
     ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key).unwrap().into()
 }
 
-fn serve(stream: StreamOwned<ServerConnection, TcpStream>, list: &str) -> Option<()> {
+/// Serves one request, so that the next needs a new handshake.
+fn serve(
+    stream: StreamOwned<ServerConnection, TcpStream>,
+    list: &str,
+    script: &Mutex<Script>,
+) -> Option<()> {
     let mut stream = BufReader::new(stream);
-    loop {
-        let head = (&mut stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-        let answer = match head.collect::<Vec<_>>().first()?.contains("watch=true") {
-            true => "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n".into(),
-            false => format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{list}", list.len()),
-        };
-        stream.get_mut().write_all(answer.as_bytes()).ok()?;
-    }
+    let head = (&mut stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+    let head: Vec<_> = head.collect();
+    let header = |name| head.iter().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
+    let length = header("content-length: ").parse().unwrap_or(0);
+    stream.read_exact(&mut vec![0; length]).ok()?;
+
+    let line = head.first()?.clone();
+    let is_watch = line.contains("watch=true");
+    let mut script = script.lock().unwrap();
+    let authorization = header("authorization: ").into();
+    script.requests.push(Request { line, authorization, time: Instant::now() });
+    let answer = script.answers.pop_front().unwrap_or(Answer::Usual);
+    drop(script);
+
+    let (code, pause, body) = match answer {
+        Answer::Usual if is_watch => {
+            let head = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n";
+            stream.get_mut().write_all(head).ok()?;
+            return stream.read_to_end(&mut Vec::new()).ok().map(drop);
+        }
+        Answer::Usual => (200, 0, list.into()),
+        Answer::Json(code, json) => (code, 0, json.to_string()),
+        Answer::Busy { seconds } => (429, seconds, "Too many requests".into()),
+        Answer::Events(events) => {
+            (200, 0, events.iter().map(|event| format!("{event}\n")).collect())
+        }
+    };
+    let headers =
+        format!("connection: close\r\nretry-after: {pause}\r\ncontent-length: {}", body.len());
+    write!(stream.get_mut(), "HTTP/1.1 {code} Answer\r\n{headers}\r\n\r\n{body}").ok()
 }

@@ -42,3 +42,20 @@ fn a_cgroup_of_the_v2_tree_can_be_watched() {
     shell(&format!("echo 0 > /sys/fs/cgroup/unified{path}/cgroup.procs; md5sum {file}"));
     assert_eq!(agent.wait_for_event("config.load", &path)["path"], file);
 }
+
+#[test]
+fn swap_is_room_only_for_a_cgroup_whose_swappiness_is_not_zero() {
+    shell(
+        "modprobe zram; echo 256M > /sys/block/zram0/disksize; mkswap -q /dev/zram0; swapon /dev/zram0",
+    );
+    let (agent, cgroup) = (Agent::shared(), Cgroup::new("v1").limited(32));
+    let actor = cgroup.start("allocate 20 wait");
+    for (swappiness, ratios) in [(60, 0.05..0.1), (0, 0.6..0.7)] {
+        cgroup.set("memory.swappiness", swappiness);
+        agent.wait_for_metric("memory_unreclaimable_ratio", &cgroup.path, |ratio| {
+            ratios.contains(&ratio)
+        });
+    }
+    drop(actor);
+    shell("swapoff /dev/zram0; echo 1 > /sys/block/zram0/reset");
+}

@@ -76,16 +76,43 @@ fn a_leak_is_seen_while_page_cache_keeps_usage_at_the_limit() {
 }
 
 #[test]
-fn swap_is_allowed_for() {
-    let agent = Agent::shared();
+fn swap_is_allowed_for_unless_swappiness_is_zero() {
     shell(
         "modprobe zram; echo 256M > /sys/block/zram0/disksize; mkswap -q /dev/zram0; swapon /dev/zram0",
     );
-    let cgroup = Cgroup::new("swapping").limited(64);
-    cgroup.set("memory.swap.max", 96 * MIB);
-    cgroup.die("leak 1");
+    let agent = Agent::shared();
+    let cgroups = [(0, 0.0), (60, 90.0)].map(|(swappiness, least_swapped)| {
+        fs::write("/proc/sys/vm/swappiness", swappiness.to_string()).unwrap();
+        let cgroup = Cgroup::new("swapping").limited(64);
+        cgroup.set("memory.swap.max", 96 * MIB);
+        cgroup.die("leak 1");
+        (cgroup, least_swapped)
+    });
     shell("swapoff /dev/zram0");
-    foretold(agent, &cgroup, 15.0);
+    for (cgroup, least_swapped) in cgroups {
+        foretold(agent, &cgroup, 15.0);
+        let swapped = agent.only_event("oom.kill", &cgroup.path)["memory"]["swap_bytes"].as_f64();
+        assert!((least_swapped..least_swapped + 7.0).contains(&(swapped.unwrap() / MIB as f64)));
+    }
+}
+
+#[test]
+fn a_leak_is_foretold_beside_huge_pages_that_count_against_the_limit() {
+    let agent = Agent::shared();
+    shell(
+        "mount -o remount,memory_hugetlb_accounting /sys/fs/cgroup; echo 32 > /proc/sys/vm/nr_hugepages",
+    );
+    let cgroup = Cgroup::new("huge").limited(128);
+    let mut actor = cgroup.start("huge-pages 64 leak 1");
+    agent.wait_for_metric("memory_unreclaimable_ratio", &cgroup.path, |ratio| ratio > 0.5);
+    actor.ended();
+    shell("echo 0 > /proc/sys/vm/nr_hugepages");
+
+    assert_eq!(foretold(agent, &cgroup, 10.0)["cause"], "anon");
+    let memory = &agent.only_event("oom.kill", &cgroup.path)["memory"];
+    let huge = memory["hugetlb_bytes"].as_u64().or(memory["unaccounted_bytes"].as_u64());
+    assert_eq!(huge.map(|bytes| (bytes + MIB) / (2 * MIB)), Some(32), "{memory}");
+    assert!(!agent.explain(&cgroup.path).contains("over too quickly"));
 }
 
 #[test]

@@ -78,3 +78,23 @@ fn an_overflow_is_counted_once_against_the_queues_owner() {
         (hooks() != "tracepoint").then_some(1.0)
     );
 }
+
+#[test]
+fn instances_are_charged_to_the_effective_user_or_to_the_owner_of_a_user_namespace() {
+    let (agent, cgroup) = (Agent::shared(), Cgroup::new("users"));
+    let mut leaker = cgroup.start("effective-user 4245 repeat 100 watch /scratch say full wait");
+    leaker.line();
+    // The same user makes a namespace, in which the process then becomes another user.
+    let mut contained = cgroup.command("unshare");
+    contained.args(["--user", "sh", "-c", "echo made; read go; exec \"$0\" obey"]);
+    let mut contained = Running::start(contained.arg(cgroup.actor("").get_program()).uid(4245));
+    contained.line();
+    fs::write(format!("/proc/{}/uid_map", contained.id()), "0 4245 1\n1 4246 1").unwrap();
+    contained.tell("go");
+    contained.tell("effective-user 1 repeat 29 watch /scratch");
+    contained.line();
+
+    let event = agent.only_event("inotify.exhausted", &cgroup.path);
+    let counts = event["holders"].as_array().unwrap().iter().map(|holder| &holder["count"]);
+    assert_eq!(json!([event["uid"], Vec::from_iter(counts)]), json!([4245, [100, 28]]));
+}

@@ -230,13 +230,28 @@ fn any_file_in_a_kubelet_volume_is_config_unless_kubelet_reads_it() {
     assert_eq!(paths_of(&steps), [format!("{volume}/level"), format!("{volume}/a/b/c")]);
 
     let (agent, cgroup) = (Agent::shared(), Cgroup::new("kubelet"));
-    fs::copy("/usr/bin/md5sum", format!("{top}/kubelet")).unwrap();
-    assert!(
-        Running::start(cgroup.command(format!("{top}/kubelet")).arg(format!("{volume}/level")))
-            .ended()
-            .success()
-    );
+    for name in ["kubelet", "kubelite"] {
+        fs::copy("/usr/bin/md5sum", format!("{top}/{name}")).unwrap();
+        let mut kubelet = cgroup.command(format!("{top}/{name}"));
+        assert!(Running::start(kubelet.arg(format!("{volume}/level"))).ended().success());
+    }
     assert_eq!(agent.all_events("config.load", &cgroup.path), Vec::<Value>::new());
+}
+
+#[test]
+fn the_executable_is_named_where_the_name_of_the_process_is_cut() {
+    let (agent, cgroup) = (Agent::shared(), Cgroup::new("executable"));
+    let top = folder(&[("app.yaml", "")]);
+    for name in ["kube-controller-manager", "short"] {
+        fs::copy("/usr/bin/md5sum", format!("{top}/{name}")).unwrap();
+        Running::start(cgroup.command(format!("{top}/{name}")).arg(format!("{top}/app.yaml")))
+            .ended();
+    }
+    let loads = agent.all_events("config.load", &cgroup.path);
+    assert_eq!(
+        Vec::from_iter(loads.iter().map(|load| pick(load, &["comm", "executable"]))),
+        [json!(["kube-controller", "kube-controller-manager"]), json!(["short", null])]
+    );
 }
 
 #[test]

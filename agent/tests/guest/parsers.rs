@@ -13,7 +13,14 @@ const DOCUMENTS: &str = "a: 1\n---\nb: 2\n---\nc: 3\n";
 fn each_go_library_gives_one_parse_and_tells_failure() {
     let (agent, cgroup) = (Agent::shared(), Cgroup::new("libraries"));
     let mut program = Parser::start(agent, &cgroup, &workload("parsers"));
-    let yaml = ["gopkg.in/yaml.v2", "gopkg.in/yaml.v3", "go.yaml.in/yaml/v2", "go.yaml.in/yaml/v3"];
+    let yaml = [
+        "gopkg.in/yaml.v2",
+        "gopkg.in/yaml.v3",
+        "go.yaml.in/yaml/v2",
+        "go.yaml.in/yaml/v3",
+        "go.yaml.in/yaml/v4",
+        "goccy/go-yaml",
+    ];
     for parser in yaml.into_iter().chain(["sigs.k8s.io/yaml", "koanf"]) {
         program.assert_tells_apart(parser, parser, GOOD, BAD);
     }
@@ -38,12 +45,12 @@ fn each_go_library_gives_one_parse_and_tells_failure() {
         agent.metrics().get("config_loads_total", &[("cgroup", &cgroup.path), ("result", result)])
     };
     wait_for("the counts", || {
-        (["ok", "parse_failed"].map(counted) == [Some(13.0), Some(12.0)]).then_some(())
+        (["ok", "parse_failed"].map(counted) == [Some(17.0), Some(16.0)]).then_some(())
     });
 
     let (_, load) = program.load("with-requests", GOOD);
     assert_eq!(json!([load["error"], load["parse"]["failed"]]), json!([null, false]));
-    assert_eq!(agent.all_events("config.load", &cgroup.path).len(), 26);
+    assert_eq!(agent.all_events("config.load", &cgroup.path).len(), 34);
 }
 
 #[test]
@@ -161,6 +168,8 @@ fn a_c_program_under_a_strict_seccomp_filter_has_its_error_placed_and_its_own_fu
         "{}",
         "{",
     );
+    let mut newer = Parser::start(&agent, &cgroup, &workload("json-1.27"));
+    newer.assert_tells_apart("", "encoding/json", "{}", "{");
 }
 
 #[test]

@@ -138,6 +138,23 @@ mod seen {
     }
 
     #[test]
+    fn an_exchange_is_an_update_whichever_name_comes_first() {
+        let (agent, cgroup) = (Agent::shared(), Cgroup::new("exchange"));
+        let top = folder(&[("app.yaml", "1"), ("next", "333")]);
+        let (path, next) = (format!("{top}/app.yaml"), format!("{top}/next"));
+        let mut reader = Reader::of(&cgroup, &path);
+        let mut writer = cgroup.start("obey");
+        for (index, names) in [[&path, &next], [&next, &path]].into_iter().enumerate() {
+            writer.tell(&format!("exchange {} {}", names[0], names[1]));
+            let update = nth(agent, "config.update", &cgroup, index);
+            reader.read(&path);
+            let reload = load_of(agent, &cgroup, &path, index + 1);
+            assert_eq!(pick(&update, &["path", "trace_id"]), json!([path, reload["trace_id"]]));
+        }
+        assert_eq!(agent.all_events("config.update", &cgroup.path).len(), 2);
+    }
+
+    #[test]
     fn a_reader_that_wakes_between_a_truncation_and_the_write_is_torn() {
         let (agent, cgroup) = (Agent::shared(), Cgroup::new("torn"));
         let path = folder(&[("app.yaml", "a: 1")]) + "/app.yaml";

@@ -15,7 +15,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, inotify, openat, openat2};
+use rustix::fs::{
+    CWD, Mode, OFlags, RenameFlags, ResolveFlags, inotify, openat, openat2, renameat_with,
+};
 
 const MIB: usize = 1 << 20;
 const PAGE: usize = 4096;
@@ -75,6 +77,10 @@ fn step(words: &mut std::slice::Iter<String>) {
             (0u32..count)
                 .for_each(|number| fs::write(format!("{stem}{number}.yaml"), &text).unwrap())
         }
+        "huge-pages" => huge_pages(word().parse::<usize>().unwrap() * MIB),
+        "exchange" => renameat_with(CWD, word(), CWD, word(), RenameFlags::EXCHANGE).unwrap(),
+        // SAFETY: the call takes only a number.
+        "effective-user" => assert_eq!(unsafe { libc::seteuid(word().parse().unwrap()) }, 0),
         "map-code" => map_code(word()),
         "in-child" => in_child(words),
         "children" => children(word().parse().unwrap(), words),
@@ -254,6 +260,14 @@ fn touch(memory: &mut [MaybeUninit<u8>]) {
         // SAFETY: the pointer comes from a reference.
         unsafe { byte.as_mut_ptr().write_volatile(1) };
     }
+}
+
+fn huge_pages(bytes: usize) {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_HUGETLB | libc::MAP_POPULATE;
+    let protection = libc::PROT_READ | libc::PROT_WRITE;
+    // SAFETY: the mapping is new, and is never used.
+    let address = unsafe { libc::mmap(std::ptr::null_mut(), bytes, protection, flags, -1, 0) };
+    assert_ne!(address, libc::MAP_FAILED);
 }
 
 fn leak(mib_per_second: f64) -> ! {

@@ -1,5 +1,7 @@
 {{- define "nodescope.name" -}}
-{{- contains .Chart.Name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name .Chart.Name) | trunc 53 | trimSuffix "-" -}}
+{{- $base := .Values.nameOverride | default .Chart.Name -}}
+{{- $name := contains $base .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name $base) -}}
+{{- .Values.fullnameOverride | default $name | trunc 53 | trimSuffix "-" -}}
 {{- end }}
 
 {{- define "nodescope.selector" -}}
@@ -26,4 +28,26 @@ labels:
 {{- with .Values.otlpEndpoint }}{{ $_ := set $settings "otlp_endpoint" . }}{{ end -}}
 {{- range $key, $value := .Values.settings }}{{ $_ := set $settings (replace "-" "_" $key) $value }}{{ end -}}
 {{- toYaml $settings -}}
+{{- end }}
+
+{{- define "nodescope.scheme" -}}
+{{- (include "nodescope.settings" . | fromYaml).tls_cert | empty | ternary "http" "https" -}}
+{{- end }}
+
+{{/*
+The user's affinity, less the nodes where the pod would never start and so hold up each rollout.
+A node need match only one term, so every term gets the same conditions.
+*/}}
+{{- define "nodescope.affinity" -}}
+{{- $conditions := list
+  (dict "key" "kubernetes.io/arch" "operator" "In" "values" (list "amd64" "arm64"))
+  (dict "key" "eks.amazonaws.com/compute-type" "operator" "NotIn" "values" (list "fargate"))
+  (dict "key" "type" "operator" "NotIn" "values" (list "virtual-kubelet")) -}}
+{{- $required := "requiredDuringSchedulingIgnoredDuringExecution" -}}
+{{- $affinity := deepCopy (.Values.affinity | default dict) -}}
+{{- $nodes := $affinity.nodeAffinity | default dict -}}
+{{- $terms := dig $required "nodeSelectorTerms" list $nodes | default (list dict) -}}
+{{- range $terms }}{{ $_ := set . "matchExpressions" (concat (.matchExpressions | default list) $conditions) }}{{ end -}}
+{{- $_ := set $nodes $required (dict "nodeSelectorTerms" $terms) -}}
+{{- toYaml (set $affinity "nodeAffinity" $nodes) -}}
 {{- end }}

@@ -1,6 +1,6 @@
 {{- $appArmor := .Values.appArmor | default (.Values.parserProbes | ternary "Unconfined" "") }}
 {{- $hasAppArmorField := semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
-{{- $scheme := include "nodescope.settings" . | contains "tls_cert:" | ternary "HTTPS" "HTTP" }}
+{{- $scheme := include "nodescope.scheme" . | upper }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -32,7 +32,7 @@ spec:
       {{- with .Values.priorityClassName }}
       priorityClassName: {{ . }}
       {{- end }}
-      {{- range $key, $value := dict "affinity" .Values.affinity "imagePullSecrets" .Values.image.pullSecrets "nodeSelector" .Values.nodeSelector "tolerations" .Values.tolerations }}
+      {{- range $key, $value := dict "affinity" (include "nodescope.affinity" . | fromYaml) "imagePullSecrets" .Values.image.pullSecrets "nodeSelector" .Values.nodeSelector "tolerations" .Values.tolerations }}
       {{- with $value }}
       {{ $key }}:
         {{- toYaml . | nindent 8 }}

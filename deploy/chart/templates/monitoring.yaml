@@ -12,6 +12,15 @@ spec:
   podMetricsEndpoints:
     - port: metrics
       interval: {{ .Values.podMonitor.interval }}
+      scheme: {{ include "nodescope.scheme" . }}
+      {{- with .Values.podMonitor.tlsConfig }}
+      tlsConfig:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.podMonitor.authorization }}
+      authorization:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
       # `pod` is the workload's, and a series that has none must not get the agent's.
       honorLabels: true
       relabelings:
@@ -27,7 +36,13 @@ metadata:
   {{- include "nodescope.metadata" . | nindent 2 }}
     {{- with .Values.prometheusRule.labels }}{{ toYaml . | nindent 4 }}{{ end }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+  {{- $alerts := .Files.Get "files/alerts.yaml" | fromYaml }}
+  {{- with $base := .Values.prometheusRule.runbookBaseUrl }}
+  {{- range $alerts.groups }}{{ range .rules }}{{ with .annotations }}
+  {{- $_ := set . "runbook_url" (printf "%s/%s" (trimSuffix "/" $base) .runbook) }}
+  {{- end }}{{ end }}{{ end }}
+  {{- end }}
+  {{- toYaml $alerts | nindent 2 }}
 {{- end }}
 {{- if .Values.dashboard.enabled }}
 ---

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 use xshell::{Cmd, Shell, cmd};
 
 /// The first address of the service range, so that pods reach the server without kube-proxy.
@@ -49,6 +49,8 @@ pub fn start(sh: &Shell, bin: &Path, share: &Path) -> Result<()> {
     });
     sh.write_file("kubeconfig", kubeconfig.to_string())?;
 
+    sh.write_file("admission.json", admission_as_on_gke().to_string())?;
+
     let serve = |name: &str, flags: &str| -> Result<()> {
         let log = File::create(share.join(format!("{name}.log")))?;
         let mut server = Command::new(bin.join(name));
@@ -63,7 +65,8 @@ pub fn start(sh: &Shell, bin: &Path, share: &Path) -> Result<()> {
              --secure-port=443 --service-cluster-ip-range=10.96.0.0/24 --authorization-mode=RBAC \
              --token-auth-file=tokens --tls-cert-file=api.crt --tls-private-key-file=api.key \
              --service-account-issuer=test --service-account-key-file=api.crt \
-             --service-account-signing-key-file=api.key --kubelet-preferred-address-types=InternalIP"
+             --service-account-signing-key-file=api.key --kubelet-preferred-address-types=InternalIP \
+             --admission-control-config-file=admission.json"
         ),
     )?;
     until(
@@ -78,6 +81,20 @@ pub fn start(sh: &Shell, bin: &Path, share: &Path) -> Result<()> {
         "kube-controller-manager",
         &format!("{alone} --root-ca-file=ca.crt --node-monitor-grace-period=10m"),
     )
+}
+
+/// A pod of a critical priority class is admitted only where a quota covers that class.
+fn admission_as_on_gke() -> Value {
+    const VERSION: &str = "apiserver.config.k8s.io/v1";
+    let classes = ["system-node-critical", "system-cluster-critical"];
+    let scope = json!({"scopeName": "PriorityClass", "operator": "In", "values": classes});
+    let quota = json!({
+        "apiVersion": VERSION,
+        "kind": "ResourceQuotaConfiguration",
+        "limitedResources": [{"resource": "pods", "matchScopes": [scope]}],
+    });
+    let plugins = [json!({"name": "ResourceQuota", "configuration": quota})];
+    json!({"apiVersion": VERSION, "kind": "AdmissionConfiguration", "plugins": plugins})
 }
 
 pub fn until(succeeds: &Cmd) -> Result<()> {

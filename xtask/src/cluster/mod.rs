@@ -15,9 +15,11 @@ use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
 use crate::{
+    architecture::Architecture,
     cargo, debian, deploy,
     guest::{Guest, Network, quote},
-    image, root, step, tools, workloads,
+    image::{self, Image},
+    root, step, tools, workloads,
 };
 
 const NAME: &str = "cluster";
@@ -43,23 +45,7 @@ pub fn run(sh: &Shell, args: Args) -> Result<()> {
     debian::require(sh, "openssl", "openssl")?;
     guest().install(sh)?;
 
-    image::of_agent(&cargo::build_static(sh, "dev")?, &share.join("nodescope.tar"))?;
-    let busybox = ("busybox", tools::busybox(sh)?);
-    let service = ("service", workloads::build(sh)?.join("service"));
-    image::write(
-        "localhost/apps:1",
-        &[busybox.clone(), service],
-        &["busybox", "sh", "-c"],
-        &[],
-        &share.join("apps.tar"),
-    )?;
-    image::write(
-        "localhost/pause:1",
-        &[busybox],
-        &["busybox", "sleep", "1d"],
-        &[],
-        &share.join("pause.tar"),
-    )?;
+    write_images(sh, &share)?;
 
     let built = cargo::build(sh, &["--bins", "--test", NAME])?;
     let filters: Vec<_> = args.filters.iter().map(quote).collect();
@@ -83,6 +69,22 @@ pub fn run(sh: &Shell, args: Args) -> Result<()> {
             .env("JAEGER", tools::jaeger(sh)?)
             .env("PROMETHEUS", tools::prometheus(sh)?.join("prometheus"));
     isolated.run().with_context(|| format!("the cluster's logs are in {}", share.display()))
+}
+
+fn write_images(sh: &Shell, share: &Path) -> Result<()> {
+    let architecture = Architecture::HOST;
+    let agent = cargo::build_static(sh, "dev")?;
+    image::of_agent(&[(architecture, agent)], &share.join("nodescope.tar"))?;
+    let busybox = ("busybox", tools::busybox(sh)?);
+    let service = ("service", workloads::build(sh)?.join("service"));
+    for (name, programs, entry_point) in [
+        ("apps", vec![busybox.clone(), service], &["busybox", "sh", "-c"]),
+        ("pause", vec![busybox], &["busybox", "sleep", "1d"]),
+    ] {
+        let image = Image { architecture, programs, entry_point, arguments: &[] };
+        image::write(&format!("localhost/{name}:1"), &[image], &share.join(format!("{name}.tar")))?;
+    }
+    Ok(())
 }
 
 /// The folder of Kubernetes' programs, and the one that containerd's are unpacked in.

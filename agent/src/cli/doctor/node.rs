@@ -119,20 +119,21 @@ pub fn hooks(probing: &Probing, mounts: Mounts) -> Result<Vec<Check>> {
     })
 }
 
-fn hook(ProbeStatus { probe, hook, problem }: &ProbeStatus) -> Check {
+fn hook(ProbeStatus { probe, hook, other_hooks, problem }: &ProbeStatus) -> Check {
     let name = format!("hooks.{probe}");
-    match hook {
-        None => {
-            let is_vital = [probes::CONFIG, probes::OOM].contains(&probe.as_str());
-            Check::of_problem(
-                if is_vital { Fail } else { Warn },
-                &name,
-                problem.as_deref().unwrap_or_default(),
-            )
-        }
-        Some(HookKind::Tracepoint) if probe == probes::CONFIG => Warn
-            .on(&name, "tracepoint, which slows every system call")
-            .fix("use `--hooks auto` on a kernel that allows fentry or kprobes"),
-        Some(kind) => Good.on(&name, kind.name()),
+    let Some(kind) = hook else {
+        let is_vital = [probes::CONFIG, probes::OOM].contains(&probe.as_str());
+        let verdict = if is_vital { Fail } else { Warn };
+        return Check::of_problem(verdict, &name, problem.as_deref().unwrap_or_default());
+    };
+    let others = other_hooks.iter().map(|(part, kind)| format!(", {} for {part}", kind.name()));
+    let detail = kind.name().to_owned() + &others.collect::<String>();
+    let has_tracepoints =
+        other_hooks.values().chain([kind]).any(|kind| *kind == HookKind::Tracepoint);
+    if probe == probes::CONFIG && has_tracepoints {
+        return Warn
+            .on(&name, detail + ", which slows every system call")
+            .fix("use `--hooks auto` on a kernel that allows fentry or kprobes");
     }
+    Good.on(&name, detail)
 }

@@ -1,9 +1,12 @@
 //! The checks on what the agent talks to: kubelet's folders, the API, the collector and the disk.
 
-use std::{collections::BTreeSet, path::Path, sync::Arc};
+use std::{collections::BTreeSet, path::Path, sync::Arc, time::Duration};
 
+use anyhow::Context;
+use kube::api::ListParams;
 use rustix::fs::Access;
 use serde::de::IgnoredAny;
+use tokio::time::timeout;
 
 use super::{
     Check,
@@ -21,6 +24,8 @@ use crate::{
         kubernetes::LogFolders,
     },
 };
+
+const API_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub fn pod_names(mounts: Mounts, logs: &Path) -> Check {
     const NAME: &str = "pod_names";
@@ -55,8 +60,8 @@ pub async fn api(flags: &cluster::Flags) -> Check {
     }
     let list = async {
         let api = flags.api()?;
-        api.get::<IgnoredAny>(&format!("pods?limit=1&fieldSelector=spec.nodeName%3D{}", api.node))
-            .await
+        let one_pod = ListParams::default().fields(&api.own_pods_selector()).limit(1);
+        timeout(API_TIMEOUT, api.list::<IgnoredAny>("pods", &one_pod)).await.context("no answer")?
     };
     match list.await {
         Ok(_) => Good.on(NAME, "it lists this node's pods"),

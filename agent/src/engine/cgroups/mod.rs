@@ -3,6 +3,7 @@
 mod names;
 #[cfg(test)]
 mod pod_tests;
+mod sandboxes;
 
 use std::{cmp::Reverse, collections::BTreeMap, iter, sync::Arc, time::Duration};
 
@@ -33,6 +34,10 @@ pub struct Cgroup {
     died: Option<Moment>,
     /// Whether its events wait for its container's name.
     may_wait: bool,
+    /// Whether its name has been searched for in its pod's logs.
+    was_looked_for: bool,
+    /// It is a pod whose containers have no figures of their own.
+    is_sandboxed: bool,
     /// Living descendants that have memory figures and belong to other workloads.
     strangers: usize,
 }
@@ -96,6 +101,7 @@ pub struct Cgroups {
     workloads: BTreeMap<Arc<Workload>, WorkloadState>,
     /// The latest death first, so that the cap takes the earliest.
     dead: FairMap<Reverse<(Moment, CgroupId)>, ()>,
+    sandboxes_reviewed: Moment,
 }
 
 impl Cgroups {
@@ -152,7 +158,7 @@ impl Cgroups {
 
     /// Whether a cgroup's figures include those of other workloads.
     pub fn hosts_strangers(&self, id: CgroupId) -> bool {
-        self.get(id).is_some_and(|cgroup| cgroup.strangers > 0)
+        self.get(id).is_some_and(|cgroup| cgroup.strangers > 0 && !cgroup.is_sandboxed)
     }
 
     pub fn workloads(&self) -> impl Iterator<Item = (&Arc<Workload>, &WorkloadState)> {
@@ -184,10 +190,14 @@ impl Cgroups {
 
     /// The living cgroup whose memory figures are this workload's and no other's.
     pub fn own_figures(&self, workload: &WorkloadState) -> Option<CgroupId> {
-        let is_container = |id| self.workload(Some(id)).is_some_and(|workload| !workload.is_pod());
-        workload
-            .top
-            .filter(|id| self.is_alive(*id) && !self.hosts_strangers(*id) && is_container(*id))
+        let id = workload.top.filter(|id| self.is_alive(*id) && !self.hosts_strangers(*id))?;
+        let cgroup = self.get(id)?;
+        let has_figures = if cgroup.workload.as_ref()?.is_pod() {
+            cgroup.is_sandboxed
+        } else {
+            !cgroup.parent.and_then(|pod| self.get(pod)).is_some_and(|pod| pod.is_sandboxed)
+        };
+        has_figures.then_some(id)
     }
 
     /// The dead cgroup that this one has succeeded. It is told only once.
@@ -228,6 +238,8 @@ impl Cgroups {
             sample: None,
             died: None,
             may_wait: true,
+            was_looked_for: false,
+            is_sandboxed: false,
             strangers: 0,
         };
         self.by_id.insert(id, cgroup);

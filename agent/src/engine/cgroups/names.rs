@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::Cgroups;
 use crate::{
     engine::{context::Context, directory},
-    model::{Bytes, CgroupId, Names, PodDetails, PodSnapshot, Request, Wishes},
+    model::{
+        Bytes, CgroupId, Names, PodDetails, PodSnapshot, Request, Wishes,
+        cgroup_name::{leaf, pod_uid},
+    },
 };
 
 impl Cgroups {
@@ -73,6 +76,16 @@ impl Cgroups {
         self.crown(id);
     }
 
+    /// The limit of a cgroup's pod, if the pod sets that itself and it is no sum of its containers'.
+    pub fn pod_limit(&self, id: CgroupId) -> Option<Bytes> {
+        if !self.directory.details(self.workload(Some(id))?)?.has_pod_limit {
+            return None;
+        }
+        let (pod, _) =
+            self.lineage(id).find(|(_, cgroup)| pod_uid(leaf(&cgroup.path)).is_some())?;
+        self.sample(pod)?.max.bytes()
+    }
+
     /// What each pod holds beyond its containers, such as a dead one's tmpfs files.
     pub fn pods(&self) -> Vec<PodSnapshot> {
         let held = |id| Some(self.sample(id)?.breakdown.unreclaimable());
@@ -84,7 +97,11 @@ impl Cgroups {
         let pods = self.workloads.values().filter_map(|state| {
             let id = state.top.filter(|id| self.is_alive(*id))?;
             let workload = self.workload(Some(id)).filter(|pod| pod.is_pod() && !pod.is_ignored)?;
-            let unowned_bytes = held(id)? - owned.get(&Some(id)).copied().unwrap_or_default();
+            let in_series = match self.own_figures(state) {
+                Some(sandboxed) => held(sandboxed)?,
+                None => owned.get(&Some(id)).copied().unwrap_or_default(),
+            };
+            let unowned_bytes = held(id)? - in_series;
             Some(PodSnapshot { workload: workload.clone(), unowned_bytes })
         });
         pods.collect()

@@ -145,3 +145,62 @@ fn the_api_adds_an_owner_and_can_opt_a_pod_out_and_in_again() {
     }
     assert_eq!(node.events[0].workload.as_ref().unwrap().service().unwrap(), "store");
 }
+
+#[test]
+fn a_pod_that_runs_in_a_sandbox_has_the_series_that_its_containers_cannot() {
+    let (gvisor, kata) = (format!("{POD}/{}", id('5')), format!("{POD}/kata_{}", id('5')));
+    for (sandbox, has_empty_container) in [(gvisor, true), (kata, false)] {
+        let mut node = with_pod();
+        node.make(&sandbox);
+        if has_empty_container {
+            let container = start(&mut node, 'a');
+            node.sample(&container, |_| {});
+            name(&mut node, 'a');
+        }
+        for path in [POD, &sandbox] {
+            node.sample(path, |sample| (sample.usage, sample.breakdown.anon) = (mib(90), mib(90)));
+        }
+        (0..100).for_each(|_| node.wait(1.0));
+        assert_eq!(series(&node), [("shop/web".into(), 0)], "{sandbox}");
+        assert_eq!(node.workload(POD).memory.unwrap().sample.usage, mib(90));
+        assert_eq!(node.snapshot().pods[0].unowned_bytes, Bytes::ZERO);
+    }
+}
+
+#[test]
+fn a_pod_with_only_its_pause_container_and_a_tmpfs_is_not_taken_for_a_sandbox() {
+    let mut node = with_pod();
+    let pause = start(&mut node, '5');
+    node.sample(&pause, |sample| sample.breakdown.anon = Bytes(40_000));
+    node.sample(POD, |sample| {
+        (sample.breakdown.anon, sample.breakdown.shmem) = (Bytes(40_000), mib(50))
+    });
+    (0..100).for_each(|_| node.wait(1.0));
+    assert_eq!((series(&node), node.snapshot().pods[0].unowned_bytes), (vec![], mib(50)));
+    assert!(!node.requests.iter().any(|request| matches!(request, Request::NameContainer { .. })));
+}
+
+#[test]
+fn a_quiet_container_with_no_name_is_looked_for() {
+    let mut node = with_pod();
+    start(&mut node, 'a');
+    (0..61).for_each(|_| node.wait(1.0));
+    assert!(node.requests.contains(&Request::NameContainer { id: id('a'), pod_uid: UID.into() }));
+}
+
+#[test]
+fn a_kill_knows_of_a_limit_that_the_pod_sets_on_itself() {
+    for has_pod_limit in [true, false] {
+        let mut node = with_pod();
+        node.sample(POD, |sample| sample.max = Limit::At(mib(120)));
+        let service_name = Some("checkout".into());
+        let details = PodDetails { has_pod_limit, service_name, ..PodDetails::default() };
+        node.see(Fact::PodDetails(UID.into(), details.into()));
+        let path = start(&mut node, 'a');
+        name(&mut node, 'a');
+        node.kill(&path, 7, |_| {});
+        node.wait(1.0);
+        assert_eq!(node.kills()[0].pod_limit_bytes, has_pod_limit.then_some(mib(120)));
+        assert_eq!(node.events[0].workload.as_ref().unwrap().service().unwrap(), "checkout");
+    }
+}

@@ -49,6 +49,7 @@ pub fn describe(load: &Load) -> ConfigLoad {
     ConfigLoad {
         pid: load.process.pid,
         comm: load.process.comm.clone(),
+        executable: load.process.executable.clone(),
         path: tidy(&load.path),
         path_cut: load.path_cut,
         source: load.source.clone(),

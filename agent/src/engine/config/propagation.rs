@@ -171,8 +171,7 @@ impl Propagation {
                 has_news |= std::mem::replace(&mut reader.tried, version) != version;
             }
         } else {
-            let reader =
-                Reader::new(load.process.comm.clone(), cgroup, event.path.clone(), identity);
+            let reader = Reader::new(&load.process, cgroup, event.path.clone(), identity);
             self.files.add_reader(holder, pid, reader, load.started, context);
         }
         if has_news {
@@ -187,7 +186,7 @@ impl Propagation {
         let holder = cgroups.holder(Some(cgroup));
         let Some(file) = self.files.follow(identity.place, holder, context) else { return };
         file.locate(identity.version, now, false);
-        let reader = Reader::new(process.comm, cgroup, path, identity);
+        let reader = Reader::new(&process, cgroup, path, identity);
         let reader = Reader { is_stranded: dead, is_mount: true, ..reader };
         self.files.add_reader(holder, pid, reader, now, context);
     }

@@ -167,6 +167,7 @@ fn judge(file: &mut File, cgroups: &Cgroups, context: &Context) -> Judgement {
         let first = || ConfigStale {
             pid: *pid,
             comm: reader.comm.clone(),
+            executable: reader.executable.clone(),
             path: reader.path.clone(),
             reason,
             error: (reader.tried != reader.identity.version).then(|| "parse_failed".into()),

@@ -183,6 +183,28 @@ fn an_edit_names_the_trace_and_a_silent_api_only_delays_it() {
 }
 
 #[test]
+fn an_edit_is_not_dated_before_the_version_that_it_replaced() {
+    for (edited_at, is_kept) in [(10, false), (110, true)] {
+        let mut node = node();
+        let settings = ConfigMapVolume { name: "settings".into(), items: [].into() };
+        let details =
+            PodDetails { config_maps: [("conf".into(), settings)].into(), ..Default::default() };
+        let names = Names { namespace: "shop".into(), pod: "web".into(), container: None };
+        node.see(Fact::PodNamed("uid".into(), names));
+        node.see(Fact::PodDetails("uid".into(), details.into()));
+        pass(&mut node, 100);
+        swap(&mut node, 1, [1, 2]);
+        pass(&mut node, 20);
+        swap(&mut node, 2, [3, 2]);
+        let time = Some(WallTime(edited_at * 1_000_000_000));
+        let edit = Edit { uid: "u".into(), resource_version: "7".into(), time };
+        node.see(Fact::Edited(PLACE, node.now, Some(edit)));
+        pass(&mut node, 2);
+        assert_eq!(events(&node, "config.update")[0]["edited"].is_string(), is_kept);
+    }
+}
+
+#[test]
 fn a_storm_is_announced_once_counts_unreported_loads_and_ends() {
     let mut node = node();
     let mut nth = 0;

@@ -1,6 +1,9 @@
 //! From a change on the node to a `config.update`, once enough is known to describe it.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, SystemTime},
+};
 
 use super::{
     parse::TIE_WINDOW,
@@ -12,7 +15,7 @@ use crate::{
         context::Context,
     },
     model::{
-        ConfigMapVolume, EditQuery, Event, Loss, Moment, Request, TraceId, Workload,
+        ConfigMapVolume, EditQuery, Event, Loss, Moment, Request, TraceId, WallTime, Workload,
         change::{Change, Edit, How, Volume, VolumePath},
         event::{Body, ConfigUpdate, UpdateSpan},
         observation::{Load, Step},
@@ -27,6 +30,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const BURST: u32 = 50;
 const INTERVAL: Duration = Duration::from_secs(5);
 const KEYS_LISTED: usize = 32;
+/// The API's times are in whole seconds and from another clock, and kubelet takes a moment to write.
+const EDIT_SLACK: Duration = Duration::from_secs(5);
 
 pub struct Pending {
     pub change: Change,
@@ -184,9 +189,15 @@ impl Pending {
         let (pod, config_map) = owners(&update.path, cgroups);
         update.configmap = config_map.map(|config_map| config_map.name);
         // The API keeps no time for an edit that only removes a key, and then shows an earlier one.
-        let previous = file.states.back().and_then(|before| before.update.as_ref()?.edited);
-        update.edited =
-            self.edit.as_ref().and_then(|edit| edit.time).filter(|time| Some(*time) != previous);
+        let is_later = |time: &WallTime| {
+            file.states.back().is_none_or(|before| {
+                let edited_before = before.update.as_ref().and_then(|update| update.edited);
+                let is_too_old =
+                    SystemTime::from(*time) + EDIT_SLACK < context.wall(before.since).into();
+                Some(*time) != edited_before && !is_too_old
+            })
+        };
+        update.edited = self.edit.as_ref().and_then(|edit| edit.time).filter(is_later);
 
         let readers: Vec<_> =
             readers_left_behind(file, state).map(|reader| reader.cgroup).collect();

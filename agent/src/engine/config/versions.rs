@@ -7,6 +7,7 @@ use crate::{
     model::{
         Bucket, CgroupId, Moment,
         change::{How, Identity, Key, Version, Volume},
+        observation::Process,
     },
 };
 
@@ -49,6 +50,7 @@ pub struct State {
 
 pub struct Reader {
     pub comm: String,
+    pub executable: Option<String>,
     pub cgroup: CgroupId,
     pub path: String,
     /// What it runs on: its latest good load.
@@ -75,9 +77,10 @@ pub enum Standing {
 }
 
 impl Reader {
-    pub fn new(comm: String, cgroup: CgroupId, path: String, identity: Identity) -> Self {
+    pub fn new(process: &Process, cgroup: CgroupId, path: String, identity: Identity) -> Self {
         Self {
-            comm,
+            comm: process.comm.clone(),
+            executable: process.executable.clone(),
             cgroup,
             path,
             identity,

@@ -8,7 +8,7 @@ use crate::{
     model::{
         Breakdown, Bytes, CgroupId, Event, Loss, Moment, Request,
         event::{Body, ClearReason, EarlierUpdate, OomKill, ProcessSize, Trigger},
-        observation::{Kill, Memcg},
+        observation::{Kill, Memcg, Process},
     },
 };
 
@@ -135,8 +135,9 @@ impl Incident {
         // Several victims may map the same segment.
         self.held.shmem = self.held.shmem.max(resident.shmem);
         if self.victims.len() < MAX_VICTIMS {
+            let Process { pid, comm, executable, .. } = victim;
             let rss_bytes = resident.anon + resident.shmem + resident.file;
-            self.victims.push(ProcessSize { pid: victim.pid, comm: victim.comm, rss_bytes });
+            self.victims.push(ProcessSize { pid, comm, executable, rss_bytes });
         } else {
             self.more_victims += 1;
         }
@@ -185,6 +186,7 @@ impl Incident {
             scope: pool.scope(cgroups),
             limit_cgroup: cgroups.path(pool.cgroup()),
             limit_bytes,
+            pod_limit_bytes: first.victim.cgroup.and_then(|id| cgroups.pod_limit(id)),
             cause: evidence.cause(
                 tracks.get(&pool).and_then(|track| track.after(first.time)),
                 self.held,

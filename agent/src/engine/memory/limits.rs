@@ -78,11 +78,20 @@ impl Pool {
         };
         let sample = cgroups.sample(id)?;
         let limit = sample.max.bytes()?;
-        let swap_rooms = cgroups
-            .samples_above(id)
-            .filter_map(|(_, sample)| Some(sample.swap_max.bytes()? - swapped(sample)));
-        let swap_room =
-            swap_rooms.fold(cgroups.node.map_or(Bytes::ZERO, |node| node.swap_free), Bytes::min);
-        Some(Fill { limit, capacity: limit + swapped(sample) + swap_room, level: level(sample) })
+        let capacity = limit + swapped(sample) + swap_room(id, sample, cgroups);
+        Some(Fill { limit, capacity, level: level(sample) })
     }
+}
+
+/// How much more a cgroup that is at its limit can move to swap.
+fn swap_room(id: CgroupId, sample: &MemorySample, cgroups: &Cgroups) -> Bytes {
+    let Some(node) = cgroups.node else { return Bytes::ZERO };
+    // At zero, the kernel swaps when the node is short of memory, but never at a cgroup's limit.
+    if sample.swappiness.or(node.swappiness) == Some(0) {
+        return Bytes::ZERO;
+    }
+    cgroups
+        .samples_above(id)
+        .filter_map(|(_, sample)| Some(sample.swap_max.bytes()? - swapped(sample)))
+        .fold(node.swap_free, Bytes::min)
 }

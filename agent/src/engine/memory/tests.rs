@@ -261,6 +261,41 @@ fn swap_puts_the_kill_off_by_as_much_as_the_cgroup_may_use() {
 }
 
 #[test]
+fn swap_is_no_room_where_swappiness_is_zero() {
+    for (of_node, of_cgroup, is_warned) in
+        [(0, None, true), (60, Some(0), true), (0, Some(60), false)]
+    {
+        let mut node = Node::new();
+        node.make("/app");
+        play(&mut node, 99.0, 0.2, |node, time| {
+            let Fact::Node(mut sample) = node_with(100.0, 0.0, 500.0) else { unreachable!() };
+            sample.swappiness = Some(of_node);
+            node.see(Fact::Node(sample));
+            node.sample("/app", |memory| {
+                limited(memory, time);
+                memory.swappiness = of_cgroup;
+            });
+            true
+        });
+        assert_eq!(warnings(&node).len(), usize::from(is_warned));
+    }
+}
+
+#[test]
+fn growing_huge_pages_are_warned_of_and_not_blamed_on_another_kind() {
+    let mut node = Node::new();
+    node.make("/app");
+    play(&mut node, 89.0, 0.2, |node, time| {
+        node.sample("/app", |memory| {
+            limited(memory, 10.0);
+            memory.breakdown.hugetlb = Some(size(time));
+        });
+        true
+    });
+    assert_eq!(warnings(&node)[0].1.cause, None);
+}
+
+#[test]
 fn a_leak_that_memory_high_holds_back_is_throttled_and_not_warned_of() {
     let mut node = Node::new();
     node.make("/app");

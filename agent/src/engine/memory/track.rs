@@ -9,13 +9,17 @@ use crate::model::{Breakdown, Bytes, Moment, event::Cause};
 /// The time constants, in seconds, of the averages that tell which kind of memory is growing.
 const LAGS: [f64; 5] = [5.0, 60.0, 720.0, 8640.0, 103_680.0];
 
+/// `None` stands for the unreclaimable memory that is no [`Cause`], such as huge pages.
+const KINDS: [Option<Cause>; 5] =
+    [None, Some(Cause::Anon), Some(Cause::Shmem), Some(Cause::Kernel), Some(Cause::Socket)];
+
 #[derive(Default)]
 pub struct Track {
     pub history: History,
     /// The last two breakdowns, newest first.
     readings: [Option<(Moment, Breakdown)>; 2],
-    /// Each kind's size, trailing by each of the lags.
-    trailing: [[f64; 4]; LAGS.len()],
+    /// The size of each of `KINDS`, trailing by each of the lags.
+    trailing: [[f64; KINDS.len()]; LAGS.len()],
     /// The latest level.
     pub level: Bytes,
     /// Nothing before this is evidence: a kill has ended that story.
@@ -30,7 +34,7 @@ impl Track {
         let elapsed = self.readings[0].map(|(last, _)| (at - last).as_secs_f64());
         for (trailing, lag) in self.trailing.iter_mut().zip(LAGS) {
             let weight = elapsed.map_or(1.0, |elapsed| elapsed / (elapsed + lag));
-            for (trailing, cause) in trailing.iter_mut().zip(Cause::ALL) {
+            for (trailing, cause) in trailing.iter_mut().zip(KINDS) {
                 *trailing += (size_with_swap(&breakdown, cause) - *trailing) * weight;
             }
         }
@@ -65,11 +69,11 @@ impl Track {
     pub fn growing_kind(&self, window: f64) -> Option<Cause> {
         let (_, now) = self.readings[0]?;
         let lag = LAGS.iter().rposition(|lag| *lag <= window / 2.0).unwrap_or(0);
-        let gains = Cause::ALL
+        let gains = KINDS
             .into_iter()
             .zip(self.trailing[lag])
             .map(|(cause, then)| (size_with_swap(&now, cause) - then, cause));
-        gains.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, cause)| cause)
+        gains.max_by(|a, b| a.0.total_cmp(&b.0)).and_then(|(_, cause)| cause)
     }
 
     /// The latest breakdown, if it was read after `time`.
@@ -84,7 +88,11 @@ impl Track {
 }
 
 /// The kernel does not say what is in swap. It is nearly always anonymous memory.
-fn size_with_swap(breakdown: &Breakdown, cause: Cause) -> f64 {
+fn size_with_swap(breakdown: &Breakdown, cause: Option<Cause>) -> f64 {
+    let Some(cause) = cause else {
+        let named: Bytes = Cause::ALL.into_iter().map(|cause| cause.size_in(breakdown)).sum();
+        return (breakdown.unreclaimable() - named).as_f64();
+    };
     let swapped = breakdown.swap.filter(|_| cause == Cause::Anon).unwrap_or_default();
     (cause.size_in(breakdown) + swapped).as_f64()
 }

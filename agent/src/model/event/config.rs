@@ -13,6 +13,7 @@ use crate::model::{Bytes, Names, TraceId, WallTime, inotify::Resource};
 pub struct ConfigLoad {
     pub pid: Option<u32>,
     pub comm: String,
+    pub executable: Option<String>,
     pub path: String,
     #[serde(skip_serializing_if = "is_default")]
     pub path_cut: bool,
@@ -121,6 +122,7 @@ pub struct EarlierUpdate {
 pub struct ConfigStale {
     pub pid: u32,
     pub comm: String,
+    pub executable: Option<String>,
     pub path: String,
     pub reason: StaleReason,
     /// Why its reload did not count.

@@ -18,6 +18,8 @@ pub struct OomKill {
     pub scope: Scope,
     pub limit_cgroup: Option<String>,
     pub limit_bytes: Option<Bytes>,
+    /// Set where the victim's pod has a limit in `spec.resources`, which no container's may exceed.
+    pub pod_limit_bytes: Option<Bytes>,
     pub cause: Option<Cause>,
     pub memory: Option<AgedBreakdown>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -85,6 +87,7 @@ pub struct MemoryThrottled {
 pub struct ProcessSize {
     pub pid: Option<u32>,
     pub comm: String,
+    pub executable: Option<String>,
     pub rss_bytes: Bytes,
 }
 

@@ -26,6 +26,12 @@ impl Attributes {
         self.number(key, bytes.map(|bytes| bytes.0))
     }
 
+    /// `executable` is given only where it differs from `comm`.
+    pub fn process_names(&mut self, comm: &str, executable: Option<&str>) -> &mut Self {
+        self.text("process.executable.name", executable.or(Some(comm)))
+            .text("process.title", Some(comm))
+    }
+
     pub fn flag(&mut self, key: &'static str, is_set: bool) -> &mut Self {
         self.put(key, is_set.then_some(true))
     }

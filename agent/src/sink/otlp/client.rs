@@ -28,8 +28,11 @@ const ATTEMPT: Duration = Duration::from_secs(10);
 /// Room for the exporter's own retries, which alone know how long a gRPC server asked it to wait.
 const EXPORT: Duration = Duration::from_secs(60);
 
-/// What the exporter's message ends in when trying again cannot help.
-const GRPC_REFUSALS: [&str; 7] = [
+/// What the exporter's message ends in when trying again cannot help. A broken connection can have
+/// one of these codes too, but then its cause follows.
+const GRPC_REFUSALS: [&str; 9] = [
+    "Internal",
+    "Unknown",
     "InvalidArgument",
     "NotFound",
     "AlreadyExists",
@@ -86,7 +89,7 @@ impl Client {
                     .with_timeout(EXPORT)
                     .build()
             }
-            Protocol::Http => {
+            Protocol::Http | Protocol::HttpJson => {
                 let client: Box<dyn HttpClient> = match secure {
                     Some(secure) => Box::new(HyperClient::<HttpsConnector<HttpConnector>>::new(
                         secure.enable_http1().build(),
@@ -95,10 +98,13 @@ impl Client {
                     )),
                     None => Box::new(HyperClient::with_default_connector(ATTEMPT, None)),
                 };
-                let builder = SpanExporter::builder()
+                let encoding = match protocol {
+                    Protocol::HttpJson => opentelemetry_otlp::Protocol::HttpJson,
+                    _ => opentelemetry_otlp::Protocol::HttpBinary,
+                };
+                SpanExporter::builder()
                     .with_http()
-                    .with_protocol(opentelemetry_otlp::Protocol::HttpBinary);
-                builder
+                    .with_protocol(encoding)
                     .with_endpoint(url)
                     .with_http_client(Listening(client, heard.clone()))
                     .build()

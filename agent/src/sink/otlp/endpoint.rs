@@ -2,29 +2,35 @@
 
 use std::{fmt, str::FromStr};
 
-use hyper::Uri;
+use hyper::{Uri, http::uri::Scheme};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Protocol {
     Grpc,
     Http,
+    HttpJson,
 }
 
 impl FromStr for Protocol {
     type Err = &'static str;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
-        match name {
+        match name.trim().to_ascii_lowercase().as_str() {
             "grpc" => Ok(Self::Grpc),
             "http/protobuf" | "http" => Ok(Self::Http),
-            _ => Err("expected grpc or http/protobuf"),
+            "http/json" => Ok(Self::HttpJson),
+            _ => Err("expected grpc, http/protobuf or http/json"),
         }
     }
 }
 
 impl fmt::Display for Protocol {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Grpc { "grpc" } else { "http/protobuf" })
+        f.write_str(match self {
+            Self::Grpc => "grpc",
+            Self::Http => "http/protobuf",
+            Self::HttpJson => "http/json",
+        })
     }
 }
 
@@ -69,6 +75,18 @@ impl Endpoint {
         Self { is_exact: true, ..self }
     }
 
+    /// Whether the user said `http://` or `https://`.
+    pub fn has_scheme(&self) -> bool {
+        self.has_scheme
+    }
+
+    /// For an endpoint that was given with no scheme.
+    pub fn with_tls(self) -> Self {
+        let mut parts = self.uri.clone().into_parts();
+        parts.scheme = Some(Scheme::HTTPS);
+        Self { uri: Uri::from_parts(parts).unwrap_or(self.uri), ..self }
+    }
+
     pub fn is_secure(&self) -> bool {
         self.uri.scheme_str() == Some("https")
     }
@@ -82,8 +100,8 @@ impl Endpoint {
             self.uri.port_u16().or(usual_port).map(|port| format!(":{port}")).unwrap_or_default();
         let path = match protocol {
             Protocol::Grpc => String::new(),
-            Protocol::Http if self.is_exact => self.uri.path().into(),
-            Protocol::Http => format!("{}/v1/traces", self.uri.path().trim_end_matches('/')),
+            _ if self.is_exact => self.uri.path().into(),
+            _ => format!("{}/v1/traces", self.uri.path().trim_end_matches('/')),
         };
         format!("{scheme}://{host}{port}{path}")
     }

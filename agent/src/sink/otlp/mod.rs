@@ -25,11 +25,14 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-pub use self::endpoint::{Endpoint, Protocol};
 use self::{
     client::{Client, Outcome},
     origin::Origin,
     queue::Queue,
+};
+pub use self::{
+    endpoint::{Endpoint, Protocol},
+    origin::ResourceAttributes,
 };
 use super::lines::{Flushed, WhenFull};
 use crate::model::{Event, Loss, Losses};
@@ -48,6 +51,7 @@ pub struct Options {
     /// A service name for every span, in place of the workloads' own.
     pub service: Option<String>,
     pub host: Option<String>,
+    pub resource: ResourceAttributes,
 }
 
 impl Options {
@@ -156,7 +160,7 @@ impl Exporter {
     async fn export(&mut self, mut origin: Origin, events: &[Event]) -> Option<Duration> {
         origin.service = self.options.service.clone().unwrap_or(origin.service);
         let (resource, spans) = (
-            origin.resource(self.options.host.as_deref()),
+            origin.resource(self.options.host.as_deref(), &self.options.resource),
             events.iter().flat_map(spans::of).collect(),
         );
 

@@ -1,9 +1,56 @@
 //! Whose spans they are.
 
+use std::str::FromStr;
+
+use opentelemetry::KeyValue;
 use opentelemetry_sdk::Resource;
+use percent_encoding::percent_decode_str;
 
 use super::attributes::Attributes;
 use crate::model::{Event, Names, Owner, Workload, event::Body};
+
+/// What `OTEL_RESOURCE_ATTRIBUTES` adds to every span's resource. The SDK's own reader of that
+/// variable leaves values encoded, and skips mistakes in silence.
+#[derive(Clone, Debug, Default)]
+pub struct ResourceAttributes(Vec<KeyValue>);
+
+impl FromStr for ResourceAttributes {
+    type Err = &'static str;
+
+    fn from_str(list: &str) -> Result<Self, Self::Err> {
+        const EXPECTED: &str =
+            "expected key=value pairs with commas between them; write a comma in a value as %2C";
+        let decode = |text: &str| match percent_decode_str(text.trim()).decode_utf8() {
+            Ok(text) => Ok(text.into_owned()),
+            Err(_) => Err(EXPECTED),
+        };
+        let mut attributes = Vec::new();
+        for pair in list.split(',').filter(|pair| !pair.trim().is_empty()) {
+            let (key, value) = pair.split_once('=').ok_or(EXPECTED)?;
+            attributes.push(KeyValue::new(decode(key)?, decode(value)?));
+        }
+        Ok(Self(attributes))
+    }
+}
+
+impl ResourceAttributes {
+    /// Operators inject attributes that describe the agent's own pod, and a span is a workload's.
+    fn of_the_node(&self) -> impl Iterator<Item = KeyValue> {
+        const OF_A_WORKLOAD: [&str; 7] = [
+            "service.",
+            "container.",
+            "k8s.pod.",
+            "k8s.container.",
+            "k8s.namespace.",
+            "k8s.daemonset.",
+            "process.",
+        ];
+        let is_of_a_workload = |pair: &KeyValue| {
+            OF_A_WORKLOAD.iter().any(|start| pair.key.as_str().starts_with(start))
+        };
+        self.0.iter().filter(move |pair| !is_of_a_workload(pair)).cloned()
+    }
+}
 
 /// Who a span is from. Spans are exported in batches that share one.
 pub struct Origin {
@@ -37,7 +84,7 @@ impl Origin {
         }
     }
 
-    pub fn resource(&self, host: Option<&str>) -> Resource {
+    pub fn resource(&self, host: Option<&str>, given: &ResourceAttributes) -> Resource {
         let mut attributes = Attributes::default();
         attributes.text("service.name", Some(&self.service)).text("host.name", host);
         attributes.text("telemetry.distro.name", Some("nodescope"));
@@ -57,6 +104,26 @@ impl Origin {
                 attributes.put(format!("k8s.{}.name", kind.to_lowercase()), Some(name.clone()));
             }
         }
-        Resource::builder_empty().with_attributes(attributes.0).build()
+        Resource::builder_empty()
+            .with_attributes(attributes.0)
+            .with_attributes(given.of_the_node())
+            .build()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_users_attributes_are_decoded_and_never_rename_a_workload() {
+        let given =
+            "k8s.cluster.name = prod%2Ceu ,service.name=agent,k8s.pod.name=agent-x,".parse();
+        let origin = Origin { service: "shop".into(), workload: None };
+        let resource = origin.resource(None, &given.unwrap());
+        let values = ["k8s.cluster.name", "service.name", "k8s.pod.name"]
+            .map(|key| resource.get(&key.into()).map(|value| value.to_string()));
+        assert_eq!(values, [Some("prod,eu".into()), Some("shop".into()), None]);
+        assert!("k8s.cluster.name".parse::<ResourceAttributes>().is_err());
     }
 }

@@ -29,6 +29,8 @@ enum Answer {
     Fail(u16, u8, u8),
     RejectTwo,
     Hang,
+    /// Resets the stream, or closes the connection.
+    HangUp,
     Slowly,
 }
 
@@ -57,20 +59,23 @@ impl Collector {
             );
             async move {
                 let body = request.into_body().collect().await.unwrap().to_bytes();
-                let kept = if matches!(answer, Answer::Fail(..) | Answer::Hang) {
+                let kept = if matches!(answer, Answer::Fail(..) | Answer::Hang | Answer::HangUp) {
                     Bytes::new()
                 } else {
                     body
                 };
                 seen.lock().unwrap().push((Instant::now(), kept));
-                Ok::<_, Infallible>(respond(protocol, answer).await)
+                match answer {
+                    Answer::HangUp => Err("hung up"),
+                    _ => Ok(respond(protocol, answer).await),
+                }
             }
         });
         tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
                 let (stream, service) = (TokioIo::new(stream), service.clone());
                 match protocol {
-                    Protocol::Http => {
+                    Protocol::Http | Protocol::HttpJson => {
                         drop(tokio::spawn(http1::Builder::new().serve_connection(stream, service)))
                     }
                     Protocol::Grpc => drop(tokio::spawn(
@@ -80,7 +85,14 @@ impl Collector {
             }
         });
         let (options, losses) = (
-            Options { endpoint, protocol, tls: None, service: None, host: None },
+            Options {
+                endpoint,
+                protocol,
+                tls: None,
+                service: None,
+                host: None,
+                resource: Default::default(),
+            },
             Arc::<Losses>::default(),
         );
         Self {
@@ -127,13 +139,13 @@ async fn respond(
         Answer::Take => (200, 0, 0, b""),
         Answer::Fail(status, code, pause) => (status, code, pause, b""),
         Answer::RejectTwo => (200, 0, 0, b"\x0a\x02\x08\x02"),
-        Answer::Hang => std::future::pending().await,
+        Answer::Hang | Answer::HangUp => std::future::pending().await,
         Answer::Slowly => {
             sleep(Duration::from_secs(3)).await;
             (200, 0, 0, b"")
         }
     };
-    if protocol == Protocol::Http {
+    if protocol != Protocol::Grpc {
         let response = Response::builder().status(status).header("retry-after", u16::from(pause));
         return response.body(Full::from(message).boxed()).unwrap();
     }
@@ -207,6 +219,40 @@ async fn what_is_refused_or_rejected_is_counted_and_not_sent_again() {
         assert_eq!((collector.requests.lock().unwrap().len(), collector.lost()), (3, [1, 2, 0]));
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_batch_that_is_answered_internal_or_unknown_holds_up_no_other() {
+    for code in [13, 2] {
+        over_both(&[Answer::Fail(500, code, 0)], async |collector| {
+            collector.send("oom.kill");
+            collector.until(|collector| collector.lost() == [1, 0, 0]).await;
+            collector.send("config.update");
+            collector.until(|collector| collector.count("config.update") == 1).await;
+            assert_eq!(collector.requests.lock().unwrap().len(), 2);
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn a_connection_that_breaks_under_a_request_loses_nothing() {
+    arrives_once_after(&[Answer::HangUp; 2]).await;
+}
+
+#[tokio::test]
+async fn spans_go_as_json_when_asked_and_name_the_executable() {
+    let collector = Collector::start("HTTP/JSON".parse().unwrap(), &[]).await;
+    collector.send("oom.kill");
+    collector.until(|collector| collector.count("oom.incident") == 1).await;
+    let body = collector.requests.lock().unwrap()[0].1.clone();
+    let json: serde_json::Value = serde_json::from_slice(&body).unwrap();
+    let attributes = &json["resourceSpans"][0]["scopeSpans"][0]["spans"][0]["attributes"];
+    let value = |key: &str| {
+        let pair = attributes.as_array().unwrap().iter().find(|pair| pair["key"] == key);
+        pair.unwrap()["value"]["stringValue"].clone()
+    };
+    assert_eq!(["process.executable.name", "process.title"].map(value), ["python3.13", "app"]);
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 use crate::{
     model::{
         Bytes, Event,
+        cgroup_name::{leaf, pod_uid},
         event::{Body, Cause, OomKill, Scope},
     },
     sink::phrases::{duration, holder, sized},
@@ -34,15 +35,9 @@ pub fn advice(event: &Event, kill: &OomKill, before: &[Event]) -> Vec<String> {
         return steps;
     };
     let raised = raised(limit);
-    // A pod's limit is the sum of its containers', so that is where to raise it.
-    let container = event.names.as_ref().and_then(|names| names.container.as_ref());
-    let (cgroup, how) = match container.filter(|_| holder(event, cgroup) != cgroup) {
-        Some(container) => (
-            holder(event, cgroup),
-            format!(", with resources.limits.memory on container {container}"),
-        ),
-        None => (cgroup.as_str(), String::new()),
-    };
+    let how = where_to_raise(event, kill, cgroup, raised);
+    let how = how.map(|field| format!(", with {field}")).unwrap_or_default();
+    let cgroup = if how.is_empty() { cgroup } else { holder(event, cgroup) };
     steps.push(match kill.growth_bytes_per_second.filter(|rate| *rate > 0) {
         Some(rate) => format!(
             "To buy time, raise the limit of {cgroup} from {limit} to {raised}{how}. At that rate it would last {} longer.",
@@ -58,6 +53,28 @@ pub fn advice(event: &Event, kill: &OomKill, before: &[Event]) -> Vec<String> {
         ));
     }
     steps
+}
+
+/// The fields of the pod that decide the limit of `cgroup`.
+fn where_to_raise(event: &Event, kill: &OomKill, cgroup: &str, raised: Bytes) -> Option<String> {
+    const OF_POD: &str = "spec.resources.limits.memory on the pod";
+    let names = event.names.as_ref().filter(|_| holder(event, cgroup) != cgroup)?;
+    let of_container =
+        names.container.as_ref().map(|name| format!("resources.limits.memory on container {name}"));
+    // Unless the pod sets a limit of its own, its limit is the sum of its containers'.
+    let Some(pod_limit) = kill.pod_limit_bytes else { return of_container };
+    if pod_uid(leaf(cgroup)).is_some() {
+        return Some(OF_POD.into());
+    }
+    let of_container = of_container?;
+    Some(if kill.limit_bytes == Some(pod_limit) {
+        // A container with no limit of its own is given the pod's.
+        format!("{OF_POD}, and {of_container} if that is set")
+    } else if raised > pod_limit {
+        format!("{of_container}, and {OF_POD}, which allows only {pod_limit}")
+    } else {
+        of_container
+    })
 }
 
 fn about_the_update(kill: &OomKill, before: &[Event]) -> Option<String> {
@@ -108,6 +125,30 @@ fn raised(limit: Bytes) -> Bytes {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_field_to_raise_is_the_one_that_binds() {
+        const OF_POD: &str = "spec.resources.limits.memory on the pod";
+        const OF_APP: &str = "resources.limits.memory on container app";
+        let pod = format!("/kubepods/pod{}", "a".repeat(32));
+        let container = format!("{pod}/{}", "b".repeat(64));
+        let mut examples = crate::reference::examples().into_iter();
+        let event = examples.find(|event| event.body.name() == "oom.kill").unwrap();
+        let Body::OomKill(mut kill) = event.body.clone() else { unreachable!() };
+        for (cgroup, pod_limit, expected) in [
+            (&pod, None, OF_APP.into()),
+            (&pod, Some(100), OF_POD.into()),
+            (&container, Some(100), format!("{OF_POD}, and {OF_APP} if that is set")),
+            (&container, Some(128), format!("{OF_APP}, and {OF_POD}, which allows only 128 MiB")),
+            (&container, Some(512), OF_APP.into()),
+        ] {
+            kill.limit_cgroup = Some(cgroup.clone());
+            kill.limit_bytes = Some(Bytes::mib(100));
+            kill.pod_limit_bytes = pod_limit.map(Bytes::mib);
+            let steps = advice(&event, &kill, &[]).join("\n");
+            assert!(steps.contains(&format!("to 160 MiB, with {expected}.")), "{steps}");
+        }
+    }
 
     #[test]
     fn a_raised_limit_is_a_round_figure() {

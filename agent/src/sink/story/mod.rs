@@ -83,10 +83,8 @@ fn what_happened(event: &Event, kill: &OomKill) -> String {
 }
 
 fn why(kill: &OomKill) -> String {
-    let cause = match kill.cause {
-        Some(cause) => {
-            format!("The largest part of what could not be reclaimed was {}.", kind(cause))
-        }
+    let cause = match kill.cause.map(kind).or_else(|| other_kind(kill)) {
+        Some(kind) => format!("The largest part of what could not be reclaimed was {kind}."),
         None => "It was over too quickly to see what kind of memory filled the limit.".into(),
     };
     let growth = match kill.growth_bytes_per_second.zip(kill.growing_seconds) {
@@ -100,6 +98,20 @@ fn why(kill: &OomKill) -> String {
         None => "The kill came unwarned.".into(),
     };
     format!("{cause} {growth} {warning}")
+}
+
+/// A kind of memory that is no `cause`, if it took half of the limit.
+fn other_kind(kill: &OomKill) -> Option<&'static str> {
+    let (memory, limit) = (kill.memory?.breakdown, kill.limit_bytes?);
+    let kinds = [
+        (memory.hugetlb, "huge pages"),
+        (memory.zswap, "the compressed pages of zswap"),
+        (Some(memory.locked), "locked file pages"),
+        (memory.unaccounted, "memory of a kind that this kernel does not list, such as huge pages"),
+    ];
+    let largest =
+        kinds.into_iter().find(|(size, _)| size.is_some_and(|size| size.0 >= limit.0 / 2));
+    largest.map(|(_, words)| words)
 }
 
 fn after_update(update: &EarlierUpdate) -> String {

@@ -19,7 +19,16 @@ use rustix::{
 };
 
 use super::memory::{Limits, limits_v1, limits_v2, number, pressure, sample_v1, sample_v2};
-use crate::model::{Bytes, MemorySample};
+use crate::{
+    model::{Bytes, MemorySample},
+    source::node,
+};
+
+/// Each CPU holds back up to 64 pages of charge, and as many of statistics.
+static SLACK: LazyLock<Bytes> = LazyLock::new(|| {
+    let cpus = node::cpus().unwrap_or(1).max(4);
+    Bytes(u64::from(cpus) * 2 * 64 * rustix::param::page_size() as u64)
+});
 
 /// Where one cgroup's files are.
 pub enum Files {
@@ -72,7 +81,7 @@ impl Files {
         // This fails if the folder is a later cgroup's.
         let usage = gauge.usage()?;
         let figures = match self {
-            Self::V2(_) => sample_v2(|name| folder.read(name))?,
+            Self::V2(_) => sample_v2(|name| folder.read(name), usage, *SLACK)?,
             Self::V1 { twin, .. } => {
                 let of_twin = twin
                     .as_ref()

@@ -12,12 +12,13 @@ pub struct Limits {
     high: Limit,
     low: Option<Limit>,
     swap_max: Limit,
+    swappiness: Option<u8>,
 }
 
 impl Limits {
     pub fn around(self, usage: Bytes, figures: MemorySample) -> MemorySample {
-        let Self { max, high, low, swap_max } = self;
-        MemorySample { usage, max, high, low, swap_max, ..figures }
+        let Self { max, high, low, swap_max, swappiness } = self;
+        MemorySample { usage, max, high, low, swap_max, swappiness, ..figures }
     }
 }
 
@@ -28,6 +29,7 @@ pub fn limits_v2(read: impl Fn(&str) -> io::Result<String>) -> io::Result<Limits
         low: Some(limit(&read("memory.low")?)?),
         // With swap accounting off the file is missing, and nothing limits swap.
         swap_max: read("memory.swap.max").and_then(|text| limit(&text)).unwrap_or_default(),
+        swappiness: None,
     })
 }
 
@@ -39,10 +41,17 @@ pub fn limits_v1(read: impl Fn(&str) -> io::Result<String>) -> io::Result<Limits
         .bytes()
         .zip(max.bytes())
         .map_or(Limit::Unlimited, |(both, max)| Limit::At(both - max));
-    Ok(Limits { max, swap_max, ..Limits::default() })
+    let swappiness = read("memory.swappiness").ok().and_then(|text| text.trim().parse().ok());
+    Ok(Limits { max, swap_max, swappiness, ..Limits::default() })
 }
 
-pub fn sample_v2(read: impl Fn(&str) -> io::Result<String>) -> io::Result<MemorySample> {
+/// `usage` was read just before. `slack` is how far it can be from the statistics for no reason:
+/// the kernel keeps both in batches for each CPU.
+pub fn sample_v2(
+    read: impl Fn(&str) -> io::Result<String>,
+    usage: Bytes,
+    slack: Bytes,
+) -> io::Result<MemorySample> {
     let (stat, events) = (read("memory.stat")?, read("memory.events")?);
     let (stat, events) = (Keyed::new(&stat), Keyed::new(&events));
     let swap = read("memory.swap.current").and_then(|text| number(&text)).ok().map(Bytes);
@@ -56,9 +65,22 @@ pub fn sample_v2(read: impl Fn(&str) -> io::Result<String>) -> io::Result<Memory
             .sum(),
     };
     let pages = Pages::new(&stat, "", "anon", "file");
+    let if_any = |key| stat.bytes(key).filter(|bytes| *bytes > Bytes::ZERO);
+    let (hugetlb, zswap) = (if_any("hugetlb"), if_any("zswap"));
+
+    let others = [Some(kernel), reclaimable_slab, stat.bytes("sock"), hugetlb];
+    let accounted = pages.total() + others.into_iter().flatten().sum();
+    let mut unaccounted = usage - accounted;
+    if unaccounted > slack {
+        // Memory that was freed between the two readings is in the first and not in the second.
+        unaccounted = unaccounted.min(Bytes(number(&read("memory.current")?)?) - accounted);
+    }
     Ok(MemorySample {
         breakdown: Breakdown {
-            kernel: Some(kernel),
+            kernel: Some(kernel - zswap.unwrap_or_default()),
+            hugetlb,
+            zswap,
+            unaccounted: (unaccounted > slack).then_some(unaccounted),
             socket: stat.bytes("sock"),
             reclaimable_slab,
             swap,
@@ -123,6 +145,12 @@ impl Pages {
         }
     }
 
+    /// Pages in the swap cache, and unmapped parts of huge pages, are only on the lists.
+    fn total(&self) -> Bytes {
+        let by_type = self.anon + self.shmem + self.cache;
+        by_type.max(self.on_anon_lists + self.on_file_lists + self.unevictable)
+    }
+
     /// The two counts differ by the pages that their type misdescribes: locked file pages have
     /// left the file lists, and anonymous pages given up with `MADV_FREE` have joined them.
     fn breakdown(&self) -> Breakdown {
@@ -180,7 +208,7 @@ mod tests {
         };
         limits_v2(read).unwrap().around(
             Bytes(number(&read("memory.current").unwrap()).unwrap()),
-            sample_v2(read).unwrap(),
+            sample_v2(read, Bytes(4096), Bytes(4096)).unwrap(),
         )
     }
 
@@ -208,6 +236,31 @@ mod tests {
     }
 
     #[test]
+    fn huge_pages_and_the_zswap_pool_are_shown_apart_and_cannot_be_reclaimed() {
+        let memory = v2("anon 10\nkernel 70\nzswap 50\nhugetlb 200\n", None).breakdown;
+        let kinds = [memory.kernel, memory.zswap, memory.hugetlb];
+        assert_eq!(kinds, [20, 50, 200].map(|bytes| Some(Bytes(bytes))));
+        assert_eq!(memory.unreclaimable(), Bytes(280));
+        let without = v2("zswap 0\nhugetlb 0\n", None).breakdown;
+        assert_eq!((without.zswap, without.hugetlb), (None, None));
+    }
+
+    #[test]
+    fn usage_that_no_kind_accounts_for_counts_unless_it_is_slack_or_was_just_freed() {
+        let unaccounted = |stat: &str, before, after: u64| {
+            let read = |name: &str| {
+                Ok(if name == "memory.stat" { stat.into() } else { after.to_string() })
+            };
+            sample_v2(read, Bytes(before), Bytes(10)).unwrap().breakdown.unaccounted
+        };
+        assert_eq!(unaccounted("anon 20\nfile 30\n", 150, 150), Some(Bytes(100)));
+        assert_eq!(unaccounted("anon 20\nfile 30\n", 60, 60), None);
+        assert_eq!(unaccounted("anon 20\nfile 30\n", 150, 50), None);
+        assert_eq!(unaccounted("anon 20\nfile 30\nhugetlb 100\n", 150, 150), None);
+        assert_eq!(unaccounted("anon 20\nactive_anon 150\n", 150, 150), None);
+    }
+
+    #[test]
     fn pressure_is_absent_when_psi_is_off() {
         let on = "some avg10=12.05 avg60=0.00 avg300=0.00 total=77\nfull avg10=0.50 avg60=0.00 avg300=0.00 total=33\n";
         let expected = Pressure { some_us: 77, full_us: 33, some_avg10: 1205, full_avg10: 50 };
@@ -228,7 +281,7 @@ mod tests {
         fn garbage_is_an_error_and_no_panic(text in "[^0-9]*") {
             let read = |_: &str| Ok(text.clone());
             prop_assert!(limits_v1(read).is_err() && sample_v1(read).is_ok());
-            prop_assert!(limits_v2(read).is_err() && sample_v2(read).is_ok());
+            prop_assert!(limits_v2(read).is_err() && sample_v2(read, Bytes::ZERO, Bytes::ZERO).is_ok());
             prop_assert!(pressure(&text).is_none());
         }
     }

@@ -5,7 +5,7 @@ use std::{cell::OnceCell, fs, io};
 use anyhow::{Context, Result, bail};
 use aya::{
     Btf, Ebpf,
-    programs::{Program, ProgramError},
+    programs::{KProbe, Program, ProgramError},
 };
 use rustix::{
     mount::{MountFlags, MountPropagationFlags, mount, mount_change},
@@ -15,7 +15,7 @@ use rustix::{
 use super::{
     layout::Shape,
     privileges,
-    probes::{Hook, Probe, Site},
+    probes::{Hook, Part, Probe, Site},
 };
 use crate::model::{HookKind, ProbeStatus};
 
@@ -48,30 +48,60 @@ impl<'a> Attacher<'a> {
                 "looking into workloads' binaries takes CAP_SYS_ADMIN and CAP_SYS_PTRACE; grant them, or pass `--parser-probes false`".into(),
             );
         }
-        // A probe with a single way has no choice to override.
-        let only = self.only.filter(|_| probe.ways.len() > 1);
-        let (mut problems, mut was_rejected) = (Vec::new(), false);
-        for (kind, hooks) in
-            probe.ways.iter().filter(|(kind, _)| only.is_none_or(|only| only == *kind))
-        {
-            let Err(error) = hooks.iter().try_for_each(|hook| self.attach_either(*hook)) else {
-                return ProbeStatus::attached(probe.name, *kind);
-            };
-            tracing::debug!("the {} probe cannot use {} hooks: {error:#}", probe.name, kind.name());
-            was_rejected |= is_rejection(&error);
-            problems.push(format!("{}: {error}: {}", kind.name(), error.root_cause()));
-            for name in hooks.iter().flat_map(|(names, _)| names.split('|')) {
-                self.ebpf.program_mut(name).map(unload);
+        let mut kinds = Vec::new();
+        for part in &probe.parts {
+            match self.attach_part(probe.name, part) {
+                Ok(kind) => kinds.push(kind),
+                Err(problem) => {
+                    let ways = probe.parts.iter().flat_map(|part| &part.ways);
+                    ways.for_each(|(_, hooks)| self.unload(hooks));
+                    return failed(problem);
+                }
             }
         }
+        let hook = kinds.last().copied();
+        let choices = probe.parts.iter().zip(kinds).filter(|(part, _)| part.ways.len() > 1);
+        let others = choices.filter(|(_, kind)| Some(*kind) != hook);
+        let other_hooks = others.map(|(part, kind)| (part.name.into(), kind)).collect();
+        ProbeStatus { probe: probe.name.into(), hook, other_hooks, problem: None }
+    }
+
+    /// An error says what went wrong with each way, and what to do.
+    fn attach_part(&mut self, probe: &str, part: &Part) -> Result<HookKind, String> {
+        // A part with a single way has no choice to override.
+        let only = self.only.filter(|_| part.ways.len() > 1);
+        let (mut problems, mut rejections) = (Vec::new(), Vec::new());
+        for (kind, hooks) in &part.ways {
+            if only.is_some_and(|only| only != *kind) {
+                continue;
+            }
+            let Err(error) = hooks.iter().try_for_each(|hook| self.attach_either(*hook)) else {
+                return Ok(*kind);
+            };
+            tracing::debug!("the {probe} probe cannot use {} hooks: {error:#}", kind.name());
+            rejections.extend(verifier_log(&error));
+            problems.push(format!("{}: {error}: {}", kind.name(), error.root_cause()));
+            self.unload(hooks);
+        }
+        if rejections.iter().any(|log| is_lockdown(log)) {
+            return Err("kernel lockdown forbids eBPF programs to read the kernel's memory; boot with lockdown=integrity".into());
+        }
         let advice = match only {
-            _ if was_rejected => {
+            _ if !rejections.is_empty() => {
                 "the kernel's verifier rejected the program; report this with the output of `--log-level debug`"
             }
             Some(_) => "try `--hooks auto`",
             None => privilege_advice(),
         };
-        failed(format!("{}; {advice}", problems.join("; ")))
+        Err(format!("{}; {advice}", problems.join("; ")))
+    }
+
+    fn unload(&mut self, hooks: &[Hook]) {
+        for name in hooks.iter().flat_map(|(names, _)| names.split('|')) {
+            if let Some(program) = self.ebpf.program_mut(name) {
+                unload(program);
+            }
+        }
     }
 
     fn attach_either(&mut self, (names, site): Hook) -> Result<()> {
@@ -98,10 +128,9 @@ impl<'a> Attacher<'a> {
             (Program::FExit(program), Site::Function(function)) => {
                 (program.load(function, btf()?).and_then(|()| program.attach().map(drop)), function)
             }
-            (Program::KProbe(program), Site::Function(function)) => (
-                once(program.load()).and_then(|()| program.attach(function, 0).map(drop)),
-                function,
-            ),
+            (Program::KProbe(program), Site::Function(function)) => {
+                (attach_kprobe(program, function), function)
+            }
             (Program::RawTracePoint(program), Site::RawTracepoint(point)) => {
                 (once(program.load()).and_then(|()| program.attach(point).map(drop)), point)
             }
@@ -120,9 +149,41 @@ impl<'a> Attacher<'a> {
     }
 }
 
-/// A refusal for want of privilege comes before the verifier has anything to say.
-fn is_rejection(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(ProgramError::LoadError { verifier_log, .. }) if !verifier_log.to_string().is_empty())
+fn attach_kprobe(program: &mut KProbe, function: &str) -> Result<(), ProgramError> {
+    once(program.load())?;
+    let Err(error) = program.attach(function, 0) else { return Ok(()) };
+    let symbols = fs::read_to_string("/proc/kallsyms").unwrap_or_default();
+    match renamed_by_lto(&symbols, function) {
+        Some(symbol) => program.attach(symbol, 0).map(drop),
+        None => Err(error),
+    }
+}
+
+/// ThinLTO gives a static function a suffix, as in `__fput.llvm.123`, and leaves its arguments
+/// alone. GCC's suffixes, such as `.isra.0`, mean that the arguments have changed.
+fn renamed_by_lto<'a>(kallsyms: &'a str, function: &str) -> Option<&'a str> {
+    let names = kallsyms.lines().filter_map(|line| line.split(' ').nth(2));
+    let mut renamed = names.filter(|name| {
+        let suffix = name.strip_prefix(function).and_then(|rest| rest.strip_prefix(".llvm."));
+        suffix.is_some_and(|suffix| suffix.bytes().all(|digit| digit.is_ascii_digit()))
+    });
+    let only = renamed.next()?;
+    renamed.next().is_none().then_some(only)
+}
+
+/// `None` for a refusal for want of privilege, which comes before the verifier has anything to say.
+fn verifier_log(error: &anyhow::Error) -> Option<String> {
+    let Some(ProgramError::LoadError { verifier_log, .. }) = error.downcast_ref() else {
+        return None;
+    };
+    Some(verifier_log.to_string()).filter(|log| !log.is_empty())
+}
+
+/// Under `lockdown=confidentiality` the verifier acts as if this helper did not exist.
+fn is_lockdown(verifier_log: &str) -> bool {
+    ["unknown func bpf_probe_read_kernel", "cannot use helper bpf_probe_read_kernel"]
+        .iter()
+        .any(|complaint| verifier_log.contains(complaint))
 }
 
 /// A program that serves several hooks is loaded for the first.
@@ -167,5 +228,25 @@ pub fn privilege_advice() -> &'static str {
         "kprobes and system-call tracepoints may also need CAP_SYS_ADMIN"
     } else {
         "run nodescope as root, or grant it CAP_BPF and CAP_PERFMON"
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_one_function_that_lto_has_renamed_is_taken_for_another() {
+        let kallsyms = "\
+0000000000000000 T ____fput.llvm.1
+0000000000000000 t __pfx___fput.llvm.42
+0000000000000000 t __fput.llvm.42
+0000000000000000 t __fput.llvm.42.cold
+0000000000000000 t d_move.isra.0
+0000000000000000 t twice.llvm.1
+0000000000000000 t twice.llvm.2
+";
+        let found = ["__fput", "d_move", "twice"].map(|name| renamed_by_lto(kallsyms, name));
+        assert_eq!(found, [Some("__fput.llvm.42"), None, None]);
     }
 }

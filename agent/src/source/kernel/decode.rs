@@ -3,6 +3,7 @@
 use std::{ffi::OsString, os::unix::ffi::OsStringExt, time::SystemTime};
 
 use agent_common::{
+    EXECUTABLE_LEN,
     cgroup::{CgroupRecord, V1},
     load::{self, MISS_LEN, REMOTE_ENDPOINT_AT, REMOTE_PATH_AT, ending},
     oom::{self, KillRecord},
@@ -174,10 +175,13 @@ fn memcg(link: &oom::Memcg) -> Memcg {
 }
 
 pub fn process(process: &agent_common::Process) -> Process {
+    let (comm, executable) = (until_nul(&process.comm), until_nul(&process.executable));
+    let is_whole = (1..EXECUTABLE_LEN - 1).contains(&executable.len());
     Process {
         pid: (process.pid != 0).then_some(process.pid),
         thread: process.thread,
-        comm: text(until_nul(&process.comm)),
+        comm: text(comm),
+        executable: (is_whole && executable != comm).then(|| text(executable)),
         cgroup: cgroup(process.cgroup),
     }
 }

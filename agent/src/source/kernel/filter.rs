@@ -30,6 +30,7 @@ const NOISE: &[&str] = &[
 pub const IGNORED_PROCESSES: &[&str] = &[
     "nodescope",
     "kubelet",
+    "kubelite",
     "k3s-server",
     "k3s-agent",
     "containerd",

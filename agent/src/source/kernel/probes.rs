@@ -20,9 +20,38 @@ pub type Hook = (&'static str, Site);
 pub struct Probe {
     pub name: &'static str,
     pub needs: &'static [Group],
-    /// The ways to attach it, cheapest first. Within one, whatever ends a piece of tracking
-    /// comes before whatever starts it, so that nothing is left in a map.
+    /// In the order of attaching: whatever ends a piece of tracking comes before whatever starts it,
+    /// so that nothing is left in a map. The last part gives the probe its kind of hook.
+    pub parts: Vec<Part>,
+}
+
+/// One thing that a probe has to see. Each part takes the cheapest of its ways that attaches.
+pub struct Part {
+    pub name: &'static str,
+    /// Cheapest first.
     pub ways: Vec<(HookKind, Vec<Hook>)>,
+}
+
+impl Part {
+    fn with_one_way(name: &'static str, kind: HookKind, hooks: Vec<Hook>) -> Self {
+        Self { name, ways: vec![(kind, hooks)] }
+    }
+
+    /// For a part that is the entry of one function, or else system calls.
+    fn at_function(
+        name: &'static str,
+        function: &'static str,
+        [fentry, kprobe]: [&'static str; 2],
+        syscalls: Vec<Hook>,
+    ) -> Self {
+        let site = Site::Function(function);
+        let ways = vec![
+            (HookKind::Fentry, vec![(fentry, site)]),
+            (HookKind::Kprobe, vec![(kprobe, site)]),
+            (HookKind::Tracepoint, syscalls),
+        ];
+        Self { name, ways }
+    }
 }
 
 impl Probe {
@@ -41,133 +70,140 @@ pub const PARSERS: &str = "parsers";
 pub const STALLS: &str = "stalls";
 
 pub fn describe(name: &'static str, shape: &Shape) -> Probe {
-    let (needs, ways): (&[Group], _) = match name {
+    let whole = |ways| vec![Part { name, ways }];
+    let one_way = |kind, hooks| vec![Part::with_one_way(name, kind, hooks)];
+    let (needs, parts): (&[Group], _) = match name {
         CGROUPS => {
             let hooks = vec![
                 ("cgroup_removed", Site::RawTracepoint("cgroup_rmdir")),
                 ("cgroup_made", Site::RawTracepoint("cgroup_mkdir")),
             ];
-            (&[Group::Task], vec![(HookKind::Tracepoint, hooks)])
+            (&[Group::Task], one_way(HookKind::Tracepoint, hooks))
         }
-        CHILDREN => (
-            &[Group::Task],
-            vec![(
-                HookKind::Tracepoint,
-                vec![("process_forked", Site::RawTracepoint("sched_process_fork"))],
-            )],
-        ),
+        CHILDREN => {
+            let hooks = vec![("process_forked", Site::RawTracepoint("sched_process_fork"))];
+            (&[Group::Task], one_way(HookKind::Tracepoint, hooks))
+        }
         CONFIG => (&[Group::Task, Group::File], config(shape.open_function)),
         INOTIFY => (&[Group::Task, Group::Memory, Group::Inotify], inotify(shape.queue_function)),
-        OOM => (&[Group::Task, Group::Memory], oom()),
-        BINARIES => (&[Group::Task, Group::File, Group::Binary], binaries()),
-        PARSERS => (
-            &[Group::Task, Group::Parser],
-            vec![(HookKind::Uprobe, vec![("parser_site", Site::OnDemand)])],
-        ),
-        _ => (&[Group::Task, Group::Stall], stalls()),
+        OOM => (&[Group::Task, Group::Memory], whole(oom())),
+        BINARIES => (&[Group::Task, Group::File, Group::Binary], whole(binaries())),
+        PARSERS => {
+            let hooks = vec![("parser_site", Site::OnDemand)];
+            (&[Group::Task, Group::Parser], one_way(HookKind::Uprobe, hooks))
+        }
+        _ => (&[Group::Task, Group::Stall], whole(stalls())),
     };
-    Probe { name, needs, ways }
+    Probe { name, needs, parts }
 }
 
-fn config(open_function: Option<&'static str>) -> Vec<(HookKind, Vec<Hook>)> {
-    let shared = [
+/// Hooks on system calls: those of every architecture, and then the old calls that only x86 has.
+fn syscalls(everywhere: &[[&'static str; 2]], on_x86: &[[&'static str; 2]]) -> Vec<Hook> {
+    let old = if cfg!(target_arch = "x86_64") { on_x86 } else { &[] };
+    everywhere.iter().chain(old).map(|&[program, point]| (program, Site::Syscall(point))).collect()
+}
+
+fn config(open_function: Option<&'static str>) -> Vec<Part> {
+    let housekeeping = vec![
         ("sweep_file", Site::OnDemand),
         ("sweep_search", Site::OnDemand),
         ("sweep_call", Site::OnDemand),
         ("sweep_place", Site::OnDemand),
         ("process_exited", Site::RawTracepoint("sched_process_exit")),
     ];
-    let mut ways = Vec::new();
-    if let Some(open) = open_function.map(Site::Function) {
-        let release = Site::Function("__fput");
-        let rename = Site::Function("d_move");
-        let delete = Site::Function("d_delete");
-        ways.push((
-            HookKind::Fentry,
-            vec![
-                ("delete_fentry", delete),
-                ("move_fentry", rename),
-                ("release_fentry", release),
-                ("open_fentry", open),
-                ("open_fexit|open_fexit_copying", open),
-            ],
-        ));
-        ways.push((
-            HookKind::Kprobe,
-            vec![
-                ("delete_kprobe", delete),
-                ("move_kprobe", rename),
-                ("release_kprobe", release),
-                ("open_kretprobe", open),
-                ("open_kprobe", open),
-            ],
-        ));
-    }
-    let mut syscalls = vec![
-        ("exit_rename", Site::Syscall("sys_exit_renameat")),
-        ("exit_rename", Site::Syscall("sys_exit_renameat2")),
-        ("exit_rename", Site::Syscall("sys_exit_unlinkat")),
-        ("enter_unlinkat", Site::Syscall("sys_enter_unlinkat")),
-        ("enter_renameat", Site::Syscall("sys_enter_renameat")),
-        ("enter_renameat", Site::Syscall("sys_enter_renameat2")),
-        ("enter_close", Site::Syscall("sys_enter_close")),
-        ("enter_dup2", Site::Syscall("sys_enter_dup3")),
-        ("enter_exit_group", Site::Syscall("sys_enter_exit_group")),
-        ("exit_open", Site::Syscall("sys_exit_openat")),
-        ("exit_open", Site::Syscall("sys_exit_openat2")),
-        ("enter_openat", Site::Syscall("sys_enter_openat")),
-        ("enter_openat2", Site::Syscall("sys_enter_openat2")),
-    ];
-    if cfg!(target_arch = "x86_64") {
-        syscalls.extend([
-            ("exit_rename", Site::Syscall("sys_exit_rename")),
-            ("enter_rename", Site::Syscall("sys_enter_rename")),
-            ("exit_rename", Site::Syscall("sys_exit_unlink")),
-            ("enter_unlink", Site::Syscall("sys_enter_unlink")),
-            ("enter_dup2", Site::Syscall("sys_enter_dup2")),
-            ("exit_open", Site::Syscall("sys_exit_open")),
-            ("enter_open", Site::Syscall("sys_enter_open")),
-        ]);
-    }
-    ways.push((HookKind::Tracepoint, syscalls));
-    ways.into_iter().map(|(kind, hooks)| (kind, [hooks, shared.into()].concat())).collect()
+    let unlinks = syscalls(
+        &[["exit_rename", "sys_exit_unlinkat"], ["enter_unlinkat", "sys_enter_unlinkat"]],
+        &[["exit_rename", "sys_exit_unlink"], ["enter_unlink", "sys_enter_unlink"]],
+    );
+    let renames = syscalls(
+        &[
+            ["exit_rename", "sys_exit_renameat"],
+            ["exit_rename", "sys_exit_renameat2"],
+            ["enter_renameat", "sys_enter_renameat"],
+            ["enter_renameat", "sys_enter_renameat2"],
+        ],
+        &[["exit_rename", "sys_exit_rename"], ["enter_rename", "sys_enter_rename"]],
+    );
+    let exchanges = syscalls(
+        &[["exit_exchange", "sys_exit_renameat2"], ["enter_exchange", "sys_enter_renameat2"]],
+        &[],
+    );
+    let closes = syscalls(
+        &[
+            ["enter_close", "sys_enter_close"],
+            ["enter_dup2", "sys_enter_dup3"],
+            ["enter_exit_group", "sys_enter_exit_group"],
+        ],
+        &[["enter_dup2", "sys_enter_dup2"]],
+    );
+    vec![
+        Part::with_one_way("exit", HookKind::Tracepoint, housekeeping),
+        Part::at_function("unlink", "d_delete", ["delete_fentry", "delete_kprobe"], unlinks),
+        Part::at_function("rename", "d_move", ["move_fentry", "move_kprobe"], renames),
+        Part::at_function(
+            "exchange",
+            "d_exchange",
+            ["exchange_fentry", "exchange_kprobe"],
+            exchanges,
+        ),
+        Part::at_function("close", "__fput", ["release_fentry", "release_kprobe"], closes),
+        opens(open_function),
+    ]
 }
 
-fn inotify(queue_function: Option<&'static str>) -> Vec<(HookKind, Vec<Hook>)> {
+fn opens(function: Option<&'static str>) -> Part {
+    let mut ways = Vec::new();
+    if let Some(open) = function.map(Site::Function) {
+        let fentry = vec![("open_fentry", open), ("open_fexit|open_fexit_copying", open)];
+        ways.push((HookKind::Fentry, fentry));
+        ways.push((HookKind::Kprobe, vec![("open_kretprobe", open), ("open_kprobe", open)]));
+    }
+    let calls = syscalls(
+        &[
+            ["exit_open", "sys_exit_openat"],
+            ["exit_open", "sys_exit_openat2"],
+            ["enter_openat", "sys_enter_openat"],
+            ["enter_openat2", "sys_enter_openat2"],
+        ],
+        &[["exit_open", "sys_exit_open"], ["enter_open", "sys_enter_open"]],
+    );
+    ways.push((HookKind::Tracepoint, calls));
+    Part { name: "open", ways }
+}
+
+fn inotify(queue_function: Option<&'static str>) -> Vec<Part> {
     let is_x86 = cfg!(target_arch = "x86_64");
     let (instance, watch) = match is_x86 {
         true => ("__x64_sys_inotify_init1", "__x64_sys_inotify_add_watch"),
         false => ("__arm64_sys_inotify_init1", "__arm64_sys_inotify_add_watch"),
     };
     let old_instance = is_x86.then_some("__x64_sys_inotify_init");
-    let in_functions = |programs: [&'static str; 4]| {
-        let functions =
-            programs.into_iter().zip([Some(instance), old_instance, Some(watch), queue_function]);
+    let in_functions = |programs: [&'static str; 3]| {
+        let functions = programs.into_iter().zip([Some(instance), old_instance, Some(watch)]);
         functions
             .filter_map(|(program, function)| Some((program, Site::Function(function?))))
             .collect()
     };
-    let mut syscalls = vec![
-        ("exit_instance", Site::Syscall("sys_exit_inotify_init1")),
-        ("exit_watch", Site::Syscall("sys_exit_inotify_add_watch")),
-    ];
-    syscalls.extend(is_x86.then_some(("exit_instance", Site::Syscall("sys_exit_inotify_init"))));
-    vec![
-        (
-            HookKind::Fentry,
-            in_functions(["instance_fexit", "old_instance_fexit", "watch_fexit", "queue_fentry"]),
-        ),
+    let calls = syscalls(
+        &[
+            ["exit_instance", "sys_exit_inotify_init1"],
+            ["exit_watch", "sys_exit_inotify_add_watch"],
+        ],
+        &[["exit_instance", "sys_exit_inotify_init"]],
+    );
+    let ways = vec![
+        (HookKind::Fentry, in_functions(["instance_fexit", "old_instance_fexit", "watch_fexit"])),
         (
             HookKind::Kprobe,
-            in_functions([
-                "instance_kretprobe",
-                "instance_kretprobe",
-                "watch_kretprobe",
-                "queue_kprobe",
-            ]),
+            in_functions(["instance_kretprobe", "instance_kretprobe", "watch_kretprobe"]),
         ),
-        (HookKind::Tracepoint, syscalls),
-    ]
+        (HookKind::Tracepoint, calls),
+    ];
+    // No tracepoint sees a queue overflow.
+    let overflows = queue_function.map(|function| {
+        Part::at_function("overflow", function, ["queue_fentry", "queue_kprobe"], Vec::new())
+    });
+    overflows.into_iter().chain([Part { name: "request", ways }]).collect()
 }
 
 fn oom() -> Vec<(HookKind, Vec<Hook>)> {

@@ -4,13 +4,14 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use base64::{Engine, prelude::BASE64_STANDARD};
+use kube::core::Status;
 use serde::Deserialize;
 use tokio::{sync::mpsc, time::timeout};
 
 use super::objects::Metadata;
 use crate::{
     model::{EditQuery, Fact, Loss, Losses, change::Edit},
-    net::kubernetes::Api,
+    net::kubernetes::{Api, Refusal},
     source::volumes::Contents,
 };
 
@@ -52,8 +53,12 @@ pub async fn answer(
 /// The API gives only the latest version, which may be ahead of the volume.
 async fn find(api: &Api, contents: &Contents, query: &EditQuery) -> Result<Option<Edit>> {
     let EditQuery { place, version, namespace, config_map: volume, .. } = query;
-    let ConfigMap { metadata, data, binary_data } =
-        api.get(&format!("namespaces/{namespace}/configmaps/{}", volume.name)).await?;
+    let found = api.get(&format!("namespaces/{namespace}/configmaps"), &volume.name).await;
+    let ConfigMap { metadata, data, binary_data } = match found {
+        // kubelet empties the volume of an optional ConfigMap that has been deleted.
+        Err(error) if Refusal::status(&error).is_some_and(Status::is_not_found) => return Ok(None),
+        found => found?,
+    };
     let binary = binary_data
         .into_iter()
         .map(|(key, value)| (key, BASE64_STANDARD.decode(value).unwrap_or_default()));

@@ -142,17 +142,24 @@ impl LogFolders {
         facts
     }
 
-    /// A container that fails to start gets a log but no link. If only one of a pod's containers
-    /// has such a log, this is that one.
+    /// Names a container whose link was cut short, or that failed to start and so has a log but no
+    /// link. If only one of a pod's containers has a log that no id leads to, this is that one.
     fn infer(&self, id: String, pod_uid: &str) -> Option<Fact> {
         let (folder, names) =
             entries(&self.top.join("pods")).find_map(|folder| match pod(name(&folder)?)? {
                 Fact::PodNamed(uid, names) if uid == pod_uid => Some((folder, names)),
                 _ => None,
             })?;
-        let links = entries(&self.top.join("containers"))
-            .filter(|link| name(link).and_then(container).is_some());
-        let linked: Vec<_> = links.filter_map(|link| fs::read_link(link).ok()).collect();
+        let links: Vec<_> = entries(&self.top.join("containers")).collect();
+        let is_own = |link: &str| start_of_id(link).is_some_and(|start| id.starts_with(start));
+        let cut = links.iter().find(|link| name(link).is_some_and(is_own));
+        if let Some(log) = cut.and_then(|link| fs::read_link(link).ok()) {
+            let container = Some(name(log.parent()?)?.into());
+            return Some(Fact::ContainerNamed(id, Names { container, ..names }));
+        }
+        let has_id = |link: &str| container(link).is_some() || start_of_id(link).is_some();
+        let with_ids = links.iter().filter(|link| name(link).is_some_and(has_id));
+        let linked: Vec<_> = with_ids.filter_map(|link| fs::read_link(link).ok()).collect();
         // The links hold the host's paths.
         let is_unlinked = |log: PathBuf| {
             let tail = log.strip_prefix(&self.top).unwrap_or(&log);
@@ -172,6 +179,16 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 
 fn name(path: &Path) -> Option<&str> {
     path.file_name()?.to_str()
+}
+
+/// What is left of the container's id, where kubelet has cut a link's name to fit a file system.
+fn start_of_id(link: &str) -> Option<&str> {
+    const MAX_NAME: usize = 255;
+    /// Fewer digits could be the end of a container's name, or the start of another id.
+    const MIN_DIGITS: usize = 8;
+    let digits = link.strip_suffix(".log")?.rsplit('-').next()?;
+    let is_id = digits.len() >= MIN_DIGITS && digits.bytes().all(|digit| digit.is_ascii_hexdigit());
+    (link.len() == MAX_NAME && is_id).then_some(digits)
 }
 
 /// No Kubernetes name can hold an underscore.
@@ -234,5 +251,25 @@ mod tests {
         assert_eq!(folders.infer("x".into(), "uid"), Some(named("x", "failed")));
         log("another");
         assert_eq!(folders.infer("x".into(), "uid"), None);
+    }
+
+    #[test]
+    fn containers_whose_links_were_cut_are_told_apart_by_what_is_left_of_their_ids() {
+        let (top, pod) = (tempfile::tempdir().unwrap(), "p".repeat(220));
+        fs::create_dir(top.path().join("containers")).unwrap();
+        let containers = [("app", "a".repeat(64)), ("proxy", "b".repeat(64))];
+        for (container, id) in &containers {
+            let folder = top.path().join(format!("pods/shop_{pod}_uid/{container}"));
+            fs::create_dir_all(&folder).unwrap();
+            fs::write(folder.join("0.log"), "").unwrap();
+            let link = format!("containers/{:.251}.log", format!("{pod}_shop_{container}-{id}"));
+            symlink(folder.join("0.log"), top.path().join(link)).unwrap();
+        }
+        for (container, id) in containers {
+            let found = LogFolders::new(top.path()).infer(id.clone(), "uid");
+            let container = Some(container.into());
+            let names = Names { namespace: "shop".into(), pod: pod.clone(), container };
+            assert_eq!(found, Some(Fact::ContainerNamed(id, names)));
+        }
     }
 }

@@ -4,5 +4,7 @@ pub mod edits;
 mod logs;
 mod objects;
 pub mod pods;
+#[cfg(test)]
+mod tests;
 
 pub use self::logs::{LogFolders, NamesJob};

@@ -1,10 +1,12 @@
 //! Watching this node's pods. Nothing waits for it, so a slow API server costs only what it adds.
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use futures_util::TryStreamExt;
+use hyper::StatusCode;
+use kube::api::{ListParams, WatchEvent, WatchParams};
 use serde::Deserialize;
-use serde_json::Value;
 use tokio::{
     sync::{mpsc, watch},
     time::{Instant, sleep, timeout},
@@ -13,11 +15,11 @@ use tokio::{
 use super::objects::{Metadata, Pod};
 use crate::{
     model::{Fact, HookKind, ProbeStatus},
-    net::kubernetes::Api,
+    net::kubernetes::{Api, Refusal},
 };
 
-/// The server ends each watch after this long. One that outlasts it has lost its connection.
-const WATCH_FOR: Duration = Duration::from_secs(600);
+/// The server is asked to end each watch after this long. `kube` allows less than 295 seconds.
+pub const WATCH_FOR: Duration = Duration::from_secs(290);
 const MIN_PAUSE: Duration = Duration::from_secs(1);
 const MAX_PAUSE: Duration = Duration::from_secs(60);
 
@@ -25,14 +27,6 @@ const MAX_PAUSE: Duration = Duration::from_secs(60);
 struct List {
     metadata: Metadata,
     items: Vec<Pod>,
-}
-
-#[derive(Deserialize)]
-struct Change {
-    #[serde(rename = "type")]
-    kind: String,
-    /// An error's object is no pod, and has a `status` of another type.
-    object: Box<serde_json::value::RawValue>,
 }
 
 /// How the API shows among the probes.
@@ -43,18 +37,18 @@ pub fn status(problem: Option<String>) -> ProbeStatus {
     })
 }
 
-pub async fn follow(api: Api, facts: mpsc::Sender<Fact>, health: watch::Sender<ProbeStatus>) {
-    let (mut version, mut pause) = (None, MIN_PAUSE);
+pub async fn follow(
+    api: Api,
+    watch_for: Duration,
+    facts: mpsc::Sender<Fact>,
+    health: watch::Sender<ProbeStatus>,
+) {
+    let mut watcher = Watcher { api, watch_for, facts, health, version: None };
+    let mut pause = MIN_PAUSE;
     loop {
         let began = Instant::now();
-        let watch = timeout(WATCH_FOR + MAX_PAUSE, watch(&api, &mut version, &facts, &health));
-        if let Err(error) = watch.await.context("the connection has gone quiet").flatten() {
-            let problem = format!(
-                "cannot watch pods: {error:#}; pods keep their names, and lack owners and annotations"
-            );
-            if health.send_replace(status(Some(problem.clone()))).problem.is_none() {
-                tracing::warn!("{problem}");
-            }
+        if let Err(error) = watcher.watch().await {
+            watcher.failed(&error);
         }
         pause = if began.elapsed() > MAX_PAUSE { MIN_PAUSE } else { MAX_PAUSE.min(2 * pause) };
         // Every node loses the server at the same moment, and must not come back at one.
@@ -62,55 +56,84 @@ pub async fn follow(api: Api, facts: mpsc::Sender<Fact>, health: watch::Sender<P
     }
 }
 
-/// With no `version` to resume from, it begins with every pod that there is.
-async fn watch(
-    api: &Api,
-    version: &mut Option<String>,
-    facts: &mpsc::Sender<Fact>,
-    health: &watch::Sender<ProbeStatus>,
-) -> Result<()> {
-    let own = format!("pods?fieldSelector=spec.nodeName%3D{}", api.node);
-    let tell = async |pod: Pod| {
-        for fact in pod.facts() {
-            facts.send(fact).await?;
+struct Watcher {
+    api: Api,
+    watch_for: Duration,
+    facts: mpsc::Sender<Fact>,
+    health: watch::Sender<ProbeStatus>,
+    /// Where the next watch resumes. With none, the pods are listed first.
+    version: Option<String>,
+}
+
+impl Watcher {
+    async fn watch(&mut self) -> Result<()> {
+        let version = match self.version.clone() {
+            Some(version) => version,
+            None => self.list().await?,
+        };
+        let params = WatchParams::default()
+            .fields(&self.api.own_pods_selector())
+            .timeout(self.watch_for.as_secs().try_into()?);
+        let mut events = pin!(self.api.watch::<Pod>("pods", &params, &version).await?);
+        if self.health.send_replace(status(None)).problem.is_some() {
+            tracing::info!("the API server answers again");
         }
-        anyhow::Ok(())
-    };
-    let resume = match version.take() {
-        Some(version) => version,
-        None => {
-            // Version 0 is answered from the server's cache, and spares etcd.
-            let List { metadata, items } = api.get(&format!("{own}&resourceVersion=0")).await?;
-            for pod in items {
-                tell(pod).await?;
+        // A proxy can keep a connection open after it has lost the server behind it.
+        let overdue = self.watch_for + self.watch_for / 4;
+        let read = async {
+            while let Some(event) = events.try_next().await? {
+                self.apply(event).await?;
             }
-            metadata.resource_version
-        }
-    };
-    let query = format!(
-        "{own}&watch=true&allowWatchBookmarks=true&timeoutSeconds={}&resourceVersion={resume}",
-        WATCH_FOR.as_secs()
-    );
-    let mut changes = api.watch(&query).await?;
-    if health.send_replace(status(None)).problem.is_some() {
-        tracing::info!("the API server answers again");
+            Ok(())
+        };
+        timeout(overdue, read).await.context("the connection has gone quiet")?
     }
-    *version = Some(resume);
-    while let Some(Change { kind, object }) = changes.next().await? {
-        if kind == "ERROR" {
-            *version = None;
-            let error: Value = serde_json::from_str(object.get())?;
-            // That only says that the version has expired.
-            ensure!(error["code"] == 410, "{}", error["message"]);
-            break;
+
+    async fn list(&mut self) -> Result<String> {
+        // Any version will do, and then the server's cache answers and spares etcd.
+        let params = ListParams::default().fields(&self.api.own_pods_selector()).match_any();
+        let List { metadata, items } = self.api.list("pods", &params).await?;
+        for pod in items {
+            self.report(pod).await?;
         }
-        let pod: Pod = serde_json::from_str(object.get())
-            .ok()
-            .context("a pod is not the JSON that was expected")?;
-        *version = Some(pod.metadata.resource_version.clone());
-        if matches!(kind.as_str(), "ADDED" | "MODIFIED") {
-            tell(pod).await?;
+        Ok(self.version.insert(metadata.resource_version).clone())
+    }
+
+    async fn apply(&mut self, event: WatchEvent<Pod>) -> Result<()> {
+        match event {
+            WatchEvent::Added(pod) | WatchEvent::Modified(pod) => {
+                self.version = Some(pod.metadata.resource_version.clone());
+                self.report(pod).await?;
+            }
+            WatchEvent::Deleted(pod) => self.version = Some(pod.metadata.resource_version),
+            WatchEvent::Bookmark(mark) => self.version = Some(mark.metadata.resource_version),
+            WatchEvent::Error(status) => return Err(Refusal(status).into()),
+        }
+        Ok(())
+    }
+
+    async fn report(&self, pod: Pod) -> Result<()> {
+        for fact in pod.facts() {
+            self.facts.send(fact).await?;
+        }
+        Ok(())
+    }
+
+    fn failed(&mut self, error: &anyhow::Error) {
+        if let Some(refusal) = Refusal::status(error) {
+            // A server that was restored from a backup refuses a version from its future, too.
+            self.version = None;
+            if refusal.code == StatusCode::GONE {
+                return tracing::debug!(
+                    "the watch's version has expired, so pods are listed again"
+                );
+            }
+        }
+        let problem = format!(
+            "cannot watch pods: {error:#}; pods keep their names, and lack owners and annotations"
+        );
+        if self.health.send_replace(status(Some(problem.clone()))).problem.is_none() {
+            tracing::warn!("{problem}");
         }
     }
-    Ok(())
 }

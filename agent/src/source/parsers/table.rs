@@ -94,6 +94,10 @@ pub const BUILT_IN: &[Row] = &[
     stream("go.yaml.in/yaml/v2", "go.yaml.in/yaml/v2.(*Decoder).Decode"),
     whole("go.yaml.in/yaml/v3", "go.yaml.in/yaml/v3.unmarshal", 1, 0),
     stream("go.yaml.in/yaml/v3", "go.yaml.in/yaml/v3.(*Decoder).Decode"),
+    whole("go.yaml.in/yaml/v4", "go.yaml.in/yaml/v4/internal/libyaml.Load", 1, 0),
+    stream("go.yaml.in/yaml/v4", "go.yaml.in/yaml/v4/internal/libyaml.(*Loader).Load"),
+    whole("goccy/go-yaml", "github.com/goccy/go-yaml.UnmarshalContext", 3, 0),
+    stream("goccy/go-yaml", "github.com/goccy/go-yaml.(*Decoder).DecodeContext"),
     whole("pelletier/go-toml", "github.com/pelletier/go-toml.LoadBytes", 1, 1),
     whole("pelletier/go-toml", "github.com/pelletier/go-toml/v2.Unmarshal", 1, 0),
     whole("pelletier/go-toml", "github.com/pelletier/go-toml/v2.(*Decoder).Decode", NO_REGISTER, 0),
@@ -108,6 +112,9 @@ pub const BUILT_IN: &[Row] = &[
 pub const JSON: &[Row] = &[
     whole("encoding/json", "encoding/json.Unmarshal", 1, 0),
     stream("encoding/json", "encoding/json.(*Decoder).Decode"),
+    // From Go 1.27, `encoding/json.Unmarshal` is a one-line wrapper of this.
+    whole("encoding/json", "encoding/json/v2.Unmarshal", 1, 0),
+    whole("encoding/json", "encoding/json/v2.UnmarshalRead", NO_REGISTER, 0),
 ];
 
 /// Ruby's binding keeps its parser until a garbage collection, so its parses can only be ended

@@ -296,6 +296,7 @@ impl Volumes {
                 pid: Some(pid),
                 thread: pid,
                 comm: processes::comm(pid)?,
+                executable: None,
                 cgroup: Some(cgroup),
             },
             path: text(mount.point.as_os_str().as_bytes()),

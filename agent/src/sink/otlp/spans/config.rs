@@ -21,7 +21,7 @@ impl Trace {
         let end = load.duration_ns.map(|duration| start + Duration::from_nanos(duration));
         attributes
             .number("process.pid", load.pid.map(u64::from))
-            .text("process.executable.name", Some(&load.comm))
+            .process_names(&load.comm, load.executable.as_deref())
             .text("file.path", Some(&load.path))
             .text("config.source", load.source.as_ref())
             .flag("config.path_cut", load.path_cut)
@@ -96,7 +96,7 @@ impl Trace {
     ) {
         attributes
             .number("process.pid", Some(stale.pid.into()))
-            .text("process.executable.name", Some(&stale.comm))
+            .process_names(&stale.comm, stale.executable.as_deref())
             .text("file.path", Some(&stale.path));
         let error = stale.error.as_deref().unwrap_or(if stale.reason == StaleReason::Subpath {
             "subpath"

@@ -17,7 +17,6 @@ impl Trace {
         kill: &OomKill,
         mut attributes: Attributes,
     ) {
-        let first = kill.victims.first();
         let history = kill
             .history
             .iter()
@@ -25,9 +24,12 @@ impl Trace {
         for (kind, bytes) in kill.memory.iter().flat_map(|memory| memory.breakdown.kinds()) {
             attributes.bytes(format!("oom.memory.{kind}_bytes"), Some(bytes));
         }
+        if let Some(victim) = kill.victims.first() {
+            attributes
+                .number("process.pid", victim.pid.map(u64::from))
+                .process_names(&victim.comm, victim.executable.as_deref());
+        }
         attributes
-            .number("process.pid", first.and_then(|victim| victim.pid).map(u64::from))
-            .text("process.executable.name", first.map(|victim| &victim.comm))
             .list("oom.victims", kill.victims.iter().map(|victim| sized(victim).to_string()))
             .number(
                 "oom.victim_count",
@@ -71,8 +73,10 @@ impl Trace {
         };
         let mut other =
             Self { id: update.span.trace_id, first_span: self.first_span, spans: Vec::new() };
+        if let Some(victim) = kill.victims.first() {
+            attributes.process_names(&victim.comm, victim.executable.as_deref());
+        }
         attributes
-            .text("process.executable.name", kill.victims.first().map(|victim| &victim.comm))
             .bytes("oom.limit_bytes", kill.limit_bytes)
             .put("oom.config_update.seconds_before", Some(update.seconds_before));
         let times = (incident.start_time.max(update.span.time.into()), incident.end_time);

@@ -12,10 +12,12 @@ import (
 	"strings"
 
 	burnt "github.com/BurntSushi/toml"
+	goccy "github.com/goccy/go-yaml"
 	koanfyaml "github.com/knadh/koanf/parsers/yaml"
 	pelletier "github.com/pelletier/go-toml/v2"
 	moved2 "go.yaml.in/yaml/v2"
 	moved3 "go.yaml.in/yaml/v3"
+	moved4 "go.yaml.in/yaml/v4"
 	yaml2 "gopkg.in/yaml.v2"
 	yaml3 "gopkg.in/yaml.v3"
 	sigs "sigs.k8s.io/yaml"
@@ -33,6 +35,8 @@ var whole = map[string]func([]byte, any) error{
 	"gopkg.in/yaml.v3":   yaml3.Unmarshal,
 	"go.yaml.in/yaml/v2": moved2.Unmarshal,
 	"go.yaml.in/yaml/v3": moved3.Unmarshal,
+	"go.yaml.in/yaml/v4": func(text []byte, into any) error { return moved4.Unmarshal(text, into) },
+	"goccy/go-yaml":      func(text []byte, into any) error { return goccy.Unmarshal(text, into) },
 	"sigs.k8s.io/yaml":   func(text []byte, into any) error { return sigs.Unmarshal(text, into) },
 	"pelletier/go-toml":  func(text []byte, into any) error { return pelletier.Unmarshal(text, into) },
 	"BurntSushi/toml":    burnt.Unmarshal,
@@ -46,6 +50,8 @@ var streams = map[string]func(io.Reader) decoder{
 	"stream:gopkg.in/yaml.v3":   func(in io.Reader) decoder { return yaml3.NewDecoder(in) },
 	"stream:go.yaml.in/yaml/v2": func(in io.Reader) decoder { return moved2.NewDecoder(in) },
 	"stream:go.yaml.in/yaml/v3": func(in io.Reader) decoder { return moved3.NewDecoder(in) },
+	"stream:go.yaml.in/yaml/v4": func(in io.Reader) decoder { return moved4.NewDecoder(in) },
+	"stream:goccy/go-yaml":      func(in io.Reader) decoder { return goccy.NewDecoder(in) },
 }
 
 // withRequests parses bad request bodies, on this goroutine and another, around the file.

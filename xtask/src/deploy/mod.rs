@@ -1,5 +1,7 @@
 //! The plain manifest, and the checks on `deploy/` that need no cluster.
 
+mod renderings;
+
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
@@ -40,6 +42,17 @@ pub fn check(sh: &Shell) -> Result<()> {
         sh.read_file(MANIFEST)? == manifest(sh)?,
         "{MANIFEST} is out of date: run `cargo xtask manifest`"
     );
+    let version = concat!(
+        "\nversion: ",
+        env!("CARGO_PKG_VERSION"),
+        "\nappVersion: ",
+        env!("CARGO_PKG_VERSION"),
+        "\n"
+    );
+    ensure!(
+        sh.read_file("deploy/chart/Chart.yaml")?.contains(version),
+        "the versions in Chart.yaml differ from the one in Cargo.toml"
+    );
     let helm = helm(sh)?;
     let lint = |values: &str| {
         cmd!(sh, "{helm} lint --strict --quiet deploy/chart --kube-version 1.29.0 --set {values}")
@@ -48,6 +61,7 @@ pub fn check(sh: &Shell) -> Result<()> {
     lint("parserProbes=false,api.enabled=false,appArmor=localhost/own").run()?;
     let misspelled = lint("parserProbe=false").quiet().ignore_stdout().ignore_stderr();
     ensure!(misspelled.run().is_err(), "the chart's schema lets a misspelled value through");
+    renderings::check(sh, &helm)?;
 
     let promtool = tools::prometheus(sh)?.join("promtool");
     cmd!(sh, "{promtool} test rules deploy/alerts.test.yaml").run()?;

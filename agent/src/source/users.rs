@@ -1,0 +1,41 @@
+//! Whose per-user limits a process draws on.
+
+use std::{
+    fs::{self, File},
+    os::fd::{AsRawFd, FromRawFd},
+};
+
+/// Its effective user or, from inside a user namespace, whoever made the outermost one.
+pub fn charged_user(pid: u32) -> Option<u32> {
+    let mut user = effective_user(pid)?;
+    // A kernel without user namespaces has no such file.
+    let Ok(mut namespace) = File::open(format!("/proc/{pid}/ns/user")) else { return Some(user) };
+    while let Some(parent) = parent_of(&namespace) {
+        user = owner_of(&namespace)?;
+        namespace = parent;
+    }
+    Some(user)
+}
+
+fn effective_user(pid: u32) -> Option<u32> {
+    // The process's name is in this file too, and need not be UTF-8.
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    status.split_once("\nUid:")?.1.split_whitespace().nth(1)?.parse().ok()
+}
+
+/// `None` for the agent's own namespace.
+fn parent_of(namespace: &File) -> Option<File> {
+    // SAFETY: this request takes no argument.
+    let parent = unsafe { libc::ioctl(namespace.as_raw_fd(), libc::NS_GET_PARENT) };
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    (parent >= 0).then(|| unsafe { File::from_raw_fd(parent) })
+}
+
+fn owner_of(namespace: &File) -> Option<u32> {
+    let mut owner: libc::uid_t = 0;
+    // SAFETY: this request writes one `uid_t`.
+    let result =
+        unsafe { libc::ioctl(namespace.as_raw_fd(), libc::NS_GET_OWNER_UID, &raw mut owner) };
+    (result == 0).then_some(owner)
+}

@@ -1,0 +1,50 @@
+//! `cargo xtask release`: every file of a release, in one folder. It publishes nothing.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use xshell::{Shell, cmd};
+
+use crate::{architecture::Architecture, cargo, deploy, dist, image, root, tools};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+pub fn run(sh: &Shell) -> Result<()> {
+    let agents = cargo::build_releases(sh)?;
+    ensure!(agents.len() == Architecture::ALL.len(), "a release needs every architecture");
+    let out = root().join("target/release-files");
+    sh.remove_path(&out)?;
+    sh.create_dir(&out)?;
+
+    for (architecture, binary) in &agents {
+        dist::tarball(sh, *architecture, binary, &agents[0].1, &out)?;
+    }
+    image::of_agent(&agents, &out.join(format!("nodescope-{VERSION}-image.tar")))?;
+    let helm = deploy::helm(sh)?;
+    cmd!(sh, "{helm} package deploy/chart --destination {out}").run()?;
+    sh.copy_file("deploy/nodescope.yaml", &out)?;
+    bill_of_materials(sh, &out.join(format!("nodescope-{VERSION}.cdx.json")))?;
+
+    let lines = sh.read_dir(&out)?.into_iter().map(|file| tools::checksum_line(sh, &file));
+    sh.write_file(out.join("SHA256SUMS"), lines.collect::<Result<String>>()?)?;
+    println!("{}", out.display());
+    Ok(())
+}
+
+fn bill_of_materials(sh: &Shell, path: &Path) -> Result<()> {
+    const NAME: &str = "bill-of-materials";
+    let tool = tools::cached(sh, "cargo-cyclonedx-0.5", |folder| {
+        Ok(cmd!(sh, "cargo install --locked --debug --root {folder} cargo-cyclonedx@^0.5").run()?)
+    })?;
+    let flags =
+        ["--format=json", "--spec-version=1.5", "--no-build-deps", "--override-filename", NAME];
+    cmd!(sh, "{tool}/bin/cargo-cyclonedx cyclonedx {flags...}").run()?;
+    // The tool names the workspace's own crates by where they were built.
+    let bill = sh.read_file(format!("agent/{NAME}.json"))?;
+    sh.write_file(path, bill.replace(&root().display().to_string(), "/nodescope"))?;
+    // It writes a file into each crate's folder.
+    for folder in sh.read_dir(root())?.into_iter().filter(|entry| entry.is_dir()) {
+        sh.remove_path(folder.join(format!("{NAME}.json")))?;
+    }
+    Ok(())
+}
