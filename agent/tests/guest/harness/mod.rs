@@ -17,7 +17,7 @@ pub use self::{
 };
 
 /// Comes before every agent and every cgroup.
-fn assert_in_guest() {
+pub fn assert_in_guest() {
     let boot = fs::read_to_string("/proc/cmdline").unwrap();
     assert!(
         boot.contains("nodescope.guest"),
