@@ -11,7 +11,9 @@ fn git(args: &[&str]) -> Option<String> {
 fn commit() -> Option<String> {
     let commit = git(&["describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"])?;
     println!("cargo::rerun-if-changed={}", git(&["rev-parse", "--git-path", "logs/HEAD"])?);
-    println!("cargo::rerun-if-changed=src");
+    for sources in ["src", "engine", "model", "report"] {
+        println!("cargo::rerun-if-changed={sources}");
+    }
     Some(commit)
 }
 

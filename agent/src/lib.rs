@@ -13,10 +13,6 @@ mod cli;
 #[cfg(test)]
 #[path = "../tests/common/mod.rs"]
 mod common;
-#[deny(clippy::disallowed_methods, clippy::disallowed_types)]
-mod engine;
-#[deny(clippy::disallowed_methods, clippy::disallowed_types)]
-mod model;
 mod net;
 #[cfg(test)]
 mod reference;

@@ -2,14 +2,11 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use tokio::sync::{
-    mpsc::{self, error::TrySendError},
-    watch,
-};
+use model::{EditQuery, Fact, Loss, Losses, ProbeStatus};
+use tokio::sync::{mpsc, mpsc::error::TrySendError, watch};
 
 use super::{flags::Switch, pipeline::Pipeline};
 use crate::{
-    model::{EditQuery, Fact, Loss, Losses, ProbeStatus},
     net::kubernetes::Api,
     source::{
         kubernetes::{edits, pods},

@@ -1,7 +1,8 @@
 //! `nodescope events`: the journal.
 
 use std::{
-    io::{self, Write},
+    io,
+    io::Write,
     process::ExitCode,
     thread,
     time::{Duration, SystemTime},
@@ -9,13 +10,13 @@ use std::{
 
 use anyhow::Result;
 use clap::builder::PossibleValuesParser;
+use model::event::Body;
+use report::{
+    journal::{Entry, Journal},
+    terminal,
+};
 
 use super::flags::{SettingsFile, State, duration};
-use crate::{
-    model::event::Body,
-    sink::terminal,
-    source::journal::{Entry, Journal},
-};
 
 const FOLLOW_EVERY: Duration = Duration::from_millis(250);
 

@@ -1,26 +1,22 @@
 //! `nodescope explain`: the story of a kill, from the journal alone.
 
 use std::{
-    cmp::Reverse,
-    collections::BTreeSet,
-    io::{self, Write},
-    path::Path,
-    process::ExitCode,
+    cmp::Reverse, collections::BTreeSet, io, io::Write, path::Path, process::ExitCode,
     time::Duration,
 };
 
 use anyhow::{Result, bail};
+use model::{
+    Event, FairMap, Holder, Printable,
+    event::{Body, OomKill},
+};
+use report::{
+    journal::{Entry, Journal},
+    story,
+};
 use serde_json::json;
 
 use super::flags::{SettingsFile, State};
-use crate::{
-    model::{
-        Event, FairMap, Holder, Printable,
-        event::{Body, OomKill},
-    },
-    sink::story,
-    source::journal::{Entry, Journal},
-};
 
 /// How far before a kill's warning other events count as leading up to it, and how many runs
 /// of alike ones are told.

@@ -4,21 +4,20 @@ use std::{env, ffi::OsString, path::PathBuf, str::FromStr, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Arg, ArgAction, builder::BoolishValueParser};
+use model::HookKind;
 
 use super::Usage;
 use crate::{
-    model::HookKind,
-    net::tls::{self, KeyPair},
+    net::{tls, tls::KeyPair},
     sink::{
         http::Gate,
-        otlp::{self, Endpoint, Protocol},
+        otlp,
+        otlp::{Endpoint, Protocol},
     },
     source::{
         kernel::{Filter, Glob},
-        parsers::{
-            self,
-            table::{self, Function},
-        },
+        parsers,
+        parsers::{table, table::Function},
     },
 };
 

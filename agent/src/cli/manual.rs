@@ -1,11 +1,6 @@
 //! `nodescope completions` and `nodescope manual`, both made from the flags' own descriptions.
 
-use std::{
-    fs,
-    io::{self, Write},
-    path::PathBuf,
-    process::ExitCode,
-};
+use std::{fs, io, io::Write, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result};
 use clap::CommandFactory;

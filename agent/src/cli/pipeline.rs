@@ -1,27 +1,25 @@
 //! The engine, with the sinks that its input and its events go to.
 
-use std::{
-    fs::File,
-    io::{self, Write},
-    path::Path,
-    sync::Arc,
-};
+use std::{fs::File, io, io::Write, path::Path, sync::Arc};
 
 use anyhow::{Result, anyhow};
+use engine::Engine;
+use model::{Bytes, Depth, Loss, Losses, Observation, Request, Status};
+use report::{
+    digest::{Muffler, Recent},
+    terminal,
+};
 
 use super::Usage;
 use crate::{
-    engine::Engine,
-    model::{Bytes, Depth, Loss, Losses, Observation, Request, Status},
     net::kubernetes::Api,
     sink::{
-        digest::{Muffler, Recent},
         journal::Journal,
         lines::{Destination, Flushed, Lines, WhenFull},
-        otlp::{self, Spans},
+        otlp,
+        otlp::Spans,
         pod_events::PodEvents,
         recording::Recorder,
-        terminal,
     },
     worker::Workers,
 };

@@ -8,9 +8,9 @@ use std::{
 
 use anyhow::{Context, Result};
 use globset::{GlobBuilder, GlobMatcher};
+use model::{Bytes, CgroupId, Fact, Holder, Loss, Printable, TraceId, event::HeapProfile};
 
 use crate::{
-    model::{Bytes, CgroupId, Fact, Holder, Loss, Printable, TraceId, event::HeapProfile},
     sink::profiles::Profiles,
     source::{heap, processes},
     worker::{Spec, Task, Work, Worker, Workers},

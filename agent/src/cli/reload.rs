@@ -6,13 +6,13 @@ use std::{
 };
 
 use anyhow::Result;
+use model::Loss;
 
 use super::{
-    Command,
-    settings::{self, Problem, Settings},
+    Command, settings,
+    settings::{Problem, Settings},
 };
 use crate::{
-    model::Loss,
     source::kernel::Filter,
     worker::{Spec, Task, Work},
 };

@@ -3,13 +3,13 @@
 use std::{io, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result, ensure};
+use model::{Bytes, Fact, Loss, Moment, Observation};
 
 use super::{
     flags::Outputs,
     pipeline::{Pipeline, is_stdout},
 };
 use crate::{
-    model::{Bytes, Fact, Loss, Moment, Observation},
     sink::{journal::Journal, lines::WhenFull},
     source::recording::{Error, Recording},
     worker::Workers,
@@ -88,16 +88,13 @@ fn replay(mut recording: Recording, pipeline: &mut Pipeline) -> Result<(), Error
 mod tests {
     use std::{io::Read, sync::LazyLock};
 
+    use engine::Engine;
+    use model::{Depth, event::Body};
     use proptest::{
         prelude::*,
         sample::{Index, select},
     };
-
-    use crate::{
-        engine::Engine,
-        model::{Depth, event::Body},
-        sink::{story, terminal},
-    };
+    use report::{story, terminal};
 
     /// A real recording, cut before and after each run of digits.
     static PIECES: LazyLock<Vec<String>> = LazyLock::new(|| {

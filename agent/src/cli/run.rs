@@ -12,12 +12,16 @@ use std::{
 };
 
 use anyhow::Result;
+use model::{
+    Bytes, Holder, HookKind, ProbeStatus,
+    observation::{Policy, Rate, StormRule},
+};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{
-    Usage,
-    cluster::{self, Cluster},
+    Usage, cluster,
+    cluster::Cluster,
     flags::{Access, Outputs, Probing, SettingsFile, State, Switch, duration},
     listen,
     pipeline::{Pipeline, is_stdout},
@@ -29,17 +33,11 @@ use super::{
 };
 use crate::{
     allocator,
-    model::{
-        Bytes, Holder, HookKind, ProbeStatus,
-        observation::{Policy, Rate, StormRule},
-    },
     sink::{http, journal::Journal, lines::WhenFull, otlp, profiles::Profiles},
     source::{
         cgroup::Mounts,
-        kernel::{
-            self, Scope,
-            privileges::{self, CapabilitySet},
-        },
+        kernel,
+        kernel::{Scope, privileges, privileges::CapabilitySet},
         live, parsers, volumes,
     },
     worker::Workers,

@@ -1,7 +1,8 @@
 //! Letting whoever runs the daemon replace it when it hangs.
 
 use std::{
-    io::{self, Write},
+    io,
+    io::Write,
     sync::mpsc::{RecvTimeoutError, Sender, channel},
     thread,
     time::Duration,

@@ -1,18 +1,14 @@
 //! `nodescope top`: a live view of a running agent.
 
-use std::{
-    env,
-    io::{self, Write},
-    process::ExitCode,
-    thread,
-    time::Duration,
-};
+use std::{env, io, io::Write, process::ExitCode, thread, time::Duration};
 
 use anyhow::{Context, Result};
+use model::Status;
 use ratatui::{
     DefaultTerminal,
-    crossterm::event::{self, Event},
+    crossterm::{event, event::Event},
 };
+use report::top::{Screen, View};
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::mpsc,
@@ -20,11 +16,7 @@ use tokio::{
 };
 
 use super::{Usage, agent, flags::SettingsFile};
-use crate::{
-    model::Status,
-    sink::top::{Screen, View},
-    source::agent::Agent,
-};
+use crate::source::agent::Agent;
 
 const REFRESH: Duration = Duration::from_secs(1);
 

@@ -4,7 +4,8 @@ use std::{
     env,
     ffi::OsString,
     fs::File,
-    io::{self, ErrorKind, Read, Write},
+    io,
+    io::{ErrorKind, Read, Write},
     os::unix::process::ExitStatusExt,
     path::{Path, PathBuf},
     process::{ExitCode, ExitStatus},
@@ -12,6 +13,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
+use model::{Loss, observation::Policy};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
     process::{Child, Command},
@@ -24,11 +26,11 @@ use super::{
     watch::{Helpers, Watcher, host_name},
 };
 use crate::{
-    model::{Loss, observation::Policy},
     sink::{lines::WhenFull, otlp},
     source::{
         cgroup::Mounts,
-        kernel::{self, Scope, probes},
+        kernel,
+        kernel::{Scope, probes},
         live, parsers, volumes,
     },
     worker::Workers,

@@ -12,6 +12,9 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use model::{
+    Depth, Fact, Holder, Loss, Moment, Observation, Request, Status, WallTime, observation::Policy,
+};
 use rustix::event::{EventfdFlags, eventfd};
 use tokio::{
     sync::{oneshot, watch},
@@ -25,17 +28,8 @@ use super::{
     reload::Reloader,
 };
 use crate::{
-    model::{
-        Depth, Fact, Holder, Loss, Moment, Observation, Request, Status, WallTime,
-        observation::Policy,
-    },
     sink::http::Subject,
-    source::{
-        clock,
-        kernel::Programs,
-        live::{self, Live},
-        parsers::Parsers,
-    },
+    source::{clock, kernel::Programs, live, live::Live, parsers::Parsers},
     worker::{Worker, Workers, lock},
 };
 

@@ -11,17 +11,12 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::{AsyncReadExt, Stream, StreamExt};
-use hyper::{
-    Request, Uri,
-    header::{self, HeaderValue},
-};
+use hyper::{Request, Uri, header, header::HeaderValue};
 use hyper_rustls::HttpsConnectorBuilder;
 use hyper_util::{
     client::{
-        legacy::{
-            self,
-            connect::{Connect, HttpConnector, proxy::Tunnel},
-        },
+        legacy,
+        legacy::connect::{Connect, HttpConnector, proxy::Tunnel},
         proxy::matcher::Matcher,
     },
     rt::{TokioExecutor, TokioTimer},

@@ -5,10 +5,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{
-    model::{Holder, Loss},
-    worker::{Finished, Spec, Task, Work, Worker, Workers},
-};
+use model::{Holder, Loss};
+
+use crate::worker::{Finished, Spec, Task, Work, Worker, Workers};
 
 const BATCH_LINES: usize = 64;
 /// How often an idle output is flushed, which is when the journal drops what has aged.

@@ -1,17 +1,11 @@
 //! The daemon's log. It goes through a worker, because nobody may be reading standard error.
 
-use std::{
-    io::{self, Write},
-    sync::Arc,
-    thread,
-    time::Duration,
-};
+use std::{io, io::Write, sync::Arc, thread, time::Duration};
+
+use model::{Holder, Loss};
 
 use super::lines::{Destination, Lines, WhenFull};
-use crate::{
-    model::{Holder, Loss},
-    worker::Workers,
-};
+use crate::worker::Workers;
 
 const FLUSH_TIMEOUT: Duration = Duration::from_millis(500);
 

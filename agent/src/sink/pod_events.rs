@@ -2,17 +2,16 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use model::{Bucket, Event, Loss, Losses, Moment, Printable, event::Body};
+use report::terminal;
 use serde_json::{Value, json};
 use tokio::{
     sync::{mpsc, oneshot},
     time::Instant,
 };
 
-use super::{lines::Flushed, terminal};
-use crate::{
-    model::{Bucket, Event, Loss, Losses, Moment, Printable, event::Body},
-    net::kubernetes::{Api, Refusal},
-};
+use super::lines::Flushed;
+use crate::net::kubernetes::{Api, Refusal};
 
 /// An interval and a burst: for one reason on one pod, and for the node. The node has that
 /// much for incidents, and as much again for the rest.
@@ -140,10 +139,7 @@ fn is_namespace_going(error: &anyhow::Error) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{
-        common::api::{Answer, ApiServer},
-        reference,
-    };
+    use crate::common::api::{Answer, ApiServer};
 
     #[tokio::test]
     async fn a_busy_server_and_a_deleted_namespace_lose_nothing_and_a_refusal_is_counted() {
@@ -169,13 +165,12 @@ mod tests {
 
     #[test]
     fn a_hostile_name_stays_short_text() {
-        let mut event = reference::examples()
+        let mut event = model::event::examples()
             .into_iter()
             .find(|event| event.body.name() == "config.storm")
             .unwrap();
         let Body::ConfigStorm(storm) = &mut event.body else { unreachable!() };
-        storm.path =
-            crate::model::text(&[&b"/\"\n\x1b[2J\xff"[..], "é".repeat(600).as_bytes()].concat());
+        storm.path = model::text(&[&b"/\"\n\x1b[2J\xff"[..], "é".repeat(600).as_bytes()].concat());
         let sent = object(&event, "ConfigStorm", "uid", "node").unwrap().to_string();
         let received: Value = serde_json::from_str(&sent).unwrap();
         let message = received["message"].as_str().unwrap();

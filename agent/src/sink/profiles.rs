@@ -1,14 +1,16 @@
 //! Keeping heap profiles in the state folder, readable only by their owner.
 
 use std::{
-    fs::{self, DirBuilder, File},
-    io::{self, Write},
+    fs,
+    fs::{DirBuilder, File},
+    io,
+    io::Write,
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use crate::model::{Bytes, FairMap, Holder, TraceId};
+use model::{Bytes, FairMap, Holder, TraceId};
 
 const MAX_COUNT: usize = 16;
 const MAX_SIZE: Bytes = Bytes::mib(32);

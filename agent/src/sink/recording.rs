@@ -2,11 +2,10 @@
 
 use std::{fs, io, path::Path, sync::Arc};
 
+use model::{Bytes, Holder, Loss, Losses, Observation, format::Format};
+
 use super::lines::{Destination, Flushed, Lines, WhenFull};
-use crate::{
-    model::{Bytes, Holder, Loss, Losses, Observation, format::Format},
-    worker::Workers,
-};
+use crate::worker::Workers;
 
 pub struct Recorder {
     lines: Lines,

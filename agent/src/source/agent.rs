@@ -6,14 +6,13 @@ use anyhow::{Context, Result, anyhow, bail};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::{Request, StatusCode, body::Bytes, client::conn::http1, header};
 use hyper_util::rt::TokioIo;
+use model::Status;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
     time::timeout,
 };
 use tokio_rustls::TlsConnector;
-
-use crate::model::Status;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_BYTES: usize = 256 << 20;

@@ -2,9 +2,8 @@
 
 use std::time::SystemTime;
 
+use model::{Fact, Moment, WallTime};
 use rustix::time::{ClockId, clock_gettime};
-
-use crate::model::{Fact, Moment, WallTime};
 
 /// The offset between the clocks only changes in steps. A smaller difference is reading error.
 const STEP_NS: u64 = 1_000_000;

@@ -10,9 +10,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
+use model::Bytes;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
-
-use crate::model::Bytes;
 
 const MAX_SIZE: Bytes = Bytes::mib(8);
 const MAX_TIME: Duration = Duration::from_secs(10);

@@ -2,20 +2,20 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs::{self, File},
+    fs,
+    fs::File,
     io::{BufRead, BufReader},
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
-use super::{processes, users};
-use crate::{
-    model::{
-        self, CgroupId, Fact, FairMap, Loss,
-        inotify::{Census, Holder, Refusal, Resource, Usage},
-    },
-    worker::{Spec, Task, Work},
+use model::{
+    self, CgroupId, Fact, FairMap, Loss,
+    inotify::{Census, Holder, Refusal, Resource, Usage},
 };
+
+use super::{processes, users};
+use crate::worker::{Spec, Task, Work};
 
 /// The probes are silent for a second after each record, so a count waits that out.
 const DELAY: Duration = Duration::from_millis(1100);

@@ -2,30 +2,30 @@
 
 use std::{collections::HashSet, os::fd::BorrowedFd, path::PathBuf, sync::Arc, time::Duration};
 
+use model::{
+    CgroupId, Fact, Followed, Holder, Loss, Losses, Moment, Observation, ProbeStatus, Request,
+    Wishes,
+};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::{
     cgroup::{Sampler, Tree},
-    clock::{self, WallClock},
+    clock,
+    clock::WallClock,
     inotify::Counter,
+    kernel,
     kernel::{
-        self, CgroupChange, Filter, Kernel, News, Programs, Scope,
-        privileges::{self, CapabilitySet},
+        CgroupChange, Filter, Kernel, News, Programs, Scope, privileges, privileges::CapabilitySet,
         probes,
     },
     kubernetes::{LogFolders, NamesJob},
-    node,
-    parsers::{self, Parsers},
+    node, parsers,
+    parsers::Parsers,
     processes::Lister,
-    volumes::{self, Contents, Volumes},
+    volumes,
+    volumes::{Contents, Volumes},
 };
-use crate::{
-    model::{
-        CgroupId, Fact, Followed, Holder, Loss, Losses, Moment, Observation, ProbeStatus, Request,
-        Wishes,
-    },
-    worker::{Work, Worker, Workers},
-};
+use crate::worker::{Work, Worker, Workers};
 
 /// The pace of everything that no ring announces.
 const TICK: Duration = Duration::from_millis(200);

@@ -6,7 +6,7 @@ pub mod cgroup;
 pub mod clock;
 pub mod heap;
 mod inotify;
-pub mod journal;
+
 #[allow(unsafe_code)]
 pub mod kernel;
 pub mod kubernetes;

@@ -1,8 +1,7 @@
 //! The node's own memory.
 
+use model::{Breakdown, Bytes, NodeSample};
 use procfs::{Current, Meminfo, ProcResult};
-
-use crate::model::{Breakdown, Bytes, NodeSample};
 
 pub fn sample() -> ProcResult<NodeSample> {
     let info = Meminfo::current()?;

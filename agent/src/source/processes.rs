@@ -12,16 +12,14 @@ use std::{
     time::Duration,
 };
 
+use model::{Bytes, CgroupId, Fact, Loss, event::ProcessSize, text};
 use procfs::process::Process;
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     process::{Pid, PidfdFlags, pidfd_open},
 };
 
-use crate::{
-    model::{Bytes, CgroupId, Fact, Loss, event::ProcessSize, text},
-    worker::{Spec, Task, Work},
-};
+use crate::worker::{Spec, Task, Work};
 
 /// More than an event lists, since some will be its victims.
 const KEPT: usize = 10;

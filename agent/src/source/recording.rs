@@ -2,13 +2,13 @@
 
 use std::{
     fs::File,
-    io::{self, BufRead, BufReader, Read},
+    io,
+    io::{BufRead, BufReader, Read},
     path::Path,
 };
 
 use flate2::bufread::MultiGzDecoder;
-
-use crate::model::{Observation, format::Format};
+use model::{Observation, format::Format};
 
 /// Far more than any observation needs, and little enough to refuse a wrong file at once.
 const MAX_LINE: u64 = 1 << 20;

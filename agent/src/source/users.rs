@@ -1,7 +1,8 @@
 //! Whose per-user limits a process draws on.
 
 use std::{
-    fs::{self, File},
+    fs,
+    fs::File,
     os::fd::{AsRawFd, FromRawFd},
 };
 

@@ -17,11 +17,11 @@ use std::{
     time::{Duration, Instant},
 };
 
+use model::{Holder, Loss, Losses, WorkerStatus};
 use tokio::sync::oneshot;
 
 use self::state::{Shared, Supervised};
 pub use self::task::Task;
-use crate::model::{Holder, Loss, Losses, WorkerStatus};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 

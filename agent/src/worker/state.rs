@@ -7,10 +7,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use model::{FairMap, Holder, Losses, Printable, WorkerStatus};
 use tokio::sync::oneshot;
 
 use super::{Finished, Spec, Task, Work, lock};
-use crate::model::{FairMap, Holder, Losses, Printable, WorkerStatus};
 
 /// Beyond this many hung threads, a worker gets no new one until some return.
 const MAX_STUCK: usize = 32;

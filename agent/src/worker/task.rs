@@ -2,8 +2,9 @@
 
 use std::{fmt::Display, sync::Arc, time::Instant};
 
+use model::{Holder, Loss, Printable};
+
 use super::{Work, lock, state::Shared};
-use crate::model::{Holder, Loss, Printable};
 
 const MAX_ANSWERS: usize = 1024;
 

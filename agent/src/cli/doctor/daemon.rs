@@ -2,14 +2,13 @@
 
 use std::time::SystemTime;
 
+use model::Printable;
+
 use super::{
     Check,
     Verdict::{Fail, Ok as Good, Skip, Warn},
 };
-use crate::{
-    cli::{agent, watch::MAX_SILENCE},
-    model::Printable,
-};
+use crate::cli::{agent, watch::MAX_SILENCE};
 
 const NAME: &str = "agent";
 

@@ -4,12 +4,10 @@ mod daemon;
 mod node;
 mod surroundings;
 
-use std::{
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::{io, io::Write, process::ExitCode};
 
 use anyhow::Result;
+use report::phrases::paragraph;
 use serde::Serialize;
 use serde_json::json;
 
@@ -17,7 +15,7 @@ use super::{
     agent, cluster,
     flags::{Collector, Probing, SettingsFile, State},
 };
-use crate::{sink::phrases::paragraph, source::cgroup::Mounts};
+use crate::source::cgroup::Mounts;
 
 #[derive(clap::Args)]
 #[command(after_help = "It exits with 1 if any check fails. Examples:

@@ -1,8 +1,9 @@
 //! The checks on the kernel, and on what it lets the agent do.
 
-use std::fs::{self, File};
+use std::{fs, fs::File};
 
 use anyhow::Result;
+use model::{HookKind, ProbeStatus};
 
 use super::{
     Check,
@@ -10,14 +11,10 @@ use super::{
 };
 use crate::{
     cli::flags::Probing,
-    model::{HookKind, ProbeStatus},
     source::{
         cgroup::Mounts,
-        kernel::{
-            self, BTF_PATH, Scope,
-            privileges::{self, CapabilitySet},
-            probes,
-        },
+        kernel,
+        kernel::{BTF_PATH, Scope, privileges, privileges::CapabilitySet, probes},
     },
 };
 

@@ -4,6 +4,10 @@ use std::{collections::BTreeSet, path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use kube::api::ListParams;
+use model::{
+    Fact,
+    cgroup_name::{leaf, pod_uid},
+};
 use rustix::fs::Access;
 use serde::de::IgnoredAny;
 use tokio::time::timeout;
@@ -14,10 +18,6 @@ use super::{
 };
 use crate::{
     cli::cluster,
-    model::{
-        Fact,
-        cgroup_name::{leaf, pod_uid},
-    },
     sink::otlp,
     source::{
         cgroup::{Mounts, Tree},

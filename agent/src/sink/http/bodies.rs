@@ -10,13 +10,10 @@ use std::{
 };
 
 use hyper::body::Bytes;
+use model::{Loss, Losses};
 use tokio::sync::Notify;
 
-use crate::{
-    model::{Loss, Losses},
-    sink::prometheus::Format,
-    worker::lock,
-};
+use crate::{sink::prometheus::Format, worker::lock};
 
 /// A body that is still being sent is given to others for this long.
 const SHARE_FOR: Duration = Duration::from_secs(5);

@@ -10,10 +10,7 @@ use anyhow::{Result, ensure};
 use subtle::ConstantTimeEq;
 use tokio_rustls::TlsAcceptor;
 
-use crate::net::{
-    tls::{self, KeyPair},
-    token,
-};
+use crate::net::{tls, tls::KeyPair, token};
 
 const REREAD: Duration = Duration::from_secs(60);
 

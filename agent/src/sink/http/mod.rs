@@ -15,6 +15,7 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
+use model::{Depth, Loss, Losses, Status};
 use serde_json::json;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -28,8 +29,7 @@ use self::{
     bodies::{Bodies, Cutoff, Kind},
     gate::Credentials,
 };
-use super::prometheus::{self, Format};
-use crate::model::{Depth, Loss, Losses, Status};
+use super::{prometheus, prometheus::Format};
 
 const MAX_CONNECTIONS: usize = 128;
 /// The rest are kept for the health checks, so that slow clients cannot get the agent restarted.

@@ -11,20 +11,21 @@ mod thinning;
 
 use std::{
     collections::BTreeMap,
-    fs::{self, DirBuilder, File, Metadata, TryLockError},
-    io::{self, ErrorKind, Write},
+    fs,
+    fs::{DirBuilder, File, Metadata, TryLockError},
+    io,
+    io::{ErrorKind, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use rustix::fs::Access;
-
-use crate::model::{
+use model::{
     Bytes, Loss, Losses,
     format::{Format, journal_file_name, journal_file_number},
 };
+use rustix::fs::Access;
 
 /// Each file takes this fraction of the size and of the age allowed.
 const FILES: u32 = 16;

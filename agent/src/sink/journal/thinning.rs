@@ -9,19 +9,20 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet, BinaryHeap},
-    fs::{self, File},
-    io::{self, BufRead, BufReader, BufWriter, Read, Write},
+    fs,
+    fs::File,
+    io,
+    io::{BufRead, BufReader, BufWriter, Read, Write},
     os::unix::fs::OpenOptionsExt,
     path::Path,
 };
 
-use serde::Deserialize;
-
-use crate::model::{
+use model::{
     Holder,
     event::Body,
     format::{Format, MAX_JOURNAL_LINE, journal_file_name},
 };
+use serde::Deserialize;
 
 /// A workload with less than this fraction of the journal is not singled out.
 const SMALL_SHARE: u64 = 64;

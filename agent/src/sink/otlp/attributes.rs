@@ -1,8 +1,7 @@
 //! The attributes of a span or a resource.
 
+use model::Bytes;
 use opentelemetry::{Array, Key, KeyValue, StringValue, Value};
-
-use crate::model::Bytes;
 
 /// Leaves out whatever is unknown, false or empty.
 #[derive(Clone, Default)]

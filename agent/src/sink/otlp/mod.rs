@@ -19,6 +19,7 @@ use std::{
 };
 
 use anyhow::Result;
+use model::{Event, Loss, Losses};
 use opentelemetry_sdk::Resource;
 use tokio::{
     sync::oneshot,
@@ -35,7 +36,6 @@ pub use self::{
     origin::ResourceAttributes,
 };
 use super::lines::{Flushed, WhenFull};
-use crate::model::{Event, Loss, Losses};
 
 const MAX_ASKED_PAUSE: Duration = Duration::from_secs(300);
 const MIN_BACKOFF: Duration = Duration::from_secs(1);

@@ -2,12 +2,12 @@
 
 use std::str::FromStr;
 
+use model::{Event, Names, Owner, Workload, event::Body};
 use opentelemetry::KeyValue;
 use opentelemetry_sdk::Resource;
 use percent_encoding::percent_decode_str;
 
 use super::attributes::Attributes;
-use crate::model::{Event, Names, Owner, Workload, event::Body};
 
 /// What `OTEL_RESOURCE_ATTRIBUTES` adds to every span's resource. The SDK's own reader of that
 /// variable leaves values encoded, and skips mistakes in silence.

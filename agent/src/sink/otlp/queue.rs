@@ -5,12 +5,10 @@ use std::{
     sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
 };
 
+use model::{Event, FairMap, Loss, Losses};
 use tokio::sync::Notify;
 
-use crate::{
-    model::{Event, FairMap, Loss, Losses},
-    sink::lines::WhenFull,
-};
+use crate::sink::lines::WhenFull;
 
 pub const MAX_LOADS: usize = 4096;
 const MAX_INCIDENTS: usize = 1024;
@@ -140,13 +138,14 @@ impl Queue {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::reference;
 
     #[tokio::test]
     async fn a_workload_that_fills_either_lane_loses_only_its_own() {
         for (kind, max) in [("config.load", MAX_LOADS), ("oom.kill", MAX_INCIDENTS)] {
-            let flood =
-                reference::examples().into_iter().find(|event| event.body.name() == kind).unwrap();
+            let flood = model::event::examples()
+                .into_iter()
+                .find(|event| event.body.name() == kind)
+                .unwrap();
             let quiet = Event { cgroup: Some("/quiet".into()), ..flood.clone() };
             let queue = Queue::new(Arc::default());
             queue.push(quiet.clone(), WhenFull::Drop);

@@ -20,7 +20,6 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::{net::TcpListener, time::Instant};
 
 use super::*;
-use crate::reference;
 
 #[derive(Clone, Copy, Debug)]
 enum Answer {
@@ -104,7 +103,7 @@ impl Collector {
 
     fn send(&self, kind: &str) {
         self.spans.send(
-            &reference::examples().into_iter().find(|event| event.body.name() == kind).unwrap(),
+            &model::event::examples().into_iter().find(|event| event.body.name() == kind).unwrap(),
         );
     }
 

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::{Label, Metric, Series, Source, Value};
-use crate::model::{
+use model::{
     Bytes, Lags, LoadResult, Loss, MemorySnapshot, MemoryState, Pressure, ProgramCost, Status,
     WorkloadSnapshot, inotify::Resource,
 };
+
+use super::{Label, Metric, Series, Source, Value};
 
 const fn counter(name: &'static str, help: &'static str, source: Source) -> Metric {
     Metric { name, kind: super::MetricType::Counter, labels: &[], help, source }

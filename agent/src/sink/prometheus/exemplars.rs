@@ -5,8 +5,9 @@
 
 use std::fmt::Write;
 
+use model::{Durations, Snapshot};
+
 use super::{PREFIX, catalog::LOAD_DURATION};
-use crate::model::{Durations, Snapshot};
 
 pub fn attach(body: &str, snapshot: &Snapshot) -> String {
     // One for each bucket line, in the order in which they were encoded.

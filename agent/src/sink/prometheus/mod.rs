@@ -5,16 +5,15 @@ mod exemplars;
 
 use std::{fmt, sync::Arc};
 
+use model::{
+    Bytes, Durations, Lags, Losses, MemorySnapshot, Names, PodSnapshot, Status, Workload,
+    WorkloadSnapshot,
+};
 use prometheus_client::{
     collector::Collector,
     encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, prometheus_text, text},
     metrics::MetricType,
     registry::Registry,
-};
-
-use crate::model::{
-    Bytes, Durations, Lags, Losses, MemorySnapshot, Names, PodSnapshot, Status, Workload,
-    WorkloadSnapshot,
 };
 
 const PREFIX: &str = "nodescope";

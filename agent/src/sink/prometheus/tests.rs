@@ -1,8 +1,7 @@
+use model::{Counters, Exemplar, LoadCounts, Loss, Snapshot, TraceId};
+
 use super::*;
-use crate::{
-    model::{Counters, Exemplar, LoadCounts, Loss, Snapshot, TraceId},
-    reference,
-};
+use crate::reference;
 
 fn scrape(workloads: &[(&str, Counters)], format: Format) -> String {
     let workloads = workloads.iter().map(|(cgroup, counters)| WorkloadSnapshot {

@@ -4,8 +4,8 @@
 use std::ops::Range;
 
 use object::{
-    LittleEndian as Le, U64,
-    elf::{self, FileHeader64, ProgramHeader64, Rela64, SectionHeader64, Sym64},
+    LittleEndian as Le, U64, elf,
+    elf::{FileHeader64, ProgramHeader64, Rela64, SectionHeader64, Sym64},
 };
 
 use super::{

@@ -2,8 +2,9 @@
 
 use std::{fs, path::PathBuf};
 
+use model::CpuSample;
+
 use super::keyed::Keyed;
-use crate::model::CpuSample;
 
 /// On cgroup v1 each controller may have a tree of its own.
 pub struct CpuFiles {

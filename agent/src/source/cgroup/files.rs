@@ -11,6 +11,7 @@ use std::{
     sync::LazyLock,
 };
 
+use model::{Bytes, MemorySample};
 use rustix::{
     buffer::spare_capacity,
     fs::{Mode, OFlags},
@@ -19,10 +20,7 @@ use rustix::{
 };
 
 use super::memory::{Limits, limits_v1, limits_v2, number, pressure, sample_v1, sample_v2};
-use crate::{
-    model::{Bytes, MemorySample},
-    source::node,
-};
+use crate::source::node;
 
 /// Each CPU holds back up to 64 pages of charge, and as many of statistics.
 static SLACK: LazyLock<Bytes> = LazyLock::new(|| {

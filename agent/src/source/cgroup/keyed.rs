@@ -1,6 +1,6 @@
 //! A file of `key value` lines.
 
-use crate::model::Bytes;
+use model::Bytes;
 
 pub struct Keyed<'a>(Vec<(&'a str, &'a str)>);
 

@@ -2,8 +2,9 @@
 
 use std::io;
 
+use model::{Breakdown, Bytes, Limit, MemoryEvents, MemorySample, Pressure};
+
 use super::keyed::Keyed;
-use crate::model::{Breakdown, Bytes, Limit, MemoryEvents, MemorySample, Pressure};
 
 /// What only a write can change, and so need not be read for every sample.
 #[derive(Clone, Copy, Default)]

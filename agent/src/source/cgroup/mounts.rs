@@ -7,12 +7,10 @@ use std::{
 
 use agent_common::cgroup::V1;
 use anyhow::{Context, Result, ensure};
+use model::CgroupId;
 use procfs::process::Process;
 
-use crate::{
-    model::CgroupId,
-    source::mounts::{Mount, Table},
-};
+use crate::source::mounts::{Mount, Table};
 
 #[derive(Clone, Debug, Default)]
 pub struct Mounts {

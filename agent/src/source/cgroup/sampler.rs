@@ -13,6 +13,10 @@ use std::{
 
 use agent_common::cgroup::V1;
 use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask};
+use model::{
+    Bytes, CgroupId, CpuSample, Fact, Loss, Losses, MemorySample, Moment, Observation, Pace,
+    inotify::Resource,
+};
 
 use super::{
     Mounts,
@@ -21,13 +25,7 @@ use super::{
     memory::Limits,
     mounts::under,
 };
-use crate::{
-    model::{
-        Bytes, CgroupId, CpuSample, Fact, Loss, Losses, MemorySample, Moment, Observation, Pace,
-        inotify::Resource,
-    },
-    source::{clock, inotify::user_limit},
-};
+use crate::source::{clock, inotify::user_limit};
 
 const GLANCE: Duration = Duration::from_secs(1);
 /// Between samples of a quiet cgroup, and of one whose usage has not changed by a page.

@@ -10,9 +10,9 @@ use std::{
 };
 
 use agent_common::cgroup::V1;
+use model::{CgroupId, Fact, Holder, Loss, Losses, observation::CgroupFound, text};
 
 use super::{Mounts, files::is_absence};
-use crate::model::{CgroupId, Fact, Holder, Loss, Losses, observation::CgroupFound, text};
 
 const MAX_CGROUPS: usize = 20_000;
 

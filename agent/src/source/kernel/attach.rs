@@ -7,6 +7,7 @@ use aya::{
     Btf, Ebpf,
     programs::{KProbe, Program, ProgramError},
 };
+use model::{HookKind, ProbeStatus};
 use rustix::{
     mount::{MountFlags, MountPropagationFlags, mount, mount_change},
     thread::{CapabilitySet, UnshareFlags},
@@ -17,7 +18,6 @@ use super::{
     privileges,
     probes::{Hook, Part, Probe, Site},
 };
-use crate::model::{HookKind, ProbeStatus};
 
 /// Attaches probes. Use it on a thread of its own, which it may move to a new mount namespace.
 pub struct Attacher<'a> {

@@ -12,22 +12,20 @@ use aya::{
     Ebpf,
     maps::{HashMap, MapData},
 };
+use model::{
+    CgroupId, Fact, Holder, Moment, Observation,
+    change::{Change, How, Place, Version},
+    inotify::{Refusal, Resource},
+};
 use zerocopy::FromBytes;
 
 use super::{
     decode::{process, until_nul},
     load::{Plain, take},
 };
-use crate::{
-    model::{
-        CgroupId, Fact, Holder, Moment, Observation,
-        change::{Change, How, Place, Version},
-        inotify::{Refusal, Resource},
-    },
-    source::{
-        inotify::Asked,
-        volumes::{Job, Rename},
-    },
+use crate::source::{
+    inotify::Asked,
+    volumes::{Job, Rename},
 };
 
 /// What one record calls for.

@@ -5,19 +5,21 @@ use std::{ffi::OsString, os::unix::ffi::OsStringExt, time::SystemTime};
 use agent_common::{
     EXECUTABLE_LEN,
     cgroup::{CgroupRecord, V1},
-    load::{self, MISS_LEN, REMOTE_ENDPOINT_AT, REMOTE_PATH_AT, ending},
-    oom::{self, KillRecord},
+    load,
+    load::{MISS_LEN, REMOTE_ENDPOINT_AT, REMOTE_PATH_AT, ending},
+    oom,
+    oom::KillRecord,
     parse::{BinaryRecord, ParseRecord, outcome},
     record::Record,
 };
-use zerocopy::FromBytes;
-
-use crate::model::{
+use model::{
     Bytes, CgroupId, Fact, Limit, Moment, Observation,
     change::{Identity, Place, Version},
     observation::{Decision, Ending, Kill, Load, Memcg, Outcome, Process, Resident, Step},
     text,
 };
+use zerocopy::FromBytes;
+
 use crate::source::{
     clock,
     parsers::{Sighting, table::Function},

@@ -31,6 +31,10 @@ use aya::{
     maps::{HashMap, MapData, PerCpuArray, RingBuf},
 };
 use aya_log::EbpfLogger;
+use model::{
+    CgroupId, Fact, Followed, HookKind, Loss, Losses, Moment, Observation, ProbeStatus,
+    observation::Rate,
+};
 
 use self::{
     attach::{Attacher, privilege_advice},
@@ -51,15 +55,10 @@ pub use self::{
 };
 use super::{
     cgroup::Mounts,
-    parsers::{self, Sighting, table::Function},
+    parsers,
+    parsers::{Sighting, table::Function},
 };
-use crate::{
-    model::{
-        CgroupId, Fact, Followed, HookKind, Loss, Losses, Moment, Observation, ProbeStatus,
-        observation::Rate,
-    },
-    worker::Workers,
-};
+use crate::worker::Workers;
 
 /// The most records that one turn takes from a ring, so that a flood cannot starve the rest.
 const MAX_BATCH: usize = 4096;

@@ -10,15 +10,13 @@ use std::{
 use agent_common::load::{FilterRow, POD_FILTER_STATES, POD_FILTERS};
 use anyhow::{Context, Result, anyhow, ensure};
 use aya::{
-    Ebpf,
-    maps::{self, Array, MapData},
+    Ebpf, maps,
+    maps::{Array, MapData},
 };
+use model::{CgroupId, Holder, Loss, Printable};
 
 use super::{Filter, Glob, load::take};
-use crate::{
-    model::{CgroupId, Holder, Loss, Printable},
-    worker::{Spec, Task, Work, Worker, Workers},
-};
+use crate::worker::{Spec, Task, Work, Worker, Workers};
 
 const MAX_TEXT: usize = 1024;
 const MAX_REFUSALS: usize = 256;

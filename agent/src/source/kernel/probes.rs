@@ -1,7 +1,8 @@
 //! Which programs attach where, for each probe and each kind of hook.
 
+use model::HookKind;
+
 use super::layout::{Group, Shape};
-use crate::model::HookKind;
 
 /// Where one program attaches.
 #[derive(Clone, Copy)]

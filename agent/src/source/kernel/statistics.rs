@@ -6,8 +6,7 @@ use std::{
 };
 
 use aya::Ebpf;
-
-use crate::model::ProgramCost;
+use model::ProgramCost;
 
 /// The loaded programs. Any thread can ask for their statistics, so a scrape costs the engine's none.
 #[derive(Default)]

@@ -18,12 +18,13 @@ use aya::{
     maps::{HashMap, MapData},
     programs::{Program, RawTracePointRunOptions, TestRun},
 };
+use model::Followed;
 
 use super::{
     KnownPlaces,
     load::{Plain, take},
 };
-use crate::{model::Followed, worker::lock};
+use crate::worker::lock;
 
 /// A key that vanishes under a walk restarts it, so each walk needs a bound.
 const MAX_WALK: usize = 32_768;

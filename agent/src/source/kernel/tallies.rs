@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use agent_common::tally::{Histogram, LoadTally, TallyKey, WINDOW_SHIFT, result};
 use aya::maps::{MapData, PerCpuHashMap};
+use model::{CgroupId, Durations, LoadCounts, Moment};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::load::Plain;
-use crate::model::{CgroupId, Durations, LoadCounts, Moment};
 
 /// A map whose values are made of nothing but 64-bit counters.
 pub struct Tallies<T: FromBytes + IntoBytes + Copy + 'static> {
@@ -61,5 +61,15 @@ pub fn load_counts(tally: LoadTally) -> LoadCounts {
         parse_failed: tally.results[result::PARSE_FAILED],
         other: tally.results[result::OTHER],
         durations: durations(tally.durations),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_probes_and_the_model_agree_on_buckets_and_on_the_window_for_a_parse() {
+        assert_eq!(agent_common::tally::BOUNDS_NS, model::BOUNDS_NS);
+        let window = model::observation::TIE_WINDOW.as_nanos();
+        assert_eq!(u128::from(agent_common::parse::TIE_WINDOW_NS), window);
     }
 }

@@ -5,12 +5,12 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use anyhow::Result;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use kube::core::Status;
+use model::{EditQuery, Fact, Loss, Losses, change::Edit};
 use serde::Deserialize;
 use tokio::{sync::mpsc, time::timeout};
 
 use super::objects::Metadata;
 use crate::{
-    model::{EditQuery, Fact, Loss, Losses, change::Edit},
     net::kubernetes::{Api, Refusal},
     source::volumes::Contents,
 };

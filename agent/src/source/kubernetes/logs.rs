@@ -12,11 +12,9 @@ use std::{
 };
 
 use inotify::{EventMask, Inotify, WatchDescriptor, WatchMask};
+use model::{Fact, Loss, Names, cgroup_name::container_id};
 
-use crate::{
-    model::{Fact, Loss, Names, cgroup_name::container_id},
-    worker::{Spec, Task, Work},
-};
+use crate::worker::{Spec, Task, Work};
 
 /// A container's link comes after its cgroup, so no news of a cgroup announces it.
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);

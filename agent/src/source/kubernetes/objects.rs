@@ -6,12 +6,11 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use serde::Deserialize;
-
-use crate::model::{
+use model::{
     ConfigMapVolume, Fact, Names, Owner, PodDetails, WallTime, Wishes, cgroup_name::container_id,
     change::Edit,
 };
+use serde::Deserialize;
 
 /// As long as a Kubernetes name can be. An annotation can be a thousand times that.
 const MAX_SERVICE_NAME: usize = 253;

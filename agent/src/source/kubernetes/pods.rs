@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
 use hyper::StatusCode;
 use kube::api::{ListParams, WatchEvent, WatchParams};
+use model::{Fact, HookKind, ProbeStatus};
 use serde::Deserialize;
 use tokio::{
     sync::{mpsc, watch},
@@ -13,10 +14,7 @@ use tokio::{
 };
 
 use super::objects::{Metadata, Pod};
-use crate::{
-    model::{Fact, HookKind, ProbeStatus},
-    net::kubernetes::{Api, Refusal},
-};
+use crate::net::kubernetes::{Api, Refusal};
 
 /// The server is asked to end each watch after this long. `kube` allows less than 295 seconds.
 pub const WATCH_FOR: Duration = Duration::from_secs(290);

@@ -1,8 +1,8 @@
 //! The client against an API server that misbehaves.
 
 use std::{
-    fs,
-    io::{self, BufRead, BufReader, Write},
+    fs, io,
+    io::{BufRead, BufReader, Write},
     net::{TcpListener, TcpStream},
     path::Path,
     sync::Arc,
@@ -11,19 +11,17 @@ use std::{
 };
 
 use hyper_util::client::proxy::matcher::Matcher;
+use model::{
+    ConfigMapVolume, EditQuery, Fact, Loss, Losses, Moment, ProbeStatus,
+    change::{Place, Version},
+};
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
 
 use super::{edits, pods};
 use crate::{
-    common::{
-        self,
-        api::{Answer, ApiServer, status},
-    },
-    model::{
-        ConfigMapVolume, EditQuery, Fact, Loss, Losses, Moment, ProbeStatus,
-        change::{Place, Version},
-    },
+    common,
+    common::api::{Answer, ApiServer, status},
     net::kubernetes::Api,
     source::volumes::Contents,
 };

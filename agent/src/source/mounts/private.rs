@@ -5,7 +5,8 @@
 //! the workload has let go of the file.
 
 use std::{
-    fs::{self, File},
+    fs,
+    fs::File,
     io,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
     thread,

@@ -9,6 +9,7 @@ use std::{
 };
 
 use agent_common::parse::{ATTACHMENTS, SLOTS};
+use model::{FairMap, Holder, Loss, Losses, Moment};
 
 use super::{
     detacher::{Detacher, Detachment},
@@ -16,7 +17,6 @@ use super::{
     locate::FileId,
 };
 use crate::{
-    model::{FairMap, Holder, Loss, Losses, Moment},
     source::{
         clock,
         kernel::{ExecWatches, Uprobe, Uprobes},

@@ -16,7 +16,10 @@ use super::{
     sites,
     table::{Function, RUBY_BINDING, Role},
 };
-use crate::source::binary::{self, Exit, Source};
+use crate::source::{
+    binary,
+    binary::{Exit, Source},
+};
 
 /// A full catalog starts again, which costs only the time to read each file once more.
 const MAX_FILES: usize = 16_384;

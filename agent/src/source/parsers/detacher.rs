@@ -2,9 +2,10 @@
 
 use std::{sync::Arc, thread, time::Duration};
 
+use model::Loss;
+
 use super::lease::Lease;
 use crate::{
-    model::Loss,
     source::kernel::Uprobe,
     worker::{Spec, Task, Work},
 };

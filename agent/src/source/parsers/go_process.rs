@@ -2,13 +2,11 @@
 
 use std::{fs::File, io::Read};
 
+use model::{Bytes, CgroupId, observation::GoProcess};
 use rustix::{process::Pid, thread::sched_getaffinity};
 
 use super::sites::release;
-use crate::{
-    model::{Bytes, CgroupId, observation::GoProcess},
-    source::{binary::GoBuild, processes},
-};
+use crate::source::{binary::GoBuild, processes};
 
 /// The kernel's own limit is of this order.
 const MAX_ENVIRONMENT: u64 = 2 << 20;

@@ -5,17 +5,20 @@ use std::{
     sync::{Arc, Once},
 };
 
+use model::{Fact, Loss};
+
 use super::{
     Shared, Sighting,
     catalog::{Binary, ReadError},
     inspector::Inspector,
     locate::{CodeFile, FileId, Locator, Touched, Untouched, View},
     mapping::Mapping,
-    placing::{self, Placed, Process, Target},
-    users::{self, User},
+    placing,
+    placing::{Placed, Process, Target},
+    users,
+    users::User,
 };
 use crate::{
-    model::{Fact, Loss},
     source::{clock, processes},
     worker::{Task, lock},
 };

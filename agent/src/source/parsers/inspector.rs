@@ -8,18 +8,20 @@ use std::{
     time::{Duration, Instant},
 };
 
+use model::{CgroupId, Fact, FairMap, Holder, Loss, Moment};
 use tokio::sync::oneshot;
 
 use super::{
     Shared, Sighting,
     inspection::{Inspection, read},
     locate::Locator,
-    mapping::{self, Mapping},
-    placing::{self, Target},
+    mapping,
+    mapping::Mapping,
+    placing,
+    placing::Target,
     users,
 };
 use crate::{
-    model::{CgroupId, Fact, FairMap, Holder, Loss, Moment},
     source::{clock, kernel::IGNORED_PROCESSES, processes},
     worker::{Spec, Task, Work, lock},
 };

@@ -2,12 +2,14 @@
 
 use std::{
     convert::Infallible,
-    io::{self, Read},
+    io,
+    io::Read,
     os::{fd::AsFd, unix::net::UnixStream},
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use model::{Fact, Loss, Moment, event::ProbeDetached};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use super::{
@@ -15,7 +17,6 @@ use super::{
     attachments::{AttachmentId, Scope},
 };
 use crate::{
-    model::{Fact, Loss, Moment, event::ProbeDetached},
     source::{clock, kernel::Execs},
     worker::{Spec, Task, Work, lock},
 };

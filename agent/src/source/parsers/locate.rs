@@ -2,7 +2,8 @@
 
 use std::{
     collections::HashSet,
-    fs::{self, File},
+    fs,
+    fs::File,
     io,
     os::fd::{AsFd, AsRawFd, OwnedFd},
     path::{Path, PathBuf},

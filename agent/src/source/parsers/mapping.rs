@@ -9,7 +9,7 @@ use std::{
     path::PathBuf,
 };
 
-use crate::model::text;
+use model::text;
 
 const MAX_MAPS_BYTES: u64 = 8 << 20;
 const MAX_FILES: usize = 512;

@@ -37,6 +37,7 @@ use std::{
 
 use agent_common::parse::BinaryKey;
 use anyhow::Result;
+use model::{CgroupId, Fact, Holder, Moment};
 use tokio::{sync::oneshot, time::timeout};
 
 use self::{
@@ -48,10 +49,7 @@ use self::{
     users::Users,
 };
 use super::kernel::{Announcements, ParserMaps, Uprobes};
-use crate::{
-    model::{CgroupId, Fact, Holder, Moment},
-    worker::{Worker, Workers, lock},
-};
+use crate::worker::{Worker, Workers, lock};
 
 const PREPARE_TIMEOUT: Duration = Duration::from_secs(60);
 

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeSet, os::fd::OwnedFd, sync::Arc};
 
+use model::{Holder, Loss};
+
 use super::{
     Shared,
     attachments::{AttachmentId, Scope},
@@ -14,7 +16,6 @@ use super::{
     table::Role,
 };
 use crate::{
-    model::{Holder, Loss},
     source::{clock, processes},
     worker::{Task, lock},
 };

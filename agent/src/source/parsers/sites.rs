@@ -3,7 +3,10 @@
 use agent_common::parse::{Site, action, step, test};
 
 use super::table::{Function, Role};
-use crate::source::binary::{self, Exit, GoBuild};
+use crate::source::{
+    binary,
+    binary::{Exit, GoBuild},
+};
 
 /// Whether a row was written for this build of its library.
 pub fn applies(row: &Function, go: Option<&GoBuild>) -> bool {

@@ -3,8 +3,7 @@
 use std::str::FromStr;
 
 use agent_common::parse::{NO_REGISTER, step, test};
-
-use crate::model::event::StepKind;
+use model::event::StepKind;
 
 /// Arguments and results are counted in machine words: a slice is three, and a string or an
 /// interface two. A method's receiver comes first.

@@ -2,14 +2,10 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use super::{
-    Shared,
-    go_process::{self, GoTraits},
-    inspector::Inspector,
-    locate::FileId,
-};
+use model::{CgroupId, Fact, FairMap, Loss, Moment};
+
+use super::{Shared, go_process, go_process::GoTraits, inspector::Inspector, locate::FileId};
 use crate::{
-    model::{CgroupId, Fact, FairMap, Loss, Moment},
     source::processes,
     worker::{Task, lock},
 };

@@ -7,11 +7,13 @@ use std::{
     path::Path,
 };
 
-use agent_common::change::{self, NAME_END, NameWords, mix_name};
+use agent_common::{
+    change,
+    change::{NAME_END, NameWords, mix_name},
+};
+use model::change::{Place, Version};
 use rustix::fs::{major, minor};
 use zerocopy::IntoBytes;
-
-use crate::model::change::{Place, Version};
 
 pub const DATA: &str = "..data";
 

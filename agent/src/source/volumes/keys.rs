@@ -2,9 +2,11 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    fs::{self, File},
+    fs,
+    fs::File,
     hash::{BuildHasher, RandomState},
-    io::{self, Read},
+    io,
+    io::Read,
     os::{
         fd::{AsFd, AsRawFd},
         unix::ffi::OsStrExt,
@@ -13,17 +15,15 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
+use model::{
+    FairMap, Holder,
+    change::{Key, Place, Version},
+    text,
+};
 use rustix::fs::{Mode, OFlags};
 
 use super::{identity, locate::Folder};
-use crate::{
-    model::{
-        FairMap, Holder,
-        change::{Key, Place, Version},
-        text,
-    },
-    worker::lock,
-};
+use crate::worker::lock;
 
 /// In one volume, and in all of them.
 const MAX_KEYS: usize = 4096;

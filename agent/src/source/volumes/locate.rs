@@ -9,13 +9,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use model::change::VolumePath;
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 
 use super::identity;
-use crate::{
-    model::change::VolumePath,
-    source::mounts::{NodeMounts, Table},
-};
+use crate::source::mounts::{NodeMounts, Table};
 
 /// A folder that is held open. That keeps its mount busy, so it is held for one reading only.
 pub struct Folder {

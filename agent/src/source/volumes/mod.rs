@@ -14,6 +14,12 @@ use std::{
 };
 
 use agent_common::change::NO_FILE;
+use model::{
+    CgroupId, Fact, Holder, Loss, Moment, Printable,
+    change::{Change, How, Identity, Place, SubPath, Version, Volume, VolumePath},
+    observation::Process,
+    text,
+};
 
 pub use self::keys::Contents;
 use self::{
@@ -26,15 +32,7 @@ use super::{
     mounts::{Mount, NodeMounts, Table},
     processes,
 };
-use crate::{
-    model::{
-        CgroupId, Fact, Holder, Loss, Moment, Printable,
-        change::{Change, How, Identity, Place, SubPath, Version, Volume, VolumePath},
-        observation::Process,
-        text,
-    },
-    worker::{Spec, Task, Work, lock},
-};
+use crate::worker::{Spec, Task, Work, lock};
 
 const MAX_SEEN: usize = 8192;
 

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, SystemTime};
 
-use opentelemetry::trace::SpanId;
-
-use super::{Attributes, Trace, earlier, span_of};
-use crate::model::{
+use model::{
     WallTime,
     event::{ConfigLoad, ConfigStale, ConfigUpdate, StaleReason, TimedStep},
 };
+use opentelemetry::trace::SpanId;
+
+use super::{Attributes, Trace, earlier, span_of};
 
 impl Trace {
     pub(super) fn config_load(

@@ -2,13 +2,11 @@
 
 use std::time::SystemTime;
 
+use model::event::{OomCleared, OomKill};
 use opentelemetry::trace::{Link, SpanId};
+use report::phrases::sized;
 
 use super::{Attributes, Trace, context, earlier, span_of};
-use crate::{
-    model::event::{OomCleared, OomKill},
-    sink::phrases::sized,
-};
 
 impl Trace {
     pub(super) fn oom_incident(

@@ -5,6 +5,10 @@ mod memory;
 
 use std::time::{Duration, SystemTime};
 
+use model::{
+    Event, TraceId, WallTime,
+    event::{Body, ClearReason, UpdateSpan},
+};
 use opentelemetry::{
     InstrumentationScope,
     trace::{SpanContext, SpanId, SpanKind, Status, TraceFlags, TraceState},
@@ -12,10 +16,6 @@ use opentelemetry::{
 use opentelemetry_sdk::trace::SpanData;
 
 use super::attributes::Attributes;
-use crate::model::{
-    Event, TraceId, WallTime,
-    event::{Body, ClearReason, UpdateSpan},
-};
 
 /// A warning has none of its own: its span is sent when it ends, in a kill or otherwise.
 pub fn has_span(event: &Event) -> bool {
@@ -131,7 +131,7 @@ mod tests {
             .map(|row| (row[0], row[1..].iter().copied().collect()))
             .collect();
 
-        let spans: Vec<_> = reference::examples().iter().flat_map(super::of).collect();
+        let spans: Vec<_> = model::event::examples().iter().flat_map(super::of).collect();
         let mut actual = BTreeMap::<_, BTreeSet<_>>::new();
         for span in &spans {
             actual

@@ -1,0 +1,203 @@
+//! Each cap that workloads share is filled by `/flood`. `/quiet` must still be served, whether it
+//! came before or after, and the loss must be counted.
+
+use model::{change::*, event::*, observation::*, *};
+
+use super::testing::{Node, mib};
+
+const BEFORE_AND_AFTER: [u64; 2] = [1, 2];
+
+fn node() -> Node {
+    let mut node = Node::new();
+    ["/flood", "/quiet"].into_iter().for_each(|path| node.make(path));
+    node.wait(1.0);
+    node
+}
+
+/// Runs `quiet` with 1, then the flood, then `quiet` with 2.
+fn around(
+    node: &mut Node,
+    quiet: impl Fn(&mut Node, u64),
+    count: u64,
+    flood: impl Fn(&mut Node, u64),
+) {
+    quiet(node, 1);
+    (100..100 + count).for_each(|number| flood(node, number));
+    quiet(node, 2);
+}
+
+fn load(node: &mut Node, cgroup: &str, pid: u64, place: u64) {
+    node.now = Moment(node.now.0 + 1);
+    node.load(cgroup, |load| {
+        load.process.pid = Some(pid as u32);
+        load.path = format!("/{place}.yaml");
+        let version = Version(1);
+        load.identity = Some(Identity { place: Place(place), version, key: 0, pinned: false });
+    });
+}
+
+fn write(node: &mut Node, place: u64, version: u64) {
+    let version = Some(Version(version));
+    let change =
+        Change { time: node.now, place: Place(place), version, how: How::Written, pid: None };
+    node.see(Fact::Changed(change));
+}
+
+fn assert_quiet_goes_stale(node: &mut Node) {
+    node.wait(1.0);
+    node.wait(121.0);
+    assert_eq!(node.count("config.stale", "/quiet"), 2);
+}
+
+#[test]
+fn files() {
+    let mut node = node();
+    let quiet = |node: &mut Node, place| load(node, "/quiet", 1, place);
+    around(&mut node, quiet, 10_000, |node, place| load(node, "/flood", 2, place));
+    node.wait(1.0);
+    assert_eq!(node.lost(Loss::TooManyFiles), 10_002 - 8192);
+    BEFORE_AND_AFTER.into_iter().for_each(|place| write(&mut node, place, 2));
+    assert_quiet_goes_stale(&mut node);
+}
+
+#[test]
+fn readers_and_the_loads_that_wait_for_a_parse() {
+    let mut node = node();
+    let quiet = |node: &mut Node, place| load(node, "/quiet", 1, place);
+    around(&mut node, quiet, 20_000, |node, pid| load(node, "/flood", pid, 99));
+    node.wait(0.1);
+    assert_eq!(node.count("config.load", "/quiet"), 0);
+    node.wait(1.0);
+    assert_eq!([Loss::TooManyParses, Loss::TooManyFiles].map(|loss| node.lost(loss)), [3618; 2]);
+    BEFORE_AND_AFTER.into_iter().for_each(|place| write(&mut node, place, 2));
+    assert_quiet_goes_stale(&mut node);
+}
+
+#[test]
+fn updates_waiting() {
+    let mut node = node();
+    BEFORE_AND_AFTER.into_iter().for_each(|place| load(&mut node, "/quiet", 1, place));
+    load(&mut node, "/flood", 2, 99);
+    node.wait(1.0);
+    around(
+        &mut node,
+        |node, place| write(node, place, 2),
+        2000,
+        |node, version| write(node, 99, version),
+    );
+    assert_eq!(node.lost(Loss::TooManyFiles), 2002 - 1024);
+    assert_quiet_goes_stale(&mut node);
+}
+
+#[test]
+fn storms() {
+    let mut node = node();
+    for file in 0..5000 {
+        node.load("/flood", |load| {
+            load.path = file.to_string();
+            load.nth = Some(1);
+        });
+    }
+    for nth in 1..=60 {
+        node.load("/quiet", |load| load.nth = Some(nth));
+        node.now = node.now + std::time::Duration::from_millis(100);
+    }
+    assert_eq!((node.count("config.storm", "/quiet"), node.lost(Loss::TooManyStorms)), (1, 905));
+}
+
+#[test]
+fn advice() {
+    let mut node = node();
+    let start = |cgroup: &'static str| {
+        move |node: &mut Node, number: u64| {
+            let process = GoProcess {
+                pid: 7,
+                comm: number.to_string(),
+                cgroup: node.id(cgroup),
+                version: "go1.22.1".into(),
+                gomemlimit: None,
+                gomaxprocs: None,
+                cpus: 1,
+                fits_cpu_itself: false,
+                fits_memory_itself: false,
+                has_memory_limit: true,
+            };
+            node.see(Fact::GoProcess(process.into()));
+        }
+    };
+    for cgroup in ["/flood", "/quiet"] {
+        node.sample(cgroup, |memory| memory.max = Limit::At(mib(200)));
+    }
+    around(&mut node, start("/quiet"), 9000, start("/flood"));
+    start("/quiet")(&mut node, 1);
+    assert_eq!((node.count("runtime.advice", "/quiet"), node.lost(Loss::TooMuchAdvice)), (2, 810));
+}
+
+#[test]
+fn dead_cgroups() {
+    let mut node = node();
+    let die = |parent: &'static str| {
+        move |node: &mut Node, number: u64| {
+            let path = format!("{parent}/{number}");
+            node.make(&path);
+            node.load(&path, |_| ());
+            node.see(Fact::LoadCounts(node.id(&path), LoadCounts::default().into()));
+            node.remove(&path);
+        }
+    };
+    around(&mut node, die("/quiet"), 5000, die("/flood"));
+    node.wait(1.0);
+    assert_eq!(node.lost(Loss::ForgottenEarly), 5002 - 4096);
+    assert_eq!(node.shown().iter().filter(|path| path.starts_with("/quiet/")).count(), 2);
+}
+
+fn names(pod: &str, container: Option<u64>) -> Names {
+    Names { namespace: "shop".into(), pod: pod.into(), container: container.map(|n| n.to_string()) }
+}
+
+fn container_id(number: u64) -> String {
+    format!("{number:064x}")
+}
+
+#[test]
+fn names_of_containers() {
+    let mut node = Node::new();
+    let name = |pod: &'static str| {
+        move |node: &mut Node, number| {
+            node.see(Fact::ContainerNamed(container_id(number), names(pod, Some(number))))
+        }
+    };
+    around(&mut node, name("quiet"), 33_000, name("flood"));
+    assert_eq!(node.lost(Loss::TooManyNames), 33_002 - 32_768);
+    for number in BEFORE_AND_AFTER {
+        let path = format!("/{}", container_id(number));
+        node.make(&path);
+        node.load(&path, |_| ());
+        assert_eq!(node.events.pop().unwrap().names, Some(names("quiet", Some(number))));
+    }
+}
+
+#[test]
+fn events_waiting_for_a_name() {
+    let mut node = Node::new();
+    let [quiet, flood] = [(1, "quiet"), (2, "flood")].map(|(number, pod)| {
+        let uid = format!("{number:032x}");
+        node.see(Fact::PodNamed(uid.clone(), names(pod, None)));
+        let path = format!("/pod{uid}/{}", container_id(number));
+        node.make(&format!("/pod{uid}"));
+        node.make(&path);
+        path
+    });
+    let tell = |path: String| {
+        move |node: &mut Node, number| {
+            let profile = HeapProfile { path: String::new(), bytes: Bytes(1) };
+            node.see(Fact::HeapProfile(node.id(&path), TraceId(u128::from(number)), profile))
+        }
+    };
+    around(&mut node, tell(quiet.clone()), 5000, tell(flood));
+    assert_eq!((node.count("heap.profile", &quiet), node.lost(Loss::HeldFull)), (0, 906));
+    node.see(Fact::ContainerNamed(container_id(1), names("quiet", Some(1))));
+    node.wait(0.2);
+    let named = node.events.iter().filter(|event| event.names == Some(names("quiet", Some(1))));
+    assert_eq!(named.count(), 2);
+}

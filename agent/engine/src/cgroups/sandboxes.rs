@@ -1,0 +1,97 @@
+//! Pods whose memory is in no named container.
+//!
+//! gVisor and Kata run all of a pod's containers inside one sandbox, and the kernel charges that.
+//! Such a pod gets the memory series that its containers would have had.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use model::{Bytes, CgroupId, Request};
+
+use super::{Cgroup, Cgroups};
+use crate::context::Context;
+
+/// How often pods are looked over, and how long one must have been left alone before it is judged.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(30);
+/// More anonymous memory than a pause container has, and less than any sandbox that runs programs.
+const IN_USE: Bytes = Bytes::mib(4);
+/// gVisor makes a cgroup for each container, and leaves it all but empty.
+const EMPTY: Bytes = Bytes::mib(1);
+
+/// What lies directly below one cgroup.
+#[derive(Default)]
+struct Children {
+    in_named_containers: Bytes,
+    /// One of them has just come or gone, or may still be named.
+    is_unsettled: bool,
+}
+
+impl Cgroups {
+    pub fn review_sandboxes(&mut self, context: &mut Context) {
+        if context.now - self.sandboxes_reviewed < REVIEW_INTERVAL {
+            return;
+        }
+        self.sandboxes_reviewed = context.now;
+        self.settle_unnamed_containers(context);
+
+        let mut children = BTreeMap::<Option<CgroupId>, Children>::new();
+        for cgroup in self.by_id.values() {
+            let siblings = children.entry(cgroup.parent).or_default();
+            let changed = cgroup.died.unwrap_or(cgroup.found);
+            siblings.is_unsettled |= context.now - changed < REVIEW_INTERVAL;
+            siblings.is_unsettled |= cgroup.is_unnamed_and_in_use();
+            if let (Some(workload), Some(sample), None) =
+                (&cgroup.workload, &cgroup.sample, cgroup.died)
+                && workload.names.as_ref().is_some_and(|names| names.container.is_some())
+            {
+                siblings.in_named_containers = siblings.in_named_containers + sample.usage;
+            }
+        }
+        for (id, pod) in &mut self.by_id {
+            let children = children.remove(&Some(*id)).unwrap_or_default();
+            let is_pod =
+                pod.workload.as_ref().is_some_and(|own| own.is_pod() && own.cgroup == pod.path);
+            if is_pod && !children.is_unsettled {
+                pod.is_sandboxed = pod.is_in_use() && children.in_named_containers < EMPTY;
+            }
+        }
+    }
+
+    /// Looks once more for the name of each container that is in use, and then gives up on it.
+    fn settle_unnamed_containers(&mut self, context: &mut Context) {
+        let mut hopeless = Vec::new();
+        for cgroup in self.by_id.values_mut() {
+            if !cgroup.is_unnamed_and_in_use() || context.now - cgroup.found < REVIEW_INTERVAL {
+                continue;
+            }
+            let Some(workload) = &cgroup.workload else { continue };
+            let (Some(id), Some(pod_uid)) =
+                (workload.container_id.clone(), workload.pod_uid.clone())
+            else {
+                continue;
+            };
+            if std::mem::replace(&mut cgroup.was_looked_for, true) {
+                hopeless.push(id);
+            } else {
+                context.effects.requests.push(Request::NameContainer { id, pod_uid });
+            }
+        }
+        for id in hopeless {
+            self.give_up_on(&id, context);
+        }
+    }
+}
+
+impl Cgroup {
+    fn is_in_use(&self) -> bool {
+        self.died.is_none()
+            && self.sample.as_ref().is_some_and(|sample| sample.breakdown.anon >= IN_USE)
+    }
+
+    fn is_unnamed_and_in_use(&self) -> bool {
+        let is_unnamed = self
+            .workload
+            .as_ref()
+            .is_some_and(|workload| workload.awaits_name() && workload.cgroup == self.path);
+        is_unnamed && self.is_in_use()
+    }
+}

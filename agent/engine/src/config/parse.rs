@@ -1,0 +1,315 @@
+//! Holding a load back until its parses and its reload have ended.
+
+use std::{collections::VecDeque, ops::RangeInclusive, time::Duration};
+
+use model::{
+    CgroupId, FairMap, Holder, Loss, Moment,
+    event::StepKind,
+    observation::{Load, Outcome, Step, TIE_WINDOW},
+};
+
+use crate::context::Context;
+
+/// A step that has not ended by then has been left by a panic, or has lost its probes.
+const LONGEST_STEP: Duration = Duration::from_secs(30);
+const MAX_WAITING: usize = 16_384;
+const MAX_STEPS: usize = 64;
+const MAX_UNPARSED: usize = 1024;
+
+/// A process, and when the load or step began.
+type Key = (u32, Moment);
+
+#[derive(Default)]
+pub struct Waiting {
+    /// A stream's parse can come before its load, which ends only at the file's release.
+    loads: FairMap<Key, Entry>,
+    /// The user's functions that are running. Which load one belongs to is known only at its end.
+    unclaimed: FairMap<Key, (u32, StepKind)>,
+    /// The latest loads that were reported with no parse.
+    unparsed: VecDeque<Key>,
+    /// Those that found no room to wait, and go at the next tick.
+    evicted: Vec<(Key, Entry)>,
+}
+
+#[derive(Default)]
+struct Entry {
+    load: Option<Load>,
+    steps: Vec<Step>,
+    touched: Moment,
+}
+
+fn of_process(pid: u32) -> RangeInclusive<Key> {
+    (pid, Moment(0))..=(pid, Moment(u64::MAX))
+}
+
+impl Waiting {
+    /// Hands the load back, with its steps so far, if it is not to wait.
+    pub fn loaded(
+        &mut self,
+        load: Load,
+        holder: Holder,
+        may_wait: bool,
+        context: &mut Context,
+    ) -> Option<(Load, Vec<Step>)> {
+        let Some(pid) = load.process.pid else { return Some((load, Vec::new())) };
+        let key = (pid, load.started);
+        // Two threads can begin their opens in the same nanosecond.
+        if self.loads.get(&key).is_some_and(|entry| entry.load.is_some()) {
+            return Some((load, Vec::new()));
+        }
+        let steps = self.loads.remove(&key).unwrap_or_default().steps;
+        if !may_wait {
+            return Some((load, steps));
+        }
+        self.insert(holder, key, Entry { load: Some(load), steps, touched: context.now }, context);
+        None
+    }
+
+    fn insert(&mut self, holder: Holder, key: Key, entry: Entry, context: &mut Context) {
+        self.loads.insert(holder, key, entry);
+        if let Some(evicted) = self.loads.evict_beyond(MAX_WAITING) {
+            context.lose(Loss::TooManyParses);
+            self.evicted.push(evicted);
+        }
+    }
+
+    pub fn stepped(&mut self, step: Step, context: &mut Context) {
+        // A step does not say which cgroup it was in.
+        let holder = Holder::of(step.pid);
+        if step.kind != StepKind::Parse {
+            // A call that begins again, as after stack growth, replaces itself.
+            let caller = (step.actor, step.kind);
+            self.unclaimed.extract(of_process(step.pid), |_, known| *known == caller);
+            if step.outcome == Outcome::Running {
+                self.unclaimed.insert(holder, (step.pid, step.started), caller);
+                if self.unclaimed.evict_beyond(MAX_WAITING).is_some() {
+                    context.lose(Loss::TooManyParses);
+                }
+                return;
+            }
+        }
+        let key = step.load.map(|load| (step.pid, load)).or_else(|| self.before_reload(&step));
+        let Some(key) = key else { return };
+        if !self.loads.contains_key(&key) {
+            self.insert(holder, key, Entry::default(), context);
+        }
+        let Some(entry) = self.loads.get_mut(&key) else { return };
+        let is_same_call = |known: &Step| {
+            known.started == step.started
+                || (known.outcome == Outcome::Running && known.actor == step.actor)
+        };
+        entry.steps.retain(|known| known.kind != step.kind || !is_same_call(known));
+        entry.touched = context.now;
+        if entry.steps.len() < MAX_STEPS {
+            entry.steps.push(step);
+        } else if step.outcome != Outcome::Running {
+            context.lose(Loss::TooManyParses);
+        }
+    }
+
+    /// The load that a reload callback follows: its process's latest, by choice one that its own
+    /// goroutine parsed.
+    fn before_reload(&self, step: &Step) -> Option<Key> {
+        let earlier = self
+            .loads
+            .range((step.pid, Moment(0))..=(step.pid, step.started))
+            .filter(|_| step.kind == StepKind::Reload);
+        earlier
+            .max_by_key(|(_, entry)| entry.steps.iter().any(|known| known.actor == step.actor))
+            .map(|(key, _)| *key)
+    }
+
+    pub fn abandon(&mut self, pid: u32) {
+        self.unclaimed.extract(of_process(pid), |_, _| true);
+        for (_, entry) in self.loads.range_mut(of_process(pid)) {
+            entry.steps.retain(|step| step.outcome != Outcome::Running);
+        }
+    }
+
+    /// The loads that nothing more can belong to, in the order in which they ended.
+    pub fn release(&mut self, time: Moment) -> Vec<(Load, Vec<Step>)> {
+        self.unclaimed.retain(|(_, started), _| time - *started < LONGEST_STEP);
+        let done = self.loads.extract(.., |(pid, _), entry| {
+            let is_claimable = self
+                .unclaimed
+                .range(of_process(*pid))
+                .any(|((_, started), _)| *started - entry.touched < TIE_WINDOW);
+            let is_busy = is_claimable
+                || entry.load.is_none()
+                || entry.steps.iter().any(|step| step.outcome == Outcome::Running);
+            time - entry.touched >= if is_busy { LONGEST_STEP } else { TIE_WINDOW }
+        });
+        let mut released = Vec::new();
+        for (key, entry) in self.evicted.drain(..).chain(done) {
+            if entry.steps.is_empty() {
+                self.unparsed.push_back(key);
+            }
+            released.extend(entry.load.map(|load| (load, entry.steps)));
+        }
+        self.unparsed.drain(..self.unparsed.len().saturating_sub(MAX_UNPARSED));
+        released.sort_by_key(|(load, _)| load.ended);
+        released
+    }
+
+    /// How many loads of a process began before `since` and have no parse.
+    pub fn outran(&mut self, pid: u32, since: Moment) -> usize {
+        let early = (pid, Moment(0))..(pid, since);
+        let before = self.unparsed.len();
+        self.unparsed.retain(|key| !early.contains(key));
+        before - self.unparsed.len()
+            + self.loads.range(early).filter(|(_, entry)| entry.steps.is_empty()).count()
+    }
+
+    /// How many of a cgroup's loads are in the middle of a parse.
+    pub fn count_in(&self, id: CgroupId) -> usize {
+        let is_inside = |entry: &&Entry| {
+            entry.load.as_ref().is_some_and(|load| load.process.cgroup == Some(id))
+        };
+        let is_parsing = |(pid, _): &Key, entry: &Entry| {
+            entry.steps.iter().any(|step| step.outcome == Outcome::Running)
+                || self.unclaimed.range(of_process(*pid)).next().is_some()
+        };
+        self.loads.iter().filter(|(key, entry)| is_inside(entry) && is_parsing(key, entry)).count()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use model::{
+        Fact, LoadCounts, Loss,
+        event::{Body, ConfigLoad},
+    };
+
+    use super::*;
+    use crate::testing::Node;
+
+    /// A node on which `/app` has just loaded a file, and the load's name.
+    fn loaded() -> (Node, Option<Moment>) {
+        let mut node = Node::with_parsers();
+        node.make("/app");
+        let mut started = None;
+        node.load("/app", |load| started = Some(load.started));
+        node.see(Fact::LoadCounts(
+            node.id("/app"),
+            LoadCounts { ok: 1, ..LoadCounts::default() }.into(),
+        ));
+        (node, started)
+    }
+
+    fn begin(node: &mut Node, kind: StepKind, load: Option<Moment>) -> Step {
+        node.wait(0.001);
+        let (name, started) = (format!("{kind:?}"), node.now);
+        let step = Step {
+            pid: 7,
+            actor: 1,
+            load,
+            kind,
+            name,
+            started,
+            ended: started,
+            outcome: Outcome::Running,
+            cpu_ns: None,
+            line: None,
+            column: None,
+        };
+        node.see(Fact::Step(step.clone().into()));
+        step
+    }
+
+    fn end(node: &mut Node, step: Step, after: f64, outcome: Outcome) {
+        node.wait(after);
+        node.see(Fact::Step(Step { ended: node.now, outcome, ..step }.into()));
+    }
+
+    fn event(mut node: Node) -> ConfigLoad {
+        node.wait(0.6);
+        let [model::Event { body: Body::ConfigLoad(load), .. }] = &node.events[..] else {
+            panic!("{:?}", node.events)
+        };
+        (**load).clone()
+    }
+
+    #[test]
+    fn a_slow_parse_that_fails_is_never_counted_as_ok() {
+        let (mut node, load) = loaded();
+        let parse = begin(&mut node, StepKind::Parse, load);
+        end(&mut node, parse, 5.0, Outcome::Failed);
+        node.see(Fact::LoadCounts(
+            node.id("/app"),
+            LoadCounts { parse_failed: 1, ..LoadCounts::default() }.into(),
+        ));
+        node.wait(1.0);
+        let counts = node.workload("/app").counters.loads.unwrap();
+        assert_eq!((counts.ok, counts.parse_failed), (0, 1));
+        let load = event(node);
+        assert_eq!(
+            (load.error.as_deref(), load.parse.unwrap().duration_ns),
+            (Some("parse_failed"), 5_000_000_000)
+        );
+    }
+
+    #[test]
+    fn the_end_of_a_stream_is_no_failure_and_no_span() {
+        let (mut node, load) = loaded();
+        for outcome in [Outcome::Ok, Outcome::Ok, Outcome::EndOfStream] {
+            let parse = begin(&mut node, StepKind::Parse, load);
+            end(&mut node, parse, 0.3, outcome);
+        }
+        let load = event(node);
+        assert_eq!(
+            (load.error, load.parse.unwrap().failed, load.steps.len()),
+            (None, Some(false), 2)
+        );
+    }
+
+    #[test]
+    fn a_parser_inside_the_users_function_shares_its_span() {
+        let (mut node, load) = loaded();
+        let outer = begin(&mut node, StepKind::UserParse, load);
+        let inner = begin(&mut node, StepKind::Parse, load);
+        end(&mut node, inner, 0.1, Outcome::Failed);
+        end(&mut node, outer, 0.1, Outcome::Ended);
+        let load = event(node);
+        let parse = load.parse.unwrap();
+        assert_eq!((&*parse.parser, parse.failed, load.steps.len()), ("UserParse", Some(true), 1));
+    }
+
+    #[test]
+    fn a_users_function_that_begins_twice_and_loads_for_itself_holds_back_no_other_load() {
+        let (mut node, earlier) = loaded();
+        begin(&mut node, StepKind::UserParse, earlier);
+        let call = begin(&mut node, StepKind::UserParse, earlier);
+        let mut own = None;
+        node.wait(0.01);
+        node.load("/app", |load| own = Some(load.started));
+        end(&mut node, Step { load: own, ..call }, 2.0, Outcome::Ok);
+        node.wait(0.6);
+        let has_parse = |event: &model::Event| matches!(&event.body, Body::ConfigLoad(load) if load.parse.is_some());
+        assert_eq!(node.events.iter().map(has_parse).collect::<Vec<_>>(), [false, true]);
+    }
+
+    #[test]
+    fn a_load_waits_for_a_slow_reload_callback() {
+        let (mut node, _) = loaded();
+        let reload = begin(&mut node, StepKind::Reload, None);
+        end(&mut node, reload, 3.0, Outcome::Ended);
+        assert_eq!(event(node).reload.unwrap().duration_ns, 3_000_000_000);
+    }
+
+    #[test]
+    fn a_process_that_dies_in_its_parse_leaves_a_load_with_none() {
+        let (mut node, load) = loaded();
+        begin(&mut node, StepKind::Parse, load);
+        node.see(Fact::ProcessGone(7));
+        assert_eq!(event(node).parse, None);
+    }
+
+    #[test]
+    fn a_load_that_outran_the_probes_is_counted() {
+        let (mut node, _) = loaded();
+        node.wait(2.0);
+        node.see(Fact::Probed { pid: 7, since: node.now });
+        assert_eq!(node.losses, [Loss::NotAttachedYet]);
+        assert_eq!(node.workload("/app").counters.loads.unwrap().ok, 1);
+    }
+}

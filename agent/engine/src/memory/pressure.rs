@@ -1,0 +1,116 @@
+//! Stalls, and the two states that they can amount to: thrashing and throttling.
+//!
+//! Pressure says nothing of a coming kill without swap, so it has no part in the forecast.
+
+use std::time::Duration;
+
+use model::{
+    CgroupId, MemorySample, MemoryState, Moment,
+    event::{Body, MemoryThrashing, MemoryThrottled},
+};
+
+use crate::{cgroups::Cgroups, context::Context};
+
+/// Rates are averaged over about this many seconds, like PSI's shortest average.
+const SMOOTHING: f64 = 10.0;
+/// A state begins when this share of the time is lost to stalls for `SUSTAINED`, and ends when
+/// the share falls below `CALM`.
+const STALLED: f64 = 0.1;
+const CALM: f64 = 0.03;
+const SUSTAINED: Duration = Duration::from_secs(3);
+/// Stalls with fewer refaults a second than this are plain reclaim, as when streaming a file.
+const REFAULTS: f64 = 20.0;
+/// Usage within this share of `memory.high` is at it: reclaim keeps it a little below.
+const AT_HIGH: f64 = 0.95;
+
+/// How fast a counter is rising.
+#[derive(Default)]
+pub struct Meter {
+    last: Option<(Moment, u64)>,
+    pub per_second: Option<f64>,
+}
+
+impl Meter {
+    fn update(&mut self, at: Moment, count: Option<u64>) {
+        if let Some(((then, before), count)) = self.last.zip(count) {
+            let elapsed = (at - then).as_secs_f64();
+            let past = self.per_second.unwrap_or(0.0) * SMOOTHING;
+            self.per_second =
+                Some((past + count.saturating_sub(before) as f64) / (SMOOTHING + elapsed));
+        }
+        self.last = count.map(|count| (at, count));
+    }
+}
+
+#[derive(Default)]
+pub struct Strain {
+    pub state: Option<MemoryState>,
+    pub refaults: Meter,
+    pub major_faults: Meter,
+    /// In microseconds.
+    stalls: Meter,
+    /// What the probes have timed, which stands in for PSI where that is off.
+    pub timed_stalls_ns: u64,
+    stalled_since: Option<Moment>,
+}
+
+impl Strain {
+    pub fn update(&mut self, at: Moment, sample: &MemorySample) {
+        self.stalls.update(
+            at,
+            Some(sample.pressure.map_or(self.timed_stalls_ns / 1000, |psi| psi.some_us)),
+        );
+        self.refaults.update(at, sample.refaults);
+        self.major_faults.update(at, sample.major_faults);
+        self.stalled_since = (self.share() >= STALLED).then(|| self.stalled_since.unwrap_or(at));
+        if self.is_calm() {
+            self.state = None;
+        }
+    }
+
+    fn share(&self) -> f64 {
+        (self.stalls.per_second.unwrap_or(0.0) / 1e6).min(1.0)
+    }
+
+    pub fn is_calm(&self) -> bool {
+        self.share() < CALM
+    }
+
+    /// Announces a state that a workload has just entered.
+    pub fn judge(&mut self, id: CgroupId, cgroups: &Cgroups, context: &mut Context) {
+        if self.stalled_since.is_none_or(|since| context.now - since < SUSTAINED) {
+            return;
+        }
+        let Some((state, body)) = self.diagnose(id, cgroups) else { return };
+        if self.state.replace(state) != Some(state) {
+            let event = cgroups.event(Some(id), context.now, body, context);
+            context.effects.events.push(event);
+        }
+    }
+
+    fn diagnose(&self, id: CgroupId, cgroups: &Cgroups) -> Option<(MemoryState, Body)> {
+        let stalled_ratio = (self.share() * 100.0).round() / 100.0;
+        let held = cgroups.samples_above(id).find_map(|(id, sample)| {
+            let high_bytes = sample
+                .high
+                .bytes()
+                .filter(|high| sample.usage.as_f64() >= AT_HIGH * high.as_f64())?;
+            Some(MemoryThrottled {
+                stalled_ratio,
+                high_cgroup: cgroups.path(Some(id))?,
+                high_bytes,
+                usage_bytes: sample.usage,
+            })
+        });
+        if let Some(held) = held {
+            return Some((MemoryState::Throttled, Body::MemoryThrottled(held)));
+        }
+        let thrashing = MemoryThrashing {
+            stalled_ratio,
+            refaults_per_second: self.refaults.per_second.filter(|rate| *rate >= REFAULTS)? as u64,
+            limit_bytes: cgroups.binding_limit(id).map(|(limit, _)| limit),
+            unreclaimable_bytes: cgroups.sample(id)?.breakdown.unreclaimable(),
+        };
+        Some((MemoryState::Thrashing, Body::MemoryThrashing(thrashing)))
+    }
+}

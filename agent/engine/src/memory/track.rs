@@ -1,0 +1,96 @@
+//! What is remembered of one cgroup's memory, or the node's.
+
+use model::{Breakdown, Bytes, Moment, event::Cause};
+
+use super::{history::History, trend, trend::Forecast};
+
+/// The time constants, in seconds, of the averages that tell which kind of memory is growing.
+const LAGS: [f64; 5] = [5.0, 60.0, 720.0, 8640.0, 103_680.0];
+
+/// `None` stands for the unreclaimable memory that is no [`Cause`], such as huge pages.
+const KINDS: [Option<Cause>; 5] =
+    [None, Some(Cause::Anon), Some(Cause::Shmem), Some(Cause::Kernel), Some(Cause::Socket)];
+
+#[derive(Default)]
+pub struct Track {
+    pub history: History,
+    /// The last two breakdowns, newest first.
+    readings: [Option<(Moment, Breakdown)>; 2],
+    /// The size of each of `KINDS`, trailing by each of the lags.
+    trailing: [[f64; KINDS.len()]; LAGS.len()],
+    /// The latest level.
+    pub level: Bytes,
+    /// Nothing before this is evidence: a kill has ended that story.
+    fresh_since: Moment,
+    /// History before this is that of the container before a restart.
+    own_since: Moment,
+}
+
+impl Track {
+    /// `level` is the memory that a kill is decided by: unreclaimable, or in swap.
+    pub fn push(&mut self, at: Moment, level: Bytes, breakdown: Breakdown) {
+        let elapsed = self.readings[0].map(|(last, _)| (at - last).as_secs_f64());
+        for (trailing, lag) in self.trailing.iter_mut().zip(LAGS) {
+            let weight = elapsed.map_or(1.0, |elapsed| elapsed / (elapsed + lag));
+            for (trailing, cause) in trailing.iter_mut().zip(KINDS) {
+                *trailing += (size_with_swap(&breakdown, cause) - *trailing) * weight;
+            }
+        }
+        self.readings = [Some((at, breakdown)), self.readings[0]];
+        self.level = level;
+        self.history.push(at, level);
+    }
+
+    pub fn start_afresh(&mut self, at: Moment) {
+        self.fresh_since = at;
+    }
+
+    pub fn inherit(&mut self, history: History, at: Moment) {
+        (self.history, self.own_since, self.fresh_since) = (history, at, at);
+    }
+
+    /// The seconds that its own readings cover.
+    pub fn age(&self) -> f64 {
+        self.history.span().min((self.history.end() - self.own_since).as_secs_f64())
+    }
+
+    pub fn growth(&self, window: f64) -> Option<f64> {
+        trend::growth(&self.history, self.age(), window)
+    }
+
+    pub fn forecast(&self, capacity: Bytes) -> Option<Forecast> {
+        let span = self.history.span().min((self.history.end() - self.fresh_since).as_secs_f64());
+        trend::forecast(&self.history, span, capacity.as_f64())
+    }
+
+    /// The kind that has grown most over about the last `window` seconds.
+    pub fn growing_kind(&self, window: f64) -> Option<Cause> {
+        let (_, now) = self.readings[0]?;
+        let lag = LAGS.iter().rposition(|lag| *lag <= window / 2.0).unwrap_or(0);
+        let gains = KINDS
+            .into_iter()
+            .zip(self.trailing[lag])
+            .map(|(cause, then)| (size_with_swap(&now, cause) - then, cause));
+        gains.max_by(|a, b| a.0.total_cmp(&b.0)).and_then(|(_, cause)| cause)
+    }
+
+    /// The latest breakdown, if it was read after `time`.
+    pub fn after(&self, time: Moment) -> Option<Breakdown> {
+        self.readings[0].filter(|(at, _)| *at > time).map(|(_, breakdown)| breakdown)
+    }
+
+    /// The last breakdown read before `time`, if it is still held.
+    pub fn before(&self, time: Moment) -> Option<(Moment, Breakdown)> {
+        self.readings.into_iter().flatten().find(|(at, _)| *at <= time)
+    }
+}
+
+/// The kernel does not say what is in swap. It is nearly always anonymous memory.
+fn size_with_swap(breakdown: &Breakdown, cause: Option<Cause>) -> f64 {
+    let Some(cause) = cause else {
+        let named: Bytes = Cause::ALL.into_iter().map(|cause| cause.size_in(breakdown)).sum();
+        return (breakdown.unreclaimable() - named).as_f64();
+    };
+    let swapped = breakdown.swap.filter(|_| cause == Cause::Anon).unwrap_or_default();
+    (cause.size_in(breakdown) + swapped).as_f64()
+}

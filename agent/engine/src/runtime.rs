@@ -1,0 +1,228 @@
+//! Go runtimes that do not fit their container, and the CPU that a workload really has.
+
+use std::collections::BTreeMap;
+
+use model::{
+    Bytes, CgroupId, CpuSnapshot, FairMap, GoSnapshot, Loss,
+    event::{Body, Rule, RuntimeAdvice},
+    observation::GoProcess,
+};
+
+use super::{cgroups::Cgroups, context::Context};
+
+/// The rest of the limit is for what Go's own accounting leaves out.
+const MEMORY_SHARE: f64 = 0.9;
+/// Go itself never goes below this.
+const LEAST_PROCS: u32 = 2;
+const MAX_GIVEN: usize = 8192;
+
+#[derive(Default)]
+pub struct Runtimes {
+    processes: BTreeMap<(CgroupId, u32), GoProcess>,
+    /// Advice is given once for each program in a cgroup, however often it starts.
+    given: FairMap<(CgroupId, String, Rule), ()>,
+}
+
+impl Runtimes {
+    pub fn found(&mut self, process: GoProcess, cgroups: &Cgroups, context: &mut Context) {
+        let id = process.cgroup;
+        self.processes.insert((id, process.pid), process);
+        self.review(id, cgroups, context);
+    }
+
+    pub fn process_gone(&mut self, pid: u32) {
+        self.processes.retain(|(_, other), _| *other != pid);
+    }
+
+    pub fn forget(&mut self, id: CgroupId) {
+        self.processes.retain(|(cgroup, _), _| *cgroup != id);
+        let own = (id, String::new(), Rule::GomemlimitUnset)..;
+        let keys = self.given.range(own).map(|(key, ())| key).take_while(|key| key.0 == id);
+        for key in keys.cloned().collect::<Vec<_>>() {
+            self.given.remove(&key);
+        }
+    }
+
+    /// Judges a cgroup's processes by its limits as they are now.
+    pub fn review(&mut self, id: CgroupId, cgroups: &Cgroups, context: &mut Context) {
+        for process in self.processes.range((id, 0)..=(id, u32::MAX)).map(|(_, process)| process) {
+            let memory =
+                cgroups.binding_limit(id).and_then(|(limit, _)| about_memory(process, limit));
+            for (rule, suggestion) in memory.into_iter().chain(about_cpus(process, id, cgroups)) {
+                let key = (id, process.comm.clone(), rule);
+                if self.given.contains_key(&key) {
+                    continue;
+                }
+                self.given.insert(cgroups.holder(Some(id)), key.clone(), ());
+                if self.given.evict_beyond(MAX_GIVEN).is_some() {
+                    context.lose(Loss::TooMuchAdvice);
+                }
+                if self.given.contains_key(&key) {
+                    let advice = RuntimeAdvice {
+                        pid: process.pid,
+                        comm: process.comm.clone(),
+                        go_version: process.version.clone(),
+                        rule,
+                        suggestion,
+                    };
+                    let event =
+                        cgroups.event(Some(id), context.now, Body::RuntimeAdvice(advice), context);
+                    context.effects.events.push(event);
+                }
+            }
+        }
+    }
+
+    pub fn processes(&self) -> impl Iterator<Item = (CgroupId, GoSnapshot)> {
+        self.processes.values().map(|GoProcess { pid, comm, cgroup, version, .. }| {
+            (*cgroup, GoSnapshot { pid: *pid, comm: comm.clone(), version: version.clone() })
+        })
+    }
+}
+
+fn about_memory(process: &GoProcess, limit: Bytes) -> Option<(Rule, String)> {
+    let setting =
+        format!("GOMEMLIMIT={}MiB", ((limit.as_f64() * MEMORY_SHARE) as u64 >> 20).max(1));
+    match process.gomemlimit {
+        _ if !process.has_memory_limit => None,
+        Some(own) if own > limit => Some((
+            Rule::GomemlimitAboveLimit,
+            format!("GOMEMLIMIT is {own}, above the limit of {limit}: set {setting}"),
+        )),
+        None if !process.fits_memory_itself => Some((
+            Rule::GomemlimitUnset,
+            format!(
+                "no GOMEMLIMIT was seen under a limit of {limit}: unless the program sets one in code, set {setting}"
+            ),
+        )),
+        _ => None,
+    }
+}
+
+fn about_cpus(process: &GoProcess, id: CgroupId, cgroups: &Cgroups) -> Option<(Rule, String)> {
+    let quota = quota(id, cgroups)?;
+    let procs = match process.gomaxprocs {
+        Some(procs) => procs,
+        // Both the runtime and automaxprocs read only their own cgroup's quota, not an ancestor's.
+        None if process.fits_cpu_itself => match cgroups.get(id)?.cpu?.quota_millicpus {
+            Some(own) => process.cpus.min(own.div_ceil(1000) as u32),
+            None => process.cpus,
+        },
+        None => process.cpus,
+    };
+    let right = quota.ceil() as u32;
+    let found = match process.gomaxprocs {
+        _ if procs <= LEAST_PROCS || procs < 2 * right => return None,
+        Some(_) => format!("GOMAXPROCS is {procs}, with a quota of {quota} CPUs:"),
+        None if process.fits_cpu_itself => format!(
+            "the quota of {quota} CPUs is on a parent cgroup, where Go does not look, so GOMAXPROCS is {procs}: unless the program sets it in code,"
+        ),
+        None => format!(
+            "no GOMAXPROCS was seen, so it is {procs}, with a quota of {quota} CPUs: unless the program sets it in code,"
+        ),
+    };
+    Some((Rule::GomaxprocsAboveQuota, format!("{found} set GOMAXPROCS={right}")))
+}
+
+/// The lowest quota at or above a cgroup, in CPUs.
+fn quota(id: CgroupId, cgroups: &Cgroups) -> Option<f64> {
+    cgroups
+        .lineage(id)
+        .filter_map(|(_, cgroup)| cgroup.cpu?.quota_millicpus)
+        .min()
+        .map(|millicpus| millicpus as f64 / 1000.0)
+}
+
+pub fn cpu(id: CgroupId, cgroups: &Cgroups) -> Option<CpuSnapshot> {
+    let sets = cgroups
+        .lineage(id)
+        .filter_map(|(_, cgroup)| cgroup.cpu?.cpuset)
+        .chain(cgroups.node.and_then(|node| node.cpus));
+    let effective = sets.map(f64::from).chain(quota(id, cgroups)).reduce(f64::min);
+    Some(CpuSnapshot { effective, sample: cgroups.get(id)?.cpu? })
+}
+
+#[cfg(test)]
+mod tests {
+    use model::{CpuSample, Fact, Limit};
+
+    use super::*;
+    use crate::testing::{Node, mib};
+
+    /// The advice for a process on 8 CPUs, whose pod has 200 MiB and this quota.
+    fn advice(millicpus: u64, change: impl Fn(&mut GoProcess)) -> Vec<(Rule, String)> {
+        advice_with_own_quota(millicpus, None, change)
+    }
+
+    fn advice_with_own_quota(
+        millicpus: u64,
+        own: Option<u64>,
+        change: impl Fn(&mut GoProcess),
+    ) -> Vec<(Rule, String)> {
+        let mut node = Node::new();
+        ["/pod", "/pod/app"].into_iter().for_each(|path| node.make(path));
+        node.sample("/pod", |memory| memory.max = Limit::At(mib(200)));
+        node.see(Fact::Cpu(
+            node.id("/pod"),
+            CpuSample { quota_millicpus: Some(millicpus), ..CpuSample::default() },
+        ));
+        let own = CpuSample { quota_millicpus: own, ..CpuSample::default() };
+        node.see(Fact::Cpu(node.id("/pod/app"), own));
+        for pid in [7, 8] {
+            let mut process = GoProcess {
+                pid,
+                comm: "app".into(),
+                cgroup: node.id("/pod/app"),
+                version: "go1.22.1".into(),
+                gomemlimit: Some(mib(180)),
+                gomaxprocs: None,
+                cpus: 8,
+                fits_cpu_itself: false,
+                fits_memory_itself: false,
+                has_memory_limit: true,
+            };
+            change(&mut process);
+            node.see(Fact::GoProcess(process.into()));
+        }
+        let advice = node.events.into_iter().map(|event| match event.body {
+            Body::RuntimeAdvice(advice) => {
+                (advice.rule, advice.suggestion.rsplit(' ').next().unwrap().to_owned())
+            }
+            other => panic!("{other:?}"),
+        });
+        advice.collect()
+    }
+
+    #[test]
+    fn gomaxprocs_matters_when_it_is_well_above_an_ancestors_quota() {
+        assert_eq!(advice(1500, |_| ()), [(Rule::GomaxprocsAboveQuota, "GOMAXPROCS=2".into())]);
+        assert_eq!(advice(5000, |_| ()), []);
+        assert_eq!(advice(500, |process| process.gomaxprocs = Some(2)), []);
+        let fits_itself = |process: &mut GoProcess| process.fits_cpu_itself = true;
+        assert_eq!(advice_with_own_quota(500, Some(500), fits_itself), []);
+        assert_eq!(advice(500, fits_itself), [(Rule::GomaxprocsAboveQuota, "GOMAXPROCS=1".into())]);
+        // The variable beats both the runtime's own fitting and automaxprocs.
+        assert_eq!(
+            advice(500, |process| (process.fits_cpu_itself, process.gomaxprocs) = (true, Some(16)))
+                .len(),
+            1
+        );
+    }
+
+    #[test]
+    fn gomemlimit_should_be_set_and_below_the_limit() {
+        let setting = "GOMEMLIMIT=180MiB".to_owned();
+        assert_eq!(
+            advice(8000, |process| process.gomemlimit = None),
+            [(Rule::GomemlimitUnset, setting.clone())]
+        );
+        assert_eq!(
+            advice(8000, |process| process.gomemlimit = Some(mib(1024))),
+            [(Rule::GomemlimitAboveLimit, setting)]
+        );
+        assert_eq!(
+            advice(8000, |process| (process.gomemlimit, process.fits_memory_itself) = (None, true)),
+            []
+        );
+    }
+}

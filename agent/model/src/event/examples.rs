@@ -1,0 +1,202 @@
+//! Sample events, for the tests of every crate that handles events.
+
+use super::*;
+use crate::{Breakdown, inotify::Resource};
+
+/// One event of each type, with every field present.
+pub fn examples() -> Vec<Event> {
+    let load = ConfigLoad {
+        pid: Some(7),
+        comm: "app".into(),
+        executable: Some("python3.13".into()),
+        path: "/etc/app.yaml".into(),
+        path_cut: true,
+        bytes: Some(Bytes(1)),
+        duration_ns: Some(2),
+        open_ns: 1,
+        error: None,
+        still_open: true,
+        misses: 1,
+        missed_paths: vec!["/app.yaml".into()],
+        source: None,
+        parse: None,
+        reload: None,
+        steps: Vec::new(),
+        reload_lag_ns: Some(1),
+        torn: true,
+        update: None,
+    };
+    let parse = Parse {
+        parser: "libyaml".into(),
+        duration_ns: 1,
+        cpu_ns: Some(1),
+        failed: Some(true),
+        line: Some(1),
+        column: Some(1),
+    };
+    let steps =
+        [(false, parse.clone()), (true, Parse { line: None, column: None, ..parse.clone() })];
+    let parsed = ConfigLoad {
+        source: Some("consul://localhost:8500".into()),
+        parse: Some(parse),
+        reload: Some(Reload { function: "main.apply".into(), duration_ns: 1, failed: Some(true) }),
+        steps: steps.map(|(is_reload, parse)| TimedStep { is_reload, offset_ns: 0, parse }).into(),
+        ..load.clone()
+    };
+    let span = UpdateSpan { time: WallTime(1), trace_id: TraceId(1) };
+    let config_update = Some(EarlierUpdate {
+        span,
+        path: "/conf".into(),
+        volume: Some("settings".into()),
+        configmap: Some("settings".into()),
+        updates: 2,
+        seconds_before: 1.0,
+        growth_before_bytes_per_second: Some(0),
+        growth_after_bytes_per_second: Some(1),
+    });
+    let process = ProcessSize {
+        pid: Some(7),
+        comm: "app".into(),
+        executable: Some("python3.13".into()),
+        rss_bytes: Bytes(1),
+    };
+    let known = Some(Bytes(1));
+    let breakdown = Breakdown {
+        kernel: known,
+        socket: known,
+        reclaimable_slab: known,
+        swap: known,
+        hugetlb: known,
+        zswap: known,
+        unaccounted: known,
+        ..Breakdown::default()
+    };
+    let kill = OomKill {
+        victims: vec![process.clone()],
+        more_victims: 1,
+        trigger: Trigger {
+            pid: Some(7),
+            comm: "app".into(),
+            cgroup: Some("/app".into()),
+            names: None,
+        },
+        scope: Scope::Cgroup,
+        limit_cgroup: Some("/app".into()),
+        limit_bytes: Some(Bytes(1)),
+        pod_limit_bytes: known,
+        cause: Some(Cause::Anon),
+        memory: Some(AgedBreakdown { breakdown, age_seconds: 0.2 }),
+        largest: vec![process],
+        history: vec![HistoryPoint { seconds_before: 1.0, unreclaimable_bytes: Bytes(1) }],
+        growth_bytes_per_second: Some(1),
+        growing_seconds: Some(1),
+        warned_seconds: Some(1.0),
+        config_update: config_update.clone(),
+    };
+    let bodies = [
+        Body::ConfigLoad(ConfigLoad { error: Some("not_found".into()), ..load.clone() }.into()),
+        Body::ConfigLoad(
+            ConfigLoad { error: Some("remote_failed".into()), parse: None, ..parsed.clone() }
+                .into(),
+        ),
+        Body::ConfigLoad(parsed.into()),
+        Body::RuntimeAdvice(RuntimeAdvice {
+            pid: 7,
+            comm: "app".into(),
+            go_version: "go1.24.1".into(),
+            rule: Rule::GomemlimitUnset,
+            suggestion: "set it".into(),
+        }),
+        Body::HeapProfile(HeapProfile { path: "/heap.pb.gz".into(), bytes: Bytes(1) }),
+        Body::ProbeDetached(ProbeDetached {
+            path: "/app".into(),
+            function: "main.load".into(),
+            hits_per_second: 1,
+        }),
+        Body::ConfigLoad(load.into()),
+        Body::ConfigUpdate(
+            ConfigUpdate {
+                path: "/conf".into(),
+                volume: Some("conf".into()),
+                configmap: Some("settings".into()),
+                keys: vec!["a".into()],
+                content_unknown: true,
+                edited: Some(WallTime(1)),
+            }
+            .into(),
+        ),
+        Body::ConfigStale(ConfigStale {
+            pid: 7,
+            comm: "app".into(),
+            executable: Some("python3.13".into()),
+            path: "/app.yaml".into(),
+            reason: StaleReason::NotReloaded,
+            error: Some("parse_failed".into()),
+            processes: 1,
+            behind_seconds: Some(1.0),
+            update: None,
+        }),
+        Body::ConfigFresh(ConfigFresh { path: "/app.yaml".into(), stale_seconds: 1.0 }),
+        Body::ConfigStorm(ConfigStorm {
+            path: "/app.yaml".into(),
+            loads_per_second: 3.0,
+            loads: 16,
+        }),
+        Body::InotifyExhausted(InotifyExhausted {
+            pid: Some(7),
+            comm: "app".into(),
+            uid: 0,
+            limit: Resource::Watches,
+            limit_value: Some(1),
+            holders: vec![InotifyHolder {
+                pid: 7,
+                comm: "app".into(),
+                cgroup: None,
+                names: None,
+                count: 1,
+            }],
+        }),
+        Body::OomKill(kill.into()),
+        Body::OomWarning(
+            OomWarning {
+                seconds_to_oom: 1.0,
+                cause: Some(Cause::Anon),
+                scope: Scope::Cgroup,
+                limit_cgroup: Some("/app".into()),
+                limit_bytes: Bytes(1),
+                unreclaimable_bytes: Bytes(1),
+                growth_bytes_per_second: 1,
+                growing_seconds: 1,
+                config_update,
+            }
+            .into(),
+        ),
+        Body::OomCleared(OomCleared { reason: ClearReason::MoreRoom, warned_seconds: 1.0 }),
+        Body::MemoryThrashing(MemoryThrashing {
+            stalled_ratio: 0.5,
+            refaults_per_second: 1,
+            limit_bytes: known,
+            unreclaimable_bytes: Bytes(1),
+        }),
+        Body::MemoryThrottled(MemoryThrottled {
+            stalled_ratio: 0.5,
+            high_cgroup: "/app".into(),
+            high_bytes: Bytes(1),
+            usage_bytes: Bytes(1),
+        }),
+    ];
+    let event = |body| Event {
+        body,
+        time: WallTime(1),
+        cgroup: Some("/app".into()),
+        trace_id: Some(TraceId(1)),
+        workload: None,
+        cgroup_id: None,
+        names: Some(Names {
+            namespace: "shop".into(),
+            pod: "web".into(),
+            container: Some("app".into()),
+        }),
+    };
+    bodies.map(event).into()
+}

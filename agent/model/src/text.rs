@@ -1,0 +1,46 @@
+//! Names chosen by workloads, which can hold any bytes.
+
+use std::{fmt, fmt::Write};
+
+/// Bytes as text. Those that are not UTF-8 become `\xNN`, so different names stay different.
+pub fn text(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        text += chunk.valid();
+        for byte in chunk.invalid() {
+            let _ = write!(text, "\\x{byte:02x}");
+        }
+    }
+    text
+}
+
+/// Shows text with its control characters escaped, so that it cannot drive a terminal.
+pub struct Printable<'a>(pub &'a str);
+
+impl fmt::Display for Printable<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|c| {
+            let reorders_text = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+            if c.is_control() || reorders_text {
+                c.escape_default().fmt(f)
+            } else {
+                f.write_char(c)
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn invalid_utf8_stays_distinct() {
+        assert_eq!(text(b"caf\xc3\xa9-\xff\xfe"), r"café-\xff\xfe");
+    }
+
+    #[test]
+    fn escape_sequences_cannot_reach_a_terminal() {
+        assert_eq!(Printable("é\x1b[2J\n").to_string(), r"é\u{1b}[2J\n");
+    }
+}

@@ -1,0 +1,187 @@
+//! Reading the journal, with or without an agent writing it.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    fs::File,
+    io,
+    io::{BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, anyhow, ensure};
+use model::{
+    Event,
+    format::{Format, MAX_JOURNAL_LINE, journal_file_name, journal_file_number},
+};
+
+/// An event, and the line that it was stored as, which may say more than this version knows.
+pub struct Entry<'a> {
+    pub event: Event,
+    pub line: &'a str,
+}
+
+pub struct Journal {
+    folder: PathBuf,
+    /// The newest file that has been read, and how much of it. Older ones never gain an event.
+    position: (u64, u64),
+}
+
+impl Journal {
+    pub fn new(folder: &Path) -> Self {
+        Self { folder: folder.into(), position: (0, 0) }
+    }
+
+    /// Visits the entries that are new since the last call, oldest first.
+    pub fn read(&mut self, mut visit: impl FnMut(Entry) -> Result<()>) -> Result<()> {
+        let entries =
+            fs::read_dir(&self.folder).map_err(|error| cannot_read(&self.folder, &error))?;
+        let numbers: BTreeSet<u64> =
+            entries.flatten().filter_map(|entry| journal_file_number(&entry.file_name())).collect();
+        // The numbers start again once every file has aged out.
+        if numbers.last().is_none_or(|last| *last < self.position.0) {
+            self.position = (0, 0);
+        }
+        for &number in numbers.range(self.position.0..) {
+            if number != self.position.0 {
+                self.position = (number, 0);
+            }
+            let path = self.folder.join(journal_file_name(number));
+            match File::open(&path) {
+                Ok(file) => read_file(file, &path, &mut self.position.1, &mut visit)?,
+                // The agent has just pruned it.
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) => return Err(cannot_read(&path, &error)),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn read_file(
+    mut file: File,
+    path: &Path,
+    offset: &mut u64,
+    visit: &mut impl FnMut(Entry) -> Result<()>,
+) -> Result<()> {
+    file.seek(SeekFrom::Start(*offset))?;
+    let (mut file, mut line, mut damaged) = (BufReader::new(file), Vec::new(), 0);
+    loop {
+        line.clear();
+        let len = file
+            .by_ref()
+            .take(MAX_JOURNAL_LINE)
+            .read_until(b'\n', &mut line)
+            .map_err(|error| cannot_read(path, &error))? as u64;
+        if len == MAX_JOURNAL_LINE {
+            tracing::warn!(
+                "{} has a line longer than 1 MiB; the rest of it is skipped",
+                path.display()
+            );
+            *offset = file.seek(SeekFrom::End(0))?;
+            break;
+        }
+        // A last line with no end is torn, or still being written.
+        if !line.ends_with(b"\n") {
+            break;
+        }
+        *offset += len;
+        if let Some(version) = Format::JOURNAL.version_in(&line).filter(|_| *offset == len) {
+            ensure!(
+                version <= Format::JOURNAL.version,
+                "{} has format version {version}; read it with a newer nodescope",
+                path.display()
+            );
+            continue;
+        }
+        match str::from_utf8(&line).ok().and_then(|line| {
+            Some(Entry { event: serde_json::from_str(line).ok()?, line: line.trim_end() })
+        }) {
+            Some(entry) => visit(entry)?,
+            None => damaged += 1,
+        }
+    }
+    if damaged > 0 {
+        tracing::warn!(
+            "skipped {damaged} records of {} that are damaged, or come from a newer nodescope",
+            path.display()
+        );
+    }
+    Ok(())
+}
+
+fn cannot_read(path: &Path, error: &io::Error) -> anyhow::Error {
+    let advice = match error.kind() {
+        ErrorKind::PermissionDenied => "only the journal's owner can read it, so try sudo",
+        _ => "give --state-dir the folder that `nodescope run` uses",
+    };
+    anyhow!("cannot read the journal at {}: {error}; {advice}", path.display())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn stored() -> Vec<u8> {
+        let events = model::event::examples()
+            .into_iter()
+            .map(|event| serde_json::to_string(&event).unwrap());
+        [Format::JOURNAL.header()]
+            .into_iter()
+            .chain(events)
+            .flat_map(|line| (line + "\n").into_bytes())
+            .collect()
+    }
+
+    fn count(journal: &mut Journal) -> Result<usize> {
+        let mut count = 0;
+        journal.read(|_| {
+            count += 1;
+            Ok(())
+        })?;
+        Ok(count)
+    }
+
+    #[test]
+    fn a_newer_version_is_refused_and_not_misread() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(
+            folder.path().join(journal_file_name(1)),
+            "{\"format\":\"nodescope-journal\",\"version\":2}\n",
+        )
+        .unwrap();
+        assert!(
+            count(&mut Journal::new(folder.path()))
+                .unwrap_err()
+                .to_string()
+                .contains("newer nodescope")
+        );
+    }
+
+    proptest! {
+        #[test]
+        fn a_file_cut_anywhere_gives_its_whole_records_and_later_the_rest(cut: prop::sample::Index) {
+            let (folder, stored) = (tempfile::tempdir().unwrap(), stored());
+            let (before, after) = stored.split_at(cut.index(stored.len()));
+            let mut file = File::create(folder.path().join(journal_file_name(1))).unwrap();
+            let mut journal = Journal::new(folder.path());
+            file.write_all(before).unwrap();
+            let whole = before.iter().filter(|byte| **byte == b'\n').count().saturating_sub(1);
+            prop_assert_eq!(count(&mut journal).unwrap(), whole);
+            file.write_all(after).unwrap();
+            prop_assert_eq!(count(&mut journal).unwrap(), model::event::examples().len() - whole);
+        }
+
+        #[test]
+        fn a_damaged_byte_costs_at_most_the_two_records_that_it_touches(place: prop::sample::Index, byte in 0x80u8..) {
+            let (folder, mut stored) = (tempfile::tempdir().unwrap(), stored());
+            *place.get_mut(&mut stored) = byte;
+            fs::write(folder.path().join(journal_file_name(1)), stored).unwrap();
+            prop_assert!(count(&mut Journal::new(folder.path())).unwrap() + 2 >= model::event::examples().len());
+        }
+    }
+}

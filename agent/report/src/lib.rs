@@ -1,0 +1,13 @@
+//! Reads the journal, and puts events into words for people.
+//!
+//! This crate is internal to nodescope. Its Rust interface may change in any release.
+
+#![forbid(unsafe_code)]
+#![allow(missing_docs, reason = "an internal crate documents only what a name does not say")]
+
+pub mod digest;
+pub mod journal;
+pub mod phrases;
+pub mod story;
+pub mod terminal;
+pub mod top;

@@ -1,0 +1,213 @@
+//! Events as lines for people.
+
+use std::{fmt, fmt::Display, time::Duration};
+
+use model::{
+    Event, Printable,
+    event::{
+        Body, ClearReason, ConfigLoad, ConfigStale, ConfigUpdate, InotifyExhausted, OomKill,
+        OomWarning, Scope, StaleReason, place,
+    },
+};
+
+use super::phrases::{duration, holder, kind, process, rate, sized, updated};
+
+/// One line, safe to print whatever the workload named things.
+pub fn line(event: &Event) -> String {
+    let time = humantime::format_rfc3339_millis(event.time.into());
+    let place = event.place().unwrap_or_else(|| "-".into());
+    Printable(&format!("{time} {:<16} {place}  {}", event.body.name(), summary(event))).to_string()
+}
+
+/// What happened, without where or when.
+pub fn summary(event: &Event) -> impl Display {
+    fmt::from_fn(move |f| match &event.body {
+        Body::ConfigLoad(load) => config_load(f, load),
+        Body::ConfigUpdate(update) => config_update(f, update),
+        Body::ConfigStale(stale) => config_stale(f, stale),
+        Body::ConfigFresh(fresh) => {
+            write!(f, "{} is no longer stale, after {}", fresh.path, duration(fresh.stale_seconds))
+        }
+        Body::ConfigStorm(storm) => {
+            write!(f, "{} is being loaded {} times a second", storm.path, storm.loads_per_second)
+        }
+        Body::InotifyExhausted(refusal) => inotify_exhausted(f, refusal),
+        Body::OomKill(kill) => oom_kill(f, event, kill),
+        Body::OomWarning(warning) => oom_warning(f, event, warning),
+        Body::OomCleared(cleared) => {
+            let reason = match cleared.reason {
+                ClearReason::Killed => "the kill came",
+                ClearReason::Exited => "the workload has gone",
+                ClearReason::MoreRoom => "memory was freed or the limit raised",
+                ClearReason::GrowthStopped => "the growth has stopped",
+            };
+            write!(f, "after {}: {reason}", duration(cleared.warned_seconds))
+        }
+        Body::RuntimeAdvice(advice) => write!(
+            f,
+            "{} ({}): {}",
+            process(&advice.comm, Some(advice.pid)),
+            advice.go_version,
+            advice.suggestion
+        ),
+        Body::HeapProfile(profile) => write!(f, "kept in {}", profile.path),
+        Body::ProbeDetached(probe) => write!(
+            f,
+            "{} in {} was hit {} times a second",
+            probe.function, probe.path, probe.hits_per_second
+        ),
+        Body::MemoryThrashing(state) => {
+            write!(
+                f,
+                "stalled {:.0}% of the time, re-reading {} pages a second",
+                state.stalled_ratio * 100.0,
+                state.refaults_per_second
+            )
+        }
+        Body::MemoryThrottled(state) => {
+            write!(
+                f,
+                "stalled {:.0}% of the time at the {} memory.high of {}",
+                state.stalled_ratio * 100.0,
+                state.high_bytes,
+                holder(event, &state.high_cgroup)
+            )
+        }
+    })
+}
+
+fn config_load(f: &mut fmt::Formatter<'_>, load: &ConfigLoad) -> fmt::Result {
+    let cut = if load.path_cut { "…" } else { "" };
+    let source = load.source.as_ref().map(|source| format!(" from {source}")).unwrap_or_default();
+    write!(f, "{} {cut}{}{source}:", process(&load.comm, load.pid), load.path)?;
+    match (&load.error, load.bytes) {
+        (Some(error), _) => write!(f, " {}", error.replace('_', " "))?,
+        (None, Some(bytes)) => write!(f, " {bytes}")?,
+        (None, None) => write!(f, " opened")?,
+    }
+    match load.duration_ns {
+        _ if load.still_open => write!(f, ", still open")?,
+        Some(duration) if load.error.is_none() => {
+            write!(f, " in {:.1?}", Duration::from_nanos(duration))?
+        }
+        _ => {}
+    }
+    if let Some(parse) = &load.parse {
+        let verb = if parse.failed == Some(true) { "" } else { ", parsed" };
+        if let Some((line, column)) = parse.line.zip(parse.column) {
+            write!(f, " at line {line}, column {column}")?;
+        }
+        write!(f, "{verb} in {:.1?} ({})", Duration::from_nanos(parse.duration_ns), parse.parser)?;
+    }
+    if let Some(reload) = &load.reload {
+        write!(f, ", reloaded in {:.1?}", Duration::from_nanos(reload.duration_ns))?;
+    }
+    if let Some(lag) = load.reload_lag_ns {
+        write!(f, ", {:.1?} after the update", Duration::from_nanos(lag))?;
+    }
+    if load.torn {
+        f.write_str(", while it was being written")?;
+    }
+    match load.misses {
+        0 => Ok(()),
+        1 => write!(f, " (1 missing name tried)"),
+        misses => write!(f, " ({misses} missing names tried)"),
+    }
+}
+
+fn config_update(f: &mut fmt::Formatter<'_>, update: &ConfigUpdate) -> fmt::Result {
+    write!(f, "{} changed", updated(&update.configmap, &update.volume, &update.path))?;
+    match update.content_unknown {
+        false if !update.keys.is_empty() => write!(f, ": {}", update.keys.join(", ")),
+        _ => Ok(()),
+    }
+}
+
+fn config_stale(f: &mut fmt::Formatter<'_>, stale: &ConfigStale) -> fmt::Result {
+    let (who, path) = (process(&stale.comm, Some(stale.pid)), &stale.path);
+    match stale.reason {
+        StaleReason::Subpath => write!(
+            f,
+            "{who} will never see the new {path}, which is mounted on its own (subPath); restart it"
+        ),
+        _ if stale.error.is_some() => {
+            write!(f, "{who} could not parse the new {path}, and still runs on the old")
+        }
+        StaleReason::NotReloaded => write!(
+            f,
+            "{who} has not reloaded {path} {} after it changed",
+            duration(stale.behind_seconds.unwrap_or(0.0))
+        ),
+    }
+}
+
+fn inotify_exhausted(f: &mut fmt::Formatter<'_>, refusal: &InotifyExhausted) -> fmt::Result {
+    write!(
+        f,
+        "{} was refused: user {} is out of inotify {}",
+        process(&refusal.comm, refusal.pid),
+        refusal.uid,
+        refusal.limit.name()
+    )?;
+    for (holder, lead) in refusal.holders.iter().zip(["; they are held by", ",", ","]) {
+        let place = place(&holder.names, &holder.cgroup)
+            .map(|place| format!(" in {place}"))
+            .unwrap_or_default();
+        write!(f, "{lead} {}{place} ({})", process(&holder.comm, Some(holder.pid)), holder.count)?;
+    }
+    Ok(())
+}
+
+fn oom_kill(f: &mut fmt::Formatter<'_>, event: &Event, kill: &OomKill) -> fmt::Result {
+    if let Some(first) = kill.victims.first() {
+        sized(first).fmt(f)?;
+    }
+    let others = kill.victims.len().saturating_sub(1) + kill.more_victims as usize;
+    if others > 0 {
+        write!(f, " and {others} more")?;
+    }
+    match (&kill.limit_cgroup, kill.limit_bytes) {
+        (Some(cgroup), Some(limit)) => {
+            write!(f, " killed at the {limit} limit of {}", holder(event, cgroup))
+        }
+        _ if kill.scope == Scope::Node => write!(f, " killed when the node ran out of memory"),
+        _ => write!(f, " killed at a cgroup's limit"),
+    }
+}
+
+fn oom_warning(f: &mut fmt::Formatter<'_>, event: &Event, warning: &OomWarning) -> fmt::Result {
+    let OomWarning { limit_bytes, unreclaimable_bytes, .. } = warning;
+    let (eta, rate) = (duration(warning.seconds_to_oom), rate(warning.growth_bytes_per_second));
+    write!(
+        f,
+        "full in about {eta}: {} is growing by {rate}, at {unreclaimable_bytes} of ",
+        warning.cause.map_or("memory", kind)
+    )?;
+    match &warning.limit_cgroup {
+        Some(cgroup) => write!(f, "the {limit_bytes} limit of {}", holder(event, cgroup))?,
+        None => write!(f, "the node's {limit_bytes}")?,
+    }
+    if let Some(update) = &warning.config_update {
+        write!(f, ", {} after a config update", duration(update.seconds_before))?;
+    }
+    if warning.scope == Scope::Node {
+        f.write_str("; kubelet may evict pods first")
+    } else {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_load_is_one_printable_line() {
+        let event = r#"{"type":"config.load","time":"2026-01-02T03:04:05.678Z","cgroup":"/web","pid":7,
+            "comm":"a\u001b[2J","path":"/a\nb.yaml","bytes":2048,"duration_ns":1500000,"misses":2}"#;
+        assert_eq!(
+            line(&serde_json::from_str(event).unwrap()),
+            r"2026-01-02T03:04:05.678Z config.load      /web  a\u{1b}[2J[7] /a\nb.yaml: 2 KiB in 1.5ms (2 missing names tried)"
+        );
+    }
+}

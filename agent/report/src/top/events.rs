@@ -1,0 +1,42 @@
+//! The view of the latest events.
+
+use model::{Event, Status, event::Body};
+
+use super::table::{Cell, Column, Row, Tone};
+use crate::terminal::summary;
+
+pub const COLUMNS: &[Column] = &[
+    Column::number("UTC", 8),
+    Column::text("TYPE", Some(17)),
+    Column::text("WORKLOAD", Some(22)),
+    Column::text("WHAT", None),
+];
+
+/// Newest first.
+pub fn rows(status: &Status) -> Vec<Row> {
+    let mut events: Vec<_> = status.recent_events.iter().collect();
+    events.sort_by_key(|event| event.time);
+    events.into_iter().rev().map(row).collect()
+}
+
+fn row(event: &Event) -> Row {
+    let (place, what) = (event.place().unwrap_or_else(|| "-".into()), summary(event).to_string());
+    let cells = vec![
+        Cell { text: event.time.of_day(), rank: event.time.0 as f64 },
+        Cell::text(event.body.name()),
+        Cell::text(&place),
+        Cell::text(&what),
+    ];
+    let tone = match event.body {
+        Body::OomKill(_) | Body::OomWarning(_) => Tone::Alarming,
+        Body::ConfigUpdate(_)
+        | Body::ConfigFresh(_)
+        | Body::OomCleared(_)
+        | Body::HeapProfile(_)
+        | Body::RuntimeAdvice(_) => Tone::Calm,
+        _ => Tone::Uneasy,
+    };
+    let details =
+        [what].into_iter().chain(event.trace_id.map(|id| format!("Trace {id}"))).collect();
+    Row { key: format!("{} {place} at {}", event.body.name(), event.time), tone, cells, details }
+}
