@@ -1,9 +1,12 @@
 //! nodescope tells which container is about to be OOM-killed and why the last one was, and
 //! whether a config change reached each process.
 //!
-//! Data flows one way: `source` reads, `engine` decides, `sink` writes. They share the types in
-//! `model` and know nothing of one another; `cli` wires them together. The product's interface
-//! is its commands, events and metrics, so this library exports only the entry point.
+//! Data flows one way: `source` reads, the `engine` crate decides, and `sink` writes. They share the
+//! types of the `model` crate and know nothing of one another. `daemon` connects them, and `cli`
+//! turns flags into a daemon or a report.
+//!
+//! The product's interface is its commands, events and metrics, so this library exports only the
+//! entry point.
 
 #![deny(unsafe_code)]
 
@@ -13,6 +16,8 @@ mod cli;
 #[cfg(test)]
 #[path = "../tests/common/mod.rs"]
 mod common;
+mod daemon;
+mod linux;
 mod net;
 #[cfg(test)]
 mod reference;

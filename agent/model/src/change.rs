@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Moment, WallTime, observation::Process};
+use super::{Moment, Process, WallTime};
 
 /// A name in a folder, or a volume. It is the same in every mount namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

@@ -8,35 +8,41 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-/// A way of attaching to the kernel, cheapest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum HookKind {
-    Fentry,
-    Kprobe,
-    Tracepoint,
-    /// In a workload's own code.
-    Uprobe,
-    /// No hook, but a watch on the API server.
-    Api,
+named! {
+    /// A way of attaching to the kernel, cheapest first.
+    HookKind {
+        Fentry: "fentry",
+        Kprobe: "kprobe",
+        Tracepoint: "tracepoint",
+        /// A hook in a workload's own code.
+        Uprobe: "uprobe",
+        /// A watch on the API server, which needs no hook.
+        Api: "api",
+    }
 }
 
-impl HookKind {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Fentry => "fentry",
-            Self::Kprobe => "kprobe",
-            Self::Tracepoint => "tracepoint",
-            Self::Uprobe => "uprobe",
-            Self::Api => "api",
-        }
+named! {
+    /// A set of hooks that works or fails as one.
+    Probe {
+        Cgroups: "cgroups",
+        Oom: "oom",
+        Stalls: "stalls",
+        Config: "config",
+        Inotify: "inotify",
+        /// Follows the descendants of the command that `nodescope trace` runs.
+        Children: "children",
+        /// Reports the code that processes map.
+        Binaries: "binaries",
+        Parsers: "parsers",
+        /// The watch on the API server. It has no hook, but is reported like a probe.
+        KubernetesApi: "kubernetes_api",
     }
 }
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ProbeStatus {
-    pub probe: String,
+    pub probe: Probe,
     /// `None` when it is not attached.
     pub hook: Option<HookKind>,
     /// The parts of the probe that had to take another kind of hook.
@@ -47,17 +53,12 @@ pub struct ProbeStatus {
 }
 
 impl ProbeStatus {
-    pub fn attached(probe: &str, hook: HookKind) -> Self {
-        Self { probe: probe.into(), hook: Some(hook), other_hooks: BTreeMap::new(), problem: None }
+    pub fn attached(probe: Probe, hook: HookKind) -> Self {
+        Self { probe, hook: Some(hook), other_hooks: BTreeMap::new(), problem: None }
     }
 
-    pub fn failed(probe: &str, problem: String) -> Self {
-        Self {
-            probe: probe.into(),
-            hook: None,
-            other_hooks: BTreeMap::new(),
-            problem: Some(problem),
-        }
+    pub fn failed(probe: Probe, problem: String) -> Self {
+        Self { probe, hook: None, other_hooks: BTreeMap::new(), problem: Some(problem) }
     }
 }
 

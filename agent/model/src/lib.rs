@@ -6,6 +6,9 @@
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 #![allow(missing_docs, reason = "an internal crate documents only what a name does not say")]
 
+#[macro_use]
+mod named;
+
 mod bucket;
 pub mod cgroup_name;
 pub mod change;
@@ -18,6 +21,7 @@ mod holder;
 pub mod inotify;
 mod memory;
 pub mod observation;
+mod process;
 mod request;
 mod snapshot;
 mod tally;
@@ -31,10 +35,11 @@ pub use self::{
     cpu::CpuSample,
     event::Event,
     fair::FairMap,
-    health::{HookKind, Loss, Losses, ProbeStatus, ProgramCost, WorkerStatus},
+    health::{HookKind, Loss, Losses, Probe, ProbeStatus, ProgramCost, WorkerStatus},
     holder::Holder,
     memory::*,
     observation::{Fact, Observation},
+    process::Process,
     request::{EditQuery, Followed, Pace, Request},
     snapshot::*,
     tally::{BOUNDS_NS, Durations, Lags, LoadCounts, LoadResult},

@@ -8,7 +8,7 @@ use serde_with::skip_serializing_none;
 
 use super::{
     Bytes, CgroupId, CpuSample, Durations, LoadCounts, MemorySample, Moment, Names, NodeSample,
-    PodDetails, TraceId,
+    PodDetails, Process, TraceId,
     change::{Change, Edit, Identity, Place, SubPath, Volume},
     event::{HeapProfile, ProbeDetached, ProcessSize, StepKind},
     inotify::{Census, Refusal},
@@ -126,20 +126,6 @@ pub struct CgroupFound {
     pub path: String,
     /// False for an ancestor of a watched subtree, which matters only for its limits.
     pub watched: bool,
-}
-
-#[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Process {
-    /// `None` for a process outside the agent's PID namespace.
-    pub pid: Option<u32>,
-    /// The thread concerned. Good for telling threads apart, and for nothing else.
-    pub thread: u32,
-    pub comm: String,
-    /// The base name of its executable, where that is known and differs from `comm`.
-    pub executable: Option<String>,
-    /// `None` outside what the agent watches.
-    pub cgroup: Option<CgroupId>,
 }
 
 #[skip_serializing_none]

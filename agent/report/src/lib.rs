@@ -8,6 +8,7 @@
 pub mod digest;
 pub mod journal;
 pub mod phrases;
+pub mod query;
 pub mod story;
 pub mod terminal;
 pub mod top;

@@ -5,10 +5,7 @@ use std::{net::Ipv4Addr, path::PathBuf};
 use anyhow::{Context, Result};
 
 use super::{Usage, flags::key_pair};
-use crate::{
-    net::{tls, token},
-    source::agent::Agent,
-};
+use crate::net::{agent::Agent, tls, token};
 
 #[derive(clap::Args)]
 #[group(id = "running_agent")]

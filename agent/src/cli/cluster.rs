@@ -1,17 +1,12 @@
-//! The agent's dealings with the Kubernetes API server, all of which are optional.
+//! The flags for Kubernetes. All use of its API server is optional.
 
-use std::{path::PathBuf, sync::Arc};
+use std::path::PathBuf;
 
-use model::{EditQuery, Fact, Loss, Losses, ProbeStatus};
-use tokio::sync::{mpsc, mpsc::error::TrySendError, watch};
-
-use super::{flags::Switch, pipeline::Pipeline};
+use super::flags::Switch;
 use crate::{
+    daemon::pipeline::Pipeline,
     net::kubernetes::Api,
-    source::{
-        kubernetes::{edits, pods},
-        volumes::Contents,
-    },
+    source::{config::Contents, kubernetes::ApiWatch},
 };
 
 #[derive(clap::Args)]
@@ -47,62 +42,22 @@ impl Flags {
         Api::in_cluster(&self.kube_credentials, self.node_name().unwrap_or_default().to_lowercase())
     }
 
-    pub fn node_name(&self) -> Option<String> {
-        self.node_name.clone().or_else(super::watch::host_name)
-    }
-}
-
-pub struct Cluster {
-    facts: mpsc::Receiver<Fact>,
-    health: watch::Receiver<ProbeStatus>,
-    queries: mpsc::Sender<EditQuery>,
-    losses: Arc<Losses>,
-}
-
-impl Cluster {
-    /// `None` unless the API was asked for. Must be called within the runtime.
-    pub fn join(flags: &Flags, contents: Contents, pipeline: &mut Pipeline) -> Option<Self> {
-        if !flags.kube_api {
+    /// Starts whatever use of the API server was asked for. Must be called within the runtime.
+    pub fn start_api(&self, contents: &Contents, pipeline: &mut Pipeline) -> Option<ApiWatch> {
+        if !self.kube_api {
             return None;
         }
-        let (tell, facts) = mpsc::channel(1024);
-        let (queries, to_answer) = mpsc::channel(256);
-        let (report, health) = watch::channel(pods::status(None));
-        match flags.api() {
-            Ok(api) => {
-                if flags.kube_events {
-                    pipeline.post_pod_events(api.clone());
-                }
-                if flags.kube_config_maps {
-                    tokio::spawn(edits::answer(
-                        api.clone(),
-                        contents,
-                        to_answer,
-                        tell.clone(),
-                        pipeline.losses.clone(),
-                    ));
-                }
-                tokio::spawn(pods::follow(api, pods::WATCH_FOR, tell, report));
-            }
-            Err(error) => _ = report.send(pods::status(Some(format!("{error:#}")))),
+        let api = self.api();
+        if let Ok(api) = &api
+            && self.kube_events
+        {
+            pipeline.post_pod_events(api.clone());
         }
-        Some(Self { facts, health, queries, losses: pipeline.losses.clone() })
+        let contents = self.kube_config_maps.then(|| contents.clone());
+        Some(ApiWatch::start(api, contents, pipeline.losses.clone()))
     }
 
-    pub fn facts(&mut self) -> impl Iterator<Item = Fact> {
-        std::iter::from_fn(|| self.facts.try_recv().ok())
-    }
-
-    /// Returns whether an answer will come.
-    pub fn find_edit(&self, query: EditQuery) -> bool {
-        let sent = self.queries.try_send(query);
-        if matches!(sent, Err(TrySendError::Full(_))) {
-            self.losses.add(Loss::EditLookupFailed, 1);
-        }
-        sent.is_ok()
-    }
-
-    pub fn status(&self) -> ProbeStatus {
-        self.health.borrow().clone()
+    pub fn node_name(&self) -> Option<String> {
+        self.node_name.clone().or_else(crate::daemon::host_name)
     }
 }

@@ -1,4 +1,4 @@
-//! The commands. Only here do sources, the engine and sinks meet.
+//! The commands and their flags. The work itself is done by `daemon` and by the `report` crate.
 
 mod agent;
 mod cluster;
@@ -8,16 +8,16 @@ mod explain;
 mod flags;
 mod listen;
 mod manual;
-mod pipeline;
-mod profiler;
-mod reload;
+
+mod outputs;
+mod probing;
+mod reloading;
 mod replay;
 mod run;
 mod settings;
-mod supervision;
+
 mod top;
 mod trace;
-mod watch;
 
 use std::{
     io::{IsTerminal, Write},

@@ -5,11 +5,9 @@ use std::{io, path::PathBuf, process::ExitCode, time::Duration};
 use anyhow::{Context, Result, ensure};
 use model::{Bytes, Fact, Loss, Moment, Observation};
 
-use super::{
-    flags::Outputs,
-    pipeline::{Pipeline, is_stdout},
-};
+use super::outputs::Outputs;
 use crate::{
+    daemon::pipeline::{Pipeline, is_stdout},
     sink::{journal::Journal, lines::WhenFull},
     source::recording::{Error, Recording},
     worker::Workers,
@@ -34,9 +32,9 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let context = || format!("cannot replay {}", args.file.display());
     let recording = Recording::open(&args.file).with_context(context)?;
     let mut pipeline = Pipeline::new(WhenFull::Wait, Workers::default());
-    pipeline.send_spans(args.outputs.collector.options()?)?;
+    args.outputs.add_to(&mut pipeline, None, None)?;
     let events = args.outputs.events.as_deref();
-    pipeline.write_json(events)?;
+
     if events.is_none() || (super::stdout_is_terminal() && !is_stdout(events)) {
         pipeline.write_readable(io::stdout());
     }

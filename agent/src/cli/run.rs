@@ -5,7 +5,7 @@ use std::{
     net::SocketAddr,
     num::NonZeroU32,
     os::unix::fs::MetadataExt,
-    path::{Component, PathBuf},
+    path::{Component, Path, PathBuf},
     process::ExitCode,
     sync::Arc,
     time::Duration,
@@ -17,30 +17,30 @@ use model::{
     observation::{Policy, Rate, StormRule},
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::{
     Usage, cluster,
-    cluster::Cluster,
-    flags::{Access, Outputs, Probing, SettingsFile, State, Switch, duration},
+    flags::{Access, SettingsFile, State, Switch, duration},
     listen,
-    pipeline::{Pipeline, is_stdout},
-    profiler::{OptIn, Profiler},
-    reload::Reloader,
+    outputs::Outputs,
+    probing::Probing,
+    reloading::ConfigFile,
     settings::Settings,
-    supervision::{StartDeadline, notify_systemd},
-    watch::{Helpers, Watcher},
 };
 use crate::{
-    allocator,
-    sink::{http, journal::Journal, lines::WhenFull, otlp, profiles::Profiles},
-    source::{
-        cgroup::Mounts,
-        kernel,
-        kernel::{Scope, privileges, privileges::CapabilitySet},
-        live, parsers, volumes,
+    allocator, daemon,
+    daemon::{
+        Daemon,
+        pipeline::{Pipeline, is_stdout},
+        reload::Reloader,
+        supervision,
+        supervision::{StartDeadline, notify_systemd},
     },
-    worker::Workers,
+    linux::{cgroup::Mounts, privileges, privileges::CapabilitySet},
+    sink::{http, journal::Journal, lines::WhenFull},
+    source::{Coverage, Scope, list, runtimes::OptIn},
+    worker::{Worker, Workers},
 };
 
 #[derive(clap::Args)]
@@ -111,104 +111,103 @@ pub struct Args {
 
 pub async fn run(args: Args, settings: Settings, workers: Workers) -> Result<ExitCode> {
     let deadline = StartDeadline::begin(args.start_timeout);
-    // An agent that has lost a thread would look healthy and be blind. A restart is better.
-    let report_panic = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        report_panic(panic);
-        std::process::exit(1)
-    }));
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let mut hangup = signal(SignalKind::hangup())?;
-    let (mounts, gate) = (Mounts::find()?, args.access.gate()?);
+    supervision::exit_on_panic();
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let hangup = signal(SignalKind::hangup())?;
+    let mounts = Mounts::find()?;
+    let gate = args.access.gate()?;
     let scheme = if gate.credentials().tls.is_some() { "https" } else { "http" };
-    let capabilities = lasting_capabilities(&args);
-    let options = kernel::Options {
-        scope: scope(&args.cgroup, &mounts)?,
-        mounts,
-        filter: args.probing.filter()?,
-        hooks: args.probing.hooks(),
-        parsers: args
-            .probing
-            .parsers()?
-            .map(|own| parsers::Options { state_dir: Some(args.state.state_dir.clone()), ..own }),
-        has_pod_globs: args.cluster.kube_api,
-        is_filter_fixed: args.file.config.is_none(),
-        load_rate: NonZeroU32::new(args.load_rate)
-            .map(|per_second| Rate { per_second, burst: args.load_burst }),
-    };
-    // Before any file is touched, so that starting a second agent by mistake harms nothing.
+    let coverage = Coverage { scope: scope(&args.cgroup, &mounts)?, mounts };
+    let mut sources = sources(&args)?;
+    let capabilities = lasting_capabilities(&sources, &args.state.state_dir);
+
+    // This comes before any file is touched, so that starting a second agent by mistake harms nothing.
     let listener = listen::bind(args.listen).await?;
     let address = listener.local_addr()?;
     let mut pipeline = pipeline(&args, workers.clone())?;
-    let losses = pipeline.losses.clone();
     // Each uprobe and each cgroup holds a descriptor.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
-    let profiler =
-        Profiler::start(args.heap_profile, Profiles::new(&args.state.state_dir), &workers);
-    let volumes = volumes::Options { hash_secrets: args.hash_secrets, ..Default::default() };
+
+    sources.kubernetes.api = args.cluster.start_api(&sources.config.contents, &mut pipeline);
     let reloader =
-        args.file.config.map(|path| Arc::new(workers.start(Reloader::new(path, settings))));
-    let helpers = Helpers {
+        args.file.config.clone().map(|path| {
+            Arc::new(workers.start(Reloader::new(ConfigFile(path), settings.values())))
+        });
+    let options = daemon::Options {
+        coverage,
+        hooks: args.probing.hooks(),
+        sources,
+        policy: policy(&args),
         reloader: reloader.clone(),
-        profiler: Some(profiler),
-        cluster: Cluster::join(&args.cluster, volumes.contents.clone(), &mut pipeline),
     };
-    let options =
-        live::Options { kernel: options, kubelet_logs: args.cluster.kubelet_logs, volumes };
-    let storm = NonZeroU32::new(args.storm_rate)
-        .map(|per_second| StormRule { per_second, lasting: args.storm_after });
-    let policy = Policy { stale_after: Some(args.stale_after), storm, ..Policy::default() };
-    let mut watcher = Watcher::start(options, policy, pipeline, helpers)?;
-    tokio::spawn(http::serve(listener, watcher.health(), gate, losses));
-    tokio::spawn(async move {
-        while hangup.recv().await.is_some() {
-            match &reloader {
-                Some(reloader) => reloader.submit(Holder::NODE, ()),
-                None => tracing::warn!("there is nothing to reload without --config"),
-            }
-        }
-    });
+    let mut daemon = Daemon::start(options, pipeline)?;
+    tokio::spawn(http::serve(listener, daemon.health(), gate, workers.losses));
+    tokio::spawn(reload_on_signal(hangup, reloader));
 
     let serve = async {
-        report(&watcher.ready().await?.probes);
+        report(&daemon.ready().await?.probes);
         if let Err(error) = privileges::keep_only(capabilities) {
             tracing::warn!("cannot drop capabilities: {error}");
         }
         drop(deadline);
-        tokio::spawn(notify_systemd(watcher.health()));
+        tokio::spawn(notify_systemd(daemon.health()));
         tokio::spawn(allocator::keep_trim());
         tracing::info!("ready: metrics are at {scheme}://{address}/metrics");
-        Err(watcher.failed().await)
+        Err(daemon.failed().await)
     };
     tokio::select! {
         failure = serve => return failure,
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
-    watcher.stop().await;
+    daemon.stop().await;
     Ok(ExitCode::SUCCESS)
 }
 
-/// What the agent needs once its probes are attached.
-fn lasting_capabilities(args: &Args) -> CapabilitySet {
-    let mut needed =
-        CapabilitySet::BPF | CapabilitySet::SYS_PTRACE | CapabilitySet::DAC_READ_SEARCH;
-    if args.probing.parser_probes {
-        needed |= CapabilitySet::PERFMON
-            | CapabilitySet::SYS_ADMIN
-            | CapabilitySet::SYS_CHROOT
-            | CapabilitySet::LEASE;
+async fn reload_on_signal(mut signal: Signal, reloader: Option<Arc<Worker<Reloader>>>) {
+    while signal.recv().await.is_some() {
+        match &reloader {
+            Some(reloader) => reloader.submit(Holder::NODE, ()),
+            None => tracing::warn!("there is nothing to reload without --config"),
+        }
     }
-    // Without BPF, this is what stands in for it.
-    if !args.heap_profile.is_empty() || !privileges::held().contains(CapabilitySet::BPF) {
+}
+
+fn sources(args: &Args) -> Result<list::Options, Usage> {
+    let mut sources = args.probing.sources()?;
+    sources.kubernetes.kubelet_logs.clone_from(&args.cluster.kubelet_logs);
+    sources.config.is_filter_replaceable = args.file.config.is_some();
+    sources.config.has_pod_globs = args.cluster.kube_api;
+    sources.config.hash_secrets = args.hash_secrets;
+    sources.config.load_rate = NonZeroU32::new(args.load_rate)
+        .map(|per_second| Rate { per_second, burst: args.load_burst });
+    sources.process.state_dir = Some(args.state.state_dir.clone());
+    sources.runtimes.state_dir = Some(args.state.state_dir.clone());
+    sources.runtimes.heap_profiles.clone_from(&args.heap_profile);
+    Ok(sources)
+}
+
+fn policy(args: &Args) -> Policy {
+    let storm = NonZeroU32::new(args.storm_rate)
+        .map(|per_second| StormRule { per_second, lasting: args.storm_after });
+    Policy { stale_after: Some(args.stale_after), storm, ..Policy::default() }
+}
+
+/// The capabilities that the agent needs once its probes are attached.
+fn lasting_capabilities(sources: &list::Options, state_dir: &Path) -> CapabilitySet {
+    let held = privileges::held();
+    let mut needed = sources.capabilities();
+    // These two can stand in for the narrower capabilities that the agent would rather have.
+    if !held.contains(CapabilitySet::BPF) {
         needed |= CapabilitySet::SYS_ADMIN;
     }
-    let is_others = |folder: std::fs::Metadata| folder.uid() != rustix::process::geteuid().as_raw();
-    if args.state.state_dir.metadata().is_ok_and(is_others)
-        || !privileges::held().contains(CapabilitySet::DAC_READ_SEARCH)
-    {
+    if !held.contains(CapabilitySet::DAC_READ_SEARCH) {
+        needed |= CapabilitySet::DAC_OVERRIDE;
+    }
+    let own_user = rustix::process::geteuid().as_raw();
+    if state_dir.metadata().is_ok_and(|directory| directory.uid() != own_user) {
         needed |= CapabilitySet::DAC_OVERRIDE;
     }
     needed
@@ -216,14 +215,8 @@ fn lasting_capabilities(args: &Args) -> CapabilitySet {
 
 fn pipeline(args: &Args, workers: Workers) -> Result<Pipeline> {
     let mut pipeline = Pipeline::new(WhenFull::Drop, workers);
-    pipeline.send_spans(
-        args.outputs
-            .collector
-            .options()?
-            .map(|options| otlp::Options { host: args.cluster.node_name(), ..options }),
-    )?;
+    args.outputs.add_to(&mut pipeline, None, args.cluster.node_name())?;
     let events = args.outputs.events.as_deref();
-    pipeline.write_json(events)?;
     if super::stdout_is_terminal() && !is_stdout(events) {
         pipeline.write_readable(io::stdout());
     }
@@ -278,7 +271,7 @@ fn scope(given: &[PathBuf], mounts: &Mounts) -> Result<Scope, Usage> {
 /// Says each problem once, however many probes share it.
 fn report(probes: &[ProbeStatus]) {
     for alike in probes.chunk_by(|a, b| (a.hook, &a.problem) == (b.hook, &b.problem)) {
-        let names = alike.iter().map(|status| status.probe.as_str()).collect::<Vec<_>>().join(", ");
+        let names = alike.iter().map(|status| status.probe.name()).collect::<Vec<_>>().join(", ");
         match (&alike[0].problem, alike[0].hook) {
             (Some(problem), _) => tracing::warn!("running without probes for {names}: {problem}"),
             (None, Some(HookKind::Api)) => {}

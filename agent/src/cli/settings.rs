@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, de};
 use serde_saphyr::Spanned;
 
 use super::{Cli, Usage};
+use crate::daemon::reload;
 
 const MAX_BYTES: u64 = 256 << 10;
 
@@ -97,14 +98,8 @@ impl Settings {
         })
     }
 
-    /// The keys whose values differ.
-    pub fn changes<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a str> {
-        let added = other.0.keys().filter(|key| !self.0.contains_key(*key));
-        self.0
-            .keys()
-            .chain(added)
-            .filter(|key| self.0.get(*key) != other.0.get(*key))
-            .map(Id::as_str)
+    pub fn values(&self) -> reload::Values {
+        self.0.iter().map(|(key, values)| (key.to_string(), values.clone())).collect()
     }
 }
 

@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use super::{Usage, agent, flags::SettingsFile};
-use crate::source::agent::Agent;
+use crate::net::agent::Agent;
 
 const REFRESH: Duration = Duration::from_secs(1);
 

@@ -3,9 +3,8 @@
 use std::{
     env,
     ffi::OsString,
-    fs::File,
     io,
-    io::{ErrorKind, Read, Write},
+    io::{ErrorKind, Write},
     os::unix::process::ExitStatusExt,
     path::{Path, PathBuf},
     process::{ExitCode, ExitStatus},
@@ -13,26 +12,20 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use model::{Loss, observation::Policy};
+use model::{Loss, Probe, observation::Policy};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
     process::{Child, Command},
     signal::unix::{SignalKind, signal},
 };
 
-use super::{
-    flags::{Outputs, Probing},
-    pipeline::Pipeline,
-    watch::{Helpers, Watcher, host_name},
-};
+use super::{outputs::Outputs, probing::Probing};
 use crate::{
-    sink::{lines::WhenFull, otlp},
-    source::{
-        cgroup::Mounts,
-        kernel,
-        kernel::{Scope, probes},
-        live, parsers, volumes,
-    },
+    daemon,
+    daemon::{Daemon, pipeline::Pipeline},
+    linux::cgroup::Mounts,
+    sink::lines::WhenFull,
+    source::{Coverage, Scope},
     worker::Workers,
 };
 
@@ -52,52 +45,33 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let program = Path::new(&args.command[0]);
-    let options = kernel::Options {
-        scope: Scope::Children,
-        mounts: Mounts::find()?,
-        filter: args.probing.filter()?,
-        hooks: args.probing.hooks(),
-        load_rate: None,
-        has_pod_globs: false,
-        is_filter_fixed: true,
-        // The user wants to see these processes, however briefly they run.
-        parsers: args
-            .probing
-            .parsers()?
-            .map(|own| parsers::Options { min_age: Duration::ZERO, ..own }),
-    };
+    let coverage = Coverage { scope: Scope::Children, mounts: Mounts::find()? };
+    let mut sources = args.probing.sources()?;
+    // The user wants to see these processes, however briefly they run.
+    sources.process.min_age = Duration::ZERO;
+
     let mut pipeline = Pipeline::new(WhenFull::Drop, Workers::default());
     // The command shares its cgroup with the user's shell, so the cgroup is no name for it.
     let service = program.file_name().map(|name| name.display().to_string());
-    pipeline.send_spans(args.outputs.collector.options()?.map(|options| otlp::Options {
-        service,
-        host: host_name(),
-        ..options
-    }))?;
-    pipeline.write_json(args.outputs.events.as_deref())?;
+    args.outputs.add_to(&mut pipeline, service, daemon::host_name())?;
     pipeline.write_readable(io::stderr());
     let losses = pipeline.losses.clone();
 
-    let mut watcher = Watcher::start(
-        live::Options {
-            kernel: options,
-            kubelet_logs: "/var/log".into(),
-            volumes: volumes::Options::default(),
-        },
-        Policy::default(),
-        pipeline,
-        Helpers::default(),
-    )?;
-    let status = watcher.ready().await?;
-    let mut needed = status
-        .probes
-        .iter()
-        .filter(|status| [probes::CONFIG, probes::CHILDREN].contains(&status.probe.as_str()));
-    if let Some(problem) = needed.find_map(|status| status.problem.as_ref()) {
-        bail!("cannot trace: {problem}");
+    let options = daemon::Options {
+        coverage,
+        hooks: args.probing.hooks(),
+        sources,
+        policy: Policy::default(),
+        reloader: None,
+    };
+    let mut daemon = Daemon::start(options, pipeline)?;
+    for status in &daemon.ready().await?.probes {
+        if let (Probe::Config | Probe::Children, Some(problem)) = (status.probe, &status.problem) {
+            bail!("cannot trace: {problem}");
+        }
     }
-    if let Some((parsers, (file, is_interpreter))) = watcher.parsers().zip(executable(program)) {
-        parsers.prepare(&file, is_interpreter).await;
+    if let (Some(tracking), Some(file)) = (daemon.tracking(), executable(program)) {
+        tracking.prepare(&file).await;
     }
     let code = match Command::new(program).args(&args.command[1..]).spawn() {
         Ok(child) => wait(child)
@@ -113,7 +87,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
             Some(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
         }
     };
-    watcher.stop().await;
+    daemon.stop().await;
     for loss in Loss::ALL.iter().filter(|loss| losses.get(**loss) > 0) {
         let (stage, reason) = loss.stage_and_reason();
         tracing::warn!("{} dropped ({stage}: {reason})", losses.get(*loss));
@@ -121,19 +95,15 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::from(code.unwrap_or(1) as u8))
 }
 
-/// The file that the command names, and whether it is or has an interpreter, which may load
-/// libyaml later.
-fn executable(program: &Path) -> Option<(PathBuf, bool)> {
-    let folders =
-        env::var_os("PATH").filter(|_| program.components().count() == 1).unwrap_or_default();
-    let file = env::split_paths(&folders)
-        .map(|folder| folder.join(program))
-        .find(|file| file.is_file())?;
-    let mut start = [0; 2];
-    let is_script = File::open(&file).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-        && start == *b"#!";
-    let name = program.file_name()?.to_string_lossy();
-    Some((file, is_script || ["python", "ruby"].iter().any(|language| name.starts_with(language))))
+/// The file that the command names. A bare name is looked up in `PATH`, as a shell would.
+fn executable(program: &Path) -> Option<PathBuf> {
+    if program.components().count() > 1 {
+        return program.is_file().then(|| program.into());
+    }
+    let directories = env::var_os("PATH").unwrap_or_default();
+    env::split_paths(&directories)
+        .map(|directory| directory.join(program))
+        .find(|file| file.is_file())
 }
 
 async fn wait(mut child: Child) -> Result<ExitStatus> {

@@ -1,5 +1,6 @@
-//! Connections that sources and sinks share. Nothing here knows what is sent over them.
+//! Network clients, and the TLS settings that sources, sinks and commands share.
 
+pub mod agent;
 pub mod kubernetes;
 pub mod tls;
 pub mod token;

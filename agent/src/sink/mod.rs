@@ -7,6 +7,6 @@ pub mod log;
 pub mod otlp;
 
 pub mod pod_events;
-pub mod profiles;
+
 mod prometheus;
 pub mod recording;

@@ -1,17 +1,14 @@
-//! The clocks.
+//! The source that tells how the wall clock stands to the monotonic clock.
 
 use std::time::SystemTime;
 
-use model::{Fact, Moment, WallTime};
-use rustix::time::{ClockId, clock_gettime};
+use model::{Fact, Observation, WallTime};
+
+use super::{Node, Source, Turn};
+use crate::linux::clock;
 
 /// The offset between the clocks only changes in steps. A smaller difference is reading error.
 const STEP_NS: u64 = 1_000_000;
-
-pub fn now() -> Moment {
-    let time = clock_gettime(ClockId::Monotonic);
-    Moment(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
-}
 
 /// Notices when the wall clock is set.
 #[derive(Default)]
@@ -19,9 +16,23 @@ pub struct WallClock {
     offset_ns: Option<i64>,
 }
 
+impl Source for WallClock {
+    type Options = ();
+
+    fn start((): (), _: &mut Node) -> Self {
+        Self::default()
+    }
+
+    fn poll(&mut self, turn: Turn, _: &mut Node) -> Vec<Observation> {
+        turn.stamp(self.check())
+    }
+}
+
 impl WallClock {
-    pub fn check(&mut self) -> Option<Fact> {
-        let (before, wall, after) = (now(), WallTime::from(SystemTime::now()), now());
+    fn check(&mut self) -> Option<Fact> {
+        let before = clock::now();
+        let wall = WallTime::from(SystemTime::now());
+        let after = clock::now();
         // Being preempted between the readings would look like a step.
         if after.0 - before.0 > STEP_NS / 2 {
             return if self.offset_ns.is_none() { self.check() } else { None };

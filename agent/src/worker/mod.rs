@@ -7,10 +7,12 @@
 //! report until it returns. If its [`Work`] has a successor, a new thread takes over the queue, so
 //! the wait costs one answer. An output has none, because its lines must stay in order.
 
+mod fact_task;
 mod state;
 mod task;
 #[cfg(test)]
 mod tests;
+mod threads;
 
 use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
@@ -20,8 +22,8 @@ use std::{
 use model::{Holder, Loss, Losses, WorkerStatus};
 use tokio::sync::oneshot;
 
-use self::state::{Shared, Supervised};
-pub use self::task::Task;
+pub use self::{fact_task::FactTask, task::Task};
+use self::{state::Shared, threads::Supervised};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -78,7 +80,8 @@ impl Workers {
 
     /// For work that runs under several names.
     pub fn start_as<W: Work>(&self, spec: Spec, work: W) -> (Worker<W>, Finished) {
-        let (shared, finished) = Shared::start(spec, work, self.losses.clone());
+        let (shared, finished) = Shared::new(spec, self.losses.clone());
+        shared.spawn(&mut lock(&shared.state), work);
         let supervised: Arc<dyn Supervised> = shared.clone();
         lock(&self.all).push(Arc::downgrade(&supervised));
         (Worker(shared), finished)

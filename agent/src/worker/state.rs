@@ -1,19 +1,16 @@
-//! One worker's queues and threads.
+//! One worker's queues, and what its threads are doing.
 
 use std::{
     collections::BTreeMap,
     sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
-    thread,
     time::{Duration, Instant},
 };
 
-use model::{FairMap, Holder, Losses, Printable, WorkerStatus};
+use model::{FairMap, Holder, Losses};
 use tokio::sync::oneshot;
 
-use super::{Finished, Spec, Task, Work, lock};
+use super::{Finished, Spec, Work, lock};
 
-/// Beyond this many hung threads, a worker gets no new one until some return.
-const MAX_STUCK: usize = 32;
 /// A holder whose jobs have hung this many threads is not served until some return.
 const MAX_STUCK_FOR_HOLDER: usize = 4;
 
@@ -40,8 +37,8 @@ pub struct State<W: Work> {
     pub is_closed: bool,
     submitted: u64,
     last_served: Holder,
-    successor: Option<W>,
-    finished: Option<oneshot::Sender<()>>,
+    pub successor: Option<W>,
+    pub finished: Option<oneshot::Sender<()>>,
 }
 
 #[derive(Clone)]
@@ -53,14 +50,8 @@ pub struct Step {
     pub began: Option<Instant>,
 }
 
-enum Next<J> {
-    Job(J),
-    Wake,
-    End,
-}
-
 impl<W: Work> Shared<W> {
-    pub fn start(spec: Spec, work: W, losses: Arc<Losses>) -> (Arc<Self>, Finished) {
+    pub fn new(spec: Spec, losses: Arc<Losses>) -> (Arc<Self>, Finished) {
         let (sender, finished) = oneshot::channel();
         let state = State {
             jobs: FairMap::default(),
@@ -81,7 +72,7 @@ impl<W: Work> Shared<W> {
             for_thread: Condvar::new(),
             for_callers: Condvar::new(),
         });
-        shared.spawn(&mut lock(&shared.state), work);
+
         (shared, finished)
     }
 
@@ -129,71 +120,6 @@ impl<W: Work> Shared<W> {
         }
     }
 
-    fn spawn(self: &Arc<Self>, state: &mut State<W>, work: W) {
-        state.successor = work.successor();
-        state.serving += 1;
-        state.step = None;
-        let task = Task::new(self.clone(), state.serving);
-        thread::Builder::new()
-            .name(self.spec.name.into())
-            .spawn(move || task.shared().serve(work, &task))
-            .expect("the node has room for one more thread");
-    }
-
-    fn serve(&self, mut work: W, task: &Task<W>) {
-        // Jobs and timed work alternate, so that neither can keep the other waiting.
-        let mut has_just_woken = false;
-        loop {
-            match self.next(work.next_wake(), has_just_woken) {
-                Next::Job(job) => {
-                    work.run(job, task);
-                    has_just_woken = false;
-                }
-                Next::Wake => {
-                    work.wake(task);
-                    has_just_woken = true;
-                }
-                Next::End => break,
-            }
-            task.progress();
-            let mut state = lock(&self.state);
-            if state.serving != task.thread() {
-                return;
-            }
-            state.step = None;
-            self.for_callers.notify_all();
-        }
-        drop(work);
-        if let Some(finished) = lock(&self.state).finished.take() {
-            let _ = finished.send(());
-        }
-    }
-
-    fn next(&self, wake_at: Option<Instant>, has_just_woken: bool) -> Next<W::Job> {
-        let mut state = lock(&self.state);
-        loop {
-            let now = Instant::now();
-            let is_wake_due = !state.is_closed && wake_at.is_some_and(|at| at <= now);
-            if is_wake_due && (!has_just_woken || state.jobs.is_empty()) {
-                state.begin(Holder::NODE);
-                return Next::Wake;
-            }
-            if let Some((holder, job)) = state.take_job() {
-                if state.has_too_many_stuck(holder) {
-                    self.count_timeout();
-                    self.for_callers.notify_all();
-                    continue;
-                }
-                state.begin(holder);
-                return Next::Job(job);
-            }
-            if state.is_closed {
-                return Next::End;
-            }
-            state = self.sleep(state, wake_at.map(|at| at - now));
-        }
-    }
-
     pub fn sleep<'a>(
         &self,
         state: MutexGuard<'a, State<W>>,
@@ -210,7 +136,7 @@ impl<W: Work> Shared<W> {
 }
 
 impl<W: Work> State<W> {
-    fn take_job(&mut self) -> Option<(Holder, W::Job)> {
+    pub fn take_job(&mut self) -> Option<(Holder, W::Job)> {
         let serial = if self.successor.is_some() {
             *self.jobs.next_in_turn(self.last_served)?
         } else {
@@ -220,55 +146,12 @@ impl<W: Work> State<W> {
         Some((self.last_served, self.jobs.remove(&serial)?))
     }
 
-    fn begin(&mut self, holder: Holder) {
+    pub fn begin(&mut self, holder: Holder) {
         self.step = Some(Step { holder, subject: "its work".into(), began: Some(Instant::now()) });
     }
 
     pub fn has_too_many_stuck(&self, holder: Holder) -> bool {
         let own = self.stuck.values().filter(|step| step.holder == holder);
         holder != Holder::NODE && own.count() >= MAX_STUCK_FOR_HOLDER
-    }
-}
-
-/// What the supervisor needs of a worker, whatever its types.
-pub trait Supervised: Send + Sync {
-    fn status(&self) -> WorkerStatus;
-
-    /// Deals with a thread that has missed its deadline.
-    fn check(self: Arc<Self>, now: Instant);
-}
-
-impl<W: Work> Supervised for Shared<W> {
-    fn status(&self) -> WorkerStatus {
-        let state = lock(&self.state);
-        WorkerStatus {
-            worker: self.spec.name.into(),
-            waiting: state.jobs.len(),
-            stuck_on: state.stuck.values().map(|step| step.subject.clone()).collect(),
-        }
-    }
-
-    fn check(self: Arc<Self>, now: Instant) {
-        let Spec { name, timeout, .. } = self.spec;
-        let mut state = lock(&self.state);
-        let is_late = |step: &&Step| step.began.is_some_and(|began| now >= began + timeout);
-        let Some(step) = state.step.as_ref().filter(is_late).cloned() else { return };
-        let thread = state.serving;
-        let is_news = state.stuck.insert(thread, step.clone()).is_none();
-        if state.stuck.len() < MAX_STUCK
-            && let Some(successor) = state.successor.take()
-        {
-            self.spawn(&mut state, successor);
-            self.for_callers.notify_all();
-            self.count_timeout();
-        }
-        // The log is a worker too, so nothing may be logged under the lock.
-        drop(state);
-        if is_news {
-            tracing::warn!(
-                "the {name} worker has waited over {timeout:?} for {}; check the disk, server or pipe behind it",
-                Printable(&step.subject)
-            );
-        }
     }
 }

@@ -1,7 +1,7 @@
 //! The kernel's type information.
 #![no_main]
 
-#[path = "../../../agent/src/source/kernel/btf.rs"]
+#[path = "../../../agent/src/source/bpf/btf.rs"]
 mod btf;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

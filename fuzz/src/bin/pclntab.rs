@@ -2,7 +2,7 @@
 #![no_main]
 
 #[allow(dead_code, unused_imports)]
-#[path = "../../../agent/src/source/binary/mod.rs"]
+#[path = "../../../agent/src/linux/binary/mod.rs"]
 mod binary;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

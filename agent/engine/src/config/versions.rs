@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use model::{
-    Bucket, CgroupId, Moment,
+    Bucket, CgroupId, Moment, Process,
     change::{How, Identity, Key, Version, Volume},
-    observation::Process,
 };
 
 use crate::cgroups::UpdateMark;

@@ -3,9 +3,9 @@
 use std::{collections::VecDeque, time::Duration};
 
 use model::{
-    Breakdown, Bytes, CgroupId, Event, Loss, Moment, Request,
+    Breakdown, Bytes, CgroupId, Event, Loss, Moment, Process, Request,
     event::{Body, ClearReason, EarlierUpdate, OomKill, ProcessSize, Trigger},
-    observation::{Kill, Memcg, Process},
+    observation::{Kill, Memcg},
 };
 
 use super::{Tracks, evidence::Evidence, limits::Pool, warning::Warning};

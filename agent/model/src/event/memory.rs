@@ -107,21 +107,6 @@ impl Trigger {
     }
 }
 
-/// Declares an enum whose variants have public names.
-macro_rules! named {
-    ($($(#[$meta:meta])* $enum:ident { $($(#[$doc:meta])* $variant:ident: $name:literal,)* })*) => {$(
-        $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-        pub enum $enum { $($(#[$doc])* #[serde(rename = $name)] $variant,)* }
-
-        impl $enum {
-            pub fn name(self) -> &'static str {
-                match self { $(Self::$variant => $name,)* }
-            }
-        }
-    )*};
-}
-
 named! {
     /// Whose memory ran out.
     Scope {

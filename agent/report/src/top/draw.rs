@@ -71,7 +71,7 @@ impl Screen {
             return Some(format!("These figures are old: {problem}"));
         }
         let failed = self.status.probes.iter().filter(|probe| probe.hook.is_none());
-        let names: Vec<_> = failed.map(|probe| probe.probe.as_str()).collect();
+        let names: Vec<_> = failed.map(|probe| probe.probe.name()).collect();
         (!names.is_empty())
             .then(|| format!("Not attached: {}. `nodescope doctor` says why.", names.join(", ")))
     }

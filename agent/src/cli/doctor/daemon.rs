@@ -8,7 +8,7 @@ use super::{
     Check,
     Verdict::{Fail, Ok as Good, Skip, Warn},
 };
-use crate::cli::{agent, watch::MAX_SILENCE};
+use crate::{cli::agent, daemon::MAX_SILENCE};
 
 const NAME: &str = "agent";
 

@@ -13,9 +13,11 @@ use serde_json::json;
 
 use super::{
     agent, cluster,
-    flags::{Collector, Probing, SettingsFile, State},
+    flags::{SettingsFile, State},
+    outputs::Collector,
+    probing::Probing,
 };
-use crate::source::cgroup::Mounts;
+use crate::linux::cgroup::Mounts;
 
 #[derive(clap::Args)]
 #[command(after_help = "It exits with 1 if any check fails. Examples:
@@ -89,16 +91,18 @@ impl Check {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    let (collector, mounts) = (args.collector.options()?, Mounts::find());
+    let collector = args.collector.options()?;
+    let sources = args.probing.sources()?;
+    let mounts = Mounts::find();
     let mut checks = vec![
         node::kernel(),
         node::btf(),
         node::cgroups(&mounts),
         node::psi(),
-        node::capabilities(args.probing.parser_probes),
+        node::capabilities(&sources),
     ];
     let mounts = mounts.unwrap_or_default();
-    checks.extend(node::hooks(&args.probing, mounts.clone())?);
+    checks.extend(node::hooks(&sources, args.probing.hooks(), mounts.clone()));
     checks.extend([
         surroundings::pod_names(mounts, &args.cluster.kubelet_logs),
         surroundings::api(&args.cluster).await,

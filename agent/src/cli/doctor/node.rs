@@ -3,19 +3,15 @@
 use std::{fs, fs::File};
 
 use anyhow::Result;
-use model::{HookKind, ProbeStatus};
+use model::{HookKind, Probe, ProbeStatus};
 
 use super::{
     Check,
     Verdict::{Fail, Ok as Good, Skip, Warn},
 };
 use crate::{
-    cli::flags::Probing,
-    source::{
-        cgroup::Mounts,
-        kernel,
-        kernel::{BTF_PATH, Scope, privileges, privileges::CapabilitySet, probes},
-    },
+    linux::{cgroup::Mounts, privileges, privileges::CapabilitySet},
+    source::{Coverage, Scope, bpf, bpf::BTF_PATH, list},
 };
 
 pub fn kernel() -> Check {
@@ -77,18 +73,15 @@ fn can_load() -> bool {
         || held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON)
 }
 
-pub fn capabilities(has_parser_probes: bool) -> Check {
+pub fn capabilities(sources: &list::Options) -> Check {
     const NAME: &str = "capabilities";
     if !can_load() {
         return Fail
             .on(NAME, "without CAP_BPF and CAP_PERFMON there are only the cgroups' figures")
             .fix("use sudo, or grant those");
     }
-    let mut wanted = CapabilitySet::SYS_PTRACE | CapabilitySet::DAC_READ_SEARCH;
-    wanted.set(
-        CapabilitySet::SYS_ADMIN | CapabilitySet::SYS_CHROOT | CapabilitySet::LEASE,
-        has_parser_probes,
-    );
+    // The agent works without these two if it has CAP_SYS_ADMIN.
+    let wanted = sources.capabilities() - CapabilitySet::BPF - CapabilitySet::PERFMON;
     let missing: Vec<_> =
         (wanted - privileges::held()).iter_names().map(|(name, _)| format!("CAP_{name}")).collect();
     if missing.is_empty() {
@@ -98,28 +91,20 @@ pub fn capabilities(has_parser_probes: bool) -> Check {
         .fix(format!("grant {}", missing.join(", ")))
 }
 
-pub fn hooks(probing: &Probing, mounts: Mounts) -> Result<Vec<Check>> {
-    let options = kernel::Options {
-        scope: Scope::Node,
-        mounts,
-        filter: probing.filter()?,
-        is_filter_fixed: true,
-        hooks: probing.hooks(),
-        load_rate: None,
-        has_pod_globs: false,
-        parsers: probing.parsers()?,
-    };
-    Ok(match can_load().then(|| kernel::survey(options)) {
-        None => vec![Skip.on("hooks", "they cannot be tried without those capabilities")],
-        Some(Err(error)) => vec![Check::of_problem(Fail, "hooks", &format!("{error:#}"))],
-        Some(Ok(statuses)) => statuses.iter().map(hook).collect(),
-    })
+pub fn hooks(sources: &list::Options, only: Option<HookKind>, mounts: Mounts) -> Vec<Check> {
+    if !can_load() {
+        return vec![Skip.on("hooks", "they cannot be tried without those capabilities")];
+    }
+    match bpf::survey(sources.plan(&Coverage { scope: Scope::Node, mounts }), only) {
+        Ok(statuses) => statuses.iter().map(hook).collect(),
+        Err(error) => vec![Check::of_problem(Fail, "hooks", &format!("{error:#}"))],
+    }
 }
 
 fn hook(ProbeStatus { probe, hook, other_hooks, problem }: &ProbeStatus) -> Check {
     let name = format!("hooks.{probe}");
     let Some(kind) = hook else {
-        let is_vital = [probes::CONFIG, probes::OOM].contains(&probe.as_str());
+        let is_vital = matches!(probe, Probe::Config | Probe::Oom);
         let verdict = if is_vital { Fail } else { Warn };
         return Check::of_problem(verdict, &name, problem.as_deref().unwrap_or_default());
     };
@@ -127,7 +112,7 @@ fn hook(ProbeStatus { probe, hook, other_hooks, problem }: &ProbeStatus) -> Chec
     let detail = kind.name().to_owned() + &others.collect::<String>();
     let has_tracepoints =
         other_hooks.values().chain([kind]).any(|kind| *kind == HookKind::Tracepoint);
-    if probe == probes::CONFIG && has_tracepoints {
+    if *probe == Probe::Config && has_tracepoints {
         return Warn
             .on(&name, detail + ", which slows every system call")
             .fix("use `--hooks auto` on a kernel that allows fentry or kprobes");

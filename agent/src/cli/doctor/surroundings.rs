@@ -18,11 +18,9 @@ use super::{
 };
 use crate::{
     cli::cluster,
+    linux::cgroup::{Mounts, Tree},
     sink::otlp,
-    source::{
-        cgroup::{Mounts, Tree},
-        kubernetes::LogFolders,
-    },
+    source::kubernetes::LogFolders,
 };
 
 const API_TIMEOUT: Duration = Duration::from_secs(15);

@@ -305,7 +305,7 @@ pub static METRICS: &[Metric] = &[
         "1 when the probe is attached. /status says why one is not.",
         Source::Agent(|status, _, out| {
             out.put_each(
-                status.probes.iter().map(|probe| (probe.probe.as_str(), probe.hook.is_some())),
+                status.probes.iter().map(|probe| (probe.probe.name(), probe.hook.is_some())),
             )
         }),
     )

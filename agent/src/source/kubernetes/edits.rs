@@ -12,7 +12,7 @@ use tokio::{sync::mpsc, time::timeout};
 use super::objects::Metadata;
 use crate::{
     net::kubernetes::{Api, Refusal},
-    source::volumes::Contents,
+    source::config::Contents,
 };
 
 /// The engine waits a little longer than this.

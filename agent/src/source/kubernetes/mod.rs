@@ -1,10 +1,88 @@
-//! What kubelet and the API server say about this node's pods.
+//! The source that tells what kubelet and the API server say about this node's pods.
 
-pub mod edits;
+mod api;
+mod edits;
 mod logs;
 mod objects;
-pub mod pods;
+mod pods;
 #[cfg(test)]
 mod tests;
 
-pub use self::logs::{LogFolders, NamesJob};
+use std::path::PathBuf;
+
+use model::{EditQuery, Fact, Holder, Observation, ProbeStatus};
+
+use self::logs::NamesJob;
+pub use self::{api::ApiWatch, logs::LogFolders};
+use super::{Node, Source, Turn};
+use crate::worker::{Work, Worker};
+
+pub struct Options {
+    /// The directory that holds kubelet's `pods/` and `containers/`.
+    pub kubelet_logs: PathBuf,
+    /// The caller starts it, so that the API server can answer while the probes are being loaded.
+    pub api: Option<ApiWatch>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { kubelet_logs: "/var/log".into(), api: None }
+    }
+}
+
+pub struct Kubernetes {
+    names: Worker<LogFolders>,
+    api: Option<ApiWatch>,
+    /// The answers to the queries that cannot be sent to the API server.
+    empty_answers: Vec<Fact>,
+    /// Whether the worker has been asked for new names in this turn.
+    has_asked_for_names: bool,
+}
+
+impl Source for Kubernetes {
+    type Options = Options;
+
+    fn start(Options { kubelet_logs, api }: Options, node: &mut Node) -> Self {
+        let names = node.workers.start(LogFolders::new(&kubelet_logs));
+        names.submit(Holder::NODE, NamesJob::CatchUp);
+        // Naming thousands of cgroups is far cheaper if the names come first.
+        names.wait_until_idle(LogFolders::SPEC.timeout);
+        Self { names, api, empty_answers: Vec::new(), has_asked_for_names: false }
+    }
+
+    fn poll(&mut self, turn: Turn, _: &mut Node) -> Vec<Observation> {
+        self.has_asked_for_names = false;
+        let mut facts = self.api.as_mut().map(ApiWatch::facts).unwrap_or_default();
+        facts.append(&mut self.empty_answers);
+        facts.extend(self.names.answers().into_iter().flatten());
+        turn.stamp(facts)
+    }
+
+    fn notice(&mut self, Observation(_, fact): &Observation, _: &Node) {
+        if matches!(fact, Fact::CgroupFound(_) | Fact::CgroupRemoved(_))
+            && !self.has_asked_for_names
+        {
+            self.has_asked_for_names = true;
+            self.names.submit(Holder::NODE, NamesJob::CatchUp);
+        }
+    }
+
+    fn health(&self) -> Option<ProbeStatus> {
+        self.api.as_ref().map(ApiWatch::status)
+    }
+}
+
+impl Kubernetes {
+    /// Looks for the name of a container that kubelet has not announced.
+    pub fn name_container(&self, id: String, pod_uid: String) {
+        self.names.submit(Holder::of_pod(&pod_uid), NamesJob::Infer { id, pod_uid });
+    }
+
+    /// Every query gets an answer, because the engine holds an update back until then.
+    pub fn find_edit(&mut self, query: EditQuery) {
+        let no_edit = Fact::Edited(query.place, query.time, None);
+        if !self.api.as_ref().is_some_and(|api| api.find_edit(query)) {
+            self.empty_answers.push(no_edit);
+        }
+    }
+}

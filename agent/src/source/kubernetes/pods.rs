@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
 use hyper::StatusCode;
 use kube::api::{ListParams, WatchEvent, WatchParams};
-use model::{Fact, HookKind, ProbeStatus};
+use model::{Fact, HookKind, Probe, ProbeStatus};
 use serde::Deserialize;
 use tokio::{
     sync::{mpsc, watch},
@@ -29,10 +29,10 @@ struct List {
 
 /// How the API shows among the probes.
 pub fn status(problem: Option<String>) -> ProbeStatus {
-    const NAME: &str = "kubernetes_api";
-    problem.map_or(ProbeStatus::attached(NAME, HookKind::Api), |problem| {
-        ProbeStatus::failed(NAME, problem)
-    })
+    match problem {
+        Some(problem) => ProbeStatus::failed(Probe::KubernetesApi, problem),
+        None => ProbeStatus::attached(Probe::KubernetesApi, HookKind::Api),
+    }
 }
 
 pub async fn follow(

@@ -23,7 +23,7 @@ use crate::{
     common,
     common::api::{Answer, ApiServer, status},
     net::kubernetes::Api,
-    source::volumes::Contents,
+    source::config::Contents,
 };
 
 fn pod(name: &str, version: &str) -> Value {

@@ -14,13 +14,11 @@ use model::{FairMap, Holder, Loss, Losses, Moment};
 use super::{
     detacher::{Detacher, Detachment},
     lease::Lease,
-    locate::FileId,
+    maps::{ExecWatches, Hits},
 };
 use crate::{
-    source::{
-        clock,
-        kernel::{ExecWatches, Uprobe, Uprobes},
-    },
+    linux::clock,
+    source::{bpf::Uprobe, process::FileId},
     worker::{Worker, Workers},
 };
 
@@ -230,7 +228,7 @@ impl Attachments {
     /// Detaches the functions that have been hit more than `max_rate` times a second.
     pub fn shed(
         &mut self,
-        uprobes: &Uprobes,
+        counts: &Hits,
         elapsed: Duration,
         max_rate: u64,
         retry_at: Moment,
@@ -239,7 +237,7 @@ impl Attachments {
         for attachment in self.all.values_mut() {
             for (&function, probe) in &mut attachment.functions {
                 let Probe::Attached { slot, hits, busy_checks, links } = probe else { continue };
-                let before = std::mem::replace(hits, uprobes.hits(*slot));
+                let before = std::mem::replace(hits, counts.of(*slot));
                 let hits_per_second =
                     (hits.saturating_sub(before) as f64 / elapsed.as_secs_f64()) as u64;
                 *busy_checks = if hits_per_second > max_rate { *busy_checks + 1 } else { 0 };

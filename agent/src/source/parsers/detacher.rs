@@ -6,7 +6,7 @@ use model::Loss;
 
 use super::lease::Lease;
 use crate::{
-    source::kernel::Uprobe,
+    source::bpf::Uprobe,
     worker::{Spec, Task, Work},
 };
 

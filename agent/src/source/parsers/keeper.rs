@@ -15,9 +15,10 @@ use rustix::event::{PollFd, PollFlags, poll};
 use super::{
     Shared,
     attachments::{AttachmentId, Scope},
+    maps::Execs,
 };
 use crate::{
-    source::{clock, kernel::Execs},
+    linux::clock,
     worker::{Spec, Task, Work, lock},
 };
 
@@ -118,13 +119,10 @@ impl Keeper {
     }
 
     fn shed_and_expire(&self, now: Moment, task: &Task<Self>) {
-        let Shared { options, uprobes: Some(uprobes), attachments, .. } = &*self.shared else {
-            return;
-        };
+        let Shared { options, hits, attachments, .. } = &*self.shared;
         let mut attachments = lock(attachments);
         attachments.expire(now, options.keep);
-        let shed =
-            attachments.shed(uprobes, now - self.checked, options.max_rate, now + options.keep);
+        let shed = attachments.shed(hits, now - self.checked, options.max_rate, now + options.keep);
         drop(attachments);
         for shed in shed {
             task.lose(Loss::TooFrequent, 1);

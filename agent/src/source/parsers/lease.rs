@@ -3,7 +3,7 @@
 
 use std::{fs::File, io, os::fd::AsRawFd};
 
-use super::locate::{CodeFile, FileId};
+use crate::source::process::{CodeFile, FileId, status};
 
 pub struct Lease {
     opened: File,
@@ -32,7 +32,7 @@ impl Lease {
 
     /// Whether the file has been deleted or otherwise altered. This asks no disk.
     pub fn has_changed(&self) -> bool {
-        let is_deleted = super::locate::status(&self.opened).is_none_or(|now| now.stx_nlink == 0);
+        let is_deleted = status(&self.opened).is_none_or(|now| now.stx_nlink == 0);
         is_deleted || FileId::of(&self.opened) != Some(self.identity)
     }
 }

@@ -10,132 +10,149 @@
 //! - **For one process** otherwise. That process holds the file anyway, no other process meets the
 //!   probes, and they come off when it exits or execs.
 //!
-//! Three workers do this. The [`inspector`] reads and attaches, which can hang. The [`keeper`]
-//! decides when probes come off, and the [`detacher`] takes them off. Those two never read a file.
+//! Three workers do this. The [`prober`] reads and attaches, on the process tracker's thread, which
+//! can hang. The [`keeper`] decides when probes come off, and the [`detacher`] takes them off. Those
+//! two never read a file.
 
 mod attachments;
-mod catalog;
 mod detacher;
-mod go_process;
-mod inspection;
-mod inspector;
 mod keeper;
 #[allow(unsafe_code)]
 mod lease;
-mod locate;
-mod mapping;
+mod maps;
 mod placing;
+mod prober;
+mod search;
 mod sites;
-pub mod table;
-mod users;
+mod steps;
+mod table;
 
 use std::{
-    path::{Path, PathBuf},
     sync::{Arc, Mutex},
     time::Duration,
 };
 
-use agent_common::parse::BinaryKey;
 use anyhow::Result;
-use model::{CgroupId, Fact, Holder, Moment};
-use tokio::{sync::oneshot, time::timeout};
+use aya::Ebpf;
+use model::{HookKind, Observation, Probe};
 
 use self::{
     attachments::Attachments,
-    catalog::Catalog,
-    inspector::{Inspector, Job, Visits},
     keeper::Keeper,
-    table::Function,
-    users::Users,
+    maps::{ExecWatches, Execs, Hits},
+    prober::Prober,
 };
-use super::kernel::{Announcements, ParserMaps, Uprobes};
-use crate::worker::{Worker, Workers, lock};
+pub use self::{
+    steps::decode_step,
+    table::{Function, MAX_USER_FUNCTIONS, functions},
+};
+use super::{
+    Coverage, Node, Source, Turn,
+    bpf::{Group, KernelFunctions, Plan, ProbePlan, Site, Uprobes},
+    process,
+    process::Subscriber,
+};
+use crate::{
+    linux::privileges::CapabilitySet,
+    worker::{Worker, Workers},
+};
 
-const PREPARE_TIMEOUT: Duration = Duration::from_secs(60);
+const PROGRAM: &str = "parser_site";
 
-#[derive(Clone)]
 pub struct Options {
     pub functions: Arc<[Function]>,
-    /// The hits a second that one function's probes may take.
+    /// How many hits a second one function's probes may take.
     pub max_rate: u64,
     /// How long probes outlive a binary's last process, and how long one that fired too often rests.
     pub keep: Duration,
-    /// How long a program must have run before it gets probes of its own. Builds and tests start
-    /// many that end sooner, and delete or unmount them at once.
-    pub min_age: Duration,
-    /// The folder of each watched subtree, and the bit that its ids carry.
-    pub roots: Vec<(PathBuf, u64)>,
-    pub state_dir: Option<PathBuf>,
 }
 
-/// A process has mapped some code, or has been forked from one that had.
-#[derive(Clone)]
-pub struct Sighting {
-    pub pid: u32,
-    pub cgroup: CgroupId,
-    pub at: Moment,
-    /// Empty for a fork.
-    pub keys: Vec<BinaryKey>,
+/// The records of parses reach the engine through the config source, whose ring they share.
+pub struct Parsers {
+    /// `None` when parser probes are turned off, or cannot be had.
+    running: Option<Running>,
 }
 
-/// What the three workers share. No lock here is ever held during a read or an attach.
+struct Running {
+    shared: Arc<Shared>,
+    keeper: Worker<Keeper>,
+}
+
+/// What the three workers share. The lock is never held during a read or an attach.
 struct Shared {
     options: Options,
-    /// `None` where only the Go runtime advice is to be had.
-    uprobes: Option<Uprobes>,
-    announcements: Mutex<Announcements>,
-    catalog: Mutex<Catalog>,
+    uprobes: Uprobes,
+    hits: Hits,
     attachments: Mutex<Attachments>,
-    users: Mutex<Users>,
-    visits: Mutex<Visits>,
 }
 
-#[derive(Clone)]
-pub struct Parsers {
-    shared: Arc<Shared>,
-    inspector: Arc<Worker<Inspector>>,
-    keeper: Arc<Worker<Keeper>>,
+impl Source for Parsers {
+    /// `None` turns parser probes off.
+    type Options = Option<Options>;
+
+    fn plan(options: &Option<Options>, _: &Coverage, _: &KernelFunctions, plan: &mut Plan) {
+        if options.is_none() {
+            return;
+        }
+        let alternatives = vec![(HookKind::Uprobe, vec![(PROGRAM, Site::Uprobe)])];
+        let probe =
+            ProbePlan::with_one_part(Probe::Parsers, &[Group::Task, Group::Parser], alternatives);
+        plan.add_probe(ProbePlan { obstacle: process::obstacle(), ..probe });
+        plan.settings.parsers = plan.kernel_has(Group::Parser).into();
+    }
+
+    /// It attaches uprobes as programs start, and takes leases on other users' files.
+    fn capabilities(options: &Option<Options>) -> CapabilitySet {
+        match options {
+            Some(_) => CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN | CapabilitySet::LEASE,
+            None => CapabilitySet::empty(),
+        }
+    }
+
+    fn start(options: Option<Options>, node: &mut Node) -> Self {
+        let mut running = None;
+        if let Some(options) = options
+            && node.bpf.is_attached(Probe::Binaries)
+            && let Some(uprobes) = node.bpf.take_uprobes(PROGRAM)
+        {
+            running = node
+                .bpf
+                .open(Probe::Parsers, |ebpf| Running::start(options, uprobes, ebpf, &node.workers));
+        }
+        Self { running }
+    }
+
+    fn poll(&mut self, turn: Turn, _: &mut Node) -> Vec<Observation> {
+        turn.stamp(self.running.iter().flat_map(|running| running.keeper.answers()))
+    }
 }
 
 impl Parsers {
-    pub fn start(options: Options, maps: ParserMaps, workers: &Workers) -> Result<Self> {
+    pub fn is_running(&self) -> bool {
+        self.running.is_some()
+    }
+
+    pub fn subscriber(&self) -> Option<Arc<dyn Subscriber>> {
+        Some(Arc::new(Prober(self.running.as_ref()?.shared.clone())))
+    }
+}
+
+impl Running {
+    fn start(
+        options: Options,
+        uprobes: Uprobes,
+        ebpf: &mut Ebpf,
+        workers: &Workers,
+    ) -> Result<Self> {
         let (waker, wakes) = keeper::wake_channel()?;
+        let attachments = Attachments::new(ExecWatches::take(ebpf)?, waker, workers);
         let shared = Arc::new(Shared {
             options,
-            uprobes: maps.uprobes,
-            announcements: Mutex::new(maps.announcements),
-            catalog: Mutex::default(),
-            attachments: Mutex::new(Attachments::new(maps.exec_watches, waker, workers)),
-            users: Mutex::default(),
-            visits: Mutex::default(),
+            uprobes,
+            hits: Hits::take(ebpf)?,
+            attachments: Mutex::new(attachments),
         });
-        let keeper = workers.start(Keeper::new(shared.clone(), maps.execs, wakes));
-        let inspector = workers.start(Inspector::new(shared.clone()));
-        inspector.submit(Holder::NODE, Job::Scan);
-        Ok(Self { shared, inspector: inspector.into(), keeper: keeper.into() })
-    }
-
-    pub fn sighted(&self, sighting: Sighting) {
-        self.inspector.submit(sighting.cgroup.into(), Job::Inspect(sighting));
-    }
-
-    pub fn facts(&self) -> Vec<Fact> {
-        let mut facts = self.inspector.answers();
-        facts.append(&mut self.keeper.answers());
-        facts
-    }
-
-    /// Attaches to a program, and to the libyaml that it may load, before it starts.
-    pub async fn prepare(&self, program: &Path, is_interpreter: bool) {
-        let (done, prepared) = oneshot::channel();
-        let job = Job::Prepare { program: program.into(), is_interpreter, done };
-        self.inspector.submit(Holder::NODE, job);
-        let _ = timeout(PREPARE_TIMEOUT, prepared).await;
-    }
-
-    /// Detaches everything. The kernel would at exit, but one probe at a time.
-    pub fn stop(&self, timeout: Duration) {
-        let detacher = lock(&self.shared.attachments).close();
-        detacher.wait_until_idle(timeout);
+        let keeper = workers.start(Keeper::new(shared.clone(), Execs::take(ebpf)?, wakes));
+        Ok(Self { shared, keeper })
     }
 }

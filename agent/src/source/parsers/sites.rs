@@ -3,9 +3,9 @@
 use agent_common::parse::{Site, action, step, test};
 
 use super::table::{Function, Role};
-use crate::source::{
+use crate::linux::{
     binary,
-    binary::{Exit, GoBuild},
+    binary::{Exit, GoBuild, release},
 };
 
 /// Whether a row was written for this build of its library.
@@ -13,13 +13,6 @@ pub fn applies(row: &Function, go: Option<&GoBuild>) -> bool {
     row.since.is_none_or(|(module, since)| {
         go.and_then(|go| go.dependency(module)).is_some_and(|version| release(version) >= since)
     })
-}
-
-/// The major and minor number of a version such as `v1.2.3` or `go1.25rc1`.
-pub fn release(version: &str) -> [u32; 2] {
-    let mut numbers =
-        version.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse().ok());
-    [(); 2].map(|()| numbers.next().unwrap_or(0))
 }
 
 /// The returns come first, so that no call is seen to begin and never to end.

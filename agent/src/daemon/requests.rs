@@ -1,0 +1,23 @@
+//! Hands each of the engine's requests to the source that can carry it out.
+
+use model::Request;
+
+use crate::source::live::Live;
+
+pub fn carry_out(request: Request, Live { sources, node, .. }: &mut Live) {
+    match request {
+        Request::SampleSoon(id) => sources.memory.sample_soon(id),
+        Request::SetPace(id, pace) => sources.memory.set_pace(id, pace),
+        Request::ListProcesses(id) => sources.memory.list_processes(id, node),
+        Request::ProfileHeap(id, trace_id, port) => {
+            sources.runtimes.profile_heap(id, trace_id, port, node)
+        }
+        Request::NameContainer { id, pod_uid } => sources.kubernetes.name_container(id, pod_uid),
+        Request::FindEdit(query) => sources.kubernetes.find_edit(*query),
+        Request::Reconcile(followed) => sources.config.reconcile(&followed, node),
+        Request::Honour(pod, options) => {
+            sources.process.set_ignored(pod, options.ignore);
+            sources.config.set_pod_globs(pod, options.include, node);
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! Where the cgroup trees are mounted, and which cgroups exist.
+
+mod mounts;
+mod tree;
+
+use std::io;
+
+use rustix::io::Errno;
+
+pub use self::{
+    mounts::{Mounts, under},
+    tree::Tree,
+};
+
+/// The cgroup has just gone, or has no memory controller.
+pub fn is_absence(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::NODEV))
+}

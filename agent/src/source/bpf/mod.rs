@@ -1,0 +1,170 @@
+//! Loads the eBPF object, attaches its programs, and gives access to its maps.
+//!
+//! This module knows no subject. Each source adds its probes and settings to a [`Plan`], and later
+//! takes its own maps from the [`Bpf`] that was loaded with that plan.
+
+mod attach;
+mod btf;
+pub mod decode;
+mod layout;
+mod load;
+mod losses;
+mod maps;
+mod multi;
+mod plan;
+mod probe;
+mod statistics;
+mod tallies;
+mod uprobes;
+
+use std::{collections::HashMap, sync::Arc, thread};
+
+use anyhow::{Result, anyhow};
+use aya::{
+    Ebpf,
+    programs::{Program, RawTracePointRunOptions, TestRun},
+};
+use aya_log::EbpfLogger;
+use model::{HookKind, Losses, Probe, ProbeStatus};
+
+use self::{
+    attach::{Attacher, privilege_advice},
+    losses::KernelLosses,
+};
+pub use self::{
+    layout::{BTF_PATH, Group},
+    maps::{Plain, Ring, fill_set, take},
+    plan::{KernelFunctions, Plan},
+    probe::{Part, ProbePlan, Site, syscalls},
+    statistics::Programs,
+    tallies::{Tallies, durations},
+    uprobes::{Uprobe, Uprobes},
+};
+
+/// The probes in the kernel. Dropping it detaches them all.
+#[derive(Default)]
+pub struct Bpf {
+    statuses: Vec<ProbeStatus>,
+    /// `None` when nothing at all could be loaded.
+    loaded: Option<Loaded>,
+}
+
+struct Loaded {
+    ebpf: Ebpf,
+    /// By program name, until a source takes them.
+    uprobes: HashMap<&'static str, Uprobes>,
+    programs: Arc<Programs>,
+    losses: KernelLosses,
+    logger: Option<EbpfLogger<&'static dyn log::Log>>,
+}
+
+impl Bpf {
+    /// Attaches as many probes as the kernel allows. `hooks` restricts them to one kind of hook.
+    pub fn start(plan: &Plan, hooks: Option<HookKind>) -> Self {
+        Self::try_start(plan, hooks).unwrap_or_else(|error| {
+            let failed = |own: &ProbePlan| ProbeStatus::failed(own.probe, format!("{error:#}"));
+            Self { statuses: plan.probes.iter().map(failed).collect(), loaded: None }
+        })
+    }
+
+    fn try_start(plan: &Plan, hooks: Option<HookKind>) -> Result<Self> {
+        let (mut ebpf, statuses) = load_and_attach(plan, hooks)?;
+        // This needs every map, so it comes before any is taken.
+        let mut uprobes = HashMap::new();
+        for name in plan.probes.iter().flat_map(ProbePlan::uprobe_programs) {
+            if let Ok(loaded) = Uprobes::new(&ebpf, name) {
+                uprobes.insert(name, loaded);
+            }
+        }
+        let programs = Arc::new(Programs::of(&ebpf, uprobes.values()));
+        let losses = KernelLosses::take(&mut ebpf)?;
+        let logger = if tracing::enabled!(tracing::Level::DEBUG) {
+            Some(EbpfLogger::init(&mut ebpf)?)
+        } else {
+            None
+        };
+        Ok(Self { statuses, loaded: Some(Loaded { ebpf, uprobes, programs, losses, logger }) })
+    }
+
+    pub fn statuses(&self) -> &[ProbeStatus] {
+        &self.statuses
+    }
+
+    pub fn is_attached(&self, probe: Probe) -> bool {
+        self.statuses.iter().any(|status| status.probe == probe && status.hook.is_some())
+    }
+
+    /// Lets a source take the maps of a probe, whether or not that probe is attached.
+    ///
+    /// Returns `None` if nothing is loaded, or if `take_maps` fails. The probe then shows as failed.
+    pub fn open<T>(
+        &mut self,
+        probe: Probe,
+        take_maps: impl FnOnce(&mut Ebpf) -> Result<T>,
+    ) -> Option<T> {
+        match take_maps(&mut self.loaded.as_mut()?.ebpf) {
+            Ok(taken) => Some(taken),
+            Err(error) => {
+                if let Some(status) = self.statuses.iter_mut().find(|own| own.probe == probe) {
+                    *status = ProbeStatus::failed(probe, format!("{error:#}"));
+                }
+                None
+            }
+        }
+    }
+
+    /// Takes the program of a [`Site::Uprobe`]. Returns `None` if the kernel refused it.
+    pub fn take_uprobes(&mut self, program: &str) -> Option<Uprobes> {
+        self.loaded.as_mut()?.uprobes.remove(program)
+    }
+
+    /// Runs the program of a [`Site::OnDemand`] once for each key, with the key and `flag` as its
+    /// arguments.
+    pub fn run_for_each(&self, program: &str, keys: &[u64], flag: bool) {
+        let Some(loaded) = &self.loaded else { return };
+        let Some(Program::RawTracePoint(runnable)) = loaded.ebpf.program(program) else { return };
+        for &key in keys {
+            let mut options = RawTracePointRunOptions::new();
+            options.args[..2].copy_from_slice(&[key, flag.into()]);
+            if let Err(error) = runnable.test_run(options) {
+                tracing::debug!("cannot run {program}: {error}");
+            }
+        }
+    }
+
+    pub fn programs(&self) -> Arc<Programs> {
+        self.loaded.as_ref().map(|loaded| loaded.programs.clone()).unwrap_or_default()
+    }
+
+    /// Passes on what the programs have lost, and what they have logged.
+    pub fn collect_diagnostics(&mut self, losses: &Losses) {
+        let Some(loaded) = &mut self.loaded else { return };
+        loaded.losses.copy_to(losses);
+        if let Some(logger) = &mut loaded.logger {
+            logger.flush();
+        }
+    }
+}
+
+/// Tries a plan's probes, and detaches them again. Meanwhile they watch only the caller's children.
+pub fn survey(mut plan: Plan, hooks: Option<HookKind>) -> Result<Vec<ProbeStatus>> {
+    plan.settings.scope = agent_common::scope::CHILDREN;
+    let (_, statuses) = load_and_attach(&plan, hooks)?;
+    Ok(statuses)
+}
+
+/// Fails only when nothing at all can be loaded. Each probe has a status of its own.
+fn load_and_attach(plan: &Plan, hooks: Option<HookKind>) -> Result<(Ebpf, Vec<ProbeStatus>)> {
+    let layout = plan.layout.as_ref().map_err(|problem| anyhow!("{problem}"))?;
+    let mut ebpf = load::load(plan, layout).map_err(|error| {
+        tracing::debug!("{error:#}");
+        anyhow!("cannot load eBPF programs: {}; {}", error.root_cause(), privilege_advice())
+    })?;
+    let probes = &plan.probes;
+    let attach_all = || {
+        let mut attacher = Attacher::new(&mut ebpf, layout, hooks);
+        probes.iter().map(|probe| attacher.attach(probe)).collect()
+    };
+    let statuses = thread::scope(|scope| scope.spawn(attach_all).join());
+    Ok((ebpf, statuses.map_err(|_| anyhow!("attaching the probes panicked"))?))
+}

@@ -1,0 +1,86 @@
+//! How a source describes a probe: which programs attach where, for each kind of hook.
+
+use model::{HookKind, Probe};
+
+use super::layout::Group;
+
+/// Where one program attaches.
+#[derive(Clone, Copy)]
+pub enum Site {
+    /// The entry or exit of a kernel function, as the program's type says.
+    Function(&'static str),
+    RawTracepoint(&'static str),
+    /// The tracepoint of a system call.
+    Syscall(&'static str),
+    /// Nowhere. The source runs the program itself, with `Bpf::run_for_each`.
+    OnDemand,
+    /// In workloads' binaries, later. The source gets the program from `Bpf::take_uprobes`.
+    Uprobe,
+}
+
+/// A program's name, and its site. In a name `a|b`, `b` is for the kernels that refuse `a`.
+pub type Hook = (&'static str, Site);
+
+pub struct ProbePlan {
+    pub probe: Probe,
+    /// The kernel structs that its programs read.
+    pub needs: &'static [Group],
+    /// In the order of attaching. A part that removes entries from a map comes before the part that
+    /// adds them, so that none is left behind. The last part gives the probe its kind of hook.
+    pub parts: Vec<Part>,
+    /// Why it must not be attached, if the source knows a reason.
+    pub obstacle: Option<&'static str>,
+}
+
+/// One thing that a probe has to see. Each part uses the first of its alternatives that attaches.
+pub struct Part {
+    pub name: &'static str,
+    /// Cheapest first.
+    pub alternatives: Vec<(HookKind, Vec<Hook>)>,
+}
+
+impl ProbePlan {
+    pub fn new(probe: Probe, needs: &'static [Group], parts: Vec<Part>) -> Self {
+        Self { probe, needs, parts, obstacle: None }
+    }
+
+    pub fn with_one_part(
+        probe: Probe,
+        needs: &'static [Group],
+        alternatives: Vec<(HookKind, Vec<Hook>)>,
+    ) -> Self {
+        Self::new(probe, needs, vec![Part { name: probe.name(), alternatives }])
+    }
+
+    pub(super) fn hooks(&self) -> impl Iterator<Item = &Hook> {
+        self.parts.iter().flat_map(|part| &part.alternatives).flat_map(|(_, hooks)| hooks)
+    }
+
+    pub(super) fn uprobe_programs(&self) -> impl Iterator<Item = &'static str> {
+        self.hooks().filter(|(_, site)| matches!(site, Site::Uprobe)).map(|(name, _)| *name)
+    }
+}
+
+impl Part {
+    /// A part that hooks the entry of one kernel function, or else system calls.
+    pub fn at_function(
+        name: &'static str,
+        function: &'static str,
+        [fentry, kprobe]: [&'static str; 2],
+        syscalls: Vec<Hook>,
+    ) -> Self {
+        let site = Site::Function(function);
+        let alternatives = vec![
+            (HookKind::Fentry, vec![(fentry, site)]),
+            (HookKind::Kprobe, vec![(kprobe, site)]),
+            (HookKind::Tracepoint, syscalls),
+        ];
+        Self { name, alternatives }
+    }
+}
+
+/// Hooks on system calls: those of every architecture, and then the old calls that only x86 has.
+pub fn syscalls(everywhere: &[[&'static str; 2]], on_x86: &[[&'static str; 2]]) -> Vec<Hook> {
+    let old = if cfg!(target_arch = "x86_64") { on_x86 } else { &[] };
+    everywhere.iter().chain(old).map(|&[program, point]| (program, Site::Syscall(point))).collect()
+}

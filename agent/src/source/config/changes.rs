@@ -1,0 +1,135 @@
+//! Decodes the records of changes, exits and inotify calls, which share a ring.
+
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::PathBuf};
+
+use agent_common::{
+    change::{ChangeRecord, ExitRecord, RenameRecord, VolumeRecord, how},
+    inotify::{InotifyRecord, what},
+    record::Record,
+};
+use model::{
+    CgroupId, Fact, Holder, Moment, Observation,
+    change::{Change, How, Place, Version},
+    inotify::{Refusal, Resource},
+};
+use zerocopy::FromBytes;
+
+use super::{
+    inotify::Asked,
+    volumes::{Job, Rename},
+};
+use crate::source::bpf::decode::{process, until_nul};
+
+/// What one record calls for.
+#[derive(Default)]
+pub struct News {
+    pub observation: Option<Observation>,
+    pub job: Option<(Holder, Job)>,
+    pub inotify: Option<Asked>,
+}
+
+pub fn decode(bytes: &[u8]) -> Option<News> {
+    let (tag, record) = u64::read_from_prefix(bytes).ok()?;
+    let mut news = News::default();
+    match tag {
+        ExitRecord::TAG => {
+            let ExitRecord { time, pid } = ExitRecord::read_from_bytes(record).ok()?;
+            news.observation = Some(Observation(Moment(time), Fact::ReaderGone(pid as u32)));
+        }
+        ChangeRecord::TAG => {
+            news.observation = Some(change(ChangeRecord::read_from_bytes(record).ok()?)?);
+        }
+        VolumeRecord::TAG => {
+            let record = VolumeRecord::read_from_bytes(record).ok()?;
+            news.job = Some((CgroupId(record.cgroup).into(), look(&record)));
+            news.observation = change(record.change);
+        }
+        RenameRecord::TAG => {
+            let record = RenameRecord::read_from_bytes(record).ok()?;
+            let rename = Rename {
+                time: Moment(record.time),
+                pid: known_pid(record.pid),
+                is_watched: record.cgroup != 0,
+                is_unlink: record.is_unlink != 0,
+                path: PathBuf::from(OsStr::from_bytes(until_nul(&record.path))),
+            };
+            news.job = Some((CgroupId(record.cgroup).into(), Job::Rename(rename)));
+        }
+        InotifyRecord::TAG => return inotify(&InotifyRecord::read_from_bytes(record).ok()?),
+        _ => return None,
+    }
+    Some(news)
+}
+
+fn known_pid(pid: u32) -> Option<u32> {
+    (pid != 0).then_some(pid)
+}
+
+fn look(record: &VolumeRecord) -> Job {
+    let names = record.names.iter().map(|name| until_nul(name));
+    let names: Vec<_> = names.take_while(|name| !name.is_empty()).collect();
+    let mut within = PathBuf::from("/");
+    within.extend(names.into_iter().rev().map(OsStr::from_bytes));
+    Job::Look {
+        time: Moment(record.change.time),
+        pid: known_pid(record.change.pid),
+        device: record.device as u32,
+        inode: record.inode,
+        within,
+    }
+}
+
+fn inotify(record: &InotifyRecord) -> Option<News> {
+    let process = process(&record.process);
+    let resource = match record.what {
+        what::INSTANCE => Resource::Instances,
+        what::WATCH => Resource::Watches,
+        what::OVERFLOW => {
+            let fact = Fact::InotifyOverflowed(process.cgroup?);
+            let observation = Some(Observation(Moment(record.time), fact));
+            return Some(News { observation, ..News::default() });
+        }
+        _ => return None,
+    };
+    let request = Refusal { process, uid: record.uid, resource };
+    let inotify = Some(Asked { request, was_refused: record.was_refused != 0 });
+    Some(News { inotify, ..News::default() })
+}
+
+fn change(record: ChangeRecord) -> Option<Observation> {
+    let how = match record.how {
+        how::POPULATED => How::Populated,
+        how::SWAPPED => How::Swapped,
+        how::REPLACED => How::Replaced,
+        how::WRITTEN => How::Written,
+        how::EMPTIED => How::Emptied,
+        how::DELETED => {
+            return Some(Observation(Moment(record.time), Fact::Deleted(Place(record.place))));
+        }
+        _ => return None,
+    };
+    let change = Change {
+        time: Moment(record.time),
+        place: Place(record.place),
+        version: (record.version != 0).then_some(Version(record.version)),
+        how,
+        pid: known_pid(record.pid),
+    };
+    Some(Observation(change.time, Fact::Changed(change)))
+}
+
+#[cfg(test)]
+mod tests {
+    use zerocopy::IntoBytes;
+
+    use super::*;
+
+    #[test]
+    fn a_record_is_read_by_its_tag_and_not_by_its_length() {
+        let exit = ExitRecord { time: 1, pid: 7 };
+        let tagged = |tag: u64| decode(&[tag.as_bytes(), exit.as_bytes()].concat());
+        let observation = tagged(ExitRecord::TAG).unwrap().observation;
+        assert_eq!(observation, Some(Observation(Moment(1), Fact::ReaderGone(7))));
+        assert!(tagged(ChangeRecord::TAG).is_none() && tagged(99).is_none());
+    }
+}

@@ -1,0 +1,37 @@
+//! The files and volumes whose changes the probes report.
+
+use agent_common::change::Known;
+use anyhow::Result;
+use aya::{
+    Ebpf,
+    maps::{HashMap, MapData},
+};
+use model::change::{Place, Version};
+
+use crate::source::bpf::{Plain, take};
+
+/// The places that have been loaded.
+pub struct KnownPlaces(HashMap<MapData, u64, Plain<Known>>);
+
+impl KnownPlaces {
+    pub fn take(ebpf: &mut Ebpf) -> Result<Self> {
+        take(ebpf, "KNOWN_PLACES").map(Self)
+    }
+
+    pub fn has(&self, place: Place) -> bool {
+        self.0.get(&place.0, 0).is_ok()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = Place> {
+        self.0.keys().flatten().map(Place)
+    }
+
+    /// Returns whether it is one of them, and had another version.
+    pub fn update(&mut self, place: Place, Version(version): Version) -> bool {
+        // Only the probes may add an entry, since they count each cgroup's share.
+        const IF_PRESENT: u64 = aya_obj::generated::BPF_EXIST as u64;
+        let Ok(Plain(known)) = self.0.get(&place.0, 0) else { return false };
+        known.version != version
+            && self.0.insert(place.0, Plain(Known { version, ..known }), IF_PRESENT).is_ok()
+    }
+}

@@ -1,0 +1,50 @@
+//! The probes' identities, worked out from outside the kernel.
+
+use std::{
+    ffi::OsStr,
+    fs::Metadata,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    path::Path,
+};
+
+use agent_common::{
+    change,
+    change::{NAME_END, NameWords, mix_name},
+};
+use model::change::{Place, Version};
+use rustix::fs::{major, minor};
+use zerocopy::IntoBytes;
+
+pub const DATA: &str = "..data";
+
+fn words(name: &OsStr) -> NameWords {
+    let (mut words, name) = (NameWords::default(), name.as_bytes());
+    let end = &name[name.len().saturating_sub(NAME_END)..];
+    words.as_mut_bytes()[..end.len()].copy_from_slice(end);
+    words
+}
+
+pub fn device_of(file: &Metadata) -> u32 {
+    crate::linux::mounts::device(major(file.dev()), minor(file.dev()))
+}
+
+pub fn place(device: u32, folder_inode: u64, name: impl AsRef<OsStr>) -> Place {
+    Place(change::place(device, folder_inode, &words(name.as_ref())))
+}
+
+pub fn file_version(file: &Metadata) -> Version {
+    Version(change::file_version(
+        file.ino(),
+        file.size(),
+        file.mtime() as u64,
+        file.mtime_nsec() as u32,
+    ))
+}
+
+pub fn volume_version(dated_folder: &OsStr) -> Version {
+    Version(mix_name(0, &words(dated_folder)))
+}
+
+pub fn key(path: &Path) -> u64 {
+    path.iter().rev().fold(0, |digest, name| mix_name(digest, &words(name)))
+}

@@ -1,0 +1,102 @@
+//! The CPU controller's files, in both cgroup versions.
+
+use std::{fs, path::PathBuf};
+
+use model::CpuSample;
+
+use super::keyed::Keyed;
+use crate::linux::cpus;
+
+/// On cgroup v1 each controller may have a tree of its own.
+pub struct CpuFiles {
+    pub cpu: Option<PathBuf>,
+    pub cpuset: Option<PathBuf>,
+}
+
+impl CpuFiles {
+    /// `limits` is an earlier sample whose quota and cpuset still hold.
+    pub fn sample(&self, limits: Option<CpuSample>) -> CpuSample {
+        let read = |name: &str| {
+            let folder = if name.starts_with("cpuset.") { &self.cpuset } else { &self.cpu };
+            fs::read_to_string(folder.as_ref()?.join(name)).ok()
+        };
+        match limits {
+            Some(CpuSample { quota_millicpus, cpuset, .. }) => CpuSample {
+                quota_millicpus,
+                cpuset,
+                ..sample(|name| (name == "cpu.stat").then(|| read(name))?)
+            },
+            None => sample(read),
+        }
+    }
+}
+
+fn sample(read: impl Fn(&str) -> Option<String>) -> CpuSample {
+    let quota = read("cpu.max").or_else(|| {
+        Some(format!("{} {}", read("cpu.cfs_quota_us")?.trim(), read("cpu.cfs_period_us")?))
+    });
+    // No quota is `max` or -1, and neither parses.
+    let quota_millicpus = quota.and_then(|text| {
+        let (quota, period) = text.trim().split_once(' ')?;
+        quota.parse::<u64>().ok()?.checked_mul(1000)?.checked_div(period.parse().ok()?)
+    });
+    let stat = read("cpu.stat").unwrap_or_default();
+    let stat = Keyed::new(&stat);
+    CpuSample {
+        quota_millicpus,
+        cpuset: read("cpuset.cpus.effective")
+            .or_else(|| read("cpuset.effective_cpus"))
+            .and_then(|list| cpus::count(&list)),
+        periods: stat.get("nr_periods"),
+        throttled_periods: stat.get("nr_throttled"),
+        throttled_us: stat
+            .get("throttled_usec")
+            .or_else(|| Some(stat.get("throttled_time")? / 1000)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn from(files: &[(&str, &str)]) -> CpuSample {
+        sample(|name| {
+            files.iter().find(|(file, _)| *file == name).map(|(_, text)| format!("{text}\n"))
+        })
+    }
+
+    #[test]
+    fn both_versions_give_the_same_sample() {
+        let expected = CpuSample {
+            quota_millicpus: Some(500),
+            cpuset: Some(5),
+            periods: Some(9),
+            throttled_periods: Some(4),
+            throttled_us: Some(7),
+        };
+        let v2 = [
+            ("cpu.max", "50000 100000"),
+            ("cpuset.cpus.effective", "0-3,8"),
+            ("cpu.stat", "nr_periods 9\nnr_throttled 4\nthrottled_usec 7"),
+        ];
+        let v1 = [
+            ("cpu.cfs_quota_us", "50000"),
+            ("cpu.cfs_period_us", "100000"),
+            ("cpuset.effective_cpus", "0-3,8"),
+            ("cpu.stat", "nr_periods 9\nnr_throttled 4\nthrottled_time 7000"),
+        ];
+        assert_eq!([from(&v2), from(&v1)], [expected; 2]);
+    }
+
+    #[test]
+    fn no_quota_and_an_empty_set_are_absent() {
+        assert_eq!(
+            from(&[("cpu.max", "max 100000"), ("cpuset.cpus.effective", "")]),
+            CpuSample::default()
+        );
+        assert_eq!(
+            from(&[("cpu.cfs_quota_us", "-1"), ("cpu.cfs_period_us", "100000")]),
+            CpuSample::default()
+        );
+    }
+}

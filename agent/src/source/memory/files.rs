@@ -1,0 +1,119 @@
+//! Opening and reading one cgroup's memory files.
+
+use std::{
+    fs::File,
+    io,
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::fs::FileExt,
+    },
+    path::{Path, PathBuf},
+    sync::LazyLock,
+};
+
+use model::{Bytes, MemorySample};
+use rustix::{
+    buffer::spare_capacity,
+    fs::{Mode, OFlags},
+    process::{Resource, getrlimit},
+};
+
+use super::controller::{Limits, limits_v1, limits_v2, number, pressure, sample_v1, sample_v2};
+use crate::linux::cpus;
+
+/// Each CPU holds back up to 64 pages of charge, and as many of statistics.
+static SLACK: LazyLock<Bytes> = LazyLock::new(|| {
+    let cpus = cpus::online().unwrap_or(1).max(4);
+    Bytes(u64::from(cpus) * 2 * 64 * rustix::param::page_size() as u64)
+});
+
+/// Where one cgroup's files are.
+pub enum Files {
+    V2(PathBuf),
+    /// Cgroup v1 has no pressure file, but on a hybrid host its twin in the v2 tree does.
+    V1 {
+        folder: PathBuf,
+        twin: Option<PathBuf>,
+    },
+}
+
+/// The file with a cgroup's usage. Reading it again costs a tenth of opening it again.
+pub struct Gauge(File);
+
+impl Gauge {
+    /// Gauges leave half of the descriptors to everything else. The kernel hands out the lowest
+    /// free number, so that number is the count.
+    pub fn is_affordable(&self) -> bool {
+        static LIMIT: LazyLock<Option<u64>> = LazyLock::new(|| getrlimit(Resource::Nofile).current);
+        LIMIT.is_none_or(|limit| u64::from(self.0.as_raw_fd().unsigned_abs()) < limit / 2)
+    }
+
+    pub fn usage(&self) -> io::Result<Bytes> {
+        let mut digits = [0; 24];
+        let len = self.0.read_at(&mut digits, 0)?;
+        number(str::from_utf8(&digits[..len]).unwrap_or_default()).map(Bytes)
+    }
+}
+
+impl Files {
+    pub fn folder(&self) -> &Path {
+        let (Self::V2(folder) | Self::V1 { folder, .. }) = self;
+        folder
+    }
+
+    pub fn gauge(&self) -> io::Result<Gauge> {
+        let name =
+            if matches!(self, Self::V2(_)) { "memory.current" } else { "memory.usage_in_bytes" };
+        File::open(self.folder().join(name)).map(Gauge)
+    }
+
+    pub fn limits(&self) -> io::Result<Limits> {
+        let folder = Folder::open(self.folder())?;
+        let read = |name: &str| folder.read(name);
+        if matches!(self, Self::V2(_)) { limits_v2(read) } else { limits_v1(read) }
+    }
+
+    pub fn sample(&self, gauge: &Gauge, limits: Limits) -> io::Result<MemorySample> {
+        let folder = Folder::open(self.folder())?;
+        // This fails if the folder is a later cgroup's.
+        let usage = gauge.usage()?;
+        let figures = match self {
+            Self::V2(_) => sample_v2(|name| folder.read(name), usage, *SLACK)?,
+            Self::V1 { twin, .. } => {
+                let of_twin = twin
+                    .as_ref()
+                    .and_then(|twin| Folder::open(twin).ok()?.read("memory.pressure").ok());
+                MemorySample {
+                    pressure: of_twin.and_then(|text| pressure(&text)),
+                    ..sample_v1(|name| folder.read(name))?
+                }
+            }
+        };
+        Ok(limits.around(usage, figures))
+    }
+
+    /// The file that the kernel marks as modified when the cgroup meets a limit.
+    pub fn events(&self) -> Option<PathBuf> {
+        matches!(self, Self::V2(_)).then(|| self.folder().join("memory.events"))
+    }
+}
+
+/// Held open, so that one sample never mixes a cgroup with its successor of the same name.
+struct Folder(OwnedFd);
+
+impl Folder {
+    fn open(path: &Path) -> io::Result<Self> {
+        Ok(Self(rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?))
+    }
+
+    fn read(&self, name: &str) -> io::Result<String> {
+        contents(rustix::fs::openat(&self.0, name, OFlags::CLOEXEC, Mode::empty())?)
+    }
+}
+
+/// One read is enough: the kernel hands over the whole of these files at once.
+fn contents(file: OwnedFd) -> io::Result<String> {
+    let mut bytes = Vec::with_capacity(8192);
+    rustix::io::read(file, spare_capacity(&mut bytes))?;
+    String::from_utf8(bytes).map_err(|_| io::ErrorKind::InvalidData.into())
+}

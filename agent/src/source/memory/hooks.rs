@@ -1,0 +1,34 @@
+//! The probes that see OOM kills and memory stalls.
+
+use model::{HookKind, Probe};
+
+use crate::source::bpf::{Group, ProbePlan, Site};
+
+pub fn oom() -> ProbePlan {
+    let decide = Site::Function("oom_kill_process");
+    let victim = ("oom_victim", Site::RawTracepoint("mark_victim"));
+    let signal = ("oom_signal", Site::RawTracepoint("signal_generate"));
+    let alternatives = vec![
+        (HookKind::Fentry, vec![("oom_fentry", decide), victim, signal]),
+        (HookKind::Kprobe, vec![("oom_kprobe", decide), victim, signal]),
+        (HookKind::Tracepoint, vec![victim, signal]),
+    ];
+    ProbePlan::with_one_part(Probe::Oom, &[Group::Task, Group::Memory], alternatives)
+}
+
+pub fn stalls() -> ProbePlan {
+    let (enter, leave) =
+        (Site::Function("psi_memstall_enter"), Site::Function("psi_memstall_leave"));
+    let reclaim = vec![
+        ("reclaim_ended", Site::RawTracepoint("mm_vmscan_memcg_reclaim_end")),
+        ("reclaim_ended", Site::RawTracepoint("mm_vmscan_direct_reclaim_end")),
+        ("reclaim_began", Site::RawTracepoint("mm_vmscan_memcg_reclaim_begin")),
+        ("reclaim_began", Site::RawTracepoint("mm_vmscan_direct_reclaim_begin")),
+    ];
+    let alternatives = vec![
+        (HookKind::Fentry, vec![("unstall_fentry", leave), ("stall_fentry", enter)]),
+        (HookKind::Kprobe, vec![("unstall_kprobe", leave), ("stall_kprobe", enter)]),
+        (HookKind::Tracepoint, reclaim),
+    ];
+    ProbePlan::with_one_part(Probe::Stalls, &[Group::Task, Group::Stall], alternatives)
+}

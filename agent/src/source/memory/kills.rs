@@ -1,0 +1,49 @@
+//! Decodes the records of OOM kills.
+
+use agent_common::{cgroup::V1, oom, oom::KillRecord};
+use model::{
+    Bytes, CgroupId, Fact, Limit, Moment, Observation,
+    observation::{Decision, Kill, Memcg, Resident},
+};
+use zerocopy::FromBytes;
+
+use crate::source::bpf::decode::{cgroup, process};
+
+pub fn decode(bytes: &[u8]) -> Option<Observation> {
+    let record = KillRecord::read_from_bytes(bytes).ok()?;
+    // A per-CPU counter's shared part can lag below zero.
+    let resident = |count: i64| pages(count.max(0) as u64);
+    let oom::Decision { time, limit_cgroup, .. } = record.decision;
+    let fact = Kill {
+        time: Moment(record.time),
+        victim: process(&record.victim),
+        resident: Resident {
+            anon: resident(record.anon_pages),
+            shmem: resident(record.shmem_pages),
+            file: resident(record.file_pages),
+        },
+        trigger: process(&record.trigger),
+        decision: (time != 0)
+            .then(|| Decision { time: Moment(time), limit_cgroup: cgroup(limit_cgroup) }),
+        chain: record.chain.iter().take_while(|link| link.id != 0).map(memcg).collect(),
+    };
+    Some(Observation(fact.time, Fact::Kill(fact.into())))
+}
+
+fn memcg(link: &oom::Memcg) -> Memcg {
+    let limit = |max| Limit::from_raw(pages(max).0).bytes();
+    let room = limit(link.max).map(|max| max - pages(link.usage));
+    // On cgroup v1 the second counter is a hard limit too.
+    let room_with_swap =
+        limit(link.swap_max).filter(|_| link.id & V1 != 0).map(|max| max - pages(link.swap_usage));
+    Memcg {
+        id: CgroupId(link.id),
+        max: limit(link.max),
+        room: room.into_iter().chain(room_with_swap).min(),
+        oom_group: link.oom_group != 0,
+    }
+}
+
+fn pages(count: u64) -> Bytes {
+    Bytes(count.saturating_mul(rustix::param::page_size() as u64))
+}

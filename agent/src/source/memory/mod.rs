@@ -1,0 +1,157 @@
+//! The source of memory figures, stalls and OOM kills. It reads each cgroup's CPU figures too.
+
+mod controller;
+mod cpu;
+mod files;
+mod hooks;
+mod keyed;
+mod kills;
+mod lister;
+mod node;
+mod sampler;
+
+use std::{
+    os::fd::{AsFd, BorrowedFd},
+    time::Duration,
+};
+
+use agent_common::tally::Histogram;
+use model::{CgroupId, Fact, Moment, Observation, Pace, Probe};
+
+use self::{lister::Lister, sampler::Sampler};
+use super::{
+    Coverage, Node, Source, Turn, TurnKind, bpf,
+    bpf::{KernelFunctions, Plan, Ring, Tallies},
+};
+use crate::{linux::clock, worker::Worker};
+
+/// How often the node's own memory is read.
+const NODE_INTERVAL: Duration = Duration::from_secs(1);
+/// The same, while more than three quarters of it is available.
+const EMPTY_NODE_INTERVAL: Duration = Duration::from_secs(5);
+
+pub struct Memory {
+    kills: Option<Ring>,
+    stalls: Option<Tallies<Histogram>>,
+    lister: Worker<Lister>,
+    /// `None` for `nodescope trace`, whose command has no cgroup of its own.
+    sampler: Option<Sampler>,
+    next_node_sample: Moment,
+    is_behind: bool,
+    /// Whether the cgroups that were there at the start have all been sampled.
+    has_sampled_all: bool,
+}
+
+impl Source for Memory {
+    type Options = ();
+
+    fn plan((): &(), coverage: &Coverage, _: &KernelFunctions, plan: &mut Plan) {
+        plan.add_probe(hooks::oom());
+        if !coverage.is_trace() {
+            plan.add_probe(hooks::stalls());
+        }
+        plan.size_map("STALL_TALLIES", Tallies::<Histogram>::size());
+    }
+
+    fn start((): (), node: &mut Node) -> Self {
+        let sampler = if node.coverage.is_trace() {
+            None
+        } else {
+            Some(Sampler::new(node.coverage.mounts.clone(), node.workers.losses.clone()))
+        };
+        Self {
+            kills: node.bpf.open(Probe::Oom, |ebpf| Ring::take(ebpf, "KILL_RECORDS")),
+            stalls: node.bpf.open(Probe::Stalls, |ebpf| Tallies::take(ebpf, "STALL_TALLIES")),
+            lister: node.workers.start(Lister),
+            sampler,
+            next_node_sample: Moment(0),
+            is_behind: false,
+            has_sampled_all: false,
+        }
+    }
+
+    fn poll(&mut self, turn: Turn, node: &mut Node) -> Vec<Observation> {
+        let mut observations = Vec::new();
+        if let Some(ring) = &mut self.kills {
+            observations = ring.drain(&node.workers.losses, kills::decode);
+        }
+        if let Some(stalls) = &mut self.stalls {
+            if !observations.is_empty() || turn.kind >= TurnKind::Refresh {
+                stalls.wake();
+            }
+            if turn.is_tick() {
+                for (id, histogram) in stalls.drain(turn.now) {
+                    let fact = Fact::Stalls(id, bpf::durations(histogram).into());
+                    observations.push(Observation(turn.now, fact));
+                }
+            }
+        }
+        observations.append(&mut turn.stamp(self.lister.answers()));
+        observations
+    }
+
+    fn notice(&mut self, Observation(at, fact): &Observation, node: &Node) {
+        let Some(sampler) = &mut self.sampler else { return };
+        match fact {
+            Fact::CgroupFound(found) => {
+                if let Some(path) = node.tree.path(found.id) {
+                    sampler.add(found.id, path, self.has_sampled_all, *at);
+                }
+            }
+            Fact::CgroupRemoved(id) => sampler.remove(*id),
+            Fact::Stalls(id, _) => sampler.wake(*id),
+            _ => {}
+        }
+    }
+
+    fn sample(&mut self, now: Moment) -> Vec<Observation> {
+        let Some(sampler) = &mut self.sampler else { return Vec::new() };
+        let mut observations = Vec::new();
+        if now >= self.next_node_sample {
+            self.next_node_sample = now + EMPTY_NODE_INTERVAL;
+            match node::sample() {
+                Ok(sample) => {
+                    if sample.available.0 <= sample.total.0 / 4 * 3 {
+                        self.next_node_sample = now + NODE_INTERVAL;
+                    }
+                    observations.push(Observation(clock::now(), Fact::Node(sample.into())));
+                }
+                Err(error) => tracing::debug!("cannot read the node's memory: {error}"),
+            }
+        }
+        self.is_behind = !sampler.take_turn(now, &mut observations);
+        self.has_sampled_all |= !self.is_behind;
+        observations
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        self.kills.iter().map(AsFd::as_fd).collect()
+    }
+
+    fn is_behind(&self) -> bool {
+        self.is_behind
+    }
+}
+
+impl Memory {
+    pub fn sample_soon(&mut self, id: CgroupId) {
+        if let Some(sampler) = &mut self.sampler {
+            sampler.hurry(id);
+        }
+    }
+
+    pub fn set_pace(&mut self, id: CgroupId, pace: Pace) {
+        if let Some(sampler) = &mut self.sampler {
+            sampler.set_pace(id, pace);
+        }
+    }
+
+    pub fn list_processes(&self, id: CgroupId, node: &Node) {
+        // A traced command shares its cgroup with processes that are not being traced.
+        if !node.coverage.is_trace()
+            && let Some(folder) = node.tree.folder(id)
+        {
+            self.lister.submit(id.into(), (id, folder));
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! What has been found in each binary. It is only a cache, and keeps no file open.
+
+use std::{
+    any::Any,
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use super::locate::FileId;
+
+/// A full catalog starts again, which costs only the time to read each file once more.
+const MAX_FILES: usize = 16_384;
+
+/// What the subscribers have found in one binary. Each adds a value of a type of its own.
+#[derive(Default)]
+pub struct Findings(Vec<Box<dyn Any + Send + Sync>>);
+
+impl Findings {
+    pub fn add(&mut self, finding: impl Any + Send + Sync) {
+        self.0.push(Box::new(finding));
+    }
+
+    pub fn get<T: Any>(&self) -> Option<&T> {
+        self.0.iter().find_map(|finding| finding.downcast_ref())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+#[derive(Default)]
+pub struct Catalog {
+    files: HashMap<FileId, Arc<Findings>>,
+    /// The inodes and names of the remote files that have been reported.
+    remote: HashSet<(u64, String)>,
+}
+
+impl Catalog {
+    /// Returns `None` for a file that has not been read.
+    pub fn get(&self, file: FileId) -> Option<Arc<Findings>> {
+        self.files.get(&file).cloned()
+    }
+
+    pub fn insert(&mut self, file: FileId, findings: Arc<Findings>) {
+        if self.files.len() >= MAX_FILES {
+            self.files.clear();
+        }
+        self.files.insert(file, findings);
+    }
+
+    pub fn remove(&mut self, file: FileId) {
+        self.files.remove(&file);
+    }
+
+    /// Returns whether this is the first time that the file is noted.
+    pub fn note_remote(&mut self, inode: u64, name: &str) -> bool {
+        if self.remote.len() >= MAX_FILES {
+            self.remote.clear();
+        }
+        self.remote.insert((inode, name.into()))
+    }
+}

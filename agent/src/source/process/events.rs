@@ -1,0 +1,59 @@
+//! The kernel's reports of processes that map code, and choosing which are reported.
+
+use agent_common::parse::{BinaryKey, BinaryRecord};
+use anyhow::Result;
+use aya::{
+    Ebpf,
+    maps::{HashMap, MapData},
+};
+use model::{CgroupId, Moment};
+use zerocopy::FromBytes;
+
+use crate::{
+    linux::clock,
+    source::bpf::{Plain, take},
+};
+
+/// A process has mapped some code, or has been forked from one that had.
+#[derive(Clone)]
+pub struct MappingEvent {
+    pub pid: u32,
+    pub cgroup: CgroupId,
+    pub at: Moment,
+    /// The files that it mapped. It is empty for a fork.
+    pub files: Vec<BinaryKey>,
+}
+
+pub fn decode(bytes: &[u8]) -> Option<MappingEvent> {
+    let BinaryRecord { key, cgroup, pid, is_fork } = BinaryRecord::read_from_bytes(bytes).ok()?;
+    let files = if is_fork == 0 { vec![key] } else { Vec::new() };
+    Some(MappingEvent { pid, cgroup: CgroupId(cgroup), at: clock::now(), files })
+}
+
+/// Decides which mappings and forks the kernel reports. A failed write changes only that, so
+/// errors are ignored.
+pub struct EventFilter {
+    ignored_binaries: HashMap<MapData, Plain<BinaryKey>, u8>,
+    followed_processes: HashMap<MapData, u32, u64>,
+}
+
+impl EventFilter {
+    pub fn take(ebpf: &mut Ebpf) -> Result<Self> {
+        Ok(Self {
+            ignored_binaries: take(ebpf, "DULL_BINARIES")?,
+            followed_processes: take(ebpf, "FOLLOWED_PROCESSES")?,
+        })
+    }
+
+    pub fn ignore_file(&mut self, key: BinaryKey) {
+        let _ = self.ignored_binaries.insert(Plain(key), 1, 0);
+    }
+
+    pub fn follow_forks(&mut self, pid: u32, is_followed: bool) {
+        if is_followed {
+            let _ = self.followed_processes.insert(pid, 0, 0);
+        } else {
+            let _ = self.followed_processes.remove(&pid);
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! One look at one process: which binaries it has mapped, and showing those to the subscribers.
+
+use std::{
+    os::fd::OwnedFd,
+    sync::{Arc, Once},
+};
+
+use model::{Fact, Loss};
+
+use super::{
+    Shared,
+    events::MappingEvent,
+    locate::{CodeFile, Locator, Touched, Untouched, View},
+    mapping::Mapping,
+    reading,
+    subscriber::{Binary, Outcome, Process},
+    tracked::Tracked,
+};
+use crate::{
+    linux::processes,
+    worker::{FactTask, lock},
+};
+
+pub struct Inspection<'a> {
+    pub shared: &'a Shared,
+    pub locator: &'a Locator,
+    pub task: &'a dyn FactTask,
+    pub view: View,
+    pub event: &'a MappingEvent,
+    pub pidfd: Option<Arc<OwnedFd>>,
+    pub is_young: bool,
+}
+
+/// What an inspection has left for a later one.
+#[derive(Default)]
+pub struct Unfinished {
+    /// Whether a binary could not be read yet, because the process is too young.
+    pub has_unread_binaries: bool,
+    /// The subscribers that want to see the process again, by their place in the list.
+    pub subscribers: Vec<usize>,
+}
+
+impl Unfinished {
+    pub fn is_empty(&self) -> bool {
+        !self.has_unread_binaries && self.subscribers.is_empty()
+    }
+}
+
+impl Inspection<'_> {
+    /// `earlier` is what the last inspection of this process left.
+    pub fn run(&self, mappings: &[Mapping], earlier: &Unfinished) -> Unfinished {
+        let MappingEvent { pid, cgroup, at, .. } = *self.event;
+        let mut unfinished = Unfinished::default();
+        let mut binaries = Vec::new();
+        for mapping in mappings {
+            if !self.task.begin(&mapping.name()) {
+                continue;
+            }
+            match self.view.touch(mapping, self.is_young) {
+                Ok(touched) => binaries.extend(self.learn(mapping, touched)),
+                Err(Untouched::TooYoung) => unfinished.has_unread_binaries = true,
+                Err(Untouched::Remote) => self.give_up_on_remote(mapping),
+                Err(Untouched::Unreachable) => {}
+            }
+        }
+        if !self.task.begin(&format!("process {pid}")) {
+            return Unfinished::default();
+        }
+        let start_time = processes::start_time(pid).unwrap_or(0);
+        self.track(start_time, &mut binaries);
+        let is_followed = unfinished.has_unread_binaries || !binaries.is_empty();
+        lock(&self.shared.event_filter).follow_forks(pid, is_followed);
+        if binaries.is_empty() {
+            return unfinished;
+        }
+        for (index, subscriber) in self.shared.subscribers.iter().enumerate() {
+            let process = Process {
+                pid,
+                cgroup,
+                start_time,
+                seen_at: at,
+                pidfd: self.pidfd.as_ref(),
+                is_young: self.is_young,
+                was_postponed: earlier.subscribers.contains(&index),
+                binaries: &binaries,
+            };
+            if subscriber.inspect(&process, self.task) == Outcome::Later {
+                unfinished.subscribers.push(index);
+            }
+        }
+        unfinished
+    }
+
+    /// Reads a file, unless the catalog knows it. Returns it if it has findings.
+    fn learn<'m>(&'m self, mapping: &'m Mapping, touched: Touched) -> Option<Binary<'m>> {
+        let id = touched.id;
+        let name = mapping.name();
+        let known = lock(&self.shared.catalog).get(id);
+        // A program that fails as it starts is gone by now, so an installed file is kept at hand.
+        // Any other file is let go of as soon as its process has let go of it.
+        let mut installed = None;
+        let findings = if let Some(findings) = known {
+            findings
+        } else {
+            let file = self.secure(mapping, touched)?;
+            let may_go_on = || self.task.progress() && (file.is_installed || !self.has_ended());
+            let findings = reading::read(self.shared, id, &name, &file, &may_go_on, self.task)?;
+            if file.is_installed {
+                installed = Some(file);
+            }
+            findings
+        };
+        if findings.is_empty() {
+            self.ignore(|inode, size| inode as u32 == id.inode && size == id.size);
+            return None;
+        }
+        let reach_again =
+            move || self.secure(mapping, self.view.touch(mapping, self.is_young).ok()?);
+        Some(Binary {
+            id,
+            name,
+            inode: mapping.inode,
+            findings,
+            is_new: true,
+            reach: Box::new(move || installed.clone().or_else(reach_again)),
+            catalog: &self.shared.catalog,
+        })
+    }
+
+    fn secure(&self, mapping: &Mapping, touched: Touched) -> Option<CodeFile> {
+        static ADVICE: Once = Once::new();
+        let error = match self.locator.secure(&self.view, mapping, touched) {
+            Ok(file) => return Some(file),
+            Err(_) if self.has_ended() => return None,
+            Err(error) => error,
+        };
+        self.task.lose(Loss::UnreadableBinary, 1);
+        ADVICE.call_once(|| {
+            tracing::warn!(
+                "not probing {:?}, or others like it, since that would keep its mount busy: {error}; grant CAP_SYS_CHROOT",
+                mapping.name()
+            );
+        });
+        None
+    }
+
+    fn give_up_on_remote(&self, mapping: &Mapping) {
+        let name = mapping.name();
+        if lock(&self.shared.catalog).note_remote(mapping.inode, &name) {
+            tracing::info!("not reading {name:?}: it is on a FUSE or network file system");
+            self.task.lose(Loss::RemoteBinary, 1);
+        }
+        self.ignore(|inode, _| inode == mapping.inode);
+    }
+
+    /// Has the kernel report no more mappings of the event's file that has this inode and size.
+    fn ignore(&self, matches: impl Fn(u64, u64) -> bool) {
+        for key in self.event.files.iter().filter(|key| matches(key.inode, key.size)) {
+            lock(&self.shared.event_filter).ignore_file(*key);
+        }
+    }
+
+    /// Updates the process's entry, and marks the binaries that it already had as not new.
+    fn track(&self, start_time: u64, binaries: &mut [Binary]) {
+        let MappingEvent { pid, cgroup, .. } = *self.event;
+        let before = lock(&self.shared.tracked).remove(pid);
+        if binaries.is_empty() {
+            // What it had mapped before an exec is gone.
+            if before.is_some() {
+                self.task.answer(Fact::ProcessGone(pid));
+            }
+            return;
+        }
+        if let Some(before) = before.filter(|before| before.start_time == start_time) {
+            for binary in binaries.iter_mut() {
+                binary.is_new = before.files.iter().all(|file| file.inode != binary.id.inode);
+            }
+        }
+        let files = binaries.iter().map(|binary| binary.id).collect();
+        let evicted = lock(&self.shared.tracked).insert(pid, Tracked { cgroup, start_time, files });
+        if let Some(evicted) = evicted {
+            self.task.lose(Loss::TooManyProcesses, 1);
+            self.task.answer(Fact::ProcessGone(evicted));
+        }
+    }
+
+    fn has_ended(&self) -> bool {
+        self.pidfd.as_ref().is_none_or(processes::has_ended)
+    }
+}

@@ -1,0 +1,194 @@
+//! The source that tracks processes: which run, which binaries they map, and when they end.
+//!
+//! The kernel reports each process that maps a binary that is new to it, and each fork of a tracked
+//! process. The [`tracker`] then reads that binary once, in a way that holds nothing of the
+//! workload's, and shows it to every [`Subscriber`]. This module does not know what they look for.
+
+mod catalog;
+mod events;
+mod hooks;
+mod inspection;
+mod locate;
+pub mod mapping;
+mod plumbing;
+mod reading;
+mod subscriber;
+mod tracked;
+mod tracker;
+
+use std::{
+    collections::HashSet,
+    os::fd::{AsFd, BorrowedFd},
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use agent_common::COMM_LEN;
+use model::{CgroupId, Fact, Holder, Observation, Probe};
+use tokio::{sync::oneshot, time::timeout};
+
+use self::{
+    catalog::Catalog,
+    events::EventFilter,
+    plumbing::IGNORED_PROCESSES,
+    tracker::{Job, Tracker},
+};
+pub use self::{
+    catalog::Findings,
+    hooks::obstacle,
+    locate::{CodeFile, FileId, status},
+    subscriber::{Binary, Outcome, Process, Subscriber},
+    tracked::TrackedProcesses,
+};
+use super::{
+    Coverage, Node, Source, Turn, bpf,
+    bpf::{KernelFunctions, Plan, Ring},
+};
+use crate::{linux::privileges::CapabilitySet, worker::Worker};
+
+const PREPARE_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Default)]
+pub struct Options {
+    /// Whether to look into workloads' binaries at all.
+    pub reads_binaries: bool,
+    /// How long a program must have run before the agent holds a binary that is not installed.
+    /// Builds and tests start many programs that end sooner, and delete or unmount them at once.
+    pub min_age: Duration,
+    pub state_dir: Option<PathBuf>,
+}
+
+pub struct Processes {
+    options: Options,
+    /// `None` unless binaries are being read.
+    running: Option<(Ring, Tracking)>,
+    /// The cgroups of the pods that have opted out.
+    ignored_pods: HashSet<CgroupId>,
+}
+
+/// A handle on the tracker, which any thread may use.
+#[derive(Clone)]
+pub struct Tracking {
+    shared: Arc<Shared>,
+    worker: Arc<Worker<Tracker>>,
+}
+
+/// What the tracker's threads share. No lock here is ever held during a read.
+struct Shared {
+    options: Options,
+    subscribers: Vec<Arc<dyn Subscriber>>,
+    event_filter: Mutex<EventFilter>,
+    catalog: Mutex<Catalog>,
+    tracked: Mutex<TrackedProcesses>,
+}
+
+impl Source for Processes {
+    type Options = Options;
+
+    fn plan(options: &Options, coverage: &Coverage, _: &KernelFunctions, plan: &mut Plan) {
+        // Whatever `trace` is told to run is what its user wants to see, so it ignores no process.
+        if coverage.is_trace() {
+            plan.add_probe(hooks::children());
+            plan.size_map("WATCHED_PROCESSES", 32_768);
+        } else {
+            plan.size_map("WATCHED_PROCESSES", 1);
+            plan.fill_maps(|ebpf| {
+                let names = IGNORED_PROCESSES.iter().map(|name| name.as_bytes());
+                bpf::fill_set::<COMM_LEN>(ebpf, "IGNORED", names)
+            });
+        }
+        if options.reads_binaries {
+            plan.add_probe(hooks::binaries());
+        }
+    }
+
+    /// It reads binaries through `/proc`, and through private copies of their mounts.
+    fn capabilities(options: &Options) -> CapabilitySet {
+        if !options.reads_binaries {
+            return CapabilitySet::empty();
+        }
+        CapabilitySet::SYS_PTRACE
+            | CapabilitySet::DAC_READ_SEARCH
+            | CapabilitySet::SYS_ADMIN
+            | CapabilitySet::SYS_CHROOT
+    }
+
+    /// Nothing is tracked until [`Self::track`] names the subscribers.
+    fn start(options: Options, _: &mut Node) -> Self {
+        Self { options, running: None, ignored_pods: HashSet::new() }
+    }
+
+    fn poll(&mut self, turn: Turn, node: &mut Node) -> Vec<Observation> {
+        let Some((ring, tracking)) = &mut self.running else { return Vec::new() };
+        let facts = tracking.worker.answers();
+        for event in ring.drain(&node.workers.losses, events::decode) {
+            if !self.ignored_pods.iter().any(|pod| node.tree.holds(*pod, event.cgroup)) {
+                tracking.worker.submit(event.cgroup.into(), Job::Inspect(event));
+            }
+        }
+        turn.stamp(facts)
+    }
+
+    fn notice(&mut self, Observation(_, fact): &Observation, _: &Node) {
+        if let Fact::CgroupRemoved(id) = fact {
+            self.ignored_pods.remove(id);
+        }
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        self.running.iter().map(|(ring, _)| ring.as_fd()).collect()
+    }
+}
+
+impl Processes {
+    /// Starts the tracker, with the processes that are already running.
+    pub fn track(&mut self, subscribers: Vec<Arc<dyn Subscriber>>, node: &mut Node) {
+        if !node.bpf.is_attached(Probe::Binaries) {
+            return;
+        }
+        let maps = node.bpf.open(Probe::Binaries, |ebpf| {
+            Ok((Ring::take(ebpf, "BINARY_RECORDS")?, EventFilter::take(ebpf)?))
+        });
+        let Some((ring, event_filter)) = maps else { return };
+        let shared = Arc::new(Shared {
+            options: self.options.clone(),
+            subscribers,
+            event_filter: Mutex::new(event_filter),
+            catalog: Mutex::default(),
+            tracked: Mutex::default(),
+        });
+        let worker = node.workers.start(Tracker::new(shared.clone()));
+        worker.submit(Holder::NODE, Job::Scan(node.coverage.directories_to_scan()));
+        self.running = Some((ring, Tracking { shared, worker: worker.into() }));
+    }
+
+    pub fn tracking(&self) -> Option<Tracking> {
+        self.running.as_ref().map(|(_, tracking)| tracking.clone())
+    }
+
+    /// The processes of an ignored pod are not inspected.
+    pub fn set_ignored(&mut self, pod: CgroupId, is_ignored: bool) {
+        if is_ignored {
+            self.ignored_pods.insert(pod);
+        } else {
+            self.ignored_pods.remove(&pod);
+        }
+    }
+}
+
+impl Tracking {
+    /// Lets the subscribers get ready for a program before it starts.
+    pub async fn prepare(&self, program: &Path) {
+        let (done, prepared) = oneshot::channel();
+        self.worker.submit(Holder::NODE, Job::Prepare { program: program.into(), done });
+        let _ = timeout(PREPARE_TIMEOUT, prepared).await;
+    }
+
+    /// Stops each subscriber. This works even if the engine's thread or the tracker hangs.
+    pub fn stop(&self, timeout: Duration) {
+        for subscriber in &self.shared.subscribers {
+            subscriber.stop(timeout);
+        }
+    }
+}

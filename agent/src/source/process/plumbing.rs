@@ -1,0 +1,21 @@
+//! The processes that are left alone: the agent, kubelet and the container runtimes.
+
+/// By the name of their main thread.
+pub const IGNORED_PROCESSES: &[&str] = &[
+    "nodescope",
+    "kubelet",
+    "kubelite",
+    "k3s-server",
+    "k3s-agent",
+    "containerd",
+    "containerd-shim",
+    "dockerd",
+    "cri-dockerd",
+    "crio",
+    "conmon",
+    "crun",
+    "runc",
+    "runc:[0:PARENT]",
+    "runc:[1:CHILD]",
+    "runc:[2:INIT]",
+];

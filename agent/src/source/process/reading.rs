@@ -1,0 +1,66 @@
+//! Reads a binary once, for all subscribers.
+
+use std::{cell::Cell, fs::File, io, os::unix::fs::FileExt, sync::Arc};
+
+use model::Loss;
+
+use super::{
+    Shared,
+    catalog::Findings,
+    locate::{CodeFile, FileId},
+};
+use crate::{
+    linux::binary,
+    worker::{FactTask, lock},
+};
+
+/// Reads a file into the catalog. `may_go_on` is asked before each read, and if it says no, this
+/// returns `None`.
+pub fn read(
+    shared: &Shared,
+    id: FileId,
+    name: &str,
+    file: &CodeFile,
+    may_go_on: &dyn Fn() -> bool,
+    task: &dyn FactTask,
+) -> Option<Arc<Findings>> {
+    let mut findings = Findings::default();
+    let mut failure = None;
+    match file.open() {
+        Ok(file) => {
+            let source = Interruptible { file, may_go_on, was_interrupted: Cell::new(false) };
+            for subscriber in &shared.subscribers {
+                if let Err(error) = subscriber.read(&source, &mut findings) {
+                    failure = Some(error);
+                }
+                if source.was_interrupted.get() {
+                    return None;
+                }
+            }
+        }
+        Err(error) => failure = Some(error.into()),
+    }
+    if let Some(error) = failure {
+        tracing::debug!("cannot read the binary {name:?}: {error}");
+        task.lose(Loss::UnreadableBinary, 1);
+    }
+    let findings = Arc::new(findings);
+    lock(&shared.catalog).insert(id, findings.clone());
+    Some(findings)
+}
+
+struct Interruptible<'a> {
+    file: File,
+    may_go_on: &'a dyn Fn() -> bool,
+    was_interrupted: Cell<bool>,
+}
+
+impl binary::Source for Interruptible<'_> {
+    fn fill(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        if !(self.may_go_on)() {
+            self.was_interrupted.set(true);
+            return Err(io::ErrorKind::Interrupted.into());
+        }
+        self.file.read_at(buffer, offset)
+    }
+}

@@ -1,0 +1,106 @@
+//! How another source looks into the binaries that processes run.
+
+use std::{
+    collections::HashSet,
+    os::fd::OwnedFd,
+    path::Path,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use model::{CgroupId, Moment};
+
+use super::{
+    catalog::{Catalog, Findings},
+    locate::{CodeFile, FileId},
+    tracked::TrackedProcesses,
+};
+use crate::{
+    linux::binary,
+    worker::{FactTask, lock},
+};
+
+/// All methods but `stop` run on the tracker's thread, where they may wait for a workload's files.
+/// A thread that hangs is replaced, so none may hold a lock while it waits.
+pub trait Subscriber: Send + Sync {
+    /// Reads a binary that is new to the agent, and adds whatever is of interest to `findings`.
+    /// A process is tracked only if one of its binaries has a finding.
+    fn read(
+        &self,
+        binary: &dyn binary::Source,
+        findings: &mut Findings,
+    ) -> Result<(), binary::Error>;
+
+    /// Looks at a process that has mapped new code, or has been forked.
+    fn inspect(&self, process: &Process, task: &dyn FactTask) -> Outcome;
+
+    /// Tells it that a process has ended after [`Self::inspect`] returned [`Outcome::Later`].
+    fn missed(&self, _pid: u32, _: &dyn FactTask) {}
+
+    /// Does its periodic work, about once a second. Returns the files whose processes it wants to
+    /// inspect again.
+    fn review(&self, tracked: &Mutex<TrackedProcesses>, task: &dyn FactTask) -> HashSet<FileId>;
+
+    /// Gets ready for a program that `nodescope trace` is about to start. `open` reads a file.
+    fn prepare<'a>(
+        &self,
+        _program: &Path,
+        _open: &dyn Fn(&Path) -> Option<Binary<'a>>,
+        _: &dyn FactTask,
+    ) {
+    }
+
+    /// Undoes whatever it has done to workloads, waiting for at most `timeout`.
+    fn stop(&self, _timeout: Duration) {}
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Outcome {
+    /// All that can be done has been done.
+    Done,
+    /// The process should be inspected again in a while.
+    Later,
+}
+
+/// A process with at least one binary that has findings.
+pub struct Process<'a> {
+    pub pid: u32,
+    pub cgroup: CgroupId,
+    /// Tells it from a later process with the same id.
+    pub start_time: u64,
+    /// When the kernel reported it.
+    pub seen_at: Moment,
+    /// `None` if it has already ended.
+    pub pidfd: Option<&'a Arc<OwnedFd>>,
+    /// Whether its program has only just started. See [`super::Options::min_age`].
+    pub is_young: bool,
+    /// Whether this subscriber returned [`Outcome::Later`] the last time.
+    pub was_postponed: bool,
+    pub binaries: &'a [Binary<'a>],
+}
+
+/// A file of code that has findings.
+pub struct Binary<'a> {
+    pub id: FileId,
+    /// Its path, for people.
+    pub name: String,
+    /// Its inode, as the process's mappings give it.
+    pub inode: u64,
+    pub findings: Arc<Findings>,
+    /// Whether the process has mapped it since it was last inspected.
+    pub is_new: bool,
+    pub(super) reach: Box<dyn Fn() -> Option<CodeFile> + 'a>,
+    pub(super) catalog: &'a Mutex<Catalog>,
+}
+
+impl Binary<'_> {
+    /// Gets hold of the file itself, in a way that keeps no mount of its workload busy.
+    pub fn reach(&self) -> Option<CodeFile> {
+        (self.reach)()
+    }
+
+    /// Has the file read again the next time, because it does not match its findings.
+    pub fn forget_findings(&self) {
+        lock(self.catalog).remove(self.id);
+    }
+}

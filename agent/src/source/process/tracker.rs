@@ -1,0 +1,258 @@
+//! The worker that inspects processes, and decides when to look at which.
+
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+    thread,
+    time::{Duration, Instant},
+};
+
+use model::{CgroupId, Fact, FairMap, Loss, Moment};
+use tokio::sync::oneshot;
+
+use super::{
+    Shared,
+    events::MappingEvent,
+    inspection::{Inspection, Unfinished},
+    locate::Locator,
+    mapping,
+    mapping::Mapping,
+    plumbing::IGNORED_PROCESSES,
+    reading,
+    subscriber::Binary,
+    tracked,
+};
+use crate::{
+    linux::{clock, processes},
+    worker::{Spec, Task, Work, lock},
+};
+
+const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
+/// With tracepoints, a mapping is reported just before it is made.
+const MAPPING_DELAY: Duration = Duration::from_millis(20);
+/// The least time before an unfinished inspection is repeated.
+const RETRY_DELAY: Duration = Duration::from_millis(200);
+const MAX_VISITS: usize = 32_768;
+
+pub enum Job {
+    Inspect(MappingEvent),
+    /// Gets ready for a command that is about to start. `done` is dropped afterwards.
+    Prepare {
+        program: PathBuf,
+        done: oneshot::Sender<()>,
+    },
+    /// Inspects every process below these cgroup directories.
+    Scan(Vec<(PathBuf, u64)>),
+}
+
+/// A process that is to be inspected later.
+struct Visit {
+    event: MappingEvent,
+    unfinished: Unfinished,
+}
+
+impl Visit {
+    fn new(event: MappingEvent) -> Self {
+        Self { event, unfinished: Unfinished::default() }
+    }
+}
+
+pub struct Tracker {
+    shared: Arc<Shared>,
+    /// By due time and process id. A successor takes these over.
+    visits: Arc<Mutex<FairMap<(Moment, u32), Visit>>>,
+    /// It is made on the worker's own thread, because that reads mount tables.
+    locator: Option<Locator>,
+    reviewed_at: Moment,
+}
+
+impl Work for Tracker {
+    type Job = Job;
+    type Answer = Fact;
+
+    const SPEC: Spec = Spec {
+        name: "binaries",
+        queue: 1024,
+        timeout: Duration::from_secs(10),
+        queue_full: Loss::SightingsQueueFull,
+        timed_out: Some(Loss::BinaryTimedOut),
+    };
+
+    fn run(&mut self, job: Job, task: &Task<Self>) {
+        match job {
+            // Most children exec or exit long before they are old enough.
+            Job::Inspect(fork) if fork.files.is_empty() => {
+                self.schedule(fork.at + self.shared.options.min_age, Visit::new(fork), task);
+            }
+            Job::Inspect(mut event) => {
+                // A starting program maps many libraries, and one inspection covers them all.
+                let is_same =
+                    |job: &Job| matches!(job, Job::Inspect(other) if other.pid == event.pid);
+                for job in task.take_jobs(usize::MAX, is_same) {
+                    if let Job::Inspect(other) = job {
+                        event.files.extend(other.files);
+                    }
+                }
+                self.inspect(Visit::new(event), task);
+            }
+            Job::Prepare { program, done } => {
+                self.prepare(&program, task);
+                drop(done);
+            }
+            Job::Scan(directories) => self.scan(directories, task),
+        }
+    }
+
+    fn next_wake(&self) -> Option<Instant> {
+        let review = self.reviewed_at + REVIEW_INTERVAL;
+        let visit = lock(&self.visits).first_key().map(|(due, _)| due);
+        let due = visit.map_or(review, |visit| visit.min(review));
+        Some(Instant::now() + (due - clock::now()))
+    }
+
+    fn wake(&mut self, task: &Task<Self>) {
+        let now = clock::now();
+        if now - self.reviewed_at >= REVIEW_INTERVAL {
+            self.reviewed_at = now;
+            self.review(now, task);
+        } else if let Some(visit) = self.take_due_visit(now) {
+            task.charge(visit.event.cgroup.into());
+            self.inspect(visit, task);
+        }
+    }
+
+    fn successor(&self) -> Option<Self> {
+        Some(Self { visits: self.visits.clone(), ..Self::new(self.shared.clone()) })
+    }
+}
+
+impl Tracker {
+    pub fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, visits: Arc::default(), locator: None, reviewed_at: clock::now() }
+    }
+
+    fn schedule(&self, due: Moment, visit: Visit, task: &Task<Self>) {
+        let mut visits = lock(&self.visits);
+        visits.insert(visit.event.cgroup.into(), (due, visit.event.pid), visit);
+        if visits.evict_beyond(MAX_VISITS).is_some() {
+            task.lose(Loss::SightingsQueueFull, 1);
+        }
+    }
+
+    fn take_due_visit(&self, now: Moment) -> Option<Visit> {
+        let mut visits = lock(&self.visits);
+        let key = visits.first_key().filter(|(due, _)| *due <= now)?;
+        visits.remove(&key)
+    }
+
+    /// Schedules a process that has been running for a while.
+    fn revisit(&self, pid: u32, cgroup: CgroupId, task: &Task<Self>) {
+        let event = MappingEvent { pid, cgroup, at: Moment(0), files: Vec::new() };
+        self.schedule(clock::now(), Visit::new(event), task);
+    }
+
+    fn scan(&self, directories: Vec<(PathBuf, u64)>, task: &Task<Self>) {
+        let mut seen = HashSet::new();
+        for (directory, bit) in directories {
+            for (cgroup, pid) in processes::members(directory, bit, || _ = task.progress()) {
+                task.progress();
+                let is_ignored = |name: String| IGNORED_PROCESSES.contains(&name.as_str());
+                if seen.insert(pid) && !processes::comm(pid).is_some_and(is_ignored) {
+                    self.revisit(pid, cgroup, task);
+                }
+            }
+        }
+    }
+
+    fn review(&self, now: Moment, task: &Task<Self>) {
+        tracked::report_exits(&self.shared.tracked, now, task);
+        for subscriber in &self.shared.subscribers {
+            let files = subscriber.review(&self.shared.tracked, task);
+            if files.is_empty() {
+                continue;
+            }
+            let processes = lock(&self.shared.tracked).with_any_of(&files);
+            for (pid, cgroup) in processes {
+                self.revisit(pid, cgroup, task);
+            }
+        }
+    }
+
+    fn inspect(&mut self, Visit { event, unfinished }: Visit, task: &Task<Self>) {
+        let pid = event.pid;
+        if !task.begin(format_args!("process {pid}")) {
+            return;
+        }
+        let pidfd = processes::pidfd(pid).map(Arc::new);
+        let mappings = mappings_of(&event);
+        if mappings.is_empty() {
+            for index in unfinished.subscribers {
+                self.shared.subscribers[index].missed(pid, task);
+            }
+            return;
+        }
+        let options = &self.shared.options;
+        let locator =
+            self.locator.get_or_insert_with(|| Locator::new(options.state_dir.as_deref()));
+        let old_enough_at = event.at + options.min_age;
+        let inspection = Inspection {
+            shared: &self.shared,
+            task,
+            view: locator.view(pid.to_string()),
+            locator,
+            event: &event,
+            pidfd,
+            is_young: clock::now() < old_enough_at,
+        };
+        let unfinished = inspection.run(&mappings, &unfinished);
+        if !unfinished.is_empty() {
+            let due = old_enough_at.max(clock::now() + RETRY_DELAY);
+            self.schedule(due, Visit { event, unfinished }, task);
+        }
+    }
+
+    fn prepare(&mut self, program: &Path, task: &Task<Self>) {
+        let shared = &*self.shared;
+        let view = self.locator.get_or_insert_with(|| Locator::new(None)).view("self".into());
+        let open = |path: &Path| {
+            let mapping = Mapping { link: path.into(), inode: 0, path: path.canonicalize().ok()? };
+            let name = mapping.name();
+            if !task.begin(&name) {
+                return None;
+            }
+            let touched = view.touch(&mapping, false).ok()?;
+            let id = touched.id;
+            let file = view.secure_as_installed(touched).ok()?;
+            let findings = reading::read(shared, id, &name, &file, &|| task.progress(), task)?;
+            let reach = Box::new(move || Some(file.clone()));
+            Some(Binary {
+                id,
+                name,
+                inode: 0,
+                findings,
+                is_new: true,
+                reach,
+                catalog: &shared.catalog,
+            })
+        };
+        for subscriber in &shared.subscribers {
+            subscriber.prepare(program, &open, task);
+        }
+    }
+}
+
+/// If one of the event's files is not mapped yet, this waits a moment for it.
+fn mappings_of(event: &MappingEvent) -> Vec<Mapping> {
+    let mappings = mapping::of(event.pid);
+    let is_missing = |inode| mappings.iter().all(|mapping| mapping.inode as u32 != inode as u32);
+    let delay = (event.at + MAPPING_DELAY) - clock::now();
+    if mappings.is_empty()
+        || delay.is_zero()
+        || !event.files.iter().any(|key| is_missing(key.inode))
+    {
+        return mappings;
+    }
+    thread::sleep(delay);
+    mapping::of(event.pid)
+}

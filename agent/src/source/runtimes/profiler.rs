@@ -1,0 +1,147 @@
+//! The worker that fetches a heap profile when a workload that has opted in is warned.
+
+use std::{
+    path::{Path, PathBuf},
+    str::FromStr,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use globset::{GlobBuilder, GlobMatcher};
+use model::{Bytes, CgroupId, Fact, Holder, Loss, Printable, TraceId, event::HeapProfile};
+
+use super::{heap, profiles::Profiles};
+use crate::{
+    linux::processes,
+    worker::{Spec, Task, Work, Worker, Workers},
+};
+
+const PRUNE_EVERY: Duration = Duration::from_secs(3600);
+
+/// `CGROUP=PORT`, where the cgroup may be a glob.
+#[derive(Clone, Debug)]
+pub struct OptIn {
+    cgroups: GlobMatcher,
+    port: u16,
+}
+
+impl FromStr for OptIn {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const EXPECTED: &str =
+            "expected a cgroup's path or a glob, and a port, as in /system.slice/app.service=6060";
+        let (cgroups, port) = text
+            .rsplit_once('=')
+            .filter(|(cgroups, _)| cgroups.starts_with(['/', '*']))
+            .ok_or(EXPECTED)?;
+        let cgroups = GlobBuilder::new(cgroups)
+            .literal_separator(true)
+            .build()
+            .map_err(|_| EXPECTED)?
+            .compile_matcher();
+        Ok(Self { cgroups, port: port.parse().ok().filter(|port| *port > 0).ok_or(EXPECTED)? })
+    }
+}
+
+struct Order {
+    holder: Holder,
+    cgroup: CgroupId,
+    folder: PathBuf,
+    port: u16,
+    trace_id: TraceId,
+}
+
+pub struct Profiler {
+    opt_ins: Vec<OptIn>,
+    worker: Worker<Fetcher>,
+}
+
+impl Profiler {
+    pub fn start(opt_ins: Vec<OptIn>, profiles: Profiles, workers: &Workers) -> Self {
+        Self { opt_ins, worker: workers.start(Fetcher { profiles, prune_at: Instant::now() }) }
+    }
+
+    /// The port that a flag gives for a cgroup.
+    pub fn port(&self, path: &Path) -> Option<u16> {
+        Some(self.opt_ins.iter().find(|opt_in| opt_in.cgroups.is_match(path))?.port)
+    }
+
+    pub fn ask(
+        &self,
+        holder: Holder,
+        cgroup: CgroupId,
+        folder: PathBuf,
+        port: u16,
+        trace_id: TraceId,
+    ) {
+        self.worker.submit(holder, Order { holder, cgroup, folder, port, trace_id });
+    }
+
+    pub fn facts(&self) -> Vec<Fact> {
+        self.worker.answers()
+    }
+}
+
+#[derive(Clone)]
+struct Fetcher {
+    profiles: Profiles,
+    prune_at: Instant,
+}
+
+impl Work for Fetcher {
+    type Job = Order;
+    type Answer = Fact;
+
+    const SPEC: Spec = Spec {
+        name: "profiles",
+        queue: 4,
+        // A download has a shorter deadline of its own.
+        timeout: Duration::from_secs(30),
+        queue_full: Loss::ProfileFailed,
+        timed_out: Some(Loss::ProfileFailed),
+    };
+
+    fn run(&mut self, order: Order, task: &Task<Self>) {
+        let folder = order.folder.to_string_lossy();
+        if !task.begin(format_args!("a heap profile of {folder}")) {
+            return;
+        }
+        match self.take(&order, task) {
+            Ok(profile) => task.answer(Fact::HeapProfile(order.cgroup, order.trace_id, profile)),
+            Err(error) => {
+                tracing::warn!("no heap profile for {}: {error:#}", Printable(&folder));
+                task.lose(Loss::ProfileFailed, 1);
+            }
+        }
+        self.prune_at = Instant::now();
+    }
+
+    fn next_wake(&self) -> Option<Instant> {
+        Some(self.prune_at)
+    }
+
+    fn wake(&mut self, task: &Task<Self>) {
+        self.prune_at = Instant::now() + PRUNE_EVERY;
+        if task.begin("the state folder") {
+            task.lose(Loss::ProfileEvicted, self.profiles.prune());
+        }
+    }
+
+    fn successor(&self) -> Option<Self> {
+        Some(self.clone())
+    }
+}
+
+impl Fetcher {
+    fn take(&self, order: &Order, task: &Task<Self>) -> Result<HeapProfile> {
+        let pid = processes::largest(order.folder.clone(), || _ = task.progress())
+            .first()
+            .and_then(|process| process.pid)
+            .context("it has no process")?;
+        let profile = heap::fetch(pid, order.port)?;
+        let kept = self.profiles.keep(order.holder, order.trace_id, &profile);
+        let path = kept.context("cannot keep it in the state folder")?;
+        Ok(HeapProfile { path: path.display().to_string(), bytes: Bytes(profile.len() as u64) })
+    }
+}
