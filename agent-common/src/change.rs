@@ -1,7 +1,7 @@
 //! Changes to config files, and the identities that tie them to loads.
 //!
-//! A *place* is a name in a folder, whichever file has it now. A volume's place is its `..data`.
-//! A *version* is what is there: a file as last written, or one of kubelet's dated folders. Both
+//! A *place* is a name in a directory, whichever file has it now. A volume's place is its `..data`.
+//! A *version* is what is there: a file as last written, or one of kubelet's dated directories. Both
 //! are digests, which the agent must be able to repeat, so their recipe is here.
 
 use crate::load::PATH_LEN;
@@ -28,8 +28,8 @@ pub fn mix_name(digest: u64, name: &NameWords) -> u64 {
 
 /// `device` is as the kernel spells it, with 20 bits for the minor number.
 #[inline(always)]
-pub fn place(device: u32, folder_inode: u64, name: &NameWords) -> u64 {
-    mix_name(mix(mix(0, device.into()), folder_inode), name)
+pub fn place(device: u32, directory_inode: u64, name: &NameWords) -> u64 {
+    mix_name(mix(mix(0, device.into()), directory_inode), name)
 }
 
 /// The version of a file outside a volume.
@@ -83,11 +83,11 @@ wire! {
         pub change: ChangeRecord,
         /// The cgroup of whoever made it; 0 if the agent does not watch that.
         pub cgroup: u64,
-        /// The inode number of its folder.
+        /// The inode number of its directory.
         pub inode: u64,
         /// Its file system, as in [`place`].
         pub device: u64,
-        /// The names from its folder up to the file system's root, and then an empty one.
+        /// The names from its directory up to the file system's root, and then an empty one.
         pub names: [[u8; 80]; VOLUME_PATH_DEPTH],
     }
 

@@ -130,7 +130,7 @@ wire! {
 
     /// A process has mapped code that may be of interest, or was forked from one that had.
     pub struct BinaryRecord {
-        /// The file. The agent puts it in `DULL_BINARIES` to hear no more of it.
+        /// The file. The agent puts it in `IGNORED_BINARIES` to hear no more of it.
         /// All zeros for a fork.
         pub key: BinaryKey,
         /// The process's cgroup.

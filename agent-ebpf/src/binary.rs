@@ -31,7 +31,7 @@ static BINARY_RECORDS: RingBuf = RingBuf::with_byte_size(128 << 10, 0);
 
 /// The files that the agent has read and found nothing in. Most programs map only these.
 #[map]
-static DULL_BINARIES: LruHashMap<BinaryKey, u8> = LruHashMap::with_max_entries(8192, 0);
+static IGNORED_BINARIES: LruHashMap<BinaryKey, u8> = LruHashMap::with_max_entries(8192, 0);
 
 /// The processes that may have something of interest mapped, as the agent sees them. The value
 /// is the `mm_struct` that has it, or 0 if the agent made the entry.
@@ -129,7 +129,7 @@ fn mapped(file: u64) {
         size: read(inode + at!(file.inode_size)),
         modified: read(inode + at!(file.inode_seconds)),
     };
-    if DULL_BINARIES.get_ptr(key).is_some() {
+    if IGNORED_BINARIES.get_ptr(key).is_some() {
         return;
     }
     let task = Task::current();

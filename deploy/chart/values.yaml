@@ -44,7 +44,7 @@ host:
 # The runtime's default profile forbids looking at other processes, so by default this is
 # Unconfined with parserProbes, and left to the runtime without.
 appArmor: ""
-# container_t may neither load eBPF programs nor read the host's folders.
+# container_t may neither load eBPF programs nor read the host's directories.
 seLinuxOptions:
   type: spc_t
 

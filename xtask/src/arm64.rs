@@ -17,15 +17,15 @@ pub fn is_for(kernel: &str) -> bool {
 
 /// The guest's files.
 pub fn root(sh: &Shell) -> Result<PathBuf> {
-    tools::cached(sh, "arm64-root", |folder| {
+    tools::cached(sh, "arm64-root", |directory| {
         Archive::of(sh, "bookworm", "arm64")?.unpack(
             sh,
             &Vec::from_iter(PACKAGES.split(' ')),
-            folder,
+            directory,
         )?;
         ["proc", "sys", "dev", "run", "tmp"]
             .iter()
-            .try_for_each(|name| sh.create_dir(folder.join(name)).map(drop))?;
+            .try_for_each(|name| sh.create_dir(directory.join(name)).map(drop))?;
         Ok(())
     })
 }
@@ -38,19 +38,19 @@ pub fn prelude(sh: &Shell) -> Result<String> {
         sh,
         &["--target", &target, "--bins", "--example", "actor", "--test", "guest"],
     )?;
-    let (folder, go) = (sh.create_dir(root(sh)?.join("opt"))?, tools::go(sh)?);
+    let (directory, go) = (sh.create_dir(root(sh)?.join("opt"))?, tools::go(sh)?);
     for (name, package) in
         [("new", "./minimal"), ("parsers", "./parsers"), ("service", "./service")]
     {
         let build = cmd!(
             sh,
-            "{go} -C {SOURCES}/go build -buildvcs=false '-ldflags=-s -w' -o {folder}/{name} {package}"
+            "{go} -C {SOURCES}/go build -buildvcs=false '-ldflags=-s -w' -o {directory}/{name} {package}"
         );
         build.envs([("GOARCH", "arm64"), ("CGO_ENABLED", "0")]).run()?;
     }
     let mut prelude = "export WORKLOADS=/opt\n".to_owned();
     for (variable, name) in [("NODESCOPE", "nodescope"), ("ACTOR", "actor"), ("TESTS", "guest")] {
-        sh.copy_file(built.get(name)?, folder.join(name))?;
+        sh.copy_file(built.get(name)?, directory.join(name))?;
         prelude += &format!("export {variable}={}\n", quote(format!("/opt/{name}")));
     }
     Ok(prelude)

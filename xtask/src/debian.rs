@@ -21,10 +21,10 @@ pub fn require(sh: &Shell, program: &str, package: &str) -> Result<PathBuf> {
     tools::find(program).with_context(|| format!("{package} has no program named {program}"))
 }
 
-/// Unpacks packages into `folder` without installing them, so that no service starts.
-pub fn unpack(sh: &Shell, packages: &[&str], folder: &Path) -> Result<()> {
+/// Unpacks packages into `directory` without installing them, so that no service starts.
+pub fn unpack(sh: &Shell, packages: &[&str], directory: &Path) -> Result<()> {
     refresh(sh)?;
-    Archive::default().unpack(sh, packages, folder)
+    Archive::default().unpack(sh, packages, directory)
 }
 
 /// The machine's own packages, or those of another suite or architecture.
@@ -64,12 +64,12 @@ impl Archive {
         cmd!(sh, "apt-get -qq -o APT::Sandbox::User=root").args(&self.options).quiet()
     }
 
-    pub fn unpack(&self, sh: &Shell, packages: &[&str], folder: &Path) -> Result<()> {
+    pub fn unpack(&self, sh: &Shell, packages: &[&str], directory: &Path) -> Result<()> {
         let downloads = sh.create_temp_dir()?;
         let _downloads = sh.push_dir(downloads.path());
         self.apt_get(sh).arg("download").args(packages).run()?;
         for package in sh.read_dir(".")? {
-            cmd!(sh, "dpkg-deb -x {package} {folder}").run()?;
+            cmd!(sh, "dpkg-deb -x {package} {directory}").run()?;
         }
         Ok(())
     }

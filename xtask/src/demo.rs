@@ -64,8 +64,8 @@ fn prometheus_with_page(sh: &Shell) -> Result<PathBuf> {
     const PACKAGES: &str = "prometheus fonts-glyphicons-halflings libjs-bootstrap4 libjs-d3 \
         libjs-eonasdan-bootstrap-datetimepicker libjs-jquery libjs-jquery-hotkeys libjs-moment \
         libjs-moment-timezone libjs-mustache libjs-popper.js libjs-rickshaw node-mustache";
-    tools::cached(sh, "prometheus-page", |folder| {
-        debian::unpack(sh, &Vec::from_iter(PACKAGES.split(' ')), folder)
+    tools::cached(sh, "prometheus-page", |directory| {
+        debian::unpack(sh, &Vec::from_iter(PACKAGES.split(' ')), directory)
     })
 }
 
@@ -81,10 +81,10 @@ fn jaeger_page(sh: &Shell) -> Result<PathBuf> {
             "$1" wget -qO "$file" "http://127.0.0.1:16686/$file"
         done
         kill $!"#;
-    tools::cached(sh, "jaeger-page", |folder| {
+    tools::cached(sh, "jaeger-page", |directory| {
         let old = tools::conda(sh, "jaeger-1.31", &["jaeger-all-in-one=1.31"])?
             .join("bin/jaeger-all-in-one");
-        let (busybox, _folder) = (tools::busybox(sh)?, sh.push_dir(folder));
+        let (busybox, _directory) = (tools::busybox(sh)?, sh.push_dir(directory));
         Ok(cmd!(sh, "unshare --map-root-user --net sh -ec {FETCH} {old} {busybox}")
             .env_remove("http_proxy")
             .quiet()

@@ -33,10 +33,10 @@ pub fn tarball(
 ) -> Result<PathBuf> {
     let name = format!("nodescope-{}-{}-linux", env!("CARGO_PKG_VERSION"), architecture.machine());
     let top = out.join(&name);
-    let folder = |path: &str| sh.create_dir(top.join(path));
-    sh.copy_file(binary, folder("bin")?.join("nodescope"))?;
-    sh.copy_file("deploy/nodescope.service", folder("lib/systemd/system")?)?;
-    let documents = folder("share/doc/nodescope")?;
+    let directory = |path: &str| sh.create_dir(top.join(path));
+    sh.copy_file(binary, directory("bin")?.join("nodescope"))?;
+    sh.copy_file("deploy/nodescope.service", directory("lib/systemd/system")?)?;
+    let documents = directory("share/doc/nodescope")?;
     cmd!(sh, "cp -r README.md SECURITY.md LICENSE-APACHE LICENSE-MIT docs deploy {documents}")
         .run()?;
     cmd!(sh, "{agent} manual {top}/share/man/man1").run()?;

@@ -85,8 +85,8 @@ fn digests(sh: &Shell) -> Result<String> {
 }
 
 fn build(sh: &Shell, architecture: &str) -> Result<Vec<u8>> {
-    let linker = tools::cached(sh, &format!("bpf-linker-{LINKER}"), |folder| {
-        Ok(cmd!(sh, "cargo install --locked bpf-linker@{LINKER} --root {folder}").run()?)
+    let linker = tools::cached(sh, &format!("bpf-linker-{LINKER}"), |directory| {
+        Ok(cmd!(sh, "cargo install --locked bpf-linker@{LINKER} --root {directory}").run()?)
     })?;
     let path = env::var("PATH").unwrap_or_default();
     let path = format!("{}:{path}", linker.join("bin").display());

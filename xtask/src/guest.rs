@@ -79,7 +79,7 @@ impl Guest {
     const KERNEL: &str = "6.12";
     const MEMORY: u32 = 2048;
 
-    /// A folder for one guest, which sees it as `/share`.
+    /// A directory for one guest, which sees it as `/share`.
     pub fn share(sh: &Shell, name: &str) -> Result<PathBuf> {
         let share = root().join("target/guest").join(name);
         sh.remove_path(&share)?;

@@ -26,7 +26,7 @@ pub struct Kernel {
 
 /// The newest build of a release such as `6.12`, or `6.1-arm64`.
 pub fn fetch(sh: &Shell, release: &str) -> Result<Kernel> {
-    let root = tools::cached(sh, &format!("linux-{release}"), |folder| {
+    let root = tools::cached(sh, &format!("linux-{release}"), |directory| {
         let (series, architecture) = release.split_once('-').unwrap_or((release, "amd64"));
         let archive = match (series, architecture) {
             ("5.10", _) => Archive::of(sh, "bullseye", architecture)?,
@@ -40,23 +40,23 @@ pub fn fetch(sh: &Shell, release: &str) -> Result<Kernel> {
             .newest(sh, &format!("^linux-(image-{build}-unsigned|binary-unsigned-{build})$"))?;
         let [base, modules] =
             ["base", "modules"].map(|part| image.replace("binary-unsigned", part));
-        archive.unpack(sh, &[&image, &base, &modules], folder)?;
-        if !folder.join("lib").exists() {
-            std::os::unix::fs::symlink("usr/lib", folder.join("lib"))?;
+        archive.unpack(sh, &[&image, &base, &modules], directory)?;
+        if !directory.join("lib").exists() {
+            std::os::unix::fs::symlink("usr/lib", directory.join("lib"))?;
         }
-        let (depmod, version) = (debian::require(sh, "depmod", "kmod")?, version(sh, folder)?);
-        Ok(cmd!(sh, "{depmod} -b {folder} {version}").run()?)
+        let (depmod, version) = (debian::require(sh, "depmod", "kmod")?, version(sh, directory)?);
+        Ok(cmd!(sh, "{depmod} -b {directory} {version}").run()?)
     })?;
     let version = version(sh, &root)?;
     let recipe = tools::digest(format!("{version}{BOOT_MODULES:?}{INIT}"));
     let initramfs =
-        tools::cached(sh, &format!("initramfs-{release}-{}", &recipe[..8]), |folder| {
+        tools::cached(sh, &format!("initramfs-{release}-{}", &recipe[..8]), |directory| {
             let own = if arm64::is_for(release) {
                 arm64::root(sh)?.join("bin/busybox")
             } else {
                 tools::busybox(sh)?
             };
-            pack_initramfs(sh, &root, &version, &own, folder)
+            pack_initramfs(sh, &root, &version, &own, directory)
         })?;
     let places =
         [format!("boot/vmlinuz-{version}"), format!("lib/modules/{version}/vmlinuz.unsigned")];
@@ -69,8 +69,8 @@ pub fn fetch(sh: &Shell, release: &str) -> Result<Kernel> {
 }
 
 fn version(sh: &Shell, root: &Path) -> Result<String> {
-    let folders = sh.read_dir(root.join("lib/modules"))?;
-    let version = folders.first().and_then(|folder| folder.file_name()?.to_str());
+    let directories = sh.read_dir(root.join("lib/modules"))?;
+    let version = directories.first().and_then(|directory| directory.file_name()?.to_str());
     Ok(version.context("the kernel package holds no modules")?.to_owned())
 }
 
@@ -79,10 +79,10 @@ fn pack_initramfs(
     kernel: &Path,
     version: &str,
     own_busybox: &Path,
-    folder: &Path,
+    directory: &Path,
 ) -> Result<()> {
     let busybox = tools::busybox(sh)?;
-    let tree = sh.create_dir(folder.join("tree/modules"))?.join("..");
+    let tree = sh.create_dir(directory.join("tree/modules"))?.join("..");
     let _tree = sh.push_dir(&tree);
     sh.copy_file(own_busybox, "busybox")?;
     sh.write_file("init", INIT)?;
@@ -104,5 +104,5 @@ fn pack_initramfs(
     }
     let files = cmd!(sh, "find .").read()?;
     let archive = cmd!(sh, "{busybox} cpio -o -H newc").stdin(files).output()?.stdout;
-    Ok(sh.write_file(folder.join("cpio"), archive)?)
+    Ok(sh.write_file(directory.join("cpio"), archive)?)
 }

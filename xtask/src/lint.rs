@@ -32,8 +32,8 @@ pub fn run(sh: &Shell) -> Result<()> {
     step("JavaScript and Java", || {
         debian::require(sh, "npm", "npm")?;
         let packages = ["typescript@5.9", "@types/node@20", "oxlint@1.14"];
-        let modules = tools::cached(sh, "node-linters", |folder| {
-            Ok(cmd!(sh, "npm install --prefix {folder} {packages...}").run()?)
+        let modules = tools::cached(sh, "node-linters", |directory| {
+            Ok(cmd!(sh, "npm install --prefix {directory} {packages...}").run()?)
         })?
         .join("node_modules");
         cmd!(sh, "{modules}/.bin/oxlint --deny-warnings xtask/exam/hold.js").run()?;
@@ -59,14 +59,15 @@ fn go(sh: &Shell) -> Result<()> {
 }
 
 fn python(sh: &Shell) -> Result<()> {
-    let linters = tools::cached(sh, "python-linters", |folder| {
+    let linters = tools::cached(sh, "python-linters", |directory| {
         debian::require(sh, "/usr/share/doc/python3-venv/copyright", "python3-venv")?;
         let python = tools::python(sh)?;
-        cmd!(sh, "{python} -m venv {folder}").run()?;
-        Ok(cmd!(sh, "{folder}/bin/pip install -q ruff==0.14.* mypy==1.18.* types-PyYAML").run()?)
+        cmd!(sh, "{python} -m venv {directory}").run()?;
+        Ok(cmd!(sh, "{directory}/bin/pip install -q ruff==0.14.* mypy==1.18.* types-PyYAML")
+            .run()?)
     })?;
-    let folders = ["xtask/exam", SOURCES];
-    cmd!(sh, "{linters}/bin/ruff check --no-cache {folders...}").run()?;
-    cmd!(sh, "{linters}/bin/ruff format --no-cache --check {folders...}").run()?;
-    Ok(cmd!(sh, "{linters}/bin/mypy --strict --cache-dir target/lint {folders...}").run()?)
+    let directories = ["xtask/exam", SOURCES];
+    cmd!(sh, "{linters}/bin/ruff check --no-cache {directories...}").run()?;
+    cmd!(sh, "{linters}/bin/ruff format --no-cache --check {directories...}").run()?;
+    Ok(cmd!(sh, "{linters}/bin/mypy --strict --cache-dir target/lint {directories...}").run()?)
 }

@@ -1,4 +1,4 @@
-//! `cargo xtask release`: every file of a release, in one folder. It publishes nothing.
+//! `cargo xtask release`: every file of a release, in one directory. It publishes nothing.
 
 use std::path::Path;
 
@@ -33,8 +33,9 @@ pub fn run(sh: &Shell) -> Result<()> {
 
 fn bill_of_materials(sh: &Shell, path: &Path) -> Result<()> {
     const NAME: &str = "bill-of-materials";
-    let tool = tools::cached(sh, "cargo-cyclonedx-0.5", |folder| {
-        Ok(cmd!(sh, "cargo install --locked --debug --root {folder} cargo-cyclonedx@^0.5").run()?)
+    let tool = tools::cached(sh, "cargo-cyclonedx-0.5", |directory| {
+        Ok(cmd!(sh, "cargo install --locked --debug --root {directory} cargo-cyclonedx@^0.5")
+            .run()?)
     })?;
     let flags =
         ["--format=json", "--spec-version=1.5", "--no-build-deps", "--override-filename", NAME];
@@ -42,9 +43,9 @@ fn bill_of_materials(sh: &Shell, path: &Path) -> Result<()> {
     // The tool names the workspace's own crates by where they were built.
     let bill = sh.read_file(format!("agent/{NAME}.json"))?;
     sh.write_file(path, bill.replace(&root().display().to_string(), "/nodescope"))?;
-    // It writes a file into each crate's folder.
-    for folder in sh.read_dir(root())?.into_iter().filter(|entry| entry.is_dir()) {
-        sh.remove_path(folder.join(format!("{NAME}.json")))?;
+    // It writes a file into each crate's directory.
+    for directory in sh.read_dir(root())?.into_iter().filter(|entry| entry.is_dir()) {
+        sh.remove_path(directory.join(format!("{NAME}.json")))?;
     }
     Ok(())
 }

@@ -12,7 +12,7 @@ use xshell::{Shell, cmd};
 
 use crate::{debian, step};
 
-/// `NODESCOPE_CACHE`, or `nodescope` in the user's cache folder.
+/// `NODESCOPE_CACHE`, or `nodescope` in the user's cache directory.
 pub fn cache() -> PathBuf {
     let var = |name| env::var_os(name).map(PathBuf::from);
     var("NODESCOPE_CACHE").unwrap_or_else(|| {
@@ -21,17 +21,17 @@ pub fn cache() -> PathBuf {
     })
 }
 
-/// The cache's folder `name`, which `fill` installs into unless it already has.
+/// The cache's directory `name`, which `fill` installs into unless it already has.
 pub fn cached(sh: &Shell, name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
-    let folder = cache().join(name);
-    let complete = folder.join(".complete");
+    let directory = cache().join(name);
+    let complete = directory.join(".complete");
     if !complete.exists() {
-        sh.remove_path(&folder)?;
-        sh.create_dir(&folder)?;
-        step(&format!("install {name}"), || fill(&folder))?;
+        sh.remove_path(&directory)?;
+        sh.create_dir(&directory)?;
+        step(&format!("install {name}"), || fill(&directory))?;
         sh.write_file(complete, "")?;
     }
-    Ok(folder)
+    Ok(directory)
 }
 
 /// A SHA-256 digest, in hexadecimal.
@@ -54,22 +54,22 @@ pub fn find(program: &str) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     env::split_paths(&path)
         .chain(["/usr/sbin".into(), "/sbin".into()])
-        .map(|folder| folder.join(program))
+        .map(|directory| directory.join(program))
         .find(|candidate| candidate.is_file())
 }
 
 /// The prefix of an environment of conda-forge packages.
 pub fn conda(sh: &Shell, name: &str, packages: &[&str]) -> Result<PathBuf> {
-    let folder = cached(sh, name, |folder| {
+    let directory = cached(sh, name, |directory| {
         ensure!(find("micromamba").is_some(), "installing {name} needs micromamba on PATH");
-        let prefix = folder.join("env");
+        let prefix = directory.join("env");
         Ok(cmd!(
             sh,
             "micromamba create -q -y -p {prefix} --override-channels -c conda-forge {packages...}"
         )
         .run()?)
     })?;
-    Ok(folder.join("env"))
+    Ok(directory.join("env"))
 }
 
 /// A Go toolchain. Any release from 1.21 fetches the one that a module asks for.
@@ -90,23 +90,24 @@ pub fn python(sh: &Shell) -> Result<PathBuf> {
 pub fn jaeger(sh: &Shell) -> Result<PathBuf> {
     let _module = sh.push_dir("xtask/jaeger");
     let name = format!("jaeger-{}", &digest(sh.read_file("go.mod")?)[..8]);
-    let folder = cached(sh, &name, |folder| {
+    let directory = cached(sh, &name, |directory| {
         let (go, package) = (go(sh)?, "github.com/jaegertracing/jaeger/cmd/all-in-one");
-        let build = cmd!(sh, "{go} build -v -ldflags=-s -o {folder}/jaeger {package}");
+        let build = cmd!(sh, "{go} build -v -ldflags=-s -o {directory}/jaeger {package}");
         Ok(build.env("CGO_ENABLED", "0").run()?)
     })?;
-    Ok(folder.join("jaeger"))
+    Ok(directory.join("jaeger"))
 }
 
-/// The folder that holds `prometheus` and `promtool`.
+/// The directory that holds `prometheus` and `promtool`.
 pub fn prometheus(sh: &Shell) -> Result<PathBuf> {
-    Ok(cached(sh, "prometheus", |folder| debian::unpack(sh, &["prometheus"], folder))?
+    Ok(cached(sh, "prometheus", |directory| debian::unpack(sh, &["prometheus"], directory))?
         .join("usr/bin"))
 }
 
 /// A static one.
 pub fn busybox(sh: &Shell) -> Result<PathBuf> {
-    let folder = cached(sh, "busybox", |folder| debian::unpack(sh, &["busybox-static"], folder))?;
-    let places = ["bin/busybox", "usr/bin/busybox"].map(|path| folder.join(path));
+    let directory =
+        cached(sh, "busybox", |directory| debian::unpack(sh, &["busybox-static"], directory))?;
+    let places = ["bin/busybox", "usr/bin/busybox"].map(|path| directory.join(path));
     places.into_iter().find(|path| path.exists()).context("the package holds no busybox")
 }

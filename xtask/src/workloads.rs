@@ -9,7 +9,7 @@ use crate::{debian, root, tools};
 
 pub const SOURCES: &str = "agent/tests/workloads";
 
-/// Returns the folder that holds them.
+/// Returns the directory that holds them.
 pub fn build(sh: &Shell) -> Result<PathBuf> {
     let out = sh.create_dir(root().join("target/workloads"))?;
     debian::require(sh, "/usr/include/yaml.h", "libyaml-dev")?;
@@ -20,8 +20,8 @@ pub fn build(sh: &Shell) -> Result<PathBuf> {
     sh.copy_file(format!("{SOURCES}/yaml_reader.py"), &out)?;
 
     let newest = tools::go(sh)?;
-    let oldest = tools::cached(sh, "go-1.19", |folder| {
-        debian::unpack(sh, &["golang-1.19-go", "golang-1.19-src"], folder)
+    let oldest = tools::cached(sh, "go-1.19", |directory| {
+        debian::unpack(sh, &["golang-1.19-go", "golang-1.19-src"], directory)
     })?;
     let oldest = oldest.join("usr/lib/go-1.19/bin/go");
     let _module = sh.push_dir(format!("{SOURCES}/go"));

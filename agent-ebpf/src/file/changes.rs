@@ -187,15 +187,15 @@ pub fn announce_volume(volume: Dentry, place: u64, version: u64, how: u32) -> bo
         record.cgroup = cgroup;
         record.inode = volume.inode_number();
         record.device = volume.device().into();
-        let mut folder = volume;
+        let mut directory = volume;
         for name in &mut record.names {
-            let parent = folder.parent();
-            if parent == folder {
+            let parent = directory.parent();
+            if parent == directory {
                 name[0] = 0;
                 break;
             }
-            copy_string(name, folder.name());
-            folder = parent;
+            copy_string(name, directory.name());
+            directory = parent;
         }
     });
     true

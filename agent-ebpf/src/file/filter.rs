@@ -22,7 +22,7 @@ static IGNORED: HashMap<[u8; COMM_LEN], u8> = HashMap::with_max_entries(64, 0);
 
 /// How much of a name's end the quick test reads.
 const ENDING_LEN: u32 = 8;
-/// How far below its volume's data folder a file can lie.
+/// How far below its volume's data directory a file can lie.
 pub const VOLUME_DEPTH: usize = 4;
 
 #[inline(always)]
@@ -89,14 +89,14 @@ pub fn is_ignored(name: &[u8; COMM_LEN]) -> bool {
     IGNORED.get_ptr(name).is_some()
 }
 
-/// Whether a file lies in the folder that a kubelet volume's `..data` points to. This looks at
+/// Whether a file lies in the directory that a kubelet volume's `..data` points to. This looks at
 /// where the file really is, so it holds through bind mounts and `subPath`.
 #[inline(always)]
 pub fn is_in_volume<A: Access>(file: u64) -> bool {
     let mut dentry: u64 = A::get(file + at!(file.dentry));
     for _ in 0..VOLUME_DEPTH {
         dentry = A::get(dentry + at!(file.dentry_parent));
-        if is_dated_folder::<A>(dentry) {
+        if is_dated_directory::<A>(dentry) {
             return is_config_volume(A::get(dentry + at!(file.dentry_parent)));
         }
     }
@@ -119,7 +119,7 @@ pub fn is_config_volume(volume: u64) -> bool {
 }
 
 #[inline(always)]
-pub fn is_dated_folder<A: Access>(dentry: u64) -> bool {
+pub fn is_dated_directory<A: Access>(dentry: u64) -> bool {
     // The length of `..2006_01_02_15_04_05.` and up to ten digits.
     (22..=32).contains(&A::get::<u32>(dentry + at!(file.dentry_name_len)))
         && read::<[u8; 2]>(A::get(dentry + at!(file.dentry_name))) == *b".."

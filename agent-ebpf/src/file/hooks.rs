@@ -49,7 +49,7 @@ static STARTS: Array<Start> = Array::with_max_entries(START_SLOTS, 0);
 
 const RENAME_EXCHANGE: u64 = 2;
 
-/// The folder and the first name of each thread's exchange in progress.
+/// The directory and the first name of each thread's exchange in progress.
 #[map]
 static EXCHANGES: LruHashMap<u32, [u64; 2]> = LruHashMap::with_max_entries(512, 0);
 

@@ -12,7 +12,7 @@ use aya_ebpf::{
 
 use super::{
     changes::{self, KNOWN_PLACES},
-    filter::{VOLUME_DEPTH, is_dated_folder},
+    filter::{VOLUME_DEPTH, is_dated_directory},
 };
 use crate::{
     kernel::{Probed, copy_string, follow, now, read},
@@ -81,11 +81,11 @@ impl Dentry {
 
     #[inline(never)]
     pub fn place(self) -> u64 {
-        let folder = self.parent();
-        change::place(folder.device(), folder.inode_number(), &words(self.name_end()))
+        let directory = self.parent();
+        change::place(directory.device(), directory.inode_number(), &words(self.name_end()))
     }
 
-    /// The place of the volume that this is the folder of.
+    /// The place of the volume that this is the directory of.
     #[inline(never)]
     pub fn volume_place(self) -> u64 {
         change::place(self.device(), self.inode_number(), &[DATA, 0, 0, 0, 0, 0, 0, 0])
@@ -143,7 +143,7 @@ fn identify_key(load: &mut Load, file: u64) {
         load.is_pinned |= u8::from(dentry == mount_root);
         load.key = with_name(load.key, dentry.name_end());
         dentry = dentry.parent();
-        if is_dated_folder::<Probed>(dentry.0) {
+        if is_dated_directory::<Probed>(dentry.0) {
             break;
         }
     }

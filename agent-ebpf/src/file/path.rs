@@ -13,12 +13,12 @@ use crate::{
 
 pub const AT_FDCWD: i32 = -100;
 
-/// Where the name goes. The folders above it are written backwards from here.
+/// Where the name goes. The directories above it are written backwards from here.
 const NAME_AT: usize = 1024;
 const PATH_MAX: usize = 4096;
 /// The power of two that positions are masked with.
 const SPAN: usize = 8192;
-/// How many folders and mounts a walk to the root may pass.
+/// How many directories and mounts a walk to the root may pass.
 const MAX_STEPS: usize = 40;
 /// How many leading `./` and `../` are resolved.
 const MAX_DOTS: usize = 8;
@@ -26,7 +26,7 @@ const MAX_DOTS: usize = 8;
 pub struct PathBuffer {
     start: u32,
     end: u32,
-    /// Folders to leave out, one for each leading `../`.
+    /// Directories to leave out, one for each leading `../`.
     skip: u32,
     /// Whether `start` is at the root.
     whole: u32,
@@ -75,20 +75,20 @@ impl PathBuffer {
         }
         self.prepend_slash();
         let fs = follow(Task::current().0 + at!(file.task_fs));
-        let folder = match dirfd {
+        let directory = match dirfd {
             AT_FDCWD => fs + at!(file.fs_cwd),
             fd => file_of(fd as u32) + at!(file.path),
         };
-        self.whole = self.prepend_folders(folder, fs + at!(file.fs_root)).into();
+        self.whole = self.prepend_directories(directory, fs + at!(file.fs_root)).into();
     }
 
     /// Walks from one `struct path` up to another. Returns whether it got there.
     #[inline(always)]
-    fn prepend_folders(&mut self, folder: u64, root: u64) -> bool {
+    fn prepend_directories(&mut self, directory: u64, root: u64) -> bool {
         let parts =
             |path| (follow(path + at!(file.path_dentry)), follow(path + at!(file.path_mount)));
         let root = parts(root);
-        let (mut dentry, mut vfsmount) = parts(folder);
+        let (mut dentry, mut vfsmount) = parts(directory);
         for _ in 0..MAX_STEPS {
             if (dentry, vfsmount) == root {
                 return true;

@@ -12,8 +12,8 @@ mod cap_tests;
 mod cgroups;
 mod config;
 mod context;
-mod directory;
 mod memory;
+mod name_table;
 mod outbox;
 mod runtime;
 #[cfg(test)]
@@ -120,7 +120,7 @@ impl Engine {
         config.tick(time, cgroups, context);
         memory.tick(time, cgroups, context);
         cgroups.review_sandboxes(context);
-        for id in cgroups.forget_the_long_gone(context) {
+        for id in cgroups.forget_expired(context) {
             memory.forget(id);
             runtimes.forget(id);
         }

@@ -81,7 +81,7 @@ fn send(mut event: Event, cgroups: &Cgroups, context: &mut Context) {
     }
     if let Body::OomKill(kill) = &mut event.body {
         let path = kill.trigger.cgroup.as_ref();
-        kill.trigger.names = path.and_then(|path| cgroups.directory.workload(path, false).names);
+        kill.trigger.names = path.and_then(|path| cgroups.names.workload(path, false).names);
     }
     context.effects.events.push(event);
 }

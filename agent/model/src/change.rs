@@ -5,7 +5,7 @@ use serde_with::skip_serializing_none;
 
 use super::{Moment, Process, WallTime};
 
-/// A name in a folder, or a volume. It is the same in every mount namespace.
+/// A name in a directory, or a volume. It is the same in every mount namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Place(pub u64);
 

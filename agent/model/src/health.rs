@@ -115,7 +115,7 @@ losses! {
     Undecodable: "kernel", "undecodable";
     TooManyCgroups: "cgroups", "too_many";
     UnreadableCgroup: "cgroups", "unreadable";
-    SightingsQueueFull: "parsers", "queue_full";
+    MappingEventsQueueFull: "parsers", "queue_full";
     BinaryTimedOut: "parsers", "timed_out";
     RemoteBinary: "parsers", "remote_file_system";
     TooManyProcesses: "parsers", "too_many_processes";

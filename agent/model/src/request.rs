@@ -1,7 +1,7 @@
 //! What the engine wants done.
 
 use super::{
-    CgroupId, ConfigMapVolume, Moment, TraceId, Wishes,
+    CgroupId, ConfigMapVolume, Moment, PodOptions, TraceId,
     change::{Place, Version},
 };
 
@@ -21,7 +21,7 @@ pub enum Request {
         pod_uid: String,
     },
     /// Apply these to the pod with this cgroup.
-    Honour(CgroupId, Wishes),
+    ApplyPodOptions(CgroupId, PodOptions),
     FindEdit(Box<EditQuery>),
     /// Let go of every other file, and tell of any of these readers whose exit was missed.
     Reconcile(Box<Followed>),

@@ -54,7 +54,8 @@ pub struct PodDetails {
     pub has_pod_limit: bool,
     /// By volume name.
     pub config_maps: BTreeMap<String, ConfigMapVolume>,
-    pub wishes: Wishes,
+    #[serde(rename = "wishes")]
+    pub options: PodOptions,
     pub heap_profile_port: Option<u16>,
 }
 
@@ -68,7 +69,7 @@ pub struct ConfigMapVolume {
 /// What a pod's annotations ask of the probes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Wishes {
+pub struct PodOptions {
     pub ignore: bool,
     /// Globs for more config files.
     pub include: Vec<String>,

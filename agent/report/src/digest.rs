@@ -37,9 +37,9 @@ impl Recent {
 
 /// The latest load of each storm that has been announced, by cgroup and path.
 #[derive(Default)]
-pub struct Muffler(HashMap<(Option<String>, String), WallTime>);
+pub struct StormSuppressor(HashMap<(Option<String>, String), WallTime>);
 
-impl Muffler {
+impl StormSuppressor {
     /// After a pause this long, a load is news again.
     const PAUSE: Duration = Duration::from_secs(2);
 
@@ -105,7 +105,7 @@ mod tests {
 
     #[test]
     fn a_storms_loads_are_absorbed_until_it_pauses() {
-        let mut storms = Muffler::default();
+        let mut storms = StormSuppressor::default();
         let events =
             [load(0, None), example("config.storm"), load(1, None), load(2, None), load(9, None)];
         assert_eq!(events.map(|event| storms.absorbs(&event)), [false, false, true, true, false]);

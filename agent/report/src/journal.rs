@@ -22,20 +22,20 @@ pub struct Entry<'a> {
 }
 
 pub struct Journal {
-    folder: PathBuf,
+    directory: PathBuf,
     /// The newest file that has been read, and how much of it. Older ones never gain an event.
     position: (u64, u64),
 }
 
 impl Journal {
-    pub fn new(folder: &Path) -> Self {
-        Self { folder: folder.into(), position: (0, 0) }
+    pub fn new(directory: &Path) -> Self {
+        Self { directory: directory.into(), position: (0, 0) }
     }
 
     /// Visits the entries that are new since the last call, oldest first.
     pub fn read(&mut self, mut visit: impl FnMut(Entry) -> Result<()>) -> Result<()> {
         let entries =
-            fs::read_dir(&self.folder).map_err(|error| cannot_read(&self.folder, &error))?;
+            fs::read_dir(&self.directory).map_err(|error| cannot_read(&self.directory, &error))?;
         let numbers: BTreeSet<u64> =
             entries.flatten().filter_map(|entry| journal_file_number(&entry.file_name())).collect();
         // The numbers start again once every file has aged out.
@@ -46,7 +46,7 @@ impl Journal {
             if number != self.position.0 {
                 self.position = (number, 0);
             }
-            let path = self.folder.join(journal_file_name(number));
+            let path = self.directory.join(journal_file_name(number));
             match File::open(&path) {
                 Ok(file) => read_file(file, &path, &mut self.position.1, &mut visit)?,
                 // The agent has just pruned it.
@@ -113,7 +113,7 @@ fn read_file(
 fn cannot_read(path: &Path, error: &io::Error) -> anyhow::Error {
     let advice = match error.kind() {
         ErrorKind::PermissionDenied => "only the journal's owner can read it, so try sudo",
-        _ => "give --state-dir the folder that `nodescope run` uses",
+        _ => "give --state-dir the directory that `nodescope run` uses",
     };
     anyhow!("cannot read the journal at {}: {error}; {advice}", path.display())
 }
@@ -148,14 +148,14 @@ mod tests {
 
     #[test]
     fn a_newer_version_is_refused_and_not_misread() {
-        let folder = tempfile::tempdir().unwrap();
+        let directory = tempfile::tempdir().unwrap();
         fs::write(
-            folder.path().join(journal_file_name(1)),
+            directory.path().join(journal_file_name(1)),
             "{\"format\":\"nodescope-journal\",\"version\":2}\n",
         )
         .unwrap();
         assert!(
-            count(&mut Journal::new(folder.path()))
+            count(&mut Journal::new(directory.path()))
                 .unwrap_err()
                 .to_string()
                 .contains("newer nodescope")
@@ -165,10 +165,10 @@ mod tests {
     proptest! {
         #[test]
         fn a_file_cut_anywhere_gives_its_whole_records_and_later_the_rest(cut: prop::sample::Index) {
-            let (folder, stored) = (tempfile::tempdir().unwrap(), stored());
+            let (directory, stored) = (tempfile::tempdir().unwrap(), stored());
             let (before, after) = stored.split_at(cut.index(stored.len()));
-            let mut file = File::create(folder.path().join(journal_file_name(1))).unwrap();
-            let mut journal = Journal::new(folder.path());
+            let mut file = File::create(directory.path().join(journal_file_name(1))).unwrap();
+            let mut journal = Journal::new(directory.path());
             file.write_all(before).unwrap();
             let whole = before.iter().filter(|byte| **byte == b'\n').count().saturating_sub(1);
             prop_assert_eq!(count(&mut journal).unwrap(), whole);
@@ -178,10 +178,10 @@ mod tests {
 
         #[test]
         fn a_damaged_byte_costs_at_most_the_two_records_that_it_touches(place: prop::sample::Index, byte in 0x80u8..) {
-            let (folder, mut stored) = (tempfile::tempdir().unwrap(), stored());
+            let (directory, mut stored) = (tempfile::tempdir().unwrap(), stored());
             *place.get_mut(&mut stored) = byte;
-            fs::write(folder.path().join(journal_file_name(1)), stored).unwrap();
-            prop_assert!(count(&mut Journal::new(folder.path())).unwrap() + 2 >= model::event::examples().len());
+            fs::write(directory.path().join(journal_file_name(1)), stored).unwrap();
+            prop_assert!(count(&mut Journal::new(directory.path())).unwrap() + 2 >= model::event::examples().len());
         }
     }
 }

@@ -17,9 +17,9 @@ const MAX_LEAD_UP: usize = 8;
 /// Beyond this many events, the oldest of the most common type are only counted.
 const MAX_EVENTS: usize = 1024;
 
-pub fn latest_kill(folder: &Path, target: Option<&str>) -> Result<(Event, OomKill)> {
+pub fn latest_kill(directory: &Path, target: Option<&str>) -> Result<(Event, OomKill)> {
     let (mut latest, mut others) = (None, BTreeSet::new());
-    Journal::new(folder).read(|Entry { event, .. }| {
+    Journal::new(directory).read(|Entry { event, .. }| {
         if let Body::OomKill(kill) = event.body.clone() {
             if target.is_none_or(|target| matches(&event, target)) {
                 latest = Some((event, *kill));
@@ -39,7 +39,7 @@ pub fn latest_kill(folder: &Path, target: Option<&str>) -> Result<(Event, OomKil
         }
         (None, _) => bail!(
             "the journal at {} has no OOM kill; `nodescope events` lists what it has",
-            folder.display()
+            directory.display()
         ),
     }
 }
@@ -66,7 +66,7 @@ fn matches(event: &Event, target: &str) -> bool {
 }
 
 /// The events, and how many more there were than are held in memory.
-pub fn lead_up(folder: &Path, killed: &Event, kill: &OomKill) -> Result<(Vec<Event>, usize)> {
+pub fn lead_up(directory: &Path, killed: &Event, kill: &OomKill) -> Result<(Vec<Event>, usize)> {
     let update = kill.config_update.as_ref();
     let reach_ns = (kill
         .warned_seconds
@@ -83,7 +83,7 @@ pub fn lead_up(folder: &Path, killed: &Event, kill: &OomKill) -> Result<(Vec<Eve
     };
     let mut before = FairMap::default();
     let mut related = 0;
-    Journal::new(folder).read(|Entry { event, .. }| {
+    Journal::new(directory).read(|Entry { event, .. }| {
         let is_related = event.trace_id == killed.trace_id
             || update.is_some_and(|update| event.trace_id == Some(update.span.trace_id))
             || event

@@ -14,7 +14,7 @@ pub struct Flags {
     /// This node's name in Kubernetes and in spans; by default the host's
     #[arg(long, value_name = "NAME", env = "NODESCOPE_NODE_NAME")]
     node_name: Option<String>,
-    /// The folder with kubelet's pods/ and containers/, whose entries name the pods
+    /// The directory with kubelet's pods/ and containers/, whose entries name the pods
     #[arg(long, value_name = "DIR", env = "NODESCOPE_KUBELET_LOGS", default_value = "/var/log")]
     pub kubelet_logs: PathBuf,
     /// Ask the API server for this node's pods' owners, ConfigMaps and annotations
@@ -26,7 +26,7 @@ pub struct Flags {
     /// With --kube-api, read a ConfigMap when its volume changes, so that one edit is one trace
     #[arg(long, env = "NODESCOPE_KUBE_CONFIG_MAPS", switch = true)]
     kube_config_maps: bool,
-    /// The folder with the service account's token and ca.crt
+    /// The directory with the service account's token and ca.crt
     #[arg(
         long,
         value_name = "DIR",

@@ -30,9 +30,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let folder = &args.state.state_dir;
-    let (event, kill) = latest_kill(folder, args.target.as_deref())?;
-    let (before, left_out) = lead_up(folder, &event, &kill)?;
+    let directory = &args.state.state_dir;
+    let (event, kill) = latest_kill(directory, args.target.as_deref())?;
+    let (before, left_out) = lead_up(directory, &event, &kill)?;
     let text = if args.json {
         let mut story = json!(event);
         story["advice"] = story::advice(&event, &kill, &before).into();

@@ -28,15 +28,15 @@ impl Completions {
 #[command(after_help = "Example:
   nodescope manual ~/.local/share/man/man1")]
 pub struct Pages {
-    folder: PathBuf,
+    directory: PathBuf,
 }
 
 impl Pages {
     pub fn write(self) -> Result<ExitCode> {
-        let written = fs::create_dir_all(&self.folder)
-            .and_then(|()| clap_mangen::generate_to(Cli::command(), &self.folder));
+        let written = fs::create_dir_all(&self.directory)
+            .and_then(|()| clap_mangen::generate_to(Cli::command(), &self.directory));
         written.with_context(|| {
-            format!("cannot write to {}; choose a folder of your own", self.folder.display())
+            format!("cannot write to {}; choose a directory of your own", self.directory.display())
         })?;
         Ok(ExitCode::SUCCESS)
     }

@@ -75,7 +75,7 @@ enum Command {
     Replay(replay::Args),
     /// Print a shell's completions
     Completions(manual::Completions),
-    /// Write the man pages to a folder
+    /// Write the man pages to a directory
     Manual(manual::Pages),
 }
 

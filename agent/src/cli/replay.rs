@@ -23,7 +23,7 @@ pub struct Args {
     file: PathBuf,
     #[command(flatten)]
     outputs: Outputs,
-    /// Keep a journal in this folder, for `explain` and `events`
+    /// Keep a journal in this directory, for `explain` and `events`
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
 }
@@ -38,14 +38,14 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     if events.is_none() || (super::stdout_is_terminal() && !is_stdout(events)) {
         pipeline.write_readable(io::stdout());
     }
-    if let Some(folder) = &args.state_dir {
+    if let Some(directory) = &args.state_dir {
         let journal =
-            Journal::open(folder, Bytes(u64::MAX), Duration::MAX, pipeline.losses.clone());
+            Journal::open(directory, Bytes(u64::MAX), Duration::MAX, pipeline.losses.clone());
         let journal = journal.and_then(|journal| journal.lock().map(|()| journal));
         pipeline.keep_journal(journal.with_context(|| {
             format!(
-                "cannot keep a journal in {}; give --state-dir a folder of your own",
-                folder.display()
+                "cannot keep a journal in {}; give --state-dir a directory of your own",
+                directory.display()
             )
         })?);
     }

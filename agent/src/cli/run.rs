@@ -237,7 +237,7 @@ fn pipeline(args: &Args, workers: Workers) -> Result<Pipeline> {
             pipeline.keep_journal(journal);
         }
         Err(error) => tracing::warn!(
-            "running without a journal: {}: {error}; give --state-dir a folder that nodescope can write to",
+            "running without a journal: {}: {error}; give --state-dir a directory that nodescope can write to",
             state_dir.display()
         ),
     }

@@ -61,7 +61,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     shown.map(|()| ExitCode::SUCCESS)
 }
 
-enum News {
+enum Input {
     Terminal(io::Result<Event>),
     Agent(Result<Status>),
 }
@@ -69,21 +69,21 @@ enum News {
 async fn show(terminal: &mut DefaultTerminal, mut screen: Screen, agent: Agent) -> Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let (tell, mut news) = mpsc::channel(16);
+    let (tell, mut inputs) = mpsc::channel(16);
     let keys = tell.clone();
-    thread::spawn(move || while keys.blocking_send(News::Terminal(event::read())).is_ok() {});
+    thread::spawn(move || while keys.blocking_send(Input::Terminal(event::read())).is_ok() {});
     tokio::spawn(async move {
         while !tell.is_closed() {
             sleep(REFRESH).await;
-            let _ = tell.send(News::Agent(agent.status().await)).await;
+            let _ = tell.send(Input::Agent(agent.status().await)).await;
         }
     });
     while !screen.is_closed {
         terminal.draw(|frame| screen.draw(frame))?;
         tokio::select! {
-            Some(news) = news.recv() => match news {
-                News::Terminal(event) => event?.as_key_press_event().into_iter().for_each(|key| screen.press(key)),
-                News::Agent(status) => screen.update(status.map_err(|error| error.to_string())),
+            Some(inputs) = inputs.recv() => match inputs {
+                Input::Terminal(event) => event?.as_key_press_event().into_iter().for_each(|key| screen.press(key)),
+                Input::Agent(status) => screen.update(status.map_err(|error| error.to_string())),
             },
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,

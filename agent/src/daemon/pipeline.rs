@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 use engine::Engine;
 use model::{Bytes, Depth, Loss, Losses, Observation, Request, Status};
 use report::{
-    digest::{Muffler, Recent},
+    digest::{Recent, StormSuppressor},
     terminal,
 };
 
@@ -28,7 +28,7 @@ pub struct Pipeline {
     recorder: Option<Recorder>,
     journal: Option<Lines>,
     json: Option<Lines>,
-    readable: Option<(Lines, Muffler)>,
+    readable: Option<(Lines, StormSuppressor)>,
     recent: Recent,
     spans: Option<Spans>,
     pod_events: Option<PodEvents>,
@@ -92,7 +92,8 @@ impl Pipeline {
     }
 
     pub fn write_readable(&mut self, output: impl Write + Send + 'static) {
-        self.readable = Some((self.lines("terminal", "the terminal", output), Muffler::default()));
+        self.readable =
+            Some((self.lines("terminal", "the terminal", output), StormSuppressor::default()));
     }
 
     pub fn send_spans(&mut self, options: otlp::Options) -> Result<()> {
@@ -180,7 +181,7 @@ impl Pipeline {
 
 fn cannot_write(path: &Path, error: &io::Error, flag: &str) -> anyhow::Error {
     anyhow!(
-        "cannot write {}: {error}; give {flag} a file in a folder that you can write to",
+        "cannot write {}: {error}; give {flag} a file in a directory that you can write to",
         path.display()
     )
 }

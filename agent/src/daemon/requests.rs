@@ -15,7 +15,7 @@ pub fn carry_out(request: Request, Live { sources, node, .. }: &mut Live) {
         Request::NameContainer { id, pod_uid } => sources.kubernetes.name_container(id, pod_uid),
         Request::FindEdit(query) => sources.kubernetes.find_edit(*query),
         Request::Reconcile(followed) => sources.config.reconcile(&followed, node),
-        Request::Honour(pod, options) => {
+        Request::ApplyPodOptions(pod, options) => {
             sources.process.set_ignored(pod, options.ignore);
             sources.config.set_pod_globs(pod, options.include, node);
         }

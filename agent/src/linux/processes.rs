@@ -23,18 +23,20 @@ const KEPT: usize = 10;
 
 /// The processes at or below a cgroup, each with its own cgroup. `bit` is what ids in this tree
 /// carry. `on_progress` is called for each cgroup.
-pub fn members(folder: PathBuf, bit: u64, on_progress: impl Fn()) -> Vec<(CgroupId, u32)> {
-    let (mut folders, mut members) = (vec![folder], Vec::new());
-    while let Some(folder) = folders.pop() {
+pub fn members(directory: PathBuf, bit: u64, on_progress: impl Fn()) -> Vec<(CgroupId, u32)> {
+    let (mut directories, mut members) = (vec![directory], Vec::new());
+    while let Some(directory) = directories.pop() {
         on_progress();
-        let Ok(id) = folder.metadata().map(|folder| CgroupId(folder.ino() | bit)) else { continue };
-        let pids = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
+        let Ok(id) = directory.metadata().map(|directory| CgroupId(directory.ino() | bit)) else {
+            continue;
+        };
+        let pids = fs::read_to_string(directory.join("cgroup.procs")).unwrap_or_default();
         // One outside the agent's PID namespace is listed as 0.
         members.extend(
             pids.lines().filter_map(|pid| Some((id, pid.parse().ok().filter(|pid| *pid != 0)?))),
         );
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        folders.extend(
+        let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+        directories.extend(
             entries
                 .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
                 .map(|entry| entry.path()),
@@ -43,12 +45,12 @@ pub fn members(folder: PathBuf, bit: u64, on_progress: impl Fn()) -> Vec<(Cgroup
     members
 }
 
-pub fn largest(folder: PathBuf, on_progress: impl Fn()) -> Vec<ProcessSize> {
+pub fn largest(directory: PathBuf, on_progress: impl Fn()) -> Vec<ProcessSize> {
     let resident = |pid: u32| {
         on_progress();
         Some(Process::new(pid as i32).ok()?.statm().ok()?.resident).filter(|pages| *pages > 0)
     };
-    let pids = members(folder, 0, &on_progress).into_iter().map(|(_, pid)| pid);
+    let pids = members(directory, 0, &on_progress).into_iter().map(|(_, pid)| pid);
     let mut sizes: Vec<_> = pids.filter_map(|pid| Some((Reverse(resident(pid)?), pid))).collect();
     sizes.sort_unstable();
     let described = sizes.into_iter().filter_map(|(Reverse(pages), pid)| {

@@ -14,7 +14,7 @@ use tokio::{
 };
 use tokio_rustls::TlsConnector;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_BYTES: usize = 256 << 20;
 
 pub struct Agent {
@@ -29,7 +29,7 @@ impl Agent {
         let late = || {
             format!("{} does not answer; check the address, and that the node is up", self.address)
         };
-        timeout(PATIENCE, self.connect()).await.with_context(late)?
+        timeout(REQUEST_TIMEOUT, self.connect()).await.with_context(late)?
     }
 
     async fn connect(&self) -> Result<Status> {

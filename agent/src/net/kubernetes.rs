@@ -71,7 +71,7 @@ impl Api {
         Self::new(server, &Matcher::from_env(), credentials, node)
     }
 
-    /// `credentials` is a folder with `ca.crt` and `token`.
+    /// `credentials` is a directory with `ca.crt` and `token`.
     pub fn new(server: Uri, proxies: &Matcher, credentials: &Path, node: String) -> Result<Self> {
         let tls = super::tls::client(&credentials.join("ca.crt"), None)?;
         let https = HttpsConnectorBuilder::new().with_tls_config(tls).https_only().enable_http1();

@@ -210,12 +210,12 @@ mod tests {
 
     #[test]
     fn a_certificate_that_is_itself_trusted_needs_the_right_name_and_dates() {
-        let folder = common::folder(&[]);
+        let directory = common::directory(&[]);
         common::shell(&format!(
-            "cd {folder}; openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 \
+            "cd {directory}; openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 \
              -subj /CN=api -addext subjectAltName=DNS:api -keyout own.key -out own.crt 2>/dev/null"
         ));
-        let path = Path::new(&folder).join("own.crt");
+        let path = Path::new(&directory).join("own.crt");
         let verifier = Verifier { trust: Mutex::new(Trust::read(&path).unwrap().into()), path };
         let own = certificates(&verifier.path).unwrap().remove(0);
         let verify = |name: &str, days: i64| {

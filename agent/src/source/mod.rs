@@ -153,7 +153,7 @@ impl Coverage {
         if self.is_trace() {
             return Vec::new();
         }
-        self.roots().iter().flat_map(|root| self.mounts.folders(root)).collect()
+        self.roots().iter().flat_map(|root| self.mounts.directories(root)).collect()
     }
 }
 

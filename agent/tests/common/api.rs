@@ -15,7 +15,7 @@ use rustls::{
 use super::*;
 
 pub struct ApiServer {
-    /// The folder with `ca.crt` and `token`.
+    /// The directory with `ca.crt` and `token`.
     pub credentials: String,
     port: u16,
     script: Arc<Mutex<Script>>,
@@ -62,10 +62,11 @@ impl ApiServer {
         let port = listener.local_addr().unwrap().port();
         let server = Self { credentials: certificates(), port, script: Arc::default() };
         let list = json!({"metadata": {"resourceVersion": "1"}, "items": pods}).to_string();
-        let (folder, script) = (server.credentials.clone(), server.script.clone());
+        let (directory, script) = (server.credentials.clone(), server.script.clone());
         thread::spawn(move || {
             for socket in listener.incoming().flatten() {
-                let stream = StreamOwned::new(ServerConnection::new(tls(&folder)).unwrap(), socket);
+                let stream =
+                    StreamOwned::new(ServerConnection::new(tls(&directory)).unwrap(), socket);
                 let (list, script) = (list.clone(), script.clone());
                 thread::spawn(move || serve(stream, &list, &script));
             }
@@ -97,9 +98,9 @@ impl ApiServer {
 }
 
 #[expect(deprecated, reason = "the agent is built with ring alone")]
-fn tls(folder: &str) -> Arc<ServerConfig> {
-    let chain = vec![CertificateDer::from_pem_file(format!("{folder}/server.crt")).unwrap()];
-    let key = PrivateKeyDer::from_pem_file(format!("{folder}/server.key")).unwrap();
+fn tls(directory: &str) -> Arc<ServerConfig> {
+    let chain = vec![CertificateDer::from_pem_file(format!("{directory}/server.crt")).unwrap()];
+    let key = PrivateKeyDer::from_pem_file(format!("{directory}/server.key")).unwrap();
     ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key).unwrap().into()
 }
 

@@ -19,7 +19,7 @@ pub use serde_json::{Value, json};
 
 pub const MIB: u64 = 1 << 20;
 /// Emulation is slow, and a test that passes never waits this long.
-const PATIENCE: Duration = Duration::from_secs(180);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// A program that `cargo xtask` names in a variable.
 pub fn program(variable: &str) -> PathBuf {
@@ -35,21 +35,21 @@ pub fn unique(stem: &str) -> String {
     format!("{stem}-{uptime}-{}", NEXT.fetch_add(1, Ordering::Relaxed))
 }
 
-/// A new folder on the scratch disk, holding these files.
-pub fn folder(files: &[(&str, &str)]) -> String {
-    let folder = format!("{}/{}", env::temp_dir().display(), unique("files"));
-    fs::create_dir(&folder).unwrap();
+/// A new directory on the scratch disk, holding these files.
+pub fn directory(files: &[(&str, &str)]) -> String {
+    let directory = format!("{}/{}", env::temp_dir().display(), unique("files"));
+    fs::create_dir(&directory).unwrap();
     for (name, content) in files {
-        let path = Path::new(&folder).join(name);
+        let path = Path::new(&directory).join(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, content).unwrap();
     }
-    folder
+    directory
 }
 
-/// A folder with a `token`, an authority, and a `server` and a `client` that it vouches for.
+/// A directory with a `token`, an authority, and a `server` and a `client` that it vouches for.
 pub fn certificates() -> String {
-    let top = folder(&[("token", "sesame\n")]);
+    let top = directory(&[("token", "sesame\n")]);
     let make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes 2>/dev/null";
     let leaf = "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";
     shell(&format!(
@@ -73,7 +73,7 @@ pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = check() {
             return found;
         }
-        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(started.elapsed() < WAIT_TIMEOUT, "gave up waiting for {what}");
         thread::sleep(Duration::from_millis(100));
     }
 }

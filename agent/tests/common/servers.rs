@@ -87,12 +87,12 @@ impl Prometheus {
             "rule_files": rules,
             "scrape_configs": [{"job_name": "nodescope", "static_configs": [{"targets": [address]}]}],
         });
-        let folder = folder(&[("prometheus.yml", &config.to_string())]);
+        let directory = directory(&[("prometheus.yml", &config.to_string())]);
         let flags = "--config.file=prometheus.yml --storage.tsdb.path=data --web.listen-address=127.0.0.1:9090 --enable-feature=exemplar-storage";
         let mut command = Command::new(program("PROMETHEUS"));
         Self {
             _process: Running::start(
-                command.args(flags.split(' ')).current_dir(folder).stderr(Stdio::null()),
+                command.args(flags.split(' ')).current_dir(directory).stderr(Stdio::null()),
             ),
         }
     }

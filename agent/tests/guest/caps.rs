@@ -26,7 +26,7 @@ struct Bystander {
 impl Bystander {
     /// It tries a missing name first, so it needs room in every table.
     fn new() -> Self {
-        let (cgroup, top) = (Cgroup::new("quiet"), folder(&[("app.yaml", "1")]));
+        let (cgroup, top) = (Cgroup::new("quiet"), directory(&[("app.yaml", "1")]));
         let actor = take_steps(&cgroup, &format!("read {top}/app.toml read {top}/app.yaml"));
         Self { actor, cgroup, path: top + "/app.yaml" }
     }
@@ -45,7 +45,7 @@ fn ten_thousand_files_that_are_written_read_and_deleted_cost_only_their_workload
 {
     let (agent, flood) = (light(&[]), Cgroup::new("flood"));
     let before = Bystander::new();
-    let top = folder(&[("app.yaml", "1")]);
+    let top = directory(&[("app.yaml", "1")]);
     let mut flooder = flood.start("obey");
     flooder.tell(&format!("churn {top}/ 10000"));
     flooder.line();
@@ -66,7 +66,7 @@ fn ten_thousand_files_that_are_written_read_and_deleted_cost_only_their_workload
 
 #[test]
 fn a_workload_that_fills_the_open_files_the_searches_or_the_readers_leaves_room() {
-    let path = folder(&[("app.yaml", "1")]) + "/app.yaml";
+    let path = directory(&[("app.yaml", "1")]) + "/app.yaml";
     let floods = [
         format!("children 2 repeat 600 hold {path}"),
         "children 300 read /missing.yaml".into(),
@@ -89,7 +89,7 @@ fn a_workload_that_fills_the_rings_leaves_room_and_its_own_lost_exit_is_found() 
     let agent = Agent::start(&["--load-rate", "0", "--stale-after", "2s"]);
     let (flood, victims) = (Cgroup::new("flood"), Cgroup::new("victims").limited(200));
     victims.set("memory.oom.group", 1);
-    let top = folder(&[("app.yaml", "1"), ("code", "")]);
+    let top = directory(&[("app.yaml", "1"), ("code", "")]);
     let reader = take_steps(&flood, &format!("read {top}/app.yaml"));
     agent.wait_for_event("config.load", &flood.path);
     fs::write(format!("{top}/app.yaml"), "22").unwrap();
@@ -140,7 +140,7 @@ fn a_sidecar_that_rewrites_a_thousand_loaded_files_pushes_no_kill_out_of_the_jou
     let agent = light(&["--journal-max-size", "256Ki", "--load-rate", "0"]);
     let (victim, app) = (Cgroup::new("victim").limited(8), Cgroup::new("app"));
     victim.die("allocate 16");
-    let top = folder(&[]);
+    let top = directory(&[]);
     app.act(&format!("write-each {top}/ 1000"));
     let _reader = take_steps(&app, &format!("read-each {top}/ 1000"));
     wait_for("the journal to turn over", || {
@@ -153,7 +153,7 @@ fn a_sidecar_that_rewrites_a_thousand_loaded_files_pushes_no_kill_out_of_the_jou
 
 #[test]
 fn threads_that_sleep_in_open_are_counted_and_recovered_from() {
-    let fifo = folder(&[]) + "/fifo";
+    let fifo = directory(&[]) + "/fifo";
     shell(&format!("mkfifo {fifo}"));
     let start = |hooks| {
         let flags = ["--hooks", hooks, "--parser-probes", "false", "--stale-after", "2s"];
@@ -211,9 +211,9 @@ fn the_agent_takes_at_most_a_tenth_of_roots_inotify_watches_and_still_sees_each_
 }
 
 #[test]
-fn of_two_agents_with_one_state_folder_only_one_writes_and_the_other_says_so() {
+fn of_two_agents_with_one_state_directory_only_one_writes_and_the_other_says_so() {
     let mut first = light(&[]);
-    let second = light(&["--state-dir", &format!("{}/state", first.folder)]);
+    let second = light(&["--state-dir", &format!("{}/state", first.directory)]);
     assert!(second.log().contains("another nodescope is writing it"));
     let cgroups = ["one", "two"].map(|name| Cgroup::new(name).limited(8));
     cgroups[0].die("allocate 16");

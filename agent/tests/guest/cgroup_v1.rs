@@ -8,7 +8,7 @@ fn usage_limits_and_loads_are_known() {
     let parent = Cgroup::new("v1").limited(64);
     let cgroup = parent.child("app");
     let _actor =
-        cgroup.start(&format!("read {}/app.yaml allocate 20 wait", folder(&[("app.yaml", "")])));
+        cgroup.start(&format!("read {}/app.yaml allocate 20 wait", directory(&[("app.yaml", "")])));
     let metrics = agent.wait_for_metric("memory_unreclaimable_bytes", &cgroup.path, |bytes| {
         bytes >= (20 * MIB) as f64
     });
@@ -38,7 +38,7 @@ fn a_cgroup_of_the_v2_tree_can_be_watched() {
     let path = format!("/{}", unique("unified"));
     shell(&format!("mkdir /sys/fs/cgroup/unified{path}"));
     let agent = Agent::start(&["--cgroup", &path]);
-    let file = folder(&[("app.yaml", "")]) + "/app.yaml";
+    let file = directory(&[("app.yaml", "")]) + "/app.yaml";
     shell(&format!("echo 0 > /sys/fs/cgroup/unified{path}/cgroup.procs; md5sum {file}"));
     assert_eq!(agent.wait_for_event("config.load", &path)["path"], file);
 }

@@ -39,7 +39,7 @@ fn a_glob_whose_automaton_explodes_is_refused_cheaply_and_off_the_engines_thread
     assert_eq!(agent.dropped("kubernetes", "globs_refused"), 3.0);
 
     let pod = node.child(&format!("pod{}", pods[3].uid));
-    let (container, path) = (pod.child("app"), folder(&[("app.rules", "")]) + "/app.rules");
+    let (container, path) = (pod.child("app"), directory(&[("app.rules", "")]) + "/app.rules");
     wait_for("a load", || {
         container.act(&format!("read {path}"));
         agent.events("config.load", &pod.path).pop()
@@ -76,7 +76,7 @@ fn fifty_swaps_at_once_on_a_node_with_three_thousand_mounts_all_get_their_keys()
     let cgroup = Cgroup::new("swapped");
     let new_volume = |_| Volume::new("uid", "configmap", &[("a", "1"), ("b", "1")]);
     let volumes: Vec<_> = (0..50).map(new_volume).collect();
-    let top = folder(&[]);
+    let top = directory(&[]);
     let mount = |path: &str| {
         rustix::mount::mount("tmpfs", path, "tmpfs", rustix::mount::MountFlags::empty(), None)
     };

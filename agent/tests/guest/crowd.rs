@@ -69,7 +69,7 @@ fn ten_days_of_history_slow_scrapes_and_a_full_journal_fit_in_the_charts_limit()
     report("after ten days");
 
     let victim = &pods[0][0];
-    fill_journal(&format!("{}/state", agent.folder), &victim.path);
+    fill_journal(&format!("{}/state", agent.directory), &victim.path);
     victim.die("allocate 64");
     agent.wait_for_event("oom.kill", &victim.path);
     let mut clients = Vec::new();
@@ -83,7 +83,7 @@ fn ten_days_of_history_slow_scrapes_and_a_full_journal_fit_in_the_charts_limit()
         sleep(Duration::from_secs(1));
     }
     report("with 32 slow clients");
-    let state = format!("{}/state", agent.folder);
+    let state = format!("{}/state", agent.directory);
     let story =
         own.command(nodescope).args(["explain", "--json", "--state-dir", &state]).output().unwrap();
     let story: Value = serde_json::from_slice(&story.stdout).unwrap();

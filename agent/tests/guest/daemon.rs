@@ -88,7 +88,7 @@ fn a_read_only_cgroup_tree_and_namespaces_of_its_own_are_enough() {
 fn a_narrowed_agent_sees_its_subtree_from_the_moment_it_is_made_and_nothing_else() {
     let path = format!("/{}", unique("watched"));
     let mut agent = Agent::start(&["--cgroup", &path]);
-    let steps = format!("read {}/app.yaml allocate 64", folder(&[("app.yaml", "")]));
+    let steps = format!("read {}/app.yaml allocate 64", directory(&[("app.yaml", "")]));
     let outside = Cgroup::new("outside").limited(32);
     outside.die(&steps);
     // With the agent stopped, only the kernel can notice the new cgroup in time.
@@ -117,7 +117,7 @@ fn sigterm_flushes_and_exits_within_five_seconds_though_the_collector_hangs() {
     let _probed = ["parsers", "parsers", "service"]
         .map(|name| Parser::start(&agent, &cgroup, &workload(name)).process);
     let mut actor =
-        cgroup.start(&format!("hold {}/app.yaml say held wait", folder(&[("app.yaml", "a")])));
+        cgroup.start(&format!("hold {}/app.yaml say held wait", directory(&[("app.yaml", "a")])));
     actor.line();
     let asked = SystemTime::now();
     assert!(agent.stop().success());
@@ -128,12 +128,12 @@ fn sigterm_flushes_and_exits_within_five_seconds_though_the_collector_hangs() {
 
 #[test]
 fn a_recording_replays_to_the_same_events_without_root() {
-    let recording = folder(&[]) + "/recording";
+    let recording = directory(&[]) + "/recording";
     let mut agent = Agent::start(&["--record", &recording]);
     let cgroup = Cgroup::new("recorded").limited(32);
     cgroup.die(&format!(
         "read /missing.yaml repeat 150 read {}/app.yaml allocate 64",
-        folder(&[("app.yaml", "a")])
+        directory(&[("app.yaml", "a")])
     ));
     agent.wait_for_event("oom.kill", &cgroup.path);
     assert!(agent.stop().success());
@@ -144,7 +144,7 @@ fn a_recording_replays_to_the_same_events_without_root() {
         .output()
         .unwrap();
     assert!(replayed.status.success());
-    let live = fs::read_to_string(format!("{}/events", agent.folder)).unwrap();
+    let live = fs::read_to_string(format!("{}/events", agent.directory)).unwrap();
     assert!(live.lines().count() > 100);
     assert_eq!(String::from_utf8(replayed.stdout).unwrap(), live);
 }
@@ -215,7 +215,7 @@ fn a_terminal_gets_readable_lines() {
     let mut terminal = Running::start(Command::new("script").args(["-qfc", &run, "/dev/null"]));
     while !terminal.line().contains("ready") {}
     let cgroup = Cgroup::new("terminal");
-    let path = folder(&[("app.yaml", "abc")]) + "/app.yaml";
+    let path = directory(&[("app.yaml", "abc")]) + "/app.yaml";
     let pid = cgroup.act(&format!("read {path}"));
     let line = std::iter::repeat_with(|| terminal.line())
         .take(100)

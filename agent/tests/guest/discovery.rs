@@ -8,7 +8,7 @@ const PARSER: &str = "gopkg.in/yaml.v3";
 fn a_restart_of_an_image_is_covered_from_its_first_instruction() {
     let (agent, cgroup, image) = (Agent::shared(), Cgroup::new("restart"), Image::of("new"));
     drop(Parser::probed_in(agent, &cgroup, &mut image.container(&cgroup).command, &image.program));
-    let path = folder(&[("app.yaml", BAD)]) + "/app.yaml";
+    let path = directory(&[("app.yaml", BAD)]) + "/app.yaml";
     agent.while_stopped(|| {
         let mut restarted = Running::start(&mut image.container(&cgroup).command);
         restarted.tell(&path);
@@ -20,11 +20,11 @@ fn a_restart_of_an_image_is_covered_from_its_first_instruction() {
 #[test]
 fn so_is_a_restart_of_a_program_that_a_package_installed() {
     let (agent, cgroup, copy) = (Agent::shared(), Cgroup::new("packaged"), workload("new"));
-    let folder_in_usr = format!("/usr/lib/{}", unique("package"));
-    shell(&format!("mkdir {folder_in_usr}; cp {copy} {folder_in_usr}"));
-    let program = folder_in_usr + "/new";
+    let directory_in_usr = format!("/usr/lib/{}", unique("package"));
+    shell(&format!("mkdir {directory_in_usr}; cp {copy} {directory_in_usr}"));
+    let program = directory_in_usr + "/new";
     drop(Parser::start(agent, &cgroup, &program));
-    let path = folder(&[("app.yaml", BAD)]) + "/app.yaml";
+    let path = directory(&[("app.yaml", BAD)]) + "/app.yaml";
     Running::start(cgroup.command("sh").args(["-c", &format!("echo {path} | {program}")])).ended();
     assert_eq!(agent.only_event("config.load", &cgroup.path)["error"], "parse_failed");
 }
@@ -32,7 +32,7 @@ fn so_is_a_restart_of_a_program_that_a_package_installed() {
 #[test]
 fn a_child_that_outlives_its_parent_is_probed() {
     let (agent, cgroup) = (Agent::shared(), Cgroup::new("daemon"));
-    let private = folder(&[]);
+    let private = directory(&[]);
     shell(&format!("cp /usr/lib/*/libyaml-0.so.2 {private}"));
     let script = format!(
         "import os, yaml\nif os.fork(): os._exit(0)\nprint(os.getpid(), flush=True)\nexec(open('{}').read())",
@@ -41,14 +41,14 @@ fn a_child_that_outlives_its_parent_is_probed() {
     let mut command = cgroup.command("python3");
     let mut parent = Running::start(command.args(["-c", &script]).env("LD_LIBRARY_PATH", &private));
     agent.wait_for_probes(&private, parent.line().parse().unwrap());
-    parent.tell(&(folder(&[("app.yaml", BAD)]) + "/app.yaml"));
+    parent.tell(&(directory(&[("app.yaml", BAD)]) + "/app.yaml"));
     assert_eq!(agent.wait_for_event("config.load", &cgroup.path)["error"], "parse_failed");
 }
 
 #[test]
 fn a_library_loaded_later_in_another_mount_namespace_is_probed() {
     let (agent, cgroup) = (Agent::shared(), Cgroup::new("dlopen"));
-    let (private, script) = (folder(&[]), workload("yaml_reader.py"));
+    let (private, script) = (directory(&[]), workload("yaml_reader.py"));
     let script = format!(
         "mount -t tmpfs tmpfs {private}; cp /usr/lib/*/libyaml-0.so.2 {private}; LD_LIBRARY_PATH={private} exec python3 {script}"
     );
@@ -75,7 +75,7 @@ fn a_first_run_that_outruns_the_probes_is_counted() {
     let (agent, cgroup) = (Agent::shared(), Cgroup::new("first"));
     let missed =
         || agent.metrics().get("dropped_total", &[("reason", "not_attached_yet")]).unwrap();
-    let (before, path) = (missed(), folder(&[("app.yaml", BAD)]) + "/app.yaml");
+    let (before, path) = (missed(), directory(&[("app.yaml", BAD)]) + "/app.yaml");
     agent.process.signal(rustix::process::Signal::STOP);
     let mut program = Running::start(&mut cgroup.command(workload("new")));
     std::io::Write::write_all(program.stdin.as_mut().unwrap(), format!("{path}\n").as_bytes())

@@ -19,8 +19,8 @@ fn light(flags: &[&str]) -> Agent {
 }
 
 #[test]
-fn a_state_folder_that_is_corrupt_full_or_read_only_costs_only_the_journal_and_only_for_then() {
-    let state = folder(&[]);
+fn a_state_directory_that_is_corrupt_full_or_read_only_costs_only_the_journal_and_only_for_then() {
+    let state = directory(&[]);
     shell(&format!(
         "mount -t tmpfs -o size=64k tmpfs {state}; head -c 3000 /dev/urandom > {state}/journal-00000007.jsonl"
     ));
@@ -52,7 +52,7 @@ fn a_state_folder_that_is_corrupt_full_or_read_only_costs_only_the_journal_and_o
 #[test]
 fn a_step_of_the_wall_clock_moves_times_and_nothing_else() {
     let (agent, cgroup) = (Agent::shared(), Cgroup::new("stepped"));
-    let path = folder(&[("app.yaml", "a")]) + "/app.yaml";
+    let path = directory(&[("app.yaml", "a")]) + "/app.yaml";
     for (index, step) in ["1 day ago", "1 day"].into_iter().enumerate() {
         shell(&format!("date -s '{step}'"));
         wait_for("the step", || {
@@ -105,14 +105,19 @@ fn a_killed_agent_leaves_no_probe_behind() {
     assert!(newest() > before);
     agent.process.signal(Signal::KILL);
     wait_for("the programs to go", || (newest() <= before).then_some(()));
-    assert!(service.ask(&format!("{}/app.yaml", folder(&[("app.yaml", GOOD)]))).starts_with("ok"));
+    assert!(
+        service.ask(&format!("{}/app.yaml", directory(&[("app.yaml", GOOD)]))).starts_with("ok")
+    );
 }
 
 #[test]
 fn a_blocked_standard_output_holds_up_nothing() {
     let mut agent = light(&["--events", "-", "--load-rate", "0"]);
     let cgroup = Cgroup::new("chatty").limited(8);
-    cgroup.die(&format!("repeat 10000 read {}/app.yaml allocate 16", folder(&[("app.yaml", "a")])));
+    cgroup.die(&format!(
+        "repeat 10000 read {}/app.yaml allocate 16",
+        directory(&[("app.yaml", "a")])
+    ));
     agent.explain(&cgroup.path);
     wait_for("the loss", || (agent.dropped("events", "queue_full") > 0.0).then_some(()));
     assert!(agent.stop().success());
@@ -139,7 +144,7 @@ fn hostile_names_stay_text_everywhere() {
     let longest = [HOSTILE, &[b'x'; 255 - HOSTILE.len()]].concat();
     let cgroup = std::path::Path::new(&outer.file("")).join(OsStr::from_bytes(&longest));
     fs::create_dir(&cgroup).unwrap();
-    let top = std::path::PathBuf::from(folder(&[]));
+    let top = std::path::PathBuf::from(directory(&[]));
     let (program, file) = (
         top.join(OsStr::from_bytes(&[HOSTILE, b"\n"].concat())),
         top.join(OsStr::from_bytes(&[HOSTILE, b"\n.yaml"].concat())),
@@ -189,7 +194,7 @@ fn a_program_that_the_verifier_rejects_costs_only_its_own_probe() {
         let at = memchr::memmem::find(&btf, from).unwrap();
         btf[at..at + to.len()].copy_from_slice(to);
     }
-    let forged = folder(&[]) + "/vmlinux";
+    let forged = directory(&[]) + "/vmlinux";
     fs::write(&forged, btf).unwrap();
     let mut command = Command::new("unshare");
     let script = format!("mount --bind {forged} /sys/kernel/btf/vmlinux; exec \"$0\" \"$@\"");

@@ -10,7 +10,7 @@ use crate::harness::*;
 fn with_its_ring_and_its_map_full_every_load_is_delivered_or_counted_and_no_kill_is_lost() {
     let agent = Agent::start(&["--load-rate", "0", "--parser-probes", "false"]);
     let (cgroup, path) =
-        (Cgroup::new("flood").limited(16), folder(&[("app.yaml", "a")]) + "/app.yaml");
+        (Cgroup::new("flood").limited(16), directory(&[("app.yaml", "a")]) + "/app.yaml");
     agent.process.signal(Signal::STOP);
     let script = format!(
         "ulimit -n 2000; exec \"$ACTOR\" repeat 1100 hold {path} repeat 13900 read {path} allocate 32"
@@ -25,7 +25,7 @@ fn with_its_ring_and_its_map_full_every_load_is_delivered_or_counted_and_no_kill
     let dropped =
         || agent.dropped("kernel", "load_ring_full") + agent.dropped("events", "queue_full");
     let delivered = || {
-        fs::read_to_string(format!("{}/events", agent.folder)).unwrap().matches(&path).count()
+        fs::read_to_string(format!("{}/events", agent.directory)).unwrap().matches(&path).count()
             as f64
     };
     wait_for("the sum", || (delivered() + dropped() == 15_000.0).then_some(()));
@@ -38,7 +38,7 @@ fn with_its_ring_and_its_map_full_every_load_is_delivered_or_counted_and_no_kill
 #[test]
 fn a_workload_that_floods_opens_paths_execs_and_cgroups_hides_no_other() {
     let (agent, cgroup) = (Agent::shared(), Cgroup::new("flooder"));
-    let top = folder(&[("app.yaml", "a")]);
+    let top = directory(&[("app.yaml", "a")]);
     (0..1500).for_each(|number| fs::write(format!("{top}/{number}.yaml"), "").unwrap());
     let nested = cgroup.file("nested");
     let floods = [

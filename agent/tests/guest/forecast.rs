@@ -66,7 +66,7 @@ fn a_leak_is_seen_while_page_cache_keeps_usage_at_the_limit() {
     let agent = Agent::shared();
     let cgroup = Cgroup::new("hidden").limited(64);
     // Reading a hole fills the page cache without waiting for a disk.
-    let path = folder(&[]) + "/data";
+    let path = directory(&[]) + "/data";
     fs::File::create(&path).unwrap().set_len(80 * MIB).unwrap();
     let mut actor = cgroup.start(&format!("read {path} say cached leak 1"));
     actor.line();

@@ -34,7 +34,7 @@ fn start_and_hang(agent: &Agent, cgroup: &Cgroup, program: &str, file: &str) -> 
 }
 
 fn assert_is_replaced(mut agent: Agent) {
-    let state = format!("{}/state", agent.folder);
+    let state = format!("{}/state", agent.directory);
     assert!(agent.stop().success());
     let successor = Agent::start(&[
         "--listen",
@@ -53,7 +53,7 @@ fn assert_is_replaced(mut agent: Agent) {
 #[test]
 fn a_binary_on_a_fuse_server_that_never_answers_is_left_alone() {
     let (agent, cgroup) = (Agent::start(&[]), Cgroup::new("fuse"));
-    let (backing, mount) = (workload("new"), folder(&[]));
+    let (backing, mount) = (workload("new"), directory(&[]));
     shell(&format!(
         "modprobe fuse; bindfs {} {mount} >/dev/null",
         backing.strip_suffix("/new").unwrap()
@@ -109,7 +109,7 @@ fn a_read_of_a_volume_that_hangs_costs_its_keys_and_no_others() {
 
 #[test]
 fn a_stopped_engine_fails_the_health_check_starves_the_watchdog_and_fires_the_alert() {
-    let socket = folder(&[]) + "/notify";
+    let socket = directory(&[]) + "/notify";
     let systemd = UnixDatagram::bind(&socket).unwrap();
     // The shell keeps its process id through the exec.
     let mut command = Command::new("sh");
@@ -145,7 +145,7 @@ fn a_stopped_engine_fails_the_health_check_starves_the_watchdog_and_fires_the_al
 
 #[test]
 fn a_start_that_hangs_ends_with_an_error() {
-    let fifo = folder(&[]) + "/unread";
+    let fifo = directory(&[]) + "/unread";
     shell(&format!("mkfifo {fifo}"));
     let flags = ["run", "--listen", "127.0.0.1:0", "--start-timeout", "2s", "--events", &fifo];
     let output = Agent::command().args(flags).output().unwrap();
@@ -157,12 +157,12 @@ fn a_start_that_hangs_ends_with_an_error() {
 fn a_log_that_nobody_reads_holds_up_nothing() {
     let (_unread, mut full) = std::io::pipe().unwrap();
     full.write_all(&[0; 64 << 10]).unwrap();
-    let state = folder(&[]);
+    let state = directory(&[]);
     let flags =
         ["run", "--listen", "127.0.0.1:9470", "--parser-probes", "false", "--state-dir", &state];
     let process =
         Running(Agent::command().args(flags).stdout(Stdio::null()).stderr(full).spawn().unwrap());
-    let mut agent = Agent { process, address: "127.0.0.1:9470".into(), folder: state };
+    let mut agent = Agent { process, address: "127.0.0.1:9470".into(), directory: state };
     wait_for("the agent", || {
         get("http://127.0.0.1:9470/readyz", "*/*").filter(|(status, _)| *status == 200)
     });

@@ -13,9 +13,9 @@ fn large_binary() -> String {
     path
 }
 
-/// A new ext4 file system of this many MiB, and the command that mounts it at the given folder.
+/// A new ext4 file system of this many MiB, and the command that mounts it at the given directory.
 fn disk(mib: u64) -> String {
-    let image = folder(&[]) + "/disk";
+    let image = directory(&[]) + "/disk";
     shell(&format!(
         "modprobe loop; truncate -s {mib}M {image}; mkfs.ext4 -q -O ^has_journal {image}"
     ));
@@ -27,7 +27,7 @@ fn succeeds(cgroup: &Cgroup, script: &str) -> bool {
 }
 
 fn assert_parses(program: &mut Running) {
-    program.tell(&(folder(&[("app.yaml", GOOD)]) + "/app.yaml"));
+    program.tell(&(directory(&[("app.yaml", GOOD)]) + "/app.yaml"));
     assert_eq!(program.line(), "ok");
 }
 
@@ -35,7 +35,7 @@ fn assert_parses(program: &mut Running) {
 fn binaries_that_are_copied_run_and_deleted_fill_neither_memory_nor_a_disk_nor_keep_a_mount() {
     let (agent, binary) = (Agent::shared(), large_binary());
     for mount in ["mount -t tmpfs tmpfs".into(), disk(80)] {
-        let (cgroup, top) = (Cgroup::new("ci").limited(128), folder(&[]));
+        let (cgroup, top) = (Cgroup::new("ci").limited(128), directory(&[]));
         shell(&format!("{mount} {top}"));
         for round in 0..10 {
             let copy = format!("{top}/{round}");
@@ -95,7 +95,7 @@ fn a_binary_that_is_overwritten_meets_no_old_probe_even_while_the_agent_stands_s
         successor
     });
     agent.wait_for_probes(&path, successor.id());
-    successor.tell(&(folder(&[("app.yaml", BAD)]) + "/app.yaml"));
+    successor.tell(&(directory(&[("app.yaml", BAD)]) + "/app.yaml"));
     wait_for("its parse", || {
         let loads = agent.events("config.load", &cgroup.path);
         loads.into_iter().find(|load| load["error"] == "parse_failed")
@@ -132,8 +132,8 @@ fn a_program_that_replaces_itself_under_one_process_id_meets_no_old_probe() {
 /// Builds, restarts, overwrites and unmounts, side by side. Each prints its exit codes.
 fn busy_node(cgroup: &Cgroup) -> Vec<String> {
     let binary = large_binary();
-    let config = folder(&[("app.yaml", GOOD)]) + "/app.yaml";
-    let [memory, on_disk, plain, unmounted] = [(); 4].map(|()| folder(&[]));
+    let config = directory(&[("app.yaml", GOOD)]) + "/app.yaml";
+    let [memory, on_disk, plain, unmounted] = [(); 4].map(|()| directory(&[]));
     shell(&format!("mount -t tmpfs tmpfs {memory}; {} {on_disk}", disk(80)));
     let workloads = program("WORKLOADS").display().to_string();
     // Every other run lasts long enough to be probed.

@@ -35,7 +35,7 @@ fn collector() -> (String, Arc<Mutex<Vec<u8>>>) {
 
 #[test]
 fn explain_names_the_update_the_storm_and_the_kill_in_order_and_no_output_has_content() {
-    let ((endpoint, spans), recording) = (collector(), folder(&[]) + "/recording");
+    let ((endpoint, spans), recording) = (collector(), directory(&[]) + "/recording");
     let flags = format!(
         "--otlp-endpoint {endpoint} --otlp-protocol http/protobuf --record {recording} --hash-secrets --log-level debug"
     );
@@ -98,7 +98,7 @@ fn explain_names_the_update_the_storm_and_the_kill_in_order_and_no_output_has_co
     drop(service);
     assert!(agent.stop().success());
     let stored =
-        shell(&format!("cat {0}/events {0}/log {0}/state/journal-* {recording}", agent.folder));
+        shell(&format!("cat {0}/events {0}/log {0}/state/journal-* {recording}", agent.directory));
     assert!(fs::read_to_string(&recording).unwrap().contains("key.yaml"));
     for output in served.iter().chain([&sent(), &stored, &story]) {
         assert!(!output.contains(MARKER));

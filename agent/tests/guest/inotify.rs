@@ -63,7 +63,7 @@ fn running_out_of_watches_is_told_and_running_out_of_descriptors_is_not() {
 #[test]
 fn an_overflow_is_counted_once_against_the_queues_owner() {
     const QUEUE: &str = "/proc/sys/fs/inotify/max_queued_events";
-    let (agent, cgroup, top) = (Agent::shared(), Cgroup::new("overflow"), folder(&[]));
+    let (agent, cgroup, top) = (Agent::shared(), Cgroup::new("overflow"), directory(&[]));
     let usual = fs::read_to_string(QUEUE).unwrap();
     fs::write(QUEUE, "8").unwrap();
     let mut actor = cgroup.start(&format!("watch {top} say watching wait"));

@@ -57,7 +57,7 @@ fn tmpfs_pages_left_by_a_dead_container_are_the_cause_of_its_successors_kill() {
 #[test]
 fn the_last_kill_outlives_sigkill_a_torn_record_and_a_restart() {
     let mut agent = Agent::start(&[]);
-    let state = format!("{}/state", agent.folder);
+    let state = format!("{}/state", agent.directory);
     let mut follower = Running::start(Agent::command().args([
         "events",
         "--follow",

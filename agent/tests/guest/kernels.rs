@@ -10,7 +10,7 @@ fn a_function_that_btf_does_not_name_takes_a_kprobe_and_the_others_keep_fentry()
     let mut btf = fs::read(BTF).unwrap();
     let name = memchr::memmem::find(&btf, b"\0__fput\0").unwrap();
     btf[name + 1] = b'x';
-    let top = folder(&[("app.yaml", "a: 1")]);
+    let top = directory(&[("app.yaml", "a: 1")]);
     fs::write(format!("{top}/btf"), btf).unwrap();
 
     let mut command = Command::new("unshare");

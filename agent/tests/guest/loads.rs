@@ -28,7 +28,7 @@ fn count(agent: &Agent, cgroup: &Cgroup, result: &str) -> Option<f64> {
 #[test]
 fn a_stock_program_reading_a_file_is_one_load() {
     let (agent, cgroup) = (Agent::shared(), Cgroup::new("stock"));
-    let path = folder(&[("app.yaml", YAML)]) + "/app.yaml";
+    let path = directory(&[("app.yaml", YAML)]) + "/app.yaml";
     let before = SystemTime::now();
     let mut md5sum = Running::start(cgroup.command("md5sum").arg(&path));
     md5sum.ended();
@@ -48,7 +48,7 @@ fn a_stock_program_reading_a_file_is_one_load() {
 
 #[test]
 fn every_way_of_naming_a_file_gives_its_absolute_path() {
-    let top = folder(&[("etc/app.yaml", YAML), ("bin/app", "")]);
+    let top = directory(&[("etc/app.yaml", YAML), ("bin/app", "")]);
     let steps = format!(
         "cd {top}/etc  read app.yaml  read ./app.yaml  read-by-open app.yaml  read-by-openat2 app.yaml
          cd {top}/bin  read ../etc/app.yaml  read-at {top} etc/app.yaml  read-at {top}/bin {top}/etc/app.yaml
@@ -60,7 +60,7 @@ fn every_way_of_naming_a_file_gives_its_absolute_path() {
 
 #[test]
 fn a_symlink_is_left_unresolved() {
-    let top = folder(&[("v2", YAML)]);
+    let top = directory(&[("v2", YAML)]);
     std::os::unix::fs::symlink("v2", format!("{top}/app.yaml")).unwrap();
     assert_eq!(paths_of(&format!("cd {top} read app.yaml")), [format!("{top}/app.yaml")]);
 }
@@ -68,7 +68,7 @@ fn a_symlink_is_left_unresolved() {
 #[test]
 fn a_long_path_keeps_its_end_and_says_that_it_was_cut() {
     let deep = vec!["d".repeat(200); 4].join("/");
-    let top = folder(&[(&format!("{deep}/app.yaml"), YAML)]);
+    let top = directory(&[(&format!("{deep}/app.yaml"), YAML)]);
     let loads = loads_of(&format!("read {top}/{deep}/app.yaml  cd {top}/{deep} read app.yaml"));
     assert_eq!(loads.len(), 2);
     for load in loads {
@@ -85,7 +85,7 @@ fn a_long_path_keeps_its_end_and_says_that_it_was_cut() {
 #[test]
 fn an_unreadable_file_is_permission_denied() {
     let (agent, cgroup) = (Agent::shared(), Cgroup::new("denied"));
-    let path = folder(&[("app.yaml", YAML)]) + "/app.yaml";
+    let path = directory(&[("app.yaml", YAML)]) + "/app.yaml";
     shell(&format!("chmod 000 {path}"));
     assert!(cgroup.actor(&format!("read {path}")).uid(1000).status().unwrap().success());
     let load = agent.only_event("config.load", &cgroup.path);
@@ -102,7 +102,7 @@ fn search_path() -> String {
 #[test]
 fn a_search_that_finds_its_file_is_one_good_load() {
     let (agent, cgroup) = (Agent::shared(), Cgroup::new("search"));
-    let path = folder(&[("app.yaml", YAML)]) + "/app.yaml";
+    let path = directory(&[("app.yaml", YAML)]) + "/app.yaml";
     cgroup.act(&format!("{} read {path}", search_path()));
     let load = agent.only_event("config.load", &cgroup.path);
     assert_eq!(pick(&load, &["path", "error", "misses"]), json!([path, null, 30]));
@@ -129,7 +129,7 @@ fn a_search_that_finds_nothing_is_one_not_found_even_if_the_process_lives_on() {
 
 #[test]
 fn an_unrelated_file_does_not_hide_a_missing_one() {
-    let top = folder(&[("logging.conf", "")]);
+    let top = directory(&[("logging.conf", "")]);
     let loads = loads_of(&format!("cd {top} repeat 2 read app.yaml read logging.conf"));
     let mut errors: Vec<_> = loads.iter().map(|load| load["error"].as_str()).collect();
     errors.sort();
@@ -138,7 +138,7 @@ fn an_unrelated_file_does_not_hide_a_missing_one() {
 
 #[test]
 fn other_opens_are_not_loads() {
-    let top = folder(&[
+    let top = directory(&[
         ("notes.txt", ""),
         ("conf.d.json/x", ""),
         ("node_modules/a/b.json", ""),
@@ -153,7 +153,7 @@ fn other_opens_are_not_loads() {
 #[test]
 fn a_load_on_a_thread_names_the_process() {
     let (agent, cgroup) = (Agent::shared(), Cgroup::new("thread"));
-    let pid = cgroup.act(&format!("in-thread read {}/app.yaml", folder(&[("app.yaml", YAML)])));
+    let pid = cgroup.act(&format!("in-thread read {}/app.yaml", directory(&[("app.yaml", YAML)])));
     assert_eq!(
         pick(&agent.only_event("config.load", &cgroup.path), &["pid", "comm"]),
         json!([pid, "actor"])
@@ -162,28 +162,28 @@ fn a_load_on_a_thread_names_the_process() {
 
 #[test]
 fn bytes_are_unknown_after_pread() {
-    let loads = loads_of(&format!("pread {}/app.yaml", folder(&[("app.yaml", YAML)])));
+    let loads = loads_of(&format!("pread {}/app.yaml", directory(&[("app.yaml", YAML)])));
     assert_eq!(pick(&loads[0], &["bytes", "error"]), json!([null, null]));
 }
 
 #[test]
 fn a_redirected_file_is_followed_to_its_last_close() {
     let (agent, cgroup) = (Agent::shared(), Cgroup::new("redirect"));
-    let script = format!("md5sum < {}/app.yaml; true", folder(&[("app.yaml", YAML)]));
+    let script = format!("md5sum < {}/app.yaml; true", directory(&[("app.yaml", YAML)]));
     Running::start(cgroup.command("sh").args(["-c", &script])).ended();
     assert_eq!(agent.only_event("config.load", &cgroup.path)["bytes"], YAML.len());
 }
 
 #[test]
 fn a_file_left_for_the_exit_to_close_ends_there() {
-    let loads = loads_of(&format!("hold {}/app.yaml", folder(&[("app.yaml", YAML)])));
+    let loads = loads_of(&format!("hold {}/app.yaml", directory(&[("app.yaml", YAML)])));
     assert_eq!(pick(&loads[0], &["bytes", "still_open"]), json!([YAML.len(), null]));
 }
 
 #[test]
 fn a_file_that_stays_open_is_reported_once_within_five_seconds() {
     let (agent, cgroup) = (Agent::shared(), Cgroup::new("held"));
-    let actor = cgroup.start(&format!("hold {}/app.yaml wait", folder(&[("app.yaml", YAML)])));
+    let actor = cgroup.start(&format!("hold {}/app.yaml wait", directory(&[("app.yaml", YAML)])));
     let load = agent.wait_for_event("config.load", &cgroup.path);
     assert_eq!(pick(&load, &["bytes", "still_open"]), json!([YAML.len(), true]));
     assert!(
@@ -197,7 +197,7 @@ fn a_file_that_stays_open_is_reported_once_within_five_seconds() {
 #[test]
 fn a_file_on_overlayfs_in_another_mount_namespace_has_the_path_that_its_reader_sees() {
     let (agent, cgroup) = (Agent::shared(), Cgroup::new("overlay"));
-    let top = folder(&[
+    let top = directory(&[
         ("lower/etc/app.yaml", YAML),
         ("upper/.keep", ""),
         ("work/.keep", ""),
@@ -223,7 +223,7 @@ fn any_file_in_a_kubelet_volume_is_config_unless_kubelet_reads_it() {
     const DATA: &str = "..2026_01_02_03_04_05.1234567890";
     let files = ["configmap/v/DATA/level", "configmap/v/DATA/a/b/c", "empty-dir/v/DATA/level"];
     let files = files.map(|file| format!("kubernetes.io~{}", file.replace("DATA", DATA)));
-    let top = folder(&files.each_ref().map(|file| (file.as_str(), "")));
+    let top = directory(&files.each_ref().map(|file| (file.as_str(), "")));
     let volume = format!("{top}/kubernetes.io~configmap/v");
     shell(&format!("cd {volume}; ln -s {DATA} ..data; ln -s ..data/level ..data/a ."));
     let steps = format!("cd {volume} read level read a/b/c read {top}/{}", files[2]);
@@ -241,7 +241,7 @@ fn any_file_in_a_kubelet_volume_is_config_unless_kubelet_reads_it() {
 #[test]
 fn the_executable_is_named_where_the_name_of_the_process_is_cut() {
     let (agent, cgroup) = (Agent::shared(), Cgroup::new("executable"));
-    let top = folder(&[("app.yaml", "")]);
+    let top = directory(&[("app.yaml", "")]);
     for name in ["kube-controller-manager", "short"] {
         fs::copy("/usr/bin/md5sum", format!("{top}/{name}")).unwrap();
         Running::start(cgroup.command(format!("{top}/{name}")).arg(format!("{top}/app.yaml")))
@@ -269,7 +269,7 @@ fn a_flood_is_counted_exactly_and_reported_in_part() {
             .sum()
     };
     let (dropped_before, started) = (dropped(), SystemTime::now());
-    cgroup.act(&format!("repeat 3000 read {}/app.yaml", folder(&[("app.yaml", YAML)])));
+    cgroup.act(&format!("repeat 3000 read {}/app.yaml", directory(&[("app.yaml", YAML)])));
     let allowed = 100.0 + 10.0 * started.elapsed().unwrap().as_secs_f64();
     let events = agent.all_events("config.load", &cgroup.path).len() as f64;
     assert!((100.0..=allowed).contains(&events), "{events}");
@@ -280,7 +280,7 @@ fn a_flood_is_counted_exactly_and_reported_in_part() {
 #[test]
 fn a_throttled_disk_shows_in_the_duration() {
     let (agent, cgroup) = (Agent::shared(), Cgroup::new("slow"));
-    let path = folder(&[]) + "/big.yaml";
+    let path = directory(&[]) + "/big.yaml";
     cold_file(&path, 2);
     cgroup.throttle_reads(1);
     let own_ns: f64 = cgroup.start(&format!("timed-read {path}")).line().parse().unwrap();

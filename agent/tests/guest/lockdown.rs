@@ -5,7 +5,7 @@ use crate::harness::*;
 #[test]
 fn doctor_names_lockdown_and_the_agent_still_gives_figures() {
     assert_in_guest();
-    let top = folder(&[]);
+    let top = directory(&[]);
     shell(&format!("mount -t securityfs none {top}; echo confidentiality > {top}/lockdown"));
     let output = Agent::command().args(["doctor", "--json"]).output().unwrap();
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();

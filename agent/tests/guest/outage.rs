@@ -8,7 +8,7 @@ use crate::harness::{servers::*, *};
 fn after_five_minutes_without_a_collector_every_incident_arrives() {
     let agent = Agent::start(&["--otlp-endpoint", Jaeger::GRPC, "--parser-probes", "false"]);
     let (cgroup, path) =
-        (Cgroup::new("outage").limited(8), folder(&[("app.yaml", "a")]) + "/app.yaml");
+        (Cgroup::new("outage").limited(8), directory(&[("app.yaml", "a")]) + "/app.yaml");
     for _ in 0..10 {
         cgroup.die(&format!("repeat 20 read {path} allocate 16"));
         sleep(Duration::from_secs(30));

@@ -75,7 +75,7 @@ fn viper_has_its_parses_timed_its_lock_bound_callback_seen_and_its_remote_reads_
     service.assert_tells_apart("read", "viper", GOOD, BAD);
     service.assert_times_agree("read");
 
-    let top = folder(&[("app.yaml", GOOD), ("next", GOOD), ("good", GOOD), ("bad", BAD)]);
+    let top = directory(&[("app.yaml", GOOD), ("next", GOOD), ("good", GOOD), ("bad", BAD)]);
     service.ask(&format!("read {top}/app.yaml"));
     service.next_load("app.yaml");
     service.ask("watch");
@@ -134,7 +134,7 @@ fn a_hundred_thousand_parses_are_unharmed_by_probes_that_come_and_go() {
     // A fast machine needs more than one round to see two cycles.
     while count("probe.detached") < 2 {
         assert_eq!(
-            program.ask(&format!("hammer {}/app.yaml", folder(&[("app.yaml", "42")]))),
+            program.ask(&format!("hammer {}/app.yaml", directory(&[("app.yaml", "42")]))),
             "ok"
         );
     }
@@ -199,7 +199,7 @@ fn ruby_has_its_parses_end_though_it_keeps_its_parser() {
 #[test]
 fn debians_prometheus_has_its_reloads_parsed_and_timed() {
     let (agent, cgroup) = (Agent::shared(), Cgroup::new("prometheus"));
-    let top = folder(&[("prometheus.yml", "")]);
+    let top = directory(&[("prometheus.yml", "")]);
     let mut command = cgroup.command(program("PROMETHEUS"));
     command.args(["--config.file=prometheus.yml", "--web.listen-address=127.0.0.1:9091"]);
     command.current_dir(&top).stderr(fs::File::create(format!("{top}/log")).unwrap());

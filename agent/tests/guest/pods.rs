@@ -1,4 +1,4 @@
-//! Naming pods from kubelet's folders alone. `cargo xtask cluster` does the same with a real one.
+//! Naming pods from kubelet's directories alone. `cargo xtask cluster` does the same with a real one.
 
 use crate::harness::*;
 
@@ -39,7 +39,7 @@ fn in_every_layout_a_container_that_has_come_and_gone_before_its_link_is_named()
         let pod = Pod::new();
         let (cgroups, id) = container(&pod, layout);
         cgroups[1].set("memory.max", 32 * MIB);
-        cgroups[0].die(&format!("read {}/app.yaml allocate 64", folder(&[("app.yaml", "")])));
+        cgroups[0].die(&format!("read {}/app.yaml allocate 64", directory(&[("app.yaml", "")])));
         let path = cgroups[0].path.clone();
         drop(cgroups);
         pod.link("app", &id);

@@ -9,7 +9,7 @@ fn interrupted(hooks: &str) -> (f64, f64) {
     let (busy, urgent) = (Cgroup::new("busy"), Cgroup::new("urgent"));
     let flags = ["--hooks", hooks, "--parser-probes", "false"];
     let agent = Agent::start_with(Agent::command(), &flags);
-    let files = folder(&[("app.yaml", "a: 1"), ("data", "")]);
+    let files = directory(&[("app.yaml", "a: 1"), ("data", "")]);
     let opener = busy.start(&format!("say ready wait repeat 100000000 read {files}/data"));
     let reader = urgent.start(&format!("say ready wait poll {files}/app.yaml {LOADS}"));
     let mut both = [opener, reader];

@@ -13,7 +13,7 @@ fn assert_none(agent: &Agent, cgroup: &Cgroup, kinds: &[&str]) {
 fn a_large_file_read_three_times_in_a_cgroup_barely_larger_raises_nothing() {
     let agent = Agent::shared();
     let cgroup = Cgroup::new("reader").limited(66);
-    let path = folder(&[]) + "/data";
+    let path = directory(&[]) + "/data";
     cold_file(&path, 64);
     // Slowly enough that its usage looks like a leak.
     cgroup.throttle_reads(8);
@@ -27,7 +27,7 @@ fn a_large_file_read_three_times_in_a_cgroup_barely_larger_raises_nothing() {
 fn refaulting_beside_a_large_heap_is_thrashing_and_no_warning() {
     let agent = Agent::shared();
     let cgroup = Cgroup::new("thrash").limited(64);
-    let path = folder(&[]) + "/data";
+    let path = directory(&[]) + "/data";
     cold_file(&path, 32);
     let _actor = cgroup.start(&format!("allocate 56 thrash {path}"));
     let state = agent.only_event("memory.thrashing", &cgroup.path);

@@ -44,7 +44,7 @@ fn jaeger_has_loads_and_kills_under_the_workloads_own_name() {
         let agent = Agent::start_with(command, &["--otlp-protocol", protocol]);
         let service = unique("shop") + ".service";
         let cgroup = Cgroup::at(format!("/{service}")).limited(32);
-        let path = folder(&[("app.yaml", "level: debug\n")]) + "/app.yaml";
+        let path = directory(&[("app.yaml", "level: debug\n")]) + "/app.yaml";
 
         // bash reads the file and its clock without starting anything in between.
         let script = format!("a=$EPOCHREALTIME; mapfile < {path}; echo $a $EPOCHREALTIME");
@@ -82,7 +82,7 @@ fn prometheus_has_the_kill_and_rising_pressure_and_promtool_finds_no_fault() {
     let prometheus = Prometheus::scraping(&agent.address, &[]);
     let (victim, thrasher) =
         (Cgroup::new("victim").limited(32), Cgroup::new("thrasher").limited(24));
-    let top = folder(&[("app.yaml", "a")]);
+    let top = directory(&[("app.yaml", "a")]);
     victim.die(&format!("read {top}/app.yaml allocate 64"));
     let of_victim = |name| format!("nodescope_{name}{{cgroup=\"{}\"}}", victim.path);
     assert_eq!(prometheus.wait_for_value(&of_victim("oom_kills_total")), 1.0);
@@ -117,7 +117,7 @@ fn jaeger_shows_a_stripped_viper_services_hot_reload_and_its_failure() {
     let name = unique("shop") + ".service";
     let cgroup = Cgroup::at(format!("/{name}"));
     let mut service = Parser::start(&agent, &cgroup, &workload("service"));
-    let top = folder(&[("app.yaml", GOOD), ("bad", BAD)]);
+    let top = directory(&[("app.yaml", GOOD), ("bad", BAD)]);
     service.ask(&format!("read {top}/app.yaml"));
     service.ask("watch");
     shell(&format!("mv {top}/bad {top}/app.yaml"));

@@ -8,15 +8,19 @@ use crate::harness::*;
 
 #[test]
 fn a_change_or_sighup_reloads_the_filters_and_a_bad_file_keeps_the_old() {
-    let top =
-        folder(&[("settings", "include: '*.one'"), ("a.one", ""), ("a.two", ""), ("a.yaml", "")]);
+    let top = directory(&[
+        ("settings", "include: '*.one'"),
+        ("a.one", ""),
+        ("a.two", ""),
+        ("a.yaml", ""),
+    ]);
     let settings = format!("{top}/settings");
     let agent = Agent::start(&["--config", &settings, "--parser-probes", "false"]);
     let seen = || {
         let cgroup = Cgroup::new("filtered");
         cgroup.act(&format!("cd {top} read a.one read a.two read a.yaml"));
         // A load is held for a while, so wait for a later one that every filter takes.
-        cgroup.act(&format!("read {}/last.json", folder(&[("last.json", "")])));
+        cgroup.act(&format!("read {}/last.json", directory(&[("last.json", "")])));
         let endings = || -> Vec<String> {
             let loads = agent.events("config.load", &cgroup.path);
             loads

@@ -8,7 +8,7 @@ use crate::harness::*;
 fn the_stalls_of_a_thrashing_process_add_up_to_its_pressure() {
     let agent = Agent::shared();
     let cgroup = Cgroup::new("thrash").limited(24);
-    let path = folder(&[]) + "/data";
+    let path = directory(&[]) + "/data";
     cold_file(&path, 48);
     let actor = cgroup.start(&format!("thrash {path}"));
     let pressure = || {

@@ -6,7 +6,7 @@ struct Terminal(String);
 
 impl Terminal {
     fn open(command: &str) -> Self {
-        let this = Self(format!("tmux -u -S {}/socket", folder(&[])));
+        let this = Self(format!("tmux -u -S {}/socket", directory(&[])));
         shell(&format!(
             "{} new-session -d -x 80 -y 24 '{command}; echo ended $?; sleep 1d'",
             this.0

@@ -6,7 +6,7 @@ use crate::harness::*;
 
 #[test]
 fn it_shows_the_loads_of_the_command_and_its_children_and_passes_on_its_status() {
-    let top = folder(&[("app.yaml", "abc"), ("other.yaml", "")]);
+    let top = directory(&[("app.yaml", "abc"), ("other.yaml", "")]);
     let script = "echo started; read line; sh -c 'md5sum app.yaml; true'; exit 3";
     let mut command = Agent::command();
     command
@@ -35,7 +35,7 @@ fn without_privileges_it_runs_nothing_and_says_why() {
 
 #[test]
 fn it_attaches_to_parsers_before_the_command_starts() {
-    let path = folder(&[("app.yaml", BAD)]) + "/app.yaml";
+    let path = directory(&[("app.yaml", BAD)]) + "/app.yaml";
     for program in ["old", "yaml_reader"] {
         let agent = Agent::command().get_program().display().to_string();
         let shown = shell(&format!("echo {path} | {agent} trace {} 2>&1", workload(program)));

@@ -17,7 +17,7 @@ impl Reader {
 
     /// With a key or a whole volume mounted. Returns the path that it reads, too.
     fn contained(cgroup: &Cgroup, from: &str) -> (Self, String) {
-        let path = folder(&[("app.yaml", "")]) + "/app.yaml";
+        let path = directory(&[("app.yaml", "")]) + "/app.yaml";
         let to = path.strip_suffix(if from.ends_with(".yaml") { "" } else { "/app.yaml" }).unwrap();
         (Self::start(in_container(cgroup, from, to, &cgroup.actor("obey")), &path), path)
     }
@@ -114,7 +114,7 @@ mod seen {
     #[test]
     fn a_write_in_place_and_a_rename_over_are_updates_while_a_reader_lives() {
         let (agent, cgroup) = (Agent::shared(), Cgroup::new("plain"));
-        let top = folder(&[("app.yaml", "1"), ("next", "333"), ("other.yaml", "1")]);
+        let top = directory(&[("app.yaml", "1"), ("next", "333"), ("other.yaml", "1")]);
         let path = format!("{top}/app.yaml");
         cgroup.act(&format!("read {top}/other.yaml"));
         let mut reader = Reader::of(&cgroup, &path);
@@ -140,7 +140,7 @@ mod seen {
     #[test]
     fn an_exchange_is_an_update_whichever_name_comes_first() {
         let (agent, cgroup) = (Agent::shared(), Cgroup::new("exchange"));
-        let top = folder(&[("app.yaml", "1"), ("next", "333")]);
+        let top = directory(&[("app.yaml", "1"), ("next", "333")]);
         let (path, next) = (format!("{top}/app.yaml"), format!("{top}/next"));
         let mut reader = Reader::of(&cgroup, &path);
         let mut writer = cgroup.start("obey");
@@ -157,7 +157,7 @@ mod seen {
     #[test]
     fn a_reader_that_wakes_between_a_truncation_and_the_write_is_torn() {
         let (agent, cgroup) = (Agent::shared(), Cgroup::new("torn"));
-        let path = folder(&[("app.yaml", "a: 1")]) + "/app.yaml";
+        let path = directory(&[("app.yaml", "a: 1")]) + "/app.yaml";
         let mut reader = cgroup.start(&format!("reload-on {path} {path} modify"));
         reader.line();
         let mut writer = fs::File::create(&path).unwrap();
@@ -260,7 +260,7 @@ fn of_what_came_before_the_agent_only_a_sub_path_mount_is_reported() {
 #[test]
 fn a_read_that_triggers_the_next_is_one_storm_with_few_events_and_an_exact_count() {
     let (agent, cgroup) = (Agent::shared(), Cgroup::new("storm"));
-    let path = folder(&[("app.yaml", "a")]) + "/app.yaml";
+    let path = directory(&[("app.yaml", "a")]) + "/app.yaml";
     let began = SystemTime::now();
     cgroup.act(&format!("reload-on {path} {path} open"));
     let seconds = began.elapsed().unwrap().as_secs_f64();

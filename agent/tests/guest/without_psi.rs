@@ -6,7 +6,7 @@ use crate::harness::*;
 fn pressure_is_absent_and_not_zero_and_thrashing_is_still_seen() {
     let (agent, cgroup) = (Agent::shared(), Cgroup::new("unpressured").limited(24));
     assert!(std::fs::read(cgroup.file("memory.pressure")).is_err());
-    let data = folder(&[]) + "/data";
+    let data = directory(&[]) + "/data";
     cold_file(&data, 48);
     let actor = cgroup.start(&format!("thrash {data}"));
     agent.wait_for_event("memory.thrashing", &cgroup.path);

@@ -38,8 +38,8 @@ fn step(words: &mut std::slice::Iter<String>) {
         "cd" => std::env::set_current_dir(word()).unwrap(),
         "read" => drain(File::open(word())),
         "read-at" => {
-            let folder = File::open(word()).unwrap();
-            drain(openat(folder, word(), OFlags::RDONLY, Mode::empty()));
+            let directory = File::open(word()).unwrap();
+            drain(openat(directory, word(), OFlags::RDONLY, Mode::empty()));
         }
         "read-by-openat2" => {
             drain(openat2(CWD, word(), OFlags::RDONLY, Mode::empty(), ResolveFlags::empty()))

@@ -17,7 +17,7 @@ spec:
 {{- end }}
 {{- if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}
 ---
-# No other built-in constraint allows the host's PID namespace, its folders and these capabilities.
+# No other built-in constraint allows the host's PID namespace, its directories and these capabilities.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

@@ -12,7 +12,7 @@ use std::{
 use anyhow::Result;
 
 pub const NAMES: [&str; 5] =
-    ["getppid", "pipe write and read", "read", "open and close", "the same, six folders down"];
+    ["getppid", "pipe write and read", "read", "open and close", "the same, six directories down"];
 
 /// An open's own cost grows with its path, and a tracer's share of it falls.
 const DEEP: &str = "var/lib/shop/data/2026";
@@ -29,10 +29,10 @@ pub fn time(batch: u32, mut call: impl FnMut()) -> f64 {
 }
 
 /// One figure for each of [`NAMES`].
-pub fn time_all(folder: &Path, batch: u32) -> Result<[f64; 5]> {
-    let path = folder.join("ordinary.dat");
-    let deep = folder.join(DEEP).join("ordinary.dat");
-    fs::create_dir_all(folder.join(DEEP))?;
+pub fn time_all(directory: &Path, batch: u32) -> Result<[f64; 5]> {
+    let path = directory.join("ordinary.dat");
+    let deep = directory.join(DEEP).join("ordinary.dat");
+    fs::create_dir_all(directory.join(DEEP))?;
     [&path, &deep].into_iter().try_for_each(|path| fs::write(path, [0; 64]))?;
     let (file, (mut from, mut to)) = (File::open(&path)?, pipe()?);
     Ok([

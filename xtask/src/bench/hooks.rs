@@ -76,7 +76,7 @@ fn compile() {
     for header in 0..HEADERS {
         let found = ["local", "include/linux", "include/sys"]
             .iter()
-            .find_map(|folder| File::open(format!("{folder}/{header}.h")).ok());
+            .find_map(|directory| File::open(format!("{directory}/{header}.h")).ok());
         let _ = found.map(|mut file| io::copy(&mut file, &mut io::sink()));
     }
     let _ = fs::write("unit.tmp", [0; 4096]).and_then(|()| fs::rename("unit.tmp", "unit.o"));

@@ -94,24 +94,24 @@ fn in_guest(sh: &Shell, agent: &Path, role: &str, cpus: u32, args: &Args) -> Res
     let share = Guest::share(sh, &format!("bench-{role}"))?;
     sh.copy_file(agent, share.join("nodescope"))?;
     sh.copy_file("/proc/self/exe", share.join("xtask"))?;
-    let mut folders = vec![];
+    let mut directories = vec![];
     if role == "hooks" {
         // Installing the servers' own packages would start them.
         let redis = debian::require(sh, "redis-check-rdb", "redis-tools")?;
         cmd!(sh, "ln -s {redis} {share}/redis-server").run()?;
-        let unpacked = tools::cached(sh, "bench-peers", |folder| {
-            debian::unpack(sh, &["nginx", "libbpf-tools"], folder)
+        let unpacked = tools::cached(sh, "bench-peers", |directory| {
+            debian::unpack(sh, &["nginx", "libbpf-tools"], directory)
         })?;
         debian::require(sh, "bpftrace", "bpftrace")?;
-        folders.push(unpacked.join("usr/sbin"));
+        directories.push(unpacked.join("usr/sbin"));
     } else if role == "cadvisor" {
         let [kubernetes, runtime] = cluster::programs(sh)?;
-        folders.extend([kubernetes, runtime.join("usr/bin")]);
+        directories.extend([kubernetes, runtime.join("usr/bin")]);
     }
     if args.profile {
         debian::require(sh, "perf", "linux-perf")?;
     }
-    let path: String = folders.iter().map(|folder| quote(folder) + ":").collect();
+    let path: String = directories.iter().map(|directory| quote(directory) + ":").collect();
     // The limit on descriptors is the one that systemd and containerd give.
     let script = format!(
         "ulimit -n 524288 && cp /share/nodescope /share/xtask . && mount -t tracefs tracefs /sys/kernel/tracing

@@ -22,22 +22,23 @@ pub fn measure(agent: &Path) -> Result<()> {
         .find(|tree| tree.join("cgroup.controllers").exists())
         .context("there is no cgroup v2 tree")?
         .join(&name);
-    let folder = env::temp_dir().join(&name);
+    let directory = env::temp_dir().join(&name);
     fs::create_dir(&cgroup).context("the native benchmark needs root")?;
-    let outcome =
-        fs::create_dir(&folder).map_err(Into::into).and_then(|()| within(agent, &cgroup, &folder));
-    let _ = (fs::remove_dir(cgroup), fs::remove_dir_all(folder));
+    let outcome = fs::create_dir(&directory)
+        .map_err(Into::into)
+        .and_then(|()| within(agent, &cgroup, &directory));
+    let _ = (fs::remove_dir(cgroup), fs::remove_dir_all(directory));
     outcome
 }
 
-fn within(agent: &Path, cgroup: &Path, folder: &Path) -> Result<()> {
+fn within(agent: &Path, cgroup: &Path, directory: &Path) -> Result<()> {
     let play = |role: &str| -> Result<Vec<f64>> {
         let script = format!("echo 0 > \"$1\"/cgroup.procs && exec \"$0\" bench --role {role}");
         let output = Command::new("sh")
             .args(["-c", &script])
             .arg(env::current_exe()?)
             .arg(cgroup)
-            .env("TMPDIR", folder)
+            .env("TMPDIR", directory)
             .output()?;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         Ok(serde_json::from_slice(&output.stdout)?)
@@ -55,7 +56,7 @@ fn within(agent: &Path, cgroup: &Path, folder: &Path) -> Result<()> {
     let began = Instant::now();
     let _agent = Subject::agent(
         Command::new(agent),
-        folder,
+        directory,
         &format!("--hooks tracepoint --cgroup {}", cgroup.display()),
     )?;
     println!("ready after {:.0?}", began.elapsed());

@@ -42,9 +42,11 @@ impl Subject {
         Ok(agent)
     }
 
-    fn files(&self, folder: &str, suffix: &str) -> impl Iterator<Item = String> {
-        let entries =
-            fs::read_dir(format!("/proc/{}/{folder}", self.0.id())).into_iter().flatten().flatten();
+    fn files(&self, directory: &str, suffix: &str) -> impl Iterator<Item = String> {
+        let entries = fs::read_dir(format!("/proc/{}/{directory}", self.0.id()))
+            .into_iter()
+            .flatten()
+            .flatten();
         entries.filter_map(move |entry| {
             fs::read_to_string(format!("{}{suffix}", entry.path().display())).ok()
         })

@@ -52,10 +52,10 @@ pub fn run(sh: &Shell, args: Args) -> Result<()> {
     let tests =
         format!("{} --nocapture --test-threads 1 {}", quote(built.get(NAME)?), filters.join(" "));
     let command = args.command.unwrap_or(tests);
-    let folders = [kubernetes, deploy::helm(sh)?.with_file_name("")];
+    let directories = [kubernetes, deploy::helm(sh)?.with_file_name("")];
     let path = env::var_os("PATH").unwrap_or_default();
     let path = env::join_paths(
-        folders.into_iter().chain(env::split_paths(&path)).chain(["/usr/sbin".into()]),
+        directories.into_iter().chain(env::split_paths(&path)).chain(["/usr/sbin".into()]),
     )?;
 
     let (xtask, as_root) = (env::current_exe()?, (!tools::is_root()).then_some("--map-root-user"));
@@ -87,12 +87,12 @@ fn write_images(sh: &Shell, share: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The folder of Kubernetes' programs, and the one that containerd's are unpacked in.
+/// The directory of Kubernetes' programs, and the one that containerd's are unpacked in.
 pub fn programs(sh: &Shell) -> Result<[PathBuf; 2]> {
     let packages =
         ["kubernetes-server=1.34", "kubernetes-node=1.34", "kubernetes-client=1.34", "etcd"];
-    let runtime = tools::cached(sh, "containerd", |folder| {
-        debian::unpack(sh, &["containerd", "runc", "containernetworking-plugins"], folder)
+    let runtime = tools::cached(sh, "containerd", |directory| {
+        debian::unpack(sh, &["containerd", "runc", "containernetworking-plugins"], directory)
     })?;
     Ok([tools::conda(sh, "kubernetes-1.34", &packages)?.join("bin"), runtime])
 }

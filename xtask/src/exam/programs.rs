@@ -38,11 +38,13 @@ pub enum Program {
 }
 
 /// Puts every program where [`Program::start`] looks for it.
-pub fn install(sh: &Shell, folder: &Path) -> Result<()> {
+pub fn install(sh: &Shell, directory: &Path) -> Result<()> {
     let (sources, go) = (root().join("xtask/exam"), tools::go(sh)?);
-    cmd!(sh, "{go} build -o {folder}/hold-go {sources}/hold.go").env("CGO_ENABLED", "0").run()?;
+    cmd!(sh, "{go} build -o {directory}/hold-go {sources}/hold.go")
+        .env("CGO_ENABLED", "0")
+        .run()?;
     let javac = debian::require(sh, "javac", "default-jdk-headless")?;
-    cmd!(sh, "{javac} -d {folder} {sources}/Hold.java").run()?;
+    cmd!(sh, "{javac} -d {directory} {sources}/Hold.java").run()?;
     // Installing the server's own package would start it.
     let redis = debian::require(sh, "redis-check-rdb", "redis-tools")?;
     let found = [
@@ -52,10 +54,10 @@ pub fn install(sh: &Shell, folder: &Path) -> Result<()> {
         ("python3", tools::python(sh)?),
     ];
     for (name, program) in found {
-        std::os::unix::fs::symlink(program, folder.join(name))?;
+        std::os::unix::fs::symlink(program, directory.join(name))?;
     }
-    sh.copy_file(sources.join("hold.py"), folder)?;
-    Ok(sh.copy_file(sources.join("hold.js"), folder)?)
+    sh.copy_file(sources.join("hold.py"), directory)?;
+    Ok(sh.copy_file(sources.join("hold.js"), directory)?)
 }
 
 pub struct Started {

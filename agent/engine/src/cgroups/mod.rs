@@ -14,7 +14,7 @@ use model::{
     observation::CgroupFound,
 };
 
-use super::{context::Context, directory::Directory};
+use super::{context::Context, name_table::NameTable};
 
 /// Many scrapes, so that Prometheus sees a dead workload's last counts even across an outage.
 const REMEMBER_FOR: Duration = Duration::from_secs(600);
@@ -40,7 +40,7 @@ pub struct Cgroup {
     /// It is a pod whose containers have no figures of their own.
     is_sandboxed: bool,
     /// Living descendants that have memory figures and belong to other workloads.
-    strangers: usize,
+    foreign_descendants: usize,
 }
 
 #[derive(Default)]
@@ -95,7 +95,7 @@ impl WorkloadState {
 #[derive(Default)]
 pub struct Cgroups {
     pub node: Option<NodeSample>,
-    pub directory: Directory,
+    pub names: NameTable,
 
     root: Option<CgroupId>,
     by_id: BTreeMap<CgroupId, Cgroup>,
@@ -158,8 +158,8 @@ impl Cgroups {
     }
 
     /// Whether a cgroup's figures include those of other workloads.
-    pub fn hosts_strangers(&self, id: CgroupId) -> bool {
-        self.get(id).is_some_and(|cgroup| cgroup.strangers > 0 && !cgroup.is_sandboxed)
+    pub fn has_foreign_descendants(&self, id: CgroupId) -> bool {
+        self.get(id).is_some_and(|cgroup| cgroup.foreign_descendants > 0 && !cgroup.is_sandboxed)
     }
 
     pub fn workloads(&self) -> impl Iterator<Item = (&Arc<Workload>, &WorkloadState)> {
@@ -191,7 +191,8 @@ impl Cgroups {
 
     /// The living cgroup whose memory figures are this workload's and no other's.
     pub fn own_figures(&self, workload: &WorkloadState) -> Option<CgroupId> {
-        let id = workload.top.filter(|id| self.is_alive(*id) && !self.hosts_strangers(*id))?;
+        let id =
+            workload.top.filter(|id| self.is_alive(*id) && !self.has_foreign_descendants(*id))?;
         let cgroup = self.get(id)?;
         let has_figures = if cgroup.workload.as_ref()?.is_pod() {
             cgroup.is_sandboxed
@@ -241,7 +242,7 @@ impl Cgroups {
             may_wait: true,
             was_looked_for: false,
             is_sandboxed: false,
-            strangers: 0,
+            foreign_descendants: 0,
         };
         self.by_id.insert(id, cgroup);
         if watched {
@@ -254,7 +255,7 @@ impl Cgroups {
             cgroup.died = Some(at);
             self.dead.insert(Holder::of_maker(&cgroup.path), Reverse((at, id)), ());
             if cgroup.sample.is_some() {
-                self.count_as_stranger(id, -1);
+                self.count_as_foreign(id, -1);
             }
         }
     }
@@ -269,16 +270,16 @@ impl Cgroups {
             self.assign(id, context);
         }
         if self.sample(id).is_some() {
-            self.count_as_stranger(id, 1);
+            self.count_as_foreign(id, 1);
         }
     }
 
-    fn count_as_stranger(&mut self, id: CgroupId, change: isize) {
+    fn count_as_foreign(&mut self, id: CgroupId, change: isize) {
         let own = self.get(id).and_then(|cgroup| cgroup.workload.clone());
         let hosts = self.lineage(id).filter(|(_, ancestor)| ancestor.workload != own);
         for host in hosts.map(|(id, _)| id).collect::<Vec<_>>() {
             if let Some(host) = self.by_id.get_mut(&host) {
-                host.strangers = host.strangers.saturating_add_signed(change);
+                host.foreign_descendants = host.foreign_descendants.saturating_add_signed(change);
             }
         }
     }
@@ -286,13 +287,13 @@ impl Cgroups {
     pub fn sampled(&mut self, id: CgroupId, sample: MemorySample) {
         let Some(cgroup) = self.by_id.get_mut(&id) else { return };
         if cgroup.sample.replace(sample).is_none() {
-            self.crown(id);
-            self.count_as_stranger(id, 1);
+            self.update_root_cgroup(id);
+            self.count_as_foreign(id, 1);
         }
     }
 
     /// Makes a sampled cgroup its workload's top, if it is that and no later one is.
-    fn crown(&mut self, id: CgroupId) -> Option<()> {
+    fn update_root_cgroup(&mut self, id: CgroupId) -> Option<()> {
         let cgroup = self.by_id.get(&id).filter(|cgroup| cgroup.sample.is_some())?;
         let workload =
             cgroup.workload.as_ref().filter(|workload| workload.cgroup == cgroup.path)?;
@@ -314,7 +315,7 @@ impl Cgroups {
     }
 
     /// Returns the cgroups that it forgot.
-    pub fn forget_the_long_gone(&mut self, context: &mut Context) -> Vec<CgroupId> {
+    pub fn forget_expired(&mut self, context: &mut Context) -> Vec<CgroupId> {
         let mut forgotten = Vec::new();
         while let Some(Reverse((died, id))) = self.dead.last_key()
             && context.now - died >= REMEMBER_FOR
@@ -331,7 +332,7 @@ impl Cgroups {
                 self.release(&workload);
             }
         }
-        self.directory.prune(context.now, self.by_id.values().map(|cgroup| cgroup.path.as_str()));
+        self.names.prune(context.now, self.by_id.values().map(|cgroup| cgroup.path.as_str()));
         forgotten
     }
 }

@@ -3,30 +3,30 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use model::{
-    Bytes, CgroupId, Names, PodDetails, PodSnapshot, Request, Wishes,
+    Bytes, CgroupId, Names, PodDetails, PodOptions, PodSnapshot, Request,
     cgroup_name::{leaf, pod_uid},
 };
 
 use super::Cgroups;
-use crate::{context::Context, directory};
+use crate::{context::Context, name_table};
 
 impl Cgroups {
     /// `key` is a pod's uid or a container's id.
     pub fn named(&mut self, key: &str, names: Names, context: &mut Context) {
-        if self.directory.name(key, names, context) {
-            self.reassign(&self.bearing(key), context);
+        if self.names.name(key, names, context) {
+            self.reassign(&self.cgroups_with_key(key), context);
         }
     }
 
     pub fn described(&mut self, uid: &str, details: PodDetails, context: &mut Context) {
-        if self.directory.describe(uid, details) {
-            self.reassign(&self.bearing(uid), context);
+        if self.names.describe(uid, details) {
+            self.reassign(&self.cgroups_with_key(uid), context);
         }
     }
 
     /// Lets a container count as its pod, unless its name comes after all.
     pub fn give_up_on(&mut self, container_id: &str, context: &mut Context) {
-        let ids = self.bearing(container_id);
+        let ids = self.cgroups_with_key(container_id);
         for id in &ids {
             self.by_id.entry(*id).and_modify(|cgroup| cgroup.may_wait = false);
         }
@@ -34,13 +34,13 @@ impl Cgroups {
     }
 
     /// The watched cgroups with this uid or id in their path.
-    pub fn bearing(&self, key: &str) -> Vec<CgroupId> {
+    pub fn cgroups_with_key(&self, key: &str) -> Vec<CgroupId> {
         // The end of a uid is spelled alike by both cgroup drivers.
         let end = key.rsplit('-').next().unwrap_or(key);
         let bearers = self.by_id.iter().filter(|(_, cgroup)| {
             cgroup.workload.is_some()
                 && cgroup.path.contains(end)
-                && directory::keys(&cgroup.path).any(|own| own == key)
+                && name_table::keys(&cgroup.path).any(|own| own == key)
         });
         bearers.map(|(id, _)| *id).collect()
     }
@@ -48,20 +48,24 @@ impl Cgroups {
     fn reassign(&mut self, ids: &[CgroupId], context: &mut Context) {
         let is_counted = |id: &&CgroupId| self.is_alive(**id) && self.sample(**id).is_some();
         let counted: Vec<_> = ids.iter().filter(is_counted).copied().collect();
-        counted.iter().for_each(|id| self.count_as_stranger(*id, -1));
+        counted.iter().for_each(|id| self.count_as_foreign(*id, -1));
         ids.iter().for_each(|id| self.assign(*id, context));
-        counted.iter().for_each(|id| self.count_as_stranger(*id, 1));
+        counted.iter().for_each(|id| self.count_as_foreign(*id, 1));
     }
 
     pub(super) fn assign(&mut self, id: CgroupId, context: &mut Context) {
         let Some(cgroup) = self.by_id.get_mut(&id) else { return };
-        let workload = Arc::new(self.directory.workload(&cgroup.path, cgroup.may_wait));
+        let workload = Arc::new(self.names.workload(&cgroup.path, cgroup.may_wait));
         let former = cgroup.workload.replace(workload.clone());
         if workload.is_pod() && workload.cgroup == cgroup.path && cgroup.died.is_none() {
-            let wishes = self.directory.details(&workload).map(|details| details.wishes.clone());
-            // Wishes may have been withdrawn since the last time.
-            let news = wishes.filter(|wishes| former.is_some() || *wishes != Wishes::default());
-            context.effects.requests.extend(news.map(|wishes| Request::Honour(id, wishes)));
+            let options = self.names.details(&workload).map(|details| details.options.clone());
+            // PodOptions may have been withdrawn since the last time.
+            let news =
+                options.filter(|options| former.is_some() || *options != PodOptions::default());
+            context
+                .effects
+                .requests
+                .extend(news.map(|options| Request::ApplyPodOptions(id, options)));
         }
 
         // An equal key may describe an earlier container.
@@ -72,12 +76,12 @@ impl Cgroups {
         if let Some((left, state)) = left.zip(self.workloads.get_mut(&workload)) {
             state.counters += left.counters;
         }
-        self.crown(id);
+        self.update_root_cgroup(id);
     }
 
     /// The limit of a cgroup's pod, if the pod sets that itself and it is no sum of its containers'.
     pub fn pod_limit(&self, id: CgroupId) -> Option<Bytes> {
-        if !self.directory.details(self.workload(Some(id))?)?.has_pod_limit {
+        if !self.names.details(self.workload(Some(id))?)?.has_pod_limit {
             return None;
         }
         let (pod, _) =

@@ -133,13 +133,13 @@ fn the_api_adds_an_owner_and_can_opt_a_pod_out_and_in_again() {
     let path = start(&mut node, 'a');
     name(&mut node, 'a');
     for ignore in [true, false] {
-        let wishes = Wishes { ignore, include: Vec::new() };
+        let options = PodOptions { ignore, include: Vec::new() };
         let owner = Some(Owner { kind: "Deployment".into(), name: "store".into() });
-        let details = PodDetails { owner, wishes: wishes.clone(), ..PodDetails::default() };
+        let details = PodDetails { owner, options: options.clone(), ..PodDetails::default() };
         node.see(Fact::PodDetails(UID.into(), details.into()));
         node.load(&path, |_| {});
         node.wait(1.0);
-        assert!(node.requests.contains(&Request::Honour(node.id(POD), wishes)));
+        assert!(node.requests.contains(&Request::ApplyPodOptions(node.id(POD), options)));
         assert_eq!([node.events.len(), series(&node).len()], [usize::from(!ignore); 2]);
     }
     assert_eq!(node.events[0].workload.as_ref().unwrap().service().unwrap(), "store");

@@ -22,7 +22,7 @@ use crate::{cgroups::Cgroups, context::Context};
 const MAX_PENDING: usize = 1024;
 const MAX_PARKED: usize = 256;
 /// A file that has been empty for longer is meant to be.
-const BRIEFLY: Duration = Duration::from_secs(10);
+const EMPTY_FILE_GRACE: Duration = Duration::from_secs(10);
 const SWEEP_EVERY: Duration = Duration::from_secs(10);
 const RECONCILE_EVERY: Duration = Duration::from_secs(30);
 
@@ -43,7 +43,7 @@ impl Propagation {
     /// Returns the loads that were waiting for an update that has now lost its place.
     pub fn changed(&mut self, change: Change, context: &mut Context) -> Vec<(Load, Vec<Step>)> {
         if change.how == How::Populated {
-            // Its folder may have the inode of an earlier volume.
+            // Its directory may have the inode of an earlier volume.
             self.files.forget(change.place);
             if let Some(file) = self.files.follow(change.place, Holder::NODE, context) {
                 file.push(State::new(change.version, change.time, None));
@@ -146,7 +146,7 @@ impl Propagation {
             // It may have got the finished file before its writer closed it.
             let was_finished = state.how.is_some() && state.since >= load.started;
             let is_between_writes =
-                state.how == Some(How::Emptied) && load.started - state.since < BRIEFLY;
+                state.how == Some(How::Emptied) && load.started - state.since < EMPTY_FILE_GRACE;
             event.torn = (load.torn && !was_finished) || is_between_writes;
             let is_first_in_cgroup = state.loaded_by.insert((cgroup, key));
             // A container that started after the change has nothing to catch up with.

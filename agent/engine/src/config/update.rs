@@ -21,7 +21,7 @@ use crate::{
 /// Long enough for the loads from before the change to have been reported.
 const SETTLE: Duration = TIE_WINDOW.saturating_add(Duration::from_millis(200));
 /// How long an update, and the reloads under it, wait for the volume's keys and for the API.
-const PATIENCE: Duration = Duration::from_secs(5);
+const DETAILS_TIMEOUT: Duration = Duration::from_secs(5);
 /// One file may have this many events at once, and then one each interval.
 const BURST: u32 = 50;
 const INTERVAL: Duration = Duration::from_secs(5);
@@ -70,7 +70,7 @@ impl Pending {
     }
 
     pub fn is_due(&self, time: Moment) -> bool {
-        time - self.arrived >= if self.awaits == Awaits::Nothing { SETTLE } else { PATIENCE }
+        time - self.arrived >= if self.awaits == Awaits::Nothing { SETTLE } else { DETAILS_TIMEOUT }
     }
 
     /// Returns whether the volume's keys were this version's.
@@ -197,8 +197,9 @@ impl Pending {
 
         let readers: Vec<_> =
             readers_left_behind(file, state).map(|reader| reader.cgroup).collect();
-        let of_pod =
-            pod.as_ref().and_then(|pod| cgroups.bearing(pod.pod_uid.as_ref()?).first().copied());
+        let of_pod = pod
+            .as_ref()
+            .and_then(|pod| cgroups.cgroups_with_key(pod.pod_uid.as_ref()?).first().copied());
         let any_reader = file.readers.values().map(|reader| reader.cgroup).next();
         let cgroup = of_pod.or(readers.first().copied()).or(any_reader);
         let mut event =
@@ -255,8 +256,8 @@ fn readers_left_behind<'a>(
 /// The pod that has the volume at this path, and the ConfigMap behind it.
 fn owners(path: &str, cgroups: &Cgroups) -> (Option<Workload>, Option<ConfigMapVolume>) {
     let volume = VolumePath::parse(path);
-    let pod = volume.and_then(|volume| cgroups.directory.pod(volume.pod_uid?));
-    let details = pod.as_ref().and_then(|pod| cgroups.directory.details(pod));
+    let pod = volume.and_then(|volume| cgroups.names.pod(volume.pod_uid?));
+    let details = pod.as_ref().and_then(|pod| cgroups.names.details(pod));
     let config_map =
         details.zip(volume).and_then(|(pod, volume)| pod.config_maps.get(volume.name).cloned());
     (pod, config_map)

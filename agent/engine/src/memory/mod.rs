@@ -67,7 +67,7 @@ impl Memory {
         inherited.into_iter().for_each(|history| track.inherit(history, at));
         track.push(at, level, breakdown);
 
-        if cgroups.top_of(id) == Some(id) && !cgroups.hosts_strangers(id) {
+        if cgroups.top_of(id) == Some(id) && !cgroups.has_foreign_descendants(id) {
             strain.judge(id, cgroups, context);
         }
         let fills = Pool::above(id, cgroups).filter_map(|pool| pool.fill(cgroups));

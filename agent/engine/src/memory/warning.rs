@@ -107,7 +107,7 @@ impl Warnings {
             let (now, trace_id) = (context.now, context.new_trace());
             let event = cgroups.event(Some(cgroup), now, Body::OomWarning(details.into()), context);
             context.effects.events.push(Event { trace_id: Some(trace_id), ..event });
-            let port = cgroups.directory.details(workload).and_then(|pod| pod.heap_profile_port);
+            let port = cgroups.names.details(workload).and_then(|pod| pod.heap_profile_port);
             let profile = Request::ProfileHeap(cgroup, trace_id, port);
             context.effects.requests.extend((!workload.is_ignored).then_some(profile));
             self.standing.insert(
@@ -226,7 +226,7 @@ fn will_be_throttled(pool: Pool, fill: Fill, forecast: &Forecast, cgroups: &Cgro
 /// The workloads that are filling a pool. Where none stands out, the pool's own cgroup.
 fn culprits(pool: Pool, forecast: &Forecast, tracks: &Tracks, cgroups: &Cgroups) -> Vec<CgroupId> {
     let own = pool.cgroup().or_else(|| cgroups.root());
-    if let Some(id) = pool.cgroup().filter(|id| !cgroups.hosts_strangers(*id)) {
+    if let Some(id) = pool.cgroup().filter(|id| !cgroups.has_foreign_descendants(*id)) {
         return vec![cgroups.top_of(id).unwrap_or(id)];
     }
     let tops = cgroups.workloads().filter_map(|(_, state)| cgroups.own_figures(state));

@@ -1,4 +1,4 @@
-//! The checks on what the agent talks to: kubelet's folders, the API, the collector and the disk.
+//! The checks on what the agent talks to: kubelet's directories, the API, the collector and the disk.
 
 use std::{collections::BTreeSet, path::Path, sync::Arc, time::Duration};
 
@@ -20,7 +20,7 @@ use crate::{
     cli::cluster,
     linux::cgroup::{Mounts, Tree},
     sink::otlp,
-    source::kubernetes::LogFolders,
+    source::kubernetes::LogDirectories,
 };
 
 const API_TIMEOUT: Duration = Duration::from_secs(15);
@@ -30,7 +30,7 @@ pub fn pod_names(mounts: Mounts, logs: &Path) -> Check {
     let (mut pods, mut named) = (BTreeSet::new(), BTreeSet::new());
     let cgroups = Tree::new(mounts, vec!["/".into()], Arc::default()).scan();
     let mut has_containers = false;
-    for fact in cgroups.into_iter().chain(LogFolders::new(logs).catch_up()) {
+    for fact in cgroups.into_iter().chain(LogDirectories::new(logs).catch_up()) {
         match fact {
             Fact::CgroupFound(found) => pods.extend(pod_uid(leaf(&found.path))),
             Fact::PodNamed(uid, _) => _ = named.insert(uid),
@@ -39,7 +39,7 @@ pub fn pod_names(mounts: Mounts, logs: &Path) -> Check {
     }
     let (all, known) = (pods.len(), pods.intersection(&named).count());
     let detail = format!("{known} of {all} pods are named in {}", logs.display());
-    let fix = "give --kubelet-logs the readable folder that has kubelet's pods/ and containers/";
+    let fix = "give --kubelet-logs the readable directory that has kubelet's pods/ and containers/";
     match known {
         _ if all == 0 => Skip.on(NAME, "there are no pods, so workloads go by their cgroups"),
         0 => Fail.on(NAME, detail).fix(fix),
@@ -72,7 +72,7 @@ pub async fn api(flags: &cluster::Flags) -> Check {
 pub async fn collector(options: Option<otlp::Options>) -> Check {
     const NAME: &str = "collector";
     let Some(options) = options else { return Skip.on(NAME, "none is named with --otlp-endpoint") };
-    match otlp::knock(&options).await {
+    match otlp::check_collector(&options).await {
         Ok(()) => {
             Good.on(NAME, format!("{} takes OTLP over {}", options.endpoint, options.protocol))
         }
@@ -80,19 +80,20 @@ pub async fn collector(options: Option<otlp::Options>) -> Check {
     }
 }
 
-pub fn journal(folder: &Path) -> Check {
+pub fn journal(directory: &Path) -> Check {
     const NAME: &str = "journal";
-    let nearest = folder.ancestors().find(|folder| folder.exists()).unwrap_or(Path::new("."));
+    let nearest =
+        directory.ancestors().find(|directory| directory.exists()).unwrap_or(Path::new("."));
     // The dot makes a plain file fail too.
     let room = rustix::fs::access(nearest.join("."), Access::WRITE_OK)
         .and_then(|()| rustix::fs::statvfs(nearest));
     let problem = match room {
         Ok(disk) if disk.f_bfree > 0 => {
-            return Good.on(NAME, format!("{} can be written", folder.display()));
+            return Good.on(NAME, format!("{} can be written", directory.display()));
         }
         Ok(_) => "the disk is full".into(),
         Err(error) => error.to_string(),
     };
-    Warn.on(NAME, format!("{}: {problem}, so kills cannot be explained", folder.display()))
-        .fix("give --state-dir a folder that nodescope can write to")
+    Warn.on(NAME, format!("{}: {problem}, so kills cannot be explained", directory.display()))
+        .fix("give --state-dir a directory that nodescope can write to")
 }

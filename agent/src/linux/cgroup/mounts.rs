@@ -54,8 +54,9 @@ impl Mounts {
     /// The ids that a path has now: one for each tree that it exists in.
     pub fn ids(&self, path: &Path) -> impl Iterator<Item = CgroupId> {
         self.trees().filter_map(move |(mount, bit)| {
-            let folder = under(mount, path).metadata().ok().filter(|folder| folder.is_dir())?;
-            Some(CgroupId(folder.ino() | bit))
+            let directory =
+                under(mount, path).metadata().ok().filter(|directory| directory.is_dir())?;
+            Some(CgroupId(directory.ino() | bit))
         })
     }
 
@@ -64,22 +65,22 @@ impl Mounts {
         self.ids(Path::new("/")).all(|id| id.0 & !V1 == 1)
     }
 
-    /// A cgroup's path, given as that or as its folder under a mount point.
+    /// A cgroup's path, given as that or as its directory under a mount point.
     pub fn cgroup_path(&self, given: &Path) -> PathBuf {
         let inside = self.trees().find_map(|(mount, _)| given.strip_prefix(mount).ok());
         Path::new("/").join(inside.unwrap_or(given)).components().collect()
     }
 
-    /// A path's folder in each tree, with the bit that its ids carry. The memory tree comes first.
-    pub fn folders(&self, path: &Path) -> Vec<(PathBuf, u64)> {
-        let mut folders: Vec<_> =
+    /// A path's directory in each tree, with the bit that its ids carry. The memory tree comes first.
+    pub fn directories(&self, path: &Path) -> Vec<(PathBuf, u64)> {
+        let mut directories: Vec<_> =
             self.trees().map(|(mount, bit)| (under(mount, path), bit)).collect();
-        folders.reverse();
-        folders
+        directories.reverse();
+        directories
     }
 
     /// Where the cgroup with this id and path has its files.
-    pub fn folder(&self, id: CgroupId, path: &Path) -> Option<PathBuf> {
+    pub fn directory(&self, id: CgroupId, path: &Path) -> Option<PathBuf> {
         self.trees().find(|(_, bit)| *bit == id.0 & V1).map(|(mount, _)| under(mount, path))
     }
 }
@@ -112,7 +113,7 @@ mod tests {
     }
 
     #[test]
-    fn a_cgroup_may_be_named_by_its_folder() {
+    fn a_cgroup_may_be_named_by_its_directory() {
         let mounts = Mounts { unified: Some("/sys/fs/cgroup".into()), ..Mounts::default() };
         for given in ["/shop/web", "shop/web/", "/sys/fs/cgroup/shop//web"] {
             assert_eq!(mounts.cgroup_path(Path::new(given)).as_os_str(), "/shop/web");

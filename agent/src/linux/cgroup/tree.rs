@@ -23,7 +23,7 @@ pub struct Tree {
     paths: HashMap<CgroupId, PathBuf>,
     /// How many of them each workload has made.
     held: HashMap<Holder, usize>,
-    /// Whether the last scan could read every folder.
+    /// Whether the last scan could read every directory.
     is_complete: bool,
     losses: Arc<Losses>,
 }
@@ -44,8 +44,8 @@ impl Tree {
         self.paths.get(&id).map(PathBuf::as_path)
     }
 
-    pub fn folder(&self, id: CgroupId) -> Option<PathBuf> {
-        self.mounts.folder(id, self.path(id)?)
+    pub fn directory(&self, id: CgroupId) -> Option<PathBuf> {
+        self.mounts.directory(id, self.path(id)?)
     }
 
     pub fn holds(&self, outer: CgroupId, inner: CgroupId) -> bool {
@@ -79,7 +79,7 @@ impl Tree {
 
     /// Walks the mounts, and returns how they differ from what was known. Parents come first.
     pub fn scan(&mut self) -> Vec<Fact> {
-        self.scan_with(subfolders)
+        self.scan_with(subdirectories)
     }
 
     fn scan_with(&mut self, list: impl Fn(&Path) -> io::Result<Vec<(u64, OsString)>>) -> Vec<Fact> {
@@ -98,8 +98,8 @@ impl Tree {
                 continue;
             }
             seen.insert(id);
-            let Some(folder) = self.mounts.folder(id, &path) else { continue };
-            match list(&folder) {
+            let Some(directory) = self.mounts.directory(id, &path) else { continue };
+            match list(&directory) {
                 Ok(children) => {
                     waiting.extend(children.into_iter().map(|(inode, name)| {
                         (CgroupId(inode | id.0 & V1), Some(id), path.join(name))
@@ -108,7 +108,7 @@ impl Tree {
                 // It has vanished under the walk, and so has no children.
                 Err(error) if is_absence(&error) => {}
                 Err(error) => {
-                    tracing::debug!("cannot list {}: {error}", folder.display());
+                    tracing::debug!("cannot list {}: {error}", directory.display());
                     unlisted.push(path);
                 }
             }
@@ -150,9 +150,9 @@ fn holder_of(path: &Path) -> Holder {
 }
 
 /// The inode and the name of each.
-fn subfolders(folder: &Path) -> io::Result<Vec<(u64, OsString)>> {
+fn subdirectories(directory: &Path) -> io::Result<Vec<(u64, OsString)>> {
     let mut found = Vec::new();
-    for entry in fs::read_dir(folder)? {
+    for entry in fs::read_dir(directory)? {
         let entry = entry?;
         if entry.file_type()?.is_dir() {
             found.push((entry.ino(), entry.file_name()));
@@ -193,16 +193,16 @@ mod tests {
     }
 
     #[test]
-    fn a_folder_that_cannot_be_listed_keeps_its_cgroups() {
+    fn a_directory_that_cannot_be_listed_keeps_its_cgroups() {
         let mount = tempfile::tempdir().unwrap();
         fs::create_dir_all(mount.path().join("shop/web/worker")).unwrap();
         let mounts = Mounts { unified: Some(mount.path().into()), ..Mounts::default() };
         let mut tree = Tree::new(mounts, vec!["/".into()], Arc::default());
         assert_eq!(tree.scan().len(), 4);
 
-        let out_of_descriptors = |folder: &Path| match folder.ends_with("shop") {
+        let out_of_descriptors = |directory: &Path| match directory.ends_with("shop") {
             true => Err(rustix::io::Errno::MFILE.into()),
-            false => subfolders(folder),
+            false => subdirectories(directory),
         };
         assert_eq!(tree.scan_with(out_of_descriptors), []);
         assert_eq!((tree.is_complete(), tree.losses.get(Loss::UnreadableCgroup)), (false, 1));

@@ -72,9 +72,9 @@ impl Table {
 }
 
 /// The first test is much the cheaper, and rules out nearly every mount.
-fn is_within(path: &Path, folder: &Path) -> bool {
-    path.as_os_str().as_bytes().starts_with(folder.as_os_str().as_bytes())
-        && path.starts_with(folder)
+fn is_within(path: &Path, directory: &Path) -> bool {
+    path.as_os_str().as_bytes().starts_with(directory.as_os_str().as_bytes())
+        && path.starts_with(directory)
 }
 
 impl Mount {
@@ -101,7 +101,7 @@ impl Mount {
         let values = |key: &'static str| {
             self.options.split(',').filter_map(move |option| option.strip_prefix(key))
         };
-        // With many layers containerd names them from the folder that holds all its snapshots.
+        // With many layers containerd names them from the directory that holds all its snapshots.
         let upper = values("upperdir=").next().map(|path| unescape(path.as_bytes()));
         let store = upper.as_deref().and_then(|upper| upper.ancestors().nth(2));
         let listed = values("lowerdir=").flat_map(|list| list.split(':'));

@@ -5,7 +5,7 @@
 //! itself. To keep within its size the journal [thins out](thinning) older files. Each of those is
 //! replaced by a rename, so a crash leaves either the old file or the new one.
 //!
-//! Only the agent that holds the lock on the folder writes in it.
+//! Only the agent that holds the lock on the directory writes in it.
 
 mod thinning;
 
@@ -33,7 +33,7 @@ const FILES: u32 = 16;
 const MAX_FILES: usize = 1024;
 
 pub struct Journal {
-    folder: PathBuf,
+    directory: PathBuf,
     /// The same, open, for its lock.
     handle: File,
     max_size: Bytes,
@@ -50,16 +50,16 @@ struct Current {
 
 impl Journal {
     pub fn open(
-        folder: &Path,
+        directory: &Path,
         max_size: Bytes,
         max_age: Duration,
         losses: Arc<Losses>,
     ) -> io::Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        rustix::fs::access(folder, Access::WRITE_OK)?;
-        let handle = File::open(folder)?;
+        DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+        rustix::fs::access(directory, Access::WRITE_OK)?;
+        let handle = File::open(directory)?;
         let journal =
-            Self { folder: folder.into(), handle, max_size, max_age, current: None, losses };
+            Self { directory: directory.into(), handle, max_size, max_age, current: None, losses };
         if journal.lock().is_ok() {
             journal.drop_aged()?;
         }
@@ -79,7 +79,7 @@ impl Journal {
     }
 
     fn files(&self) -> io::Result<BTreeMap<u64, Metadata>> {
-        let entries = fs::read_dir(&self.folder)?.flatten();
+        let entries = fs::read_dir(&self.directory)?.flatten();
         Ok(entries
             .filter_map(|entry| {
                 Some((journal_file_number(&entry.file_name())?, entry.metadata().ok()?))
@@ -89,7 +89,7 @@ impl Journal {
 
     fn begin(&self) -> io::Result<Current> {
         let number = self.files()?.last_key_value().map_or(1, |(last, _)| last.saturating_add(1));
-        let path = self.folder.join(journal_file_name(number));
+        let path = self.directory.join(journal_file_name(number));
         let mut file = File::options().append(true).create_new(true).mode(0o600).open(&path)?;
         let header = Format::JOURNAL.header() + "\n";
         // On a full disk, leave no empty file behind for each attempt.
@@ -106,7 +106,7 @@ impl Journal {
             age.is_some_and(|age| age > self.max_age)
         };
         for (number, _) in files.extract_if(.., |_, file| is_old(file)) {
-            let _ = fs::remove_file(self.folder.join(journal_file_name(number)));
+            let _ = fs::remove_file(self.directory.join(journal_file_name(number)));
         }
         Ok(files)
     }
@@ -121,7 +121,7 @@ impl Journal {
                 files: MAX_FILES - MAX_FILES / FILES as usize,
             };
             let numbers: Vec<u64> = files.into_keys().collect();
-            let dropped = thinning::thin(&self.folder, &numbers, target)?;
+            let dropped = thinning::thin(&self.directory, &numbers, target)?;
             self.losses.add(Loss::JournalEvicted, dropped);
         }
         Ok(())
@@ -163,8 +163,8 @@ mod tests {
 
     const DAY: Duration = Duration::from_secs(86_400);
 
-    fn open(folder: &Path, max_size: u64) -> Journal {
-        Journal::open(folder, Bytes(max_size), DAY, Arc::default()).unwrap()
+    fn open(directory: &Path, max_size: u64) -> Journal {
+        Journal::open(directory, Bytes(max_size), DAY, Arc::default()).unwrap()
     }
 
     fn add(journal: &mut Journal, kind: &str, cgroup: &str, number: u32) {
@@ -176,7 +176,8 @@ mod tests {
     fn kept(journal: &Journal, kind: &str, cgroup: &str) -> Vec<u64> {
         let mut numbers = Vec::new();
         for number in journal.files().unwrap().into_keys() {
-            let text = fs::read_to_string(journal.folder.join(journal_file_name(number))).unwrap();
+            let text =
+                fs::read_to_string(journal.directory.join(journal_file_name(number))).unwrap();
             assert!(text.starts_with(&Format::JOURNAL.header()));
             let events =
                 text.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
@@ -189,8 +190,8 @@ mod tests {
     #[test]
     fn a_flood_of_updates_or_of_kills_pushes_out_only_its_own_oldest() {
         for flood in ["config.update", "oom.kill"] {
-            let folder = tempfile::tempdir().unwrap();
-            let mut journal = open(folder.path(), 20_000);
+            let directory = tempfile::tempdir().unwrap();
+            let mut journal = open(directory.path(), 20_000);
             add(&mut journal, "oom.kill", "/quiet", 1);
             add(&mut journal, "config.update", "/quiet", 2);
             add(&mut journal, "oom.warning", "/flood", 3);
@@ -210,15 +211,16 @@ mod tests {
 
     #[test]
     fn a_kill_outlasts_the_updates_of_any_number_of_workloads_and_restarts() {
-        let folder = tempfile::tempdir().unwrap();
-        add(&mut open(folder.path(), 1 << 20), "oom.kill", "/quiet", 1);
+        let directory = tempfile::tempdir().unwrap();
+        add(&mut open(directory.path(), 1 << 20), "oom.kill", "/quiet", 1);
         for number in 0..MAX_FILES as u32 {
             let line = format!("{{\"type\":\"config.update\",\"cgroup\":\"/{number}\"}}");
             let text = format!("{}\n{line}\n", Format::JOURNAL.header());
-            fs::write(folder.path().join(journal_file_name(2 + u64::from(number))), text).unwrap();
+            fs::write(directory.path().join(journal_file_name(2 + u64::from(number))), text)
+                .unwrap();
         }
         for max_size in [1 << 20, 10_000] {
-            let mut journal = open(folder.path(), max_size);
+            let mut journal = open(directory.path(), max_size);
             let before = journal.files().unwrap().len();
             add(&mut journal, "config.update", "/last", 2);
             assert!(journal.files().unwrap().len() < before);
@@ -228,9 +230,9 @@ mod tests {
 
     #[test]
     fn a_second_agent_writes_nothing_until_the_first_has_gone() {
-        let folder = tempfile::tempdir().unwrap();
-        let first = open(folder.path(), 1 << 20);
-        let mut second = open(folder.path(), 1 << 20);
+        let directory = tempfile::tempdir().unwrap();
+        let first = open(directory.path(), 1 << 20);
+        let mut second = open(directory.path(), 1 << 20);
         assert!(second.write_all(b"{}\n").unwrap_err().to_string().contains("another nodescope"));
         drop(first);
         add(&mut second, "oom.kill", "/app", 1);
@@ -239,8 +241,8 @@ mod tests {
 
     #[test]
     fn it_stays_within_its_size_and_keeps_the_newest() {
-        let folder = tempfile::tempdir().unwrap();
-        let mut journal = open(folder.path(), 2000);
+        let directory = tempfile::tempdir().unwrap();
+        let mut journal = open(directory.path(), 2000);
         for n in 0..100 {
             journal
                 .write_all(format!("{n:99}\n").as_bytes())
@@ -249,25 +251,25 @@ mod tests {
         }
         let files = journal.files().unwrap();
         assert!((1600..=2000).contains(&files.values().map(Metadata::len).sum::<u64>()));
-        let newest = folder.path().join(journal_file_name(*files.last_key_value().unwrap().0));
+        let newest = directory.path().join(journal_file_name(*files.last_key_value().unwrap().0));
         assert!(fs::read_to_string(newest).unwrap().ends_with(" 99\n"));
     }
 
     #[test]
     fn it_is_private_and_drops_only_its_own_old_files() {
         let parent = tempfile::tempdir().unwrap();
-        let folder = parent.path().join("state");
-        open(&folder, 1 << 20).write_all(b"{}\n").unwrap();
-        let (own, other) = (folder.join(journal_file_name(1)), folder.join("notes"));
+        let directory = parent.path().join("state");
+        open(&directory, 1 << 20).write_all(b"{}\n").unwrap();
+        let (own, other) = (directory.join(journal_file_name(1)), directory.join("notes"));
         assert_eq!(
-            [&folder, &own].map(|path| path.metadata().unwrap().permissions().mode() & 0o777),
+            [&directory, &own].map(|path| path.metadata().unwrap().permissions().mode() & 0o777),
             [0o700, 0o600]
         );
 
         for path in [&own, &other] {
             File::create(path).unwrap().set_modified(SystemTime::now() - 2 * DAY).unwrap();
         }
-        open(&folder, 1 << 20);
+        open(&directory, 1 << 20);
         assert_eq!((own.exists(), other.exists()), (false, true));
     }
 }

@@ -52,12 +52,12 @@ struct Ledger {
 }
 
 /// Brings the files with these numbers within the target. Returns how many events that dropped.
-pub fn thin(folder: &Path, numbers: &[u64], target: Target) -> io::Result<u64> {
+pub fn thin(directory: &Path, numbers: &[u64], target: Target) -> io::Result<u64> {
     let Some(&newest) = numbers.last() else { return Ok(0) };
     let mut ledger = Ledger::default();
     for &number in numbers {
         ledger.by_file.insert(number, BTreeMap::new());
-        for_each_event(&folder.join(journal_file_name(number)), |account, line| {
+        for_each_event(&directory.join(journal_file_name(number)), |account, line| {
             ledger.add(number, account, line.len() as u64);
             Ok(())
         })?;
@@ -69,7 +69,7 @@ pub fn thin(folder: &Path, numbers: &[u64], target: Target) -> io::Result<u64> {
     for &number in &numbers[..numbers.len() - 1] {
         let kept = ledger.by_file.get(&number).filter(|kept| !kept.is_empty());
         if kept.is_none() || ledger.thinned.contains(&number) {
-            dropped += rewrite(folder, number, kept)?;
+            dropped += rewrite(directory, number, kept)?;
         }
     }
     Ok(dropped)
@@ -157,8 +157,12 @@ impl Ledger {
 }
 
 /// Leaves only these accounts' events in a file, or with none removes it. Returns how many went.
-fn rewrite(folder: &Path, number: u64, kept: Option<&BTreeMap<Account, u64>>) -> io::Result<u64> {
-    let path = folder.join(journal_file_name(number));
+fn rewrite(
+    directory: &Path,
+    number: u64,
+    kept: Option<&BTreeMap<Account, u64>>,
+) -> io::Result<u64> {
+    let path = directory.join(journal_file_name(number));
     let mut dropped = 0;
     let Some(kept) = kept else {
         for_each_event(&path, |_, _| {
@@ -167,7 +171,7 @@ fn rewrite(folder: &Path, number: u64, kept: Option<&BTreeMap<Account, u64>>) ->
         })?;
         return fs::remove_file(path).map(|()| dropped);
     };
-    let draft = folder.join(DRAFT);
+    let draft = directory.join(DRAFT);
     let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
     let mut copy = BufWriter::new(&file);
     // The file's own header, which may be of another version.

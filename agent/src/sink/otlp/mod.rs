@@ -71,10 +71,12 @@ impl Options {
 }
 
 /// Sends a request with no span in it. An error gives the cause and the next step.
-pub async fn knock(options: &Options) -> Result<(), String> {
-    const PATIENCE: Duration = Duration::from_secs(10);
+pub async fn check_collector(options: &Options) -> Result<(), String> {
+    const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
     let mut client = Client::new(options).map_err(|error| options.refused(&error.to_string()))?;
-    match timeout(PATIENCE, client.export(&Resource::builder_empty().build(), Vec::new())).await {
+    match timeout(REQUEST_TIMEOUT, client.export(&Resource::builder_empty().build(), Vec::new()))
+        .await
+    {
         Ok(Outcome::Taken { .. }) => Ok(()),
         Ok(Outcome::Refused(why)) => Err(options.refused(&why)),
         Ok(Outcome::TryAgain { why, .. }) => Err(options.unreachable(&why)),

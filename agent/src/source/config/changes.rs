@@ -15,34 +15,34 @@ use model::{
 use zerocopy::FromBytes;
 
 use super::{
-    inotify::Asked,
+    inotify::InotifyCall,
     volumes::{Job, Rename},
 };
 use crate::source::bpf::decode::{process, until_nul};
 
 /// What one record calls for.
 #[derive(Default)]
-pub struct News {
+pub struct Decoded {
     pub observation: Option<Observation>,
     pub job: Option<(Holder, Job)>,
-    pub inotify: Option<Asked>,
+    pub inotify: Option<InotifyCall>,
 }
 
-pub fn decode(bytes: &[u8]) -> Option<News> {
+pub fn decode(bytes: &[u8]) -> Option<Decoded> {
     let (tag, record) = u64::read_from_prefix(bytes).ok()?;
-    let mut news = News::default();
+    let mut decoded = Decoded::default();
     match tag {
         ExitRecord::TAG => {
             let ExitRecord { time, pid } = ExitRecord::read_from_bytes(record).ok()?;
-            news.observation = Some(Observation(Moment(time), Fact::ReaderGone(pid as u32)));
+            decoded.observation = Some(Observation(Moment(time), Fact::ReaderGone(pid as u32)));
         }
         ChangeRecord::TAG => {
-            news.observation = Some(change(ChangeRecord::read_from_bytes(record).ok()?)?);
+            decoded.observation = Some(change(ChangeRecord::read_from_bytes(record).ok()?)?);
         }
         VolumeRecord::TAG => {
             let record = VolumeRecord::read_from_bytes(record).ok()?;
-            news.job = Some((CgroupId(record.cgroup).into(), look(&record)));
-            news.observation = change(record.change);
+            decoded.job = Some((CgroupId(record.cgroup).into(), look(&record)));
+            decoded.observation = change(record.change);
         }
         RenameRecord::TAG => {
             let record = RenameRecord::read_from_bytes(record).ok()?;
@@ -53,12 +53,12 @@ pub fn decode(bytes: &[u8]) -> Option<News> {
                 is_unlink: record.is_unlink != 0,
                 path: PathBuf::from(OsStr::from_bytes(until_nul(&record.path))),
             };
-            news.job = Some((CgroupId(record.cgroup).into(), Job::Rename(rename)));
+            decoded.job = Some((CgroupId(record.cgroup).into(), Job::Rename(rename)));
         }
         InotifyRecord::TAG => return inotify(&InotifyRecord::read_from_bytes(record).ok()?),
         _ => return None,
     }
-    Some(news)
+    Some(decoded)
 }
 
 fn known_pid(pid: u32) -> Option<u32> {
@@ -79,7 +79,7 @@ fn look(record: &VolumeRecord) -> Job {
     }
 }
 
-fn inotify(record: &InotifyRecord) -> Option<News> {
+fn inotify(record: &InotifyRecord) -> Option<Decoded> {
     let process = process(&record.process);
     let resource = match record.what {
         what::INSTANCE => Resource::Instances,
@@ -87,13 +87,13 @@ fn inotify(record: &InotifyRecord) -> Option<News> {
         what::OVERFLOW => {
             let fact = Fact::InotifyOverflowed(process.cgroup?);
             let observation = Some(Observation(Moment(record.time), fact));
-            return Some(News { observation, ..News::default() });
+            return Some(Decoded { observation, ..Decoded::default() });
         }
         _ => return None,
     };
     let request = Refusal { process, uid: record.uid, resource };
-    let inotify = Some(Asked { request, was_refused: record.was_refused != 0 });
-    Some(News { inotify, ..News::default() })
+    let inotify = Some(InotifyCall { request, was_refused: record.was_refused != 0 });
+    Some(Decoded { inotify, ..Decoded::default() })
 }
 
 fn change(record: ChangeRecord) -> Option<Observation> {

@@ -37,7 +37,7 @@ struct Budget {
 const FOR_OPERATOR: Budget = Budget { bytes: 4 << 20, states: usize::MAX };
 const FOR_POD: Budget = Budget { bytes: 256 << 10, states: 4 * POD_FILTER_STATES as usize };
 
-/// A pattern for paths. One that does not start at the root may start at any folder.
+/// A pattern for paths. One that does not start at the root may start at any directory.
 #[derive(Clone, Debug)]
 pub struct Glob(String);
 

@@ -33,19 +33,19 @@ const MAX_REST: Duration = Duration::from_secs(120);
 const MAX_HOLDERS: usize = 4096;
 
 /// A process has asked for an instance or a watch.
-pub struct Asked {
+pub struct InotifyCall {
     pub request: Refusal,
     pub was_refused: bool,
 }
 
-impl Asked {
+impl InotifyCall {
     pub fn holder(&self) -> model::Holder {
         self.request.process.cgroup.map_or(model::Holder::NODE, Into::into)
     }
 }
 
 pub struct Counter {
-    /// The watched cgroups' folders. With none, only refusals are passed on.
+    /// The watched cgroups' directories. With none, only refusals are passed on.
     roots: Option<Vec<(PathBuf, u64)>>,
     is_scanned: bool,
     holders: Holders,
@@ -88,7 +88,7 @@ impl Counter {
 }
 
 impl Work for Counter {
-    type Job = Asked;
+    type Job = InotifyCall;
     type Answer = Fact;
 
     const SPEC: Spec = Spec {
@@ -99,7 +99,7 @@ impl Work for Counter {
         timed_out: Some(Loss::InotifyTimedOut),
     };
 
-    fn run(&mut self, asked: Asked, task: &Task<Self>) {
+    fn run(&mut self, asked: InotifyCall, task: &Task<Self>) {
         self.holders.note(&asked.request);
         self.due = self.due.min(self.rested.max(Instant::now() + DELAY));
         if asked.was_refused {
@@ -119,9 +119,9 @@ impl Work for Counter {
 
     fn wake(&mut self, task: &Task<Self>) {
         if !std::mem::replace(&mut self.is_scanned, true) {
-            for (folder, bit) in self.roots.iter().flatten() {
+            for (directory, bit) in self.roots.iter().flatten() {
                 for (cgroup, pid) in
-                    processes::members(folder.clone(), *bit, || _ = task.progress())
+                    processes::members(directory.clone(), *bit, || _ = task.progress())
                 {
                     self.holders.to_list.entry(pid).or_insert(cgroup);
                 }

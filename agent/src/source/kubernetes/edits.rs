@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// The engine waits a little longer than this.
-const PATIENCE: Duration = Duration::from_secs(3);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -35,8 +35,10 @@ pub async fn answer(
 ) {
     let mut is_failing = false;
     while let Some(query) = queries.recv().await {
-        let found =
-            timeout(PATIENCE, find(&api, &contents, &query)).await.map_err(Into::into).flatten();
+        let found = timeout(REQUEST_TIMEOUT, find(&api, &contents, &query))
+            .await
+            .map_err(Into::into)
+            .flatten();
         if let Err(error) = &found {
             losses.add(Loss::EditLookupFailed, 1);
             if !is_failing {

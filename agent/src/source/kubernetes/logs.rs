@@ -18,17 +18,17 @@ use crate::worker::{Spec, Task, Work};
 
 /// A container's link comes after its cgroup, so no news of a cgroup announces it.
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
-/// A folder that cannot be watched is listed this often.
+/// A directory that cannot be watched is listed this often.
 const LIST_INTERVAL: Duration = Duration::from_secs(2);
 
 type Reader = fn(&str) -> Option<Fact>;
 
-const FOLDERS: [(&str, Reader); 2] = [("pods", pod), ("containers", container)];
+const DIRECTORIES: [(&str, Reader); 2] = [("pods", pod), ("containers", container)];
 
-pub struct LogFolders {
+pub struct LogDirectories {
     top: PathBuf,
     inotify: Option<Inotify>,
-    /// One for each of `FOLDERS`. A folder with none has to be listed.
+    /// One for each of `DIRECTORIES`. A directory with none has to be listed.
     watches: [Option<WatchDescriptor>; 2],
     looked: Instant,
     listed: Instant,
@@ -37,11 +37,11 @@ pub struct LogFolders {
 pub enum NamesJob {
     /// Find every name that is new.
     CatchUp,
-    /// See [`LogFolders::infer`].
+    /// See [`LogDirectories::infer`].
     Infer { id: String, pod_uid: String },
 }
 
-impl Work for LogFolders {
+impl Work for LogDirectories {
     type Job = NamesJob;
     type Answer = Vec<Fact>;
 
@@ -81,7 +81,7 @@ impl Work for LogFolders {
     }
 }
 
-impl LogFolders {
+impl LogDirectories {
     pub fn new(top: &Path) -> Self {
         let now = Instant::now();
         Self { top: top.into(), inotify: None, watches: [None, None], looked: now, listed: now }
@@ -101,14 +101,14 @@ impl LogFolders {
         }
     }
 
-    /// The names that have appeared in the watched folders.
+    /// The names that have appeared in the watched directories.
     fn news(&mut self) -> Vec<Fact> {
         let (mut facts, mut buffer) = (Vec::new(), [0; 4096]);
         while let Some(Ok(events)) =
             self.inotify.as_mut().map(|inotify| inotify.read_events(&mut buffer))
         {
             for event in events {
-                for (watch, (_, read)) in self.watches.iter_mut().zip(FOLDERS) {
+                for (watch, (_, read)) in self.watches.iter_mut().zip(DIRECTORIES) {
                     let is_own = watch.as_ref() == Some(&event.wd);
                     if event.mask.contains(EventMask::Q_OVERFLOW)
                         || (is_own && event.mask.contains(EventMask::IGNORED))
@@ -123,19 +123,22 @@ impl LogFolders {
         facts
     }
 
-    /// Every name in the folders that are not watched yet. kubelet may start after the agent.
+    /// Every name in the directories that are not watched yet. kubelet may start after the agent.
     pub fn catch_up(&mut self) -> Vec<Fact> {
         if self.inotify.is_none() {
             self.inotify = Inotify::init().ok();
         }
         let mut facts = Vec::new();
-        for (watch, (folder, read)) in
-            self.watches.iter_mut().zip(FOLDERS).filter(|(watch, _)| watch.is_none())
+        for (watch, (directory, read)) in
+            self.watches.iter_mut().zip(DIRECTORIES).filter(|(watch, _)| watch.is_none())
         {
-            let (folder, mask) = (self.top.join(folder), WatchMask::CREATE | WatchMask::MOVED_TO);
-            *watch =
-                self.inotify.as_ref().and_then(|inotify| inotify.watches().add(&folder, mask).ok());
-            facts.extend(entries(&folder).filter_map(|path| read(name(&path)?)));
+            let (directory, mask) =
+                (self.top.join(directory), WatchMask::CREATE | WatchMask::MOVED_TO);
+            *watch = self
+                .inotify
+                .as_ref()
+                .and_then(|inotify| inotify.watches().add(&directory, mask).ok());
+            facts.extend(entries(&directory).filter_map(|path| read(name(&path)?)));
         }
         facts
     }
@@ -143,10 +146,12 @@ impl LogFolders {
     /// Names a container whose link was cut short, or that failed to start and so has a log but no
     /// link. If only one of a pod's containers has a log that no id leads to, this is that one.
     fn infer(&self, id: String, pod_uid: &str) -> Option<Fact> {
-        let (folder, names) =
-            entries(&self.top.join("pods")).find_map(|folder| match pod(name(&folder)?)? {
-                Fact::PodNamed(uid, names) if uid == pod_uid => Some((folder, names)),
-                _ => None,
+        let (directory, names) =
+            entries(&self.top.join("pods")).find_map(|directory| {
+                match pod(name(&directory)?)? {
+                    Fact::PodNamed(uid, names) if uid == pod_uid => Some((directory, names)),
+                    _ => None,
+                }
             })?;
         let links: Vec<_> = entries(&self.top.join("containers")).collect();
         let is_own = |link: &str| start_of_id(link).is_some_and(|start| id.starts_with(start));
@@ -165,14 +170,14 @@ impl LogFolders {
                 && !linked.iter().any(|target| target.ends_with(tail))
         };
         let mut unlinked: BTreeSet<_> =
-            entries(&folder).filter(|container| entries(container).any(is_unlinked)).collect();
+            entries(&directory).filter(|container| entries(container).any(is_unlinked)).collect();
         let only = unlinked.pop_first().filter(|_| unlinked.is_empty())?;
         Some(Fact::ContainerNamed(id, Names { container: Some(name(&only)?.into()), ..names }))
     }
 }
 
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 fn name(path: &Path) -> Option<&str> {
@@ -195,8 +200,8 @@ fn parts(name: &str) -> Option<[&str; 3]> {
     parts.iter().all(|part| !part.is_empty()).then_some(parts)
 }
 
-fn pod(folder: &str) -> Option<Fact> {
-    let [namespace, pod, uid] = parts(folder)?.map(String::from);
+fn pod(directory: &str) -> Option<Fact> {
+    let [namespace, pod, uid] = parts(directory)?.map(String::from);
     Some(Fact::PodNamed(uid, Names { namespace, pod, container: None }))
 }
 
@@ -226,29 +231,32 @@ mod tests {
     #[test]
     fn names_are_found_as_they_appear_and_a_lone_unlinked_log_names_its_container() {
         let (top, id) = (tempfile::tempdir().unwrap(), "ab".repeat(32));
-        let mut folders = LogFolders::new(top.path());
-        assert_eq!(folders.catch_up(), []);
+        let mut directories = LogDirectories::new(top.path());
+        assert_eq!(directories.catch_up(), []);
 
         let log = |container: &str| {
-            let folder = top.path().join("pods/shop_web-0_uid").join(container);
-            fs::create_dir_all(&folder).unwrap();
-            fs::write(folder.join("0.log"), "").unwrap();
+            let directory = top.path().join("pods/shop_web-0_uid").join(container);
+            fs::create_dir_all(&directory).unwrap();
+            fs::write(directory.join("0.log"), "").unwrap();
         };
         log("my-app");
         fs::create_dir(top.path().join("containers")).unwrap();
         assert!(
-            matches!(&folders.catch_up()[..], [Fact::PodNamed(uid, names)] if uid == "uid" && names.pod == "web-0")
+            matches!(&directories.catch_up()[..], [Fact::PodNamed(uid, names)] if uid == "uid" && names.pod == "web-0")
         );
 
         let link = top.path().join(format!("containers/web-0_shop_my-app-{id}.log"));
         symlink("/var/log/pods/shop_web-0_uid/my-app/0.log", link).unwrap();
-        assert_eq!((folders.news(), folders.catch_up()), (vec![named(&id, "my-app")], vec![]));
+        assert_eq!(
+            (directories.news(), directories.catch_up()),
+            (vec![named(&id, "my-app")], vec![])
+        );
 
-        assert_eq!(folders.infer("x".into(), "uid"), None);
+        assert_eq!(directories.infer("x".into(), "uid"), None);
         log("failed");
-        assert_eq!(folders.infer("x".into(), "uid"), Some(named("x", "failed")));
+        assert_eq!(directories.infer("x".into(), "uid"), Some(named("x", "failed")));
         log("another");
-        assert_eq!(folders.infer("x".into(), "uid"), None);
+        assert_eq!(directories.infer("x".into(), "uid"), None);
     }
 
     #[test]
@@ -257,14 +265,14 @@ mod tests {
         fs::create_dir(top.path().join("containers")).unwrap();
         let containers = [("app", "a".repeat(64)), ("proxy", "b".repeat(64))];
         for (container, id) in &containers {
-            let folder = top.path().join(format!("pods/shop_{pod}_uid/{container}"));
-            fs::create_dir_all(&folder).unwrap();
-            fs::write(folder.join("0.log"), "").unwrap();
+            let directory = top.path().join(format!("pods/shop_{pod}_uid/{container}"));
+            fs::create_dir_all(&directory).unwrap();
+            fs::write(directory.join("0.log"), "").unwrap();
             let link = format!("containers/{:.251}.log", format!("{pod}_shop_{container}-{id}"));
-            symlink(folder.join("0.log"), top.path().join(link)).unwrap();
+            symlink(directory.join("0.log"), top.path().join(link)).unwrap();
         }
         for (container, id) in containers {
-            let found = LogFolders::new(top.path()).infer(id.clone(), "uid");
+            let found = LogDirectories::new(top.path()).infer(id.clone(), "uid");
             let container = Some(container.into());
             let names = Names { namespace: "shop".into(), pod: pod.clone(), container };
             assert_eq!(found, Some(Fact::ContainerNamed(id, names)));

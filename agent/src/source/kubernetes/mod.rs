@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use model::{EditQuery, Fact, Holder, Observation, ProbeStatus};
 
 use self::logs::NamesJob;
-pub use self::{api::ApiWatch, logs::LogFolders};
+pub use self::{api::ApiWatch, logs::LogDirectories};
 use super::{Node, Source, Turn};
 use crate::worker::{Work, Worker};
 
@@ -31,7 +31,7 @@ impl Default for Options {
 }
 
 pub struct Kubernetes {
-    names: Worker<LogFolders>,
+    names: Worker<LogDirectories>,
     api: Option<ApiWatch>,
     /// The answers to the queries that cannot be sent to the API server.
     empty_answers: Vec<Fact>,
@@ -43,10 +43,10 @@ impl Source for Kubernetes {
     type Options = Options;
 
     fn start(Options { kubelet_logs, api }: Options, node: &mut Node) -> Self {
-        let names = node.workers.start(LogFolders::new(&kubelet_logs));
+        let names = node.workers.start(LogDirectories::new(&kubelet_logs));
         names.submit(Holder::NODE, NamesJob::CatchUp);
         // Naming thousands of cgroups is far cheaper if the names come first.
-        names.wait_until_idle(LogFolders::SPEC.timeout);
+        names.wait_until_idle(LogDirectories::SPEC.timeout);
         Self { names, api, empty_answers: Vec::new(), has_asked_for_names: false }
     }
 

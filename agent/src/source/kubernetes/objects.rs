@@ -7,8 +7,8 @@ use std::{
 };
 
 use model::{
-    ConfigMapVolume, Fact, Names, Owner, PodDetails, WallTime, Wishes, cgroup_name::container_id,
-    change::Edit,
+    ConfigMapVolume, Fact, Names, Owner, PodDetails, PodOptions, WallTime,
+    cgroup_name::container_id, change::Edit,
 };
 use serde::Deserialize;
 
@@ -94,7 +94,7 @@ impl Pod {
                 .map(|name| name[..name.floor_char_boundary(MAX_SERVICE_NAME)].into()),
             has_pod_limit: spec.resources.limits.memory.is_some(),
             config_maps: config_maps.collect(),
-            wishes: Wishes {
+            options: PodOptions {
                 ignore: annotations.ignore.eq_ignore_ascii_case("true"),
                 include: globs(&annotations.include),
             },
@@ -217,8 +217,11 @@ mod tests {
             "nodescope/heap-profile-port": "6060",
             "resource.opentelemetry.io/service.name": "checkout",
         }}));
-        assert_eq!((&*uid, pod.wishes.ignore, pod.heap_profile_port), ("static", true, Some(6060)));
-        assert_eq!(pod.wishes.include, ["*.{xml,lua}", "/etc/shop/", "*.rules"]);
+        assert_eq!(
+            (&*uid, pod.options.ignore, pod.heap_profile_port),
+            ("static", true, Some(6060))
+        );
+        assert_eq!(pod.options.include, ["*.{xml,lua}", "/etc/shop/", "*.rules"]);
         assert_eq!(pod.service_name.as_deref(), Some("checkout"));
     }
 

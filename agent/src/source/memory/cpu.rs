@@ -17,8 +17,8 @@ impl CpuFiles {
     /// `limits` is an earlier sample whose quota and cpuset still hold.
     pub fn sample(&self, limits: Option<CpuSample>) -> CpuSample {
         let read = |name: &str| {
-            let folder = if name.starts_with("cpuset.") { &self.cpuset } else { &self.cpu };
-            fs::read_to_string(folder.as_ref()?.join(name)).ok()
+            let directory = if name.starts_with("cpuset.") { &self.cpuset } else { &self.cpu };
+            fs::read_to_string(directory.as_ref()?.join(name)).ok()
         };
         match limits {
             Some(CpuSample { quota_millicpus, cpuset, .. }) => CpuSample {

@@ -32,7 +32,7 @@ pub enum Files {
     V2(PathBuf),
     /// Cgroup v1 has no pressure file, but on a hybrid host its twin in the v2 tree does.
     V1 {
-        folder: PathBuf,
+        directory: PathBuf,
         twin: Option<PathBuf>,
     },
 }
@@ -56,36 +56,36 @@ impl Gauge {
 }
 
 impl Files {
-    pub fn folder(&self) -> &Path {
-        let (Self::V2(folder) | Self::V1 { folder, .. }) = self;
-        folder
+    pub fn directory(&self) -> &Path {
+        let (Self::V2(directory) | Self::V1 { directory, .. }) = self;
+        directory
     }
 
     pub fn gauge(&self) -> io::Result<Gauge> {
         let name =
             if matches!(self, Self::V2(_)) { "memory.current" } else { "memory.usage_in_bytes" };
-        File::open(self.folder().join(name)).map(Gauge)
+        File::open(self.directory().join(name)).map(Gauge)
     }
 
     pub fn limits(&self) -> io::Result<Limits> {
-        let folder = Folder::open(self.folder())?;
-        let read = |name: &str| folder.read(name);
+        let directory = Directory::open(self.directory())?;
+        let read = |name: &str| directory.read(name);
         if matches!(self, Self::V2(_)) { limits_v2(read) } else { limits_v1(read) }
     }
 
     pub fn sample(&self, gauge: &Gauge, limits: Limits) -> io::Result<MemorySample> {
-        let folder = Folder::open(self.folder())?;
-        // This fails if the folder is a later cgroup's.
+        let directory = Directory::open(self.directory())?;
+        // This fails if the directory is a later cgroup's.
         let usage = gauge.usage()?;
         let figures = match self {
-            Self::V2(_) => sample_v2(|name| folder.read(name), usage, *SLACK)?,
+            Self::V2(_) => sample_v2(|name| directory.read(name), usage, *SLACK)?,
             Self::V1 { twin, .. } => {
                 let of_twin = twin
                     .as_ref()
-                    .and_then(|twin| Folder::open(twin).ok()?.read("memory.pressure").ok());
+                    .and_then(|twin| Directory::open(twin).ok()?.read("memory.pressure").ok());
                 MemorySample {
                     pressure: of_twin.and_then(|text| pressure(&text)),
-                    ..sample_v1(|name| folder.read(name))?
+                    ..sample_v1(|name| directory.read(name))?
                 }
             }
         };
@@ -94,14 +94,14 @@ impl Files {
 
     /// The file that the kernel marks as modified when the cgroup meets a limit.
     pub fn events(&self) -> Option<PathBuf> {
-        matches!(self, Self::V2(_)).then(|| self.folder().join("memory.events"))
+        matches!(self, Self::V2(_)).then(|| self.directory().join("memory.events"))
     }
 }
 
 /// Held open, so that one sample never mixes a cgroup with its successor of the same name.
-struct Folder(OwnedFd);
+struct Directory(OwnedFd);
 
-impl Folder {
+impl Directory {
     fn open(path: &Path) -> io::Result<Self> {
         Ok(Self(rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?))
     }

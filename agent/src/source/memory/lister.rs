@@ -24,11 +24,11 @@ impl Work for Lister {
         timed_out: Some(Loss::ProcessListTimedOut),
     };
 
-    fn run(&mut self, (id, folder): Self::Job, task: &Task<Self>) {
+    fn run(&mut self, (id, directory): Self::Job, task: &Task<Self>) {
         // One list serves every kill under that limit.
         task.take_jobs(usize::MAX, |(other, _)| *other == id);
-        if task.begin(format_args!("the processes in {}", folder.display())) {
-            task.answer(Fact::Processes(id, largest(folder, || _ = task.progress())));
+        if task.begin(format_args!("the processes in {}", directory.display())) {
+            task.answer(Fact::Processes(id, largest(directory, || _ = task.progress())));
         }
     }
 

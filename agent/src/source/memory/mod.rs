@@ -149,9 +149,9 @@ impl Memory {
     pub fn list_processes(&self, id: CgroupId, node: &Node) {
         // A traced command shares its cgroup with processes that are not being traced.
         if !node.coverage.is_trace()
-            && let Some(folder) = node.tree.folder(id)
+            && let Some(directory) = node.tree.directory(id)
         {
-            self.lister.submit(id.into(), (id, folder));
+            self.lister.submit(id.into(), (id, directory));
         }
     }
 }

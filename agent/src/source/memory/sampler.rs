@@ -108,7 +108,7 @@ impl Sampler {
         if path.parent().is_none() || is_v1 != self.mounts.memory_v1.is_some() {
             return;
         }
-        let Some(folder) = self.mounts.folder(id, path) else { return };
+        let Some(directory) = self.mounts.directory(id, path) else { return };
         let twin = self.mounts.unified.as_ref().map(|mount| under(mount, path));
         let in_tree = |v1: &Option<PathBuf>| {
             v1.as_ref().or(self.mounts.unified.as_ref()).map(|mount| under(mount, path))
@@ -118,9 +118,9 @@ impl Sampler {
                 cpu: in_tree(&self.mounts.cpu_v1),
                 cpuset: in_tree(&self.mounts.cpuset_v1),
             },
-            writes: self.watch(id, &folder, WatchMask::CLOSE_WRITE),
+            writes: self.watch(id, &directory, WatchMask::CLOSE_WRITE),
             events: None,
-            files: if is_v1 { Files::V1 { folder, twin } } else { Files::V2(folder) },
+            files: if is_v1 { Files::V1 { directory, twin } } else { Files::V2(directory) },
             gauge: None,
             limits: None,
             cpu: None,

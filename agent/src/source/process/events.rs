@@ -40,7 +40,7 @@ pub struct EventFilter {
 impl EventFilter {
     pub fn take(ebpf: &mut Ebpf) -> Result<Self> {
         Ok(Self {
-            ignored_binaries: take(ebpf, "DULL_BINARIES")?,
+            ignored_binaries: take(ebpf, "IGNORED_BINARIES")?,
             followed_processes: take(ebpf, "FOLLOWED_PROCESSES")?,
         })
     }

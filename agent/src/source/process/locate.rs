@@ -110,11 +110,11 @@ impl Locator {
         let table = node.current();
         let own = Table::of("self");
         let own_layers = own.holding(Path::new("/")).map(Mount::lower_layers).unwrap_or_default();
-        let state_dir = state_dir.and_then(|folder| folder.canonicalize().ok());
+        let state_dir = state_dir.and_then(|directory| directory.canonicalize().ok());
         let resident = [table.holding(Path::new("/"))]
             .into_iter()
             .chain(own_layers.iter().map(|layer| table.holding(layer)))
-            .chain(state_dir.iter().map(|folder| own.holding(folder)));
+            .chain(state_dir.iter().map(|directory| own.holding(directory)));
         Self { resident_devices: resident.flatten().map(|mount| mount.device).collect(), node }
     }
 
@@ -130,23 +130,29 @@ impl Locator {
 
     /// Swaps a touched file for the same file on a mount that nobody can want gone.
     pub fn secure(&self, view: &View, mapping: &Mapping, file: Touched) -> io::Result<CodeFile> {
-        let installed = view
-            .places_to_be_installed(mapping, file.mount_id)
-            .into_iter()
-            .find_map(|(folder, within)| self.installed(&view.node, &folder, &within, file.id));
+        let installed = view.places_to_be_installed(mapping, file.mount_id).into_iter().find_map(
+            |(directory, within)| self.installed(&view.node, &directory, &within, file.id),
+        );
         if let Some(handle) = installed {
             return Ok(CodeFile { handle: Arc::new(handle), is_installed: true });
         }
         Ok(CodeFile { handle: Arc::new(view.unhook(file)?), is_installed: false })
     }
 
-    /// The file `within` one of the node's folders, if that is the file with this id.
-    fn installed(&self, node: &Table, folder: &Path, within: &Path, id: FileId) -> Option<OwnedFd> {
+    /// The file `within` one of the node's directories, if that is the file with this id.
+    fn installed(
+        &self,
+        node: &Table,
+        directory: &Path,
+        within: &Path,
+        id: FileId,
+    ) -> Option<OwnedFd> {
         let root = rustix::fs::open("/proc/1/root", HANDLE, Mode::empty()).ok()?;
-        let folder = openat2(root, folder, HANDLE, Mode::empty(), ResolveFlags::IN_ROOT).ok()?;
-        // A workload chose the rest of the path, so it must not lead out of that folder.
+        let directory =
+            openat2(root, directory, HANDLE, Mode::empty(), ResolveFlags::IN_ROOT).ok()?;
+        // A workload chose the rest of the path, so it must not lead out of that directory.
         let confined = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
-        let handle = openat2(folder, within, HANDLE, Mode::empty(), confined).ok()?;
+        let handle = openat2(directory, within, HANDLE, Mode::empty(), confined).ok()?;
         let status = status(&handle)?;
         let mount = node.by_id(status.stx_mnt_id)?;
         // A layer can hold a file's attributes alone, and leave its data to a lower one.
@@ -196,7 +202,7 @@ impl View {
         }
     }
 
-    /// Each as one of the node's folders, and the file's path within it.
+    /// Each as one of the node's directories, and the file's path within it.
     fn places_to_be_installed(&self, mapping: &Mapping, mount_id: u64) -> Vec<(PathBuf, PathBuf)> {
         let mut places = Vec::new();
         if let Some(mount) = self.table.by_id(mount_id)
@@ -212,7 +218,7 @@ impl View {
         {
             places.push(("/usr".into(), within.into()));
         }
-        places.retain(|(folder, _)| !self.node.crosses_remote(folder));
+        places.retain(|(directory, _)| !self.node.crosses_remote(directory));
         places
     }
 

@@ -75,7 +75,7 @@ impl Work for Tracker {
         name: "binaries",
         queue: 1024,
         timeout: Duration::from_secs(10),
-        queue_full: Loss::SightingsQueueFull,
+        queue_full: Loss::MappingEventsQueueFull,
         timed_out: Some(Loss::BinaryTimedOut),
     };
 
@@ -136,7 +136,7 @@ impl Tracker {
         let mut visits = lock(&self.visits);
         visits.insert(visit.event.cgroup.into(), (due, visit.event.pid), visit);
         if visits.evict_beyond(MAX_VISITS).is_some() {
-            task.lose(Loss::SightingsQueueFull, 1);
+            task.lose(Loss::MappingEventsQueueFull, 1);
         }
     }
 

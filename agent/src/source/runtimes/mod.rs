@@ -69,9 +69,15 @@ impl Runtimes {
         if let Some(profiler) = &self.profiler
             && let Some(path) = node.tree.path(id)
             && let Some(port) = port.or_else(|| profiler.port(path))
-            && let Some(folder) = node.tree.folder(id)
+            && let Some(directory) = node.tree.directory(id)
         {
-            profiler.ask(Holder::of_workload(&path.to_string_lossy()), id, folder, port, trace_id);
+            profiler.ask(
+                Holder::of_workload(&path.to_string_lossy()),
+                id,
+                directory,
+                port,
+                trace_id,
+            );
         }
     }
 }

@@ -47,7 +47,7 @@ impl FromStr for OptIn {
 struct Order {
     holder: Holder,
     cgroup: CgroupId,
-    folder: PathBuf,
+    directory: PathBuf,
     port: u16,
     trace_id: TraceId,
 }
@@ -71,11 +71,11 @@ impl Profiler {
         &self,
         holder: Holder,
         cgroup: CgroupId,
-        folder: PathBuf,
+        directory: PathBuf,
         port: u16,
         trace_id: TraceId,
     ) {
-        self.worker.submit(holder, Order { holder, cgroup, folder, port, trace_id });
+        self.worker.submit(holder, Order { holder, cgroup, directory, port, trace_id });
     }
 
     pub fn facts(&self) -> Vec<Fact> {
@@ -103,14 +103,14 @@ impl Work for Fetcher {
     };
 
     fn run(&mut self, order: Order, task: &Task<Self>) {
-        let folder = order.folder.to_string_lossy();
-        if !task.begin(format_args!("a heap profile of {folder}")) {
+        let directory = order.directory.to_string_lossy();
+        if !task.begin(format_args!("a heap profile of {directory}")) {
             return;
         }
         match self.take(&order, task) {
             Ok(profile) => task.answer(Fact::HeapProfile(order.cgroup, order.trace_id, profile)),
             Err(error) => {
-                tracing::warn!("no heap profile for {}: {error:#}", Printable(&folder));
+                tracing::warn!("no heap profile for {}: {error:#}", Printable(&directory));
                 task.lose(Loss::ProfileFailed, 1);
             }
         }
@@ -123,7 +123,7 @@ impl Work for Fetcher {
 
     fn wake(&mut self, task: &Task<Self>) {
         self.prune_at = Instant::now() + PRUNE_EVERY;
-        if task.begin("the state folder") {
+        if task.begin("the state directory") {
             task.lose(Loss::ProfileEvicted, self.profiles.prune());
         }
     }
@@ -135,13 +135,13 @@ impl Work for Fetcher {
 
 impl Fetcher {
     fn take(&self, order: &Order, task: &Task<Self>) -> Result<HeapProfile> {
-        let pid = processes::largest(order.folder.clone(), || _ = task.progress())
+        let pid = processes::largest(order.directory.clone(), || _ = task.progress())
             .first()
             .and_then(|process| process.pid)
             .context("it has no process")?;
         let profile = heap::fetch(pid, order.port)?;
         let kept = self.profiles.keep(order.holder, order.trace_id, &profile);
-        let path = kept.context("cannot keep it in the state folder")?;
+        let path = kept.context("cannot keep it in the state directory")?;
         Ok(HeapProfile { path: path.display().to_string(), bytes: Bytes(profile.len() as u64) })
     }
 }

@@ -1,4 +1,4 @@
-//! Keeping heap profiles in the state folder, readable only by their owner.
+//! Keeping heap profiles in the state directory, readable only by their owner.
 
 use std::{
     fs,

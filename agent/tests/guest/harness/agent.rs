@@ -13,7 +13,7 @@ pub struct Agent {
     pub process: Running,
     pub address: String,
     /// Holds its `events`, its `log` and its `state`.
-    pub folder: String,
+    pub directory: String,
 }
 
 impl Agent {
@@ -56,7 +56,7 @@ impl Agent {
     pub fn command() -> Command {
         assert_in_guest();
         static COPY: LazyLock<String> = LazyLock::new(|| {
-            let copy = format!("{}/nodescope", folder(&[]));
+            let copy = format!("{}/nodescope", directory(&[]));
             fs::copy(program("NODESCOPE"), &copy).unwrap();
             copy
         });
@@ -64,15 +64,15 @@ impl Agent {
     }
 
     pub fn start_with(mut command: Command, flags: &[&str]) -> Self {
-        let folder = folder(&[]);
-        shell(&format!("chmod 777 {folder}"));
-        command.arg("run").args(flags).stderr(File::create(format!("{folder}/log")).unwrap());
+        let directory = directory(&[]);
+        shell(&format!("chmod 777 {directory}"));
+        command.arg("run").args(flags).stderr(File::create(format!("{directory}/log")).unwrap());
         command.env("NODESCOPE_LISTEN", "127.0.0.1:0").env("NODESCOPE_HOOKS", hooks());
         command
-            .env("NODESCOPE_EVENTS", format!("{folder}/events"))
-            .env("NODESCOPE_STATE_DIR", format!("{folder}/state"));
+            .env("NODESCOPE_EVENTS", format!("{directory}/events"))
+            .env("NODESCOPE_STATE_DIR", format!("{directory}/state"));
         let mut agent =
-            Self { process: Running::start(&mut command), address: String::new(), folder };
+            Self { process: Running::start(&mut command), address: String::new(), directory };
         agent.address = wait_for("the agent to be ready", || {
             assert!(agent.process.try_wait().unwrap().is_none(), "{}", agent.log());
             Some(
@@ -91,14 +91,14 @@ impl Agent {
     }
 
     pub fn log(&self) -> String {
-        fs::read_to_string(format!("{}/log", self.folder)).unwrap()
+        fs::read_to_string(format!("{}/log", self.directory)).unwrap()
     }
 
     /// What a command that reads this agent's journal prints, with its lines joined.
     pub fn ask(&self, args: &[&str]) -> String {
         let output = Self::command()
             .args(args)
-            .args(["--state-dir", &format!("{}/state", self.folder)])
+            .args(["--state-dir", &format!("{}/state", self.directory)])
             .output()
             .unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
@@ -184,7 +184,7 @@ impl Agent {
 
     /// The events of one type so far, at or below a cgroup.
     pub fn events(&self, kind: &str, cgroup: &str) -> Vec<Value> {
-        let text = fs::read_to_string(format!("{}/events", self.folder)).unwrap();
+        let text = fs::read_to_string(format!("{}/events", self.directory)).unwrap();
         let lines =
             text.split_inclusive('\n').filter(|line| line.ends_with('\n') && line.contains(cgroup));
         let events = lines.map(|line| serde_json::from_str::<Value>(line).unwrap());
@@ -210,7 +210,7 @@ impl Agent {
             self.wait_until(SystemTime::now() + Duration::from_secs(1));
         }
         let marker = Cgroup::new("marker");
-        marker.act(&format!("read {}/marker.yaml", folder(&[("marker.yaml", "")])));
+        marker.act(&format!("read {}/marker.yaml", directory(&[("marker.yaml", "")])));
         self.wait_for_event("config.load", &marker.path);
         self.events(kind, cgroup)
     }
@@ -232,7 +232,7 @@ impl Agent {
     #[track_caller]
     pub fn assert_works(&self) {
         let cgroup = Cgroup::new("witness").limited(8);
-        cgroup.die(&format!("read {}/app.yaml allocate 16", folder(&[("app.yaml", "a")])));
+        cgroup.die(&format!("read {}/app.yaml allocate 16", directory(&[("app.yaml", "a")])));
         for kind in ["config.load", "oom.kill"] {
             self.wait_for_event(kind, &cgroup.path);
         }

@@ -75,7 +75,7 @@ impl Cgroup {
     pub fn actor(&self, steps: &str) -> Command {
         // On the disk, where any user can run it, and cached at the test's own expense.
         static ACTOR: LazyLock<String> = LazyLock::new(|| {
-            let copy = format!("{}/actor", folder(&[]));
+            let copy = format!("{}/actor", directory(&[]));
             fs::copy(program("ACTOR"), &copy).unwrap();
             copy
         });

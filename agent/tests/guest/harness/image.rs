@@ -17,7 +17,7 @@ pub struct Container {
 impl Image {
     /// With one of the built workloads, which must be static.
     pub fn of(workload: &str) -> Self {
-        let image = Self { layer: folder(&[]), program: format!("/{}", unique("app")) };
+        let image = Self { layer: directory(&[]), program: format!("/{}", unique("app")) };
         fs::copy(program("WORKLOADS").join(workload), image.file()).unwrap();
         image
     }
@@ -29,7 +29,7 @@ impl Image {
 
     /// It sees the tests' files at their usual paths.
     pub fn container(&self, cgroup: &Cgroup) -> Container {
-        let own = folder(&[("upper/scratch/.keep", ""), ("work/.keep", ""), ("root/.keep", "")]);
+        let own = directory(&[("upper/scratch/.keep", ""), ("work/.keep", ""), ("root/.keep", "")]);
         let Self { layer, program } = self;
         let script = format!(
             "mount -t overlay -o lowerdir={layer},upperdir={own}/upper,workdir={own}/work overlay {own}/root

@@ -37,10 +37,10 @@ impl Pod {
 
     /// What is there before a container starts.
     pub fn make_log(&self, container: &str) -> String {
-        let folder = format!("/var/log/pods/shop_{}_{}/{container}", self.name, self.uid);
-        fs::create_dir_all(&folder).unwrap();
-        fs::write(format!("{folder}/0.log"), "").unwrap();
-        folder + "/0.log"
+        let directory = format!("/var/log/pods/shop_{}_{}/{container}", self.name, self.uid);
+        fs::create_dir_all(&directory).unwrap();
+        fs::write(format!("{directory}/0.log"), "").unwrap();
+        directory + "/0.log"
     }
 
     /// What comes after it has.
@@ -60,7 +60,8 @@ pub struct Volume {
 impl Volume {
     /// `kind` is `configmap`, `secret` or `projected`. The last two get a tmpfs, as on a node.
     pub fn new(pod_uid: &str, kind: &str, files: &[(&str, &str)]) -> Self {
-        let path = format!("{}/pods/{pod_uid}/volumes/kubernetes.io~{kind}/settings", folder(&[]));
+        let path =
+            format!("{}/pods/{pod_uid}/volumes/kubernetes.io~{kind}/settings", directory(&[]));
         fs::create_dir_all(&path).unwrap();
         if kind != "configmap" {
             shell(&format!("mount -t tmpfs tmpfs {path}"));

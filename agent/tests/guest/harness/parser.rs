@@ -6,7 +6,7 @@ pub const BAD: &str = "server:\n    port: 8080\n  host: example\n";
 
 /// A new copy of one of the built workloads, and so a binary that no agent has seen.
 pub fn workload(name: &str) -> String {
-    let copy = format!("{}/{name}", folder(&[]));
+    let copy = format!("{}/{name}", directory(&[]));
     shell(&format!("cp {}/{name} {copy}", program("WORKLOADS").display()));
     copy
 }
@@ -65,7 +65,7 @@ impl<'a> Parser<'a> {
 
     /// Has it load this text, after the words in `how`. Returns its answer and the event.
     pub fn load(&mut self, how: &str, text: &str) -> (String, Value) {
-        let path = folder(&[("app.yaml", text)]) + "/app.yaml";
+        let path = directory(&[("app.yaml", text)]) + "/app.yaml";
         (self.ask(format!("{how} {path}").trim()), self.next_load(&path))
     }
 

@@ -28,8 +28,8 @@ pub fn device_of(file: &Metadata) -> u32 {
     crate::linux::mounts::device(major(file.dev()), minor(file.dev()))
 }
 
-pub fn place(device: u32, folder_inode: u64, name: impl AsRef<OsStr>) -> Place {
-    Place(change::place(device, folder_inode, &words(name.as_ref())))
+pub fn place(device: u32, directory_inode: u64, name: impl AsRef<OsStr>) -> Place {
+    Place(change::place(device, directory_inode, &words(name.as_ref())))
 }
 
 pub fn file_version(file: &Metadata) -> Version {
@@ -41,8 +41,8 @@ pub fn file_version(file: &Metadata) -> Version {
     ))
 }
 
-pub fn volume_version(dated_folder: &OsStr) -> Version {
-    Version(mix_name(0, &words(dated_folder)))
+pub fn volume_version(dated_directory: &OsStr) -> Version {
+    Version(mix_name(0, &words(dated_directory)))
 }
 
 pub fn key(path: &Path) -> u64 {

@@ -22,7 +22,7 @@ use model::{
 };
 use rustix::fs::{Mode, OFlags};
 
-use super::{identity, locate::Folder};
+use super::{identity, locate::Directory};
 use crate::worker::lock;
 
 /// In one volume, and in all of them.
@@ -79,7 +79,7 @@ impl Contents {
     pub fn read(
         &self,
         (holder, place): (Holder, Place),
-        volume: &Folder,
+        volume: &Directory,
         may_open: bool,
         on_progress: impl Fn(),
     ) -> Result<(Version, Vec<Key>), Unread> {
@@ -90,11 +90,11 @@ impl Contents {
         let mut files = Vec::new();
         let mut budget = MAX_BYTES;
         let mut entries_left = 2 * MAX_KEYS;
-        let walked = walk(&top, Path::new(""), &mut entries_left, &mut |folder, path| {
+        let walked = walk(&top, Path::new(""), &mut entries_left, &mut |directory, path| {
             on_progress();
             let content = || {
                 let mut content = Vec::new();
-                open(folder, path.file_name()?.as_ref(), OFlags::empty())?
+                open(directory, path.file_name()?.as_ref(), OFlags::empty())?
                     .take(budget + 1)
                     .read_to_end(&mut content)
                     .ok()?;
@@ -201,27 +201,27 @@ impl State {
 }
 
 /// A workload can make what looks like a volume, so no link is followed and no open waits.
-fn open(folder: impl AsFd, name: &Path, flags: OFlags) -> Option<File> {
+fn open(directory: impl AsFd, name: &Path, flags: OFlags) -> Option<File> {
     let flags = flags | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    rustix::fs::openat(folder, name, flags, Mode::empty()).ok().map(File::from)
+    rustix::fs::openat(directory, name, flags, Mode::empty()).ok().map(File::from)
 }
 
-/// Visits each regular file, with the folder that holds it, until no entries are left.
+/// Visits each regular file, with the directory that holds it, until no entries are left.
 fn walk(
-    folder: &File,
+    directory: &File,
     path: &Path,
     entries_left: &mut usize,
     visit: &mut impl FnMut(&File, PathBuf),
 ) -> io::Result<()> {
-    for entry in fs::read_dir(format!("/proc/self/fd/{}", folder.as_raw_fd()))? {
+    for entry in fs::read_dir(format!("/proc/self/fd/{}", directory.as_raw_fd()))? {
         let Some(left) = entries_left.checked_sub(1) else { break };
         *entries_left = left;
         let entry = entry?;
         let (kind, name) = (entry.file_type()?, PathBuf::from(entry.file_name()));
         if kind.is_file() {
-            visit(folder, path.join(name));
+            visit(directory, path.join(name));
         } else if kind.is_dir() && path.iter().count() + 1 < MAX_DEPTH {
-            let inner = open(folder, &name, OFlags::DIRECTORY).ok_or(io::ErrorKind::NotFound)?;
+            let inner = open(directory, &name, OFlags::DIRECTORY).ok_or(io::ErrorKind::NotFound)?;
             walk(&inner, &path.join(name), entries_left, visit)?;
         }
     }
@@ -243,8 +243,8 @@ mod tests {
         };
         let contents = Contents::default();
         let read = |top: &tempfile::TempDir, holder, place| {
-            let folder = Folder::open("self", top.path()).next().unwrap();
-            let read = contents.read((Holder(holder), Place(place)), &folder, false, || ());
+            let directory = Directory::open("self", top.path()).next().unwrap();
+            let read = contents.read((Holder(holder), Place(place)), &directory, false, || ());
             read.map(|(_, keys)| keys.len())
         };
         let too_large = Err(Unread::TooLarge(identity::volume_version("..1".as_ref())));
@@ -271,7 +271,7 @@ mod tests {
             let (version, keys) = contents
                 .read(
                     (Holder(1), Place(1)),
-                    &Folder::open("self", top.path()).next().unwrap(),
+                    &Directory::open("self", top.path()).next().unwrap(),
                     may_open,
                     || (),
                 )

@@ -1,4 +1,4 @@
-//! From a folder's path within its file system to one that the agent can open.
+//! From a directory's path within its file system to one that the agent can open.
 
 use std::{
     fs,
@@ -15,22 +15,23 @@ use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use super::identity;
 use crate::linux::mounts::{NodeMounts, Table};
 
-/// A folder that is held open. That keeps its mount busy, so it is held for one reading only.
-pub struct Folder {
+/// A directory that is held open. That keeps its mount busy, so it is held for one reading only.
+pub struct Directory {
     pub fd: OwnedFd,
     pub metadata: fs::Metadata,
 }
 
-impl Folder {
+impl Directory {
     /// As `process` sees the path or, failing that, as the agent does.
     pub fn open(process: &str, path: &Path) -> impl Iterator<Item = Self> + use<> {
         let path = path.to_owned();
         [format!("/proc/{process}/root"), "/".into()].into_iter().filter_map(move |root| {
             let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
             let root = rustix::fs::open(root, flags, Mode::empty()).ok()?;
-            let folder = openat2(root, &path, flags, Mode::empty(), ResolveFlags::IN_ROOT).ok()?;
-            let folder = fs::File::from(folder);
-            Some(Self { metadata: folder.metadata().ok()?, fd: folder.into() })
+            let directory =
+                openat2(root, &path, flags, Mode::empty(), ResolveFlags::IN_ROOT).ok()?;
+            let directory = fs::File::from(directory);
+            Some(Self { metadata: directory.metadata().ok()?, fd: directory.into() })
         })
     }
 
@@ -53,7 +54,7 @@ pub struct Wanted<'a> {
 pub struct Located {
     /// Its best name. `None` if no mount shows it.
     pub path: Option<PathBuf>,
-    pub folder: Option<Folder>,
+    pub directory: Option<Directory>,
     /// Whether a way to it was left alone for leading through a remote file system.
     pub is_remote: bool,
 }
@@ -61,16 +62,16 @@ pub struct Located {
 /// Looks in the node's mounts first, since no workload has a say in those, and then in the agent's
 /// and in those of the process that used the volume. A table is read only if it has to be.
 pub fn locate(node: &mut NodeMounts, process: Option<u32>, wanted: Wanted) -> Located {
-    // The old table is mostly still right, and opening the folder proves that.
+    // The old table is mostly still right, and opening the directory proves that.
     let mut best = Located::default();
     best.search("1", &node.cached(), wanted);
-    if best.folder.is_some() && best.is_named() {
+    if best.directory.is_some() && best.is_named() {
         return best;
     }
     best = Located::default();
     best.search("1", &node.current(), wanted);
     for process in ["self".into()].into_iter().chain(process.map(|pid| pid.to_string())) {
-        if (best.folder.is_some() || best.is_remote) && best.is_named() {
+        if (best.directory.is_some() || best.is_remote) && best.is_named() {
             break;
         }
         best.search(&process, &Table::of(&process), wanted);
@@ -89,12 +90,12 @@ impl Located {
             on_device.filter_map(|mount| Some((mount, mount.show(wanted.within)?))).collect();
         ways.sort_by_key(|(_, path)| !is_kubelets(path));
         for (mount, path) in ways {
-            if self.folder.is_none() {
+            if self.directory.is_none() {
                 if table.crosses_remote(&path) {
                     self.is_remote = true;
                 } else {
-                    self.folder =
-                        Folder::open(process, &path).find(|Folder { metadata, .. }| {
+                    self.directory =
+                        Directory::open(process, &path).find(|Directory { metadata, .. }| {
                             // Files on btrfs report devices of their own.
                             (mount.kind == "btrfs"
                                 || identity::device_of(metadata) == wanted.device)

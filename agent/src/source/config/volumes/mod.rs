@@ -23,7 +23,7 @@ use model::{
 pub use self::keys::Contents;
 use self::{
     keys::Unread,
-    locate::{Folder, Located, Wanted, locate},
+    locate::{Directory, Located, Wanted, locate},
 };
 use super::places::KnownPlaces;
 use crate::{
@@ -47,7 +47,7 @@ pub enum Job {
         within: PathBuf,
     },
     Rename(Rename),
-    /// Find the volumes that the processes below these cgroup folders have mounted.
+    /// Find the volumes that the processes below these cgroup directories have mounted.
     Scan(Vec<(PathBuf, u64)>),
 }
 
@@ -75,7 +75,7 @@ pub struct Volumes {
     renamed: Arc<Mutex<RenamedVolumes>>,
 }
 
-/// The volumes whose renames have been seen since a time, and when each folder was made.
+/// The volumes whose renames have been seen since a time, and when each directory was made.
 struct RenamedVolumes {
     since: SystemTime,
     made: HashMap<Place, Option<SystemTime>>,
@@ -98,9 +98,9 @@ impl Work for Volumes {
         match job {
             Job::Look { time, pid, device, inode, within } => {
                 let wanted = Wanted { device, within: &within, inode: Some(inode) };
-                if let Some((path, folder)) = self.find(pid, wanted, task) {
+                if let Some((path, directory)) = self.find(pid, wanted, task) {
                     let place = identity::place(device, inode, identity::DATA);
-                    let volume = self.read(place, time, &path, folder, task);
+                    let volume = self.read(place, time, &path, directory, task);
                     task.answer(Fact::Volume(volume.into()));
                 }
             }
@@ -121,23 +121,23 @@ impl Volumes {
         Self { options, known, node: NodeMounts::default(), renamed: Arc::new(renamed.into()) }
     }
 
-    /// A volume's best name, and its folder if that can be opened. `None` if it is known to hang.
+    /// A volume's best name, and its directory if that can be opened. `None` if it is known to hang.
     fn find(
         &mut self,
         pid: Option<u32>,
         wanted: Wanted,
         task: &Task<Self>,
-    ) -> Option<(PathBuf, Option<Folder>)> {
+    ) -> Option<(PathBuf, Option<Directory>)> {
         let Wanted { device, within, .. } = wanted;
         let (major, minor) = (device >> 20, device & 0xf_ffff);
         if !task.begin(format_args!("{} on device {major}:{minor}", within.display())) {
             return None;
         }
-        let Located { path, folder, is_remote } = locate(&mut self.node, pid, wanted);
-        if is_remote && folder.is_none() {
+        let Located { path, directory, is_remote } = locate(&mut self.node, pid, wanted);
+        if is_remote && directory.is_none() {
             task.lose(Loss::RemoteVolume, 1);
         }
-        Some((path.unwrap_or_else(|| within.into()), folder))
+        Some((path.unwrap_or_else(|| within.into()), directory))
     }
 
     fn read(
@@ -145,7 +145,7 @@ impl Volumes {
         place: Place,
         prompted: Moment,
         path: &Path,
-        folder: Option<Folder>,
+        directory: Option<Directory>,
         task: &Task<Self>,
     ) -> Volume {
         let path = text(path.as_os_str().as_bytes());
@@ -153,8 +153,10 @@ impl Volumes {
         let may_open =
             self.options.hash_secrets || parsed.is_some_and(|volume| volume.kind == "configmap");
         let holder = parsed.and_then(|volume| volume.pod_uid).map_or(Holder::NODE, Holder::of_pod);
-        let read = folder.ok_or(Unread::Failed).and_then(|folder| {
-            self.options.contents.read((holder, place), &folder, may_open, || _ = task.progress())
+        let read = directory.ok_or(Unread::Failed).and_then(|directory| {
+            self.options
+                .contents
+                .read((holder, place), &directory, may_open, || _ = task.progress())
         });
         let mut volume =
             Volume { place, prompted, path, version: None, keys: Vec::new(), is_too_large: false };
@@ -184,10 +186,13 @@ impl Volumes {
         if !task.begin(parent.display()) {
             return;
         }
-        let Some(folder) = self.open_as(pid, parent, task) else { return };
-        let place =
-            identity::place(identity::device_of(&folder.metadata), folder.metadata.ino(), name);
-        let file = fs::symlink_metadata(folder.join(name));
+        let Some(directory) = self.open_as(pid, parent, task) else { return };
+        let place = identity::place(
+            identity::device_of(&directory.metadata),
+            directory.metadata.ino(),
+            name,
+        );
+        let file = fs::symlink_metadata(directory.join(name));
         if is_unlink {
             if file.is_err() && lock(&self.known).update(place, Version(NO_FILE)) {
                 task.answer(Fact::Deleted(place));
@@ -210,17 +215,17 @@ impl Volumes {
             if VolumePath::parse(&parent.to_string_lossy()).is_none() || !(is_watched || is_known) {
                 return;
             }
-            let made = folder.metadata.created().ok();
+            let made = directory.metadata.created().ok();
             let is_new = lock(&self.renamed).is_first_filling(place, made, is_known);
             let how = if is_new { How::Populated } else { How::Swapped };
-            let volume = self.read(place, time, parent, Some(folder), task);
+            let volume = self.read(place, time, parent, Some(directory), task);
             task.answer(Fact::Changed(Change { time, place, version: volume.version, how, pid }));
             task.answer(Fact::Volume(volume.into()));
         }
     }
 
     /// A process that has already gone most likely shared the node's mounts.
-    fn open_as(&mut self, pid: Option<u32>, path: &Path, task: &Task<Self>) -> Option<Folder> {
+    fn open_as(&mut self, pid: Option<u32>, path: &Path, task: &Task<Self>) -> Option<Directory> {
         let process = pid.unwrap_or(1).to_string();
         let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/mnt")).ok();
         let has_own_mounts = namespace(&process).is_some_and(|own| Some(own) != namespace("1"));
@@ -230,15 +235,15 @@ impl Volumes {
             task.lose(Loss::RemoteVolume, 1);
             return None;
         }
-        Folder::open(&process, path).chain(Folder::open("1", path)).next()
+        Directory::open(&process, path).chain(Directory::open("1", path)).next()
     }
 
     fn scan(&mut self, roots: Vec<(PathBuf, u64)>, task: &Task<Self>) {
         let mut cgroups = HashSet::new();
         let mut namespaces = HashSet::new();
         let mut places = HashSet::new();
-        for (folder, bit) in roots {
-            for (cgroup, pid) in processes::members(folder, bit, || _ = task.progress()) {
+        for (directory, bit) in roots {
+            for (cgroup, pid) in processes::members(directory, bit, || _ = task.progress()) {
                 if !task.begin(format_args!("process {pid}")) {
                     continue;
                 }
@@ -280,12 +285,14 @@ impl Volumes {
             return None;
         }
         let wanted = Wanted { device: mount.device, within, inode: None };
-        let (path, folder) = self.find(None, wanted, task)?;
-        let place = folder
-            .as_ref()
-            .map(|folder| identity::place(mount.device, folder.metadata.ino(), identity::DATA));
+        let (path, directory) = self.find(None, wanted, task)?;
+        let place = directory.as_ref().map(|directory| {
+            identity::place(mount.device, directory.metadata.ino(), identity::DATA)
+        });
         if let Some(place) = place.filter(|place| places.insert(*place)) {
-            task.answer(Fact::Volume(self.read(place, clock::now(), &path, folder, task).into()));
+            task.answer(Fact::Volume(
+                self.read(place, clock::now(), &path, directory, task).into(),
+            ));
         }
 
         let version = identity::volume_version(dated?.file_name()?);
@@ -312,7 +319,7 @@ impl Volumes {
 }
 
 impl RenamedVolumes {
-    /// What the rename replaced is gone, so only the folder's age tells a first filling.
+    /// What the rename replaced is gone, so only the directory's age tells a first filling.
     fn is_first_filling(&mut self, place: Place, made: Option<SystemTime>, is_known: bool) -> bool {
         if self.made.len() >= MAX_SEEN {
             self.since = SystemTime::now();

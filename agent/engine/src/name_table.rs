@@ -14,7 +14,7 @@ const MAX_NAMES: usize = 32_768;
 const UNCLAIMED: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
-pub struct Directory {
+pub struct NameTable {
     /// By pod uid or container id.
     entries: FairMap<String, Entry>,
     pruned: Moment,
@@ -38,7 +38,7 @@ pub fn keys(path: &str) -> impl Iterator<Item = String> {
         .flat_map(|name| pod_uid(name).into_iter().chain(container_id(name).map(Into::into)))
 }
 
-impl Directory {
+impl NameTable {
     /// Returns whether that is news.
     pub fn name(&mut self, key: &str, names: Names, context: &mut Context) -> bool {
         if let Some(entry) = self.entries.get_mut(key) {
@@ -81,7 +81,7 @@ impl Directory {
             pod_uid: Some(uid.into()),
             owner: details.owner.clone(),
             service_name: details.service_name.clone(),
-            is_ignored: details.wishes.ignore,
+            is_ignored: details.options.ignore,
             ..Workload::default()
         })
     }
@@ -116,7 +116,7 @@ mod tests {
     use super::*;
 
     fn workload(path: &str) -> Workload {
-        Directory::default().workload(path, true)
+        NameTable::default().workload(path, true)
     }
 
     const ID: &str = "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
