@@ -37,7 +37,7 @@ pub fn quoted(line: &str) -> Vec<&str> {
 
 #[test]
 fn the_reference_lists_every_event_and_field() {
-    let page = page("events.md");
+    let page = page("reference/events.md");
     let mut listed = BTreeMap::new();
     for section in page.split("\n## ").skip(1) {
         let rows = section.lines().filter(|line| line.starts_with("| `"));

@@ -48,7 +48,7 @@ appArmor: ""
 seLinuxOptions:
   type: spc_t
 
-# Room for 2,500 containers, or 128 CPUs: see docs/performance.md.
+# Room for 2,500 containers, or 128 CPUs: see docs/reference/performance.md.
 resources:
   requests:
     cpu: 20m

@@ -12,7 +12,7 @@ use crate::{
     test::{self, ON_EVERY_HOOK},
 };
 
-const PAGE: &str = "docs/kernels.md";
+const PAGE: &str = "docs/reference/kernels.md";
 const MARKS: [&str; 2] = ["<!-- matrix -->\n", "<!-- /matrix -->"];
 
 #[derive(clap::Args)]

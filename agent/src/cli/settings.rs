@@ -282,6 +282,6 @@ mod tests {
             table +=
                 &format!("| `--{long} {value}` | {default} | {} |\n", flag.get_help().unwrap());
         }
-        reference::assert_generated("commands.md", "flags", &table);
+        reference::assert_generated("reference/commands.md", "flags", &table);
     }
 }

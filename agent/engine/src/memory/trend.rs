@@ -1,4 +1,4 @@
-//! Finding steady growth in a history, and when it will meet a limit. `docs/forecast.md` explains
+//! Finding steady growth in a history, and when it will meet a limit. `docs/operate/forecast.md` explains
 //! the method to operators.
 
 use std::iter;

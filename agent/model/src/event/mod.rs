@@ -1,4 +1,4 @@
-//! The engine's output. In JSON these are the public events of `docs/events.md`.
+//! The engine's output. In JSON these are the public events of `docs/reference/events.md`.
 
 mod config;
 mod examples;

@@ -1,4 +1,4 @@
-//! Every metric. `docs/metrics.md` is written from this table.
+//! Every metric. `docs/reference/metrics.md` is written from this table.
 
 use std::collections::BTreeMap;
 

@@ -76,16 +76,16 @@ fn the_reference_lists_every_metric() {
             labels.join(", ")
         );
     }
-    reference::assert_generated("metrics.md", "metrics", &table);
+    reference::assert_generated("reference/metrics.md", "metrics", &table);
 }
 
 #[test]
 fn the_reference_explains_every_loss() {
-    let page = reference::page("limits.md");
+    let page = reference::page("reference/limits.md");
     for (stage, reason) in Loss::ALL.iter().map(|loss| loss.stage_and_reason()) {
         assert!(
             page.contains(&format!("`{stage}` `{reason}`")),
-            "docs/limits.md lacks `{stage}` `{reason}`"
+            "docs/reference/limits.md lacks `{stage}` `{reason}`"
         );
     }
 }

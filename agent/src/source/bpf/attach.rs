@@ -39,7 +39,7 @@ impl<'a> Attacher<'a> {
         let failed = |problem| ProbeStatus::failed(probe, problem);
         if let Some(member) = self.layout.missing_member(plan.needs) {
             return failed(format!(
-                "this kernel has no `{member}`, so it is too old or too new for this probe; use one that docs/kernels.md lists"
+                "this kernel has no `{member}`, so it is too old or too new for this probe; use one that docs/reference/kernels.md lists"
             ));
         }
         if let Some(obstacle) = plan.obstacle {

@@ -123,7 +123,7 @@ mod tests {
 
     #[test]
     fn the_reference_lists_every_span_and_attribute() {
-        let page = reference::page("events.md");
+        let page = reference::page("reference/events.md");
         let rows =
             page.split_once("\n## Spans").unwrap().1.lines().filter(|line| line.starts_with("| `"));
         let listed: BTreeMap<_, BTreeSet<_>> = rows
