@@ -50,7 +50,7 @@ pub fn run(sh: &Shell, Args { record }: Args) -> Result<()> {
     );
     let guest =
         Guest { one_thread: true, network: Network::Reachable(forwards), ..Guest::default() };
-    guest.run(sh, &share, &script, Duration::from_secs(12 * 3600))?;
+    guest.run(sh, &share, &script, Duration::from_hours(12))?;
     if record {
         sh.write_file(
             "docs/demo.jsonl.gz",

@@ -88,9 +88,10 @@ impl Guest {
 
     /// QEMU, mkfs and the kernel.
     pub fn install(&self, sh: &Shell) -> Result<(PathBuf, PathBuf, Kernel)> {
-        let qemu = match arm64::is_for(&self.kernel) {
-            true => debian::require(sh, "qemu-system-aarch64", "qemu-system-arm")?,
-            false => debian::require(sh, "qemu-system-x86_64", "qemu-system-x86")?,
+        let qemu = if arm64::is_for(&self.kernel) {
+            debian::require(sh, "qemu-system-aarch64", "qemu-system-arm")?
+        } else {
+            debian::require(sh, "qemu-system-x86_64", "qemu-system-x86")?
         };
         Ok((qemu, debian::require(sh, "mkfs.ext4", "e2fsprogs")?, kernel::fetch(sh, &self.kernel)?))
     }
@@ -208,9 +209,9 @@ fn relay(mut qemu: Command, name: &str) -> Result<()> {
         has_misemulated |= line.contains("Oops: int3");
         // Whoever counts the tests looks for this at the start of a line.
         if line.starts_with("test result:") {
-            println!("{line}")
+            println!("{line}");
         } else if !line.is_empty() {
-            println!("{name}: {line}")
+            println!("{name}: {line}");
         }
     }
     ensure!(qemu.wait()?.success(), "QEMU did not end well");

@@ -11,7 +11,7 @@ use crate::{
     lint, step, tools, workloads,
 };
 
-const GUEST_LIMIT: Duration = Duration::from_secs(30 * 60);
+const GUEST_LIMIT: Duration = Duration::from_mins(30);
 
 /// These take too long for every run.
 pub const FAULTS: [&str; 4] = ["caps::slow::", "faults::", "floods::", "outage::"];

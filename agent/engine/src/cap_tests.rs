@@ -164,7 +164,7 @@ fn names_of_containers() {
     let mut node = Node::new();
     let name = |pod: &'static str| {
         move |node: &mut Node, number| {
-            node.see(Fact::ContainerNamed(container_id(number), names(pod, Some(number))))
+            node.see(Fact::ContainerNamed(container_id(number), names(pod, Some(number))));
         }
     };
     around(&mut node, name("quiet"), 33_000, name("flood"));
@@ -191,7 +191,7 @@ fn events_waiting_for_a_name() {
     let tell = |path: String| {
         move |node: &mut Node, number| {
             let profile = HeapProfile { path: String::new(), bytes: Bytes(1) };
-            node.see(Fact::HeapProfile(node.id(&path), TraceId(u128::from(number)), profile))
+            node.see(Fact::HeapProfile(node.id(&path), TraceId(u128::from(number)), profile));
         }
     };
     around(&mut node, tell(quiet.clone()), 5000, tell(flood));

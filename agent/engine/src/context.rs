@@ -32,7 +32,7 @@ impl Context {
         TraceId(u128::from(self.draw()) << 64 | u128::from(self.draw()))
     }
 
-    /// SplitMix64. A library's generator may change between versions, and a replay's ids must not.
+    /// `SplitMix64`. A library's generator may change between versions, and a replay's ids must not.
     fn draw(&mut self) -> u64 {
         self.draws += 1;
         let mut x = self.policy.seed.wrapping_add(self.draws.wrapping_mul(0x9e37_79b9_7f4a_7c15));

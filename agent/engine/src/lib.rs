@@ -53,7 +53,7 @@ impl Engine {
             Fact::Clock { offset_ns } => context.wall_offset_ns = offset_ns,
             Fact::Tick | Fact::Stopped => settled.into_iter().for_each(|time| self.tick(time)),
             Fact::PodNamed(key, names) | Fact::ContainerNamed(key, names) => {
-                cgroups.named(&key, names, context)
+                cgroups.named(&key, names, context);
             }
             Fact::PodDetails(uid, details) => cgroups.described(&uid, *details, context),
 
@@ -77,8 +77,11 @@ impl Engine {
             Fact::Inotify(census) => config.inotify.census = Some(*census),
             Fact::InotifyRefused(refusal) => config.inotify.refused(*refusal, cgroups, context),
             Fact::InotifyOverflowed(id) => {
-                *cgroups.workload_of(Some(id)).counters.inotify_overflows.get_or_insert_default() +=
-                    1
+                *cgroups
+                    .workload_of(Some(id))
+                    .counters
+                    .inotify_overflows
+                    .get_or_insert_default() += 1;
             }
             Fact::Step(step) => config.stepped(*step, context),
             Fact::Probed { pid, since } => config.probed(pid, since, context),

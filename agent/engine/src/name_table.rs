@@ -11,7 +11,7 @@ use super::context::Context;
 
 const MAX_NAMES: usize = 32_768;
 /// How long a name waits for a cgroup to bear it, and how often the rest are cleared out.
-const UNCLAIMED: Duration = Duration::from_secs(300);
+const UNCLAIMED: Duration = Duration::from_mins(5);
 
 #[derive(Default)]
 pub struct NameTable {

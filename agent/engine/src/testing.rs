@@ -38,7 +38,7 @@ impl Node {
         let rate = Rate { per_second: 10.try_into().unwrap(), burst: 100.try_into().unwrap() };
         node.see(Fact::Started(Policy {
             load_rate: Some(rate),
-            stale_after: Some(Duration::from_secs(120)),
+            stale_after: Some(Duration::from_mins(2)),
             storm: Some(StormRule {
                 per_second: 3.try_into().unwrap(),
                 lasting: Duration::from_secs(5),

@@ -89,7 +89,7 @@ impl<'a> VolumePath<'a> {
     }
 }
 
-/// The change to a ConfigMap that made it what a volume now holds.
+/// The change to a `ConfigMap` that made it what a volume now holds.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Edit {
     pub uid: String,

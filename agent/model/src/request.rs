@@ -35,7 +35,7 @@ pub struct Followed {
     pub readers: Vec<u32>,
 }
 
-/// Which edit of a ConfigMap a volume's swap brought.
+/// Which edit of a `ConfigMap` a volume's swap brought.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EditQuery {
     pub place: Place,

@@ -36,7 +36,7 @@ pub struct Names {
     pub container: Option<String>,
 }
 
-/// The Deployment, StatefulSet or the like that a pod belongs to.
+/// The Deployment, `StatefulSet` or the like that a pod belongs to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Owner {
     pub kind: String,

@@ -12,7 +12,7 @@ use crate::journal::{Entry, Journal};
 
 /// How far before a kill's warning other events count as leading up to it, and how many runs
 /// of alike ones are told.
-const LEAD_UP: Duration = Duration::from_secs(15 * 60);
+const LEAD_UP: Duration = Duration::from_mins(15);
 const MAX_LEAD_UP: usize = 8;
 /// Beyond this many events, the oldest of the most common type are only counted.
 const MAX_EVENTS: usize = 1024;
@@ -57,11 +57,12 @@ fn matches(event: &Event, target: &str) -> bool {
     }
     let Some(cgroup) = &event.cgroup else { return false };
     let name = target.trim_matches('/');
-    match target.starts_with('/') {
-        true => Path::new(cgroup).starts_with(target),
-        false => ["/", ".service/", ".scope/"]
+    if target.starts_with('/') {
+        Path::new(cgroup).starts_with(target)
+    } else {
+        ["/", ".service/", ".scope/"]
             .iter()
-            .any(|end| format!("{cgroup}/").contains(&format!("/{name}{end}"))),
+            .any(|end| format!("{cgroup}/").contains(&format!("/{name}{end}")))
     }
 }
 

@@ -88,7 +88,7 @@ fn config_load(f: &mut fmt::Formatter<'_>, load: &ConfigLoad) -> fmt::Result {
     match load.duration_ns {
         _ if load.still_open => write!(f, ", still open")?,
         Some(duration) if load.error.is_none() => {
-            write!(f, " in {:.1?}", Duration::from_nanos(duration))?
+            write!(f, " in {:.1?}", Duration::from_nanos(duration))?;
         }
         _ => {}
     }
@@ -117,9 +117,10 @@ fn config_load(f: &mut fmt::Formatter<'_>, load: &ConfigLoad) -> fmt::Result {
 
 fn config_update(f: &mut fmt::Formatter<'_>, update: &ConfigUpdate) -> fmt::Result {
     write!(f, "{} changed", updated(&update.configmap, &update.volume, &update.path))?;
-    match update.content_unknown {
-        false if !update.keys.is_empty() => write!(f, ": {}", update.keys.join(", ")),
-        _ => Ok(()),
+    if !update.content_unknown && !update.keys.is_empty() {
+        write!(f, ": {}", update.keys.join(", "))
+    } else {
+        Ok(())
     }
 }
 

@@ -25,7 +25,8 @@ const PAGE: usize = 4096;
 static GATE: Once = Once::new();
 
 fn main() {
-    let words: Vec<_> = std::env::args_os().skip(1).flat_map(|word| word.into_string()).collect();
+    let words: Vec<_> =
+        std::env::args_os().skip(1).flat_map(std::ffi::OsString::into_string).collect();
     let mut words = words.iter();
     while words.len() > 0 {
         step(&mut words);
@@ -42,7 +43,7 @@ fn step(words: &mut std::slice::Iter<String>) {
             drain(openat(directory, word(), OFlags::RDONLY, Mode::empty()));
         }
         "read-by-openat2" => {
-            drain(openat2(CWD, word(), OFlags::RDONLY, Mode::empty(), ResolveFlags::empty()))
+            drain(openat2(CWD, word(), OFlags::RDONLY, Mode::empty(), ResolveFlags::empty()));
         }
         "read-by-open" => drain(legacy_open(word())),
         "pread" => _ = File::open(word()).unwrap().read_at(&mut [0; 64], 0).unwrap(),
@@ -52,7 +53,7 @@ fn step(words: &mut std::slice::Iter<String>) {
         }
         "read-each" => {
             let (stem, count) = (word(), word().parse().unwrap());
-            (0..count).for_each(|number: u32| drain(File::open(format!("{stem}{number}.yaml"))))
+            (0..count).for_each(|number: u32| drain(File::open(format!("{stem}{number}.yaml"))));
         }
         "poll" => {
             let (path, count) = (word(), word().parse().unwrap());
@@ -75,7 +76,7 @@ fn step(words: &mut std::slice::Iter<String>) {
             let (stem, count) = (word(), word().parse().unwrap());
             let text = format!("{:?}", Instant::now());
             (0u32..count)
-                .for_each(|number| fs::write(format!("{stem}{number}.yaml"), &text).unwrap())
+                .for_each(|number| fs::write(format!("{stem}{number}.yaml"), &text).unwrap());
         }
         "huge-pages" => huge_pages(word().parse::<usize>().unwrap() * MIB),
         "exchange" => renameat_with(CWD, word(), CWD, word(), RenameFlags::EXCHANGE).unwrap(),
@@ -132,7 +133,7 @@ fn step(words: &mut std::slice::Iter<String>) {
         }
         "reload-on" => {
             let (watched, file, mask) = (word(), word(), word());
-            reload_on(watched, file, mask)
+            reload_on(watched, file, mask);
         }
         "repeat" => {
             let (count, start) = (word().parse().unwrap(), words.clone());

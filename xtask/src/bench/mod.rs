@@ -124,5 +124,5 @@ fn in_guest(sh: &Shell, agent: &Path, role: &str, cpus: u32, args: &Args) -> Res
     let (count_instructions, offline_cpus) = (cpus <= 2, cpus - 1);
     let guest =
         Guest { count_instructions, cpus: 1, offline_cpus, memory: 6144, ..Guest::default() };
-    guest.run(sh, &share, &script, Duration::from_secs(3600))
+    guest.run(sh, &share, &script, Duration::from_hours(1))
 }

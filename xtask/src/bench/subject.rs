@@ -105,7 +105,7 @@ pub fn field(text: &str, name: &str) -> Option<f64> {
 pub fn until(what: &str, mut holds: impl FnMut() -> bool) -> Result<()> {
     let began = Instant::now();
     while !holds() {
-        ensure!(began.elapsed() < Duration::from_secs(300), "gave up waiting for {what}");
+        ensure!(began.elapsed() < Duration::from_mins(5), "gave up waiting for {what}");
         thread::sleep(Duration::from_millis(10));
     }
     Ok(())

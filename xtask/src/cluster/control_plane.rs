@@ -100,7 +100,7 @@ fn admission_as_on_gke() -> Value {
 pub fn until(succeeds: &Cmd) -> Result<()> {
     let began = Instant::now();
     while succeeds.run().is_err() {
-        ensure!(began.elapsed() < Duration::from_secs(300), "gave up waiting for `{succeeds}`");
+        ensure!(began.elapsed() < Duration::from_mins(5), "gave up waiting for `{succeeds}`");
         thread::sleep(Duration::from_secs(1));
     }
     Ok(())

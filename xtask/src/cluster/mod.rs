@@ -110,8 +110,7 @@ fn inside(sh: &Shell, command: &str) -> Result<()> {
         runtime = quote(runtime),
         node = quote(root().join("xtask/guest/node")),
     );
-    let boot =
-        |share: &Path| guest().run(&Shell::new()?, share, &script, Duration::from_secs(3600));
+    let boot = |share: &Path| guest().run(&Shell::new()?, share, &script, Duration::from_hours(1));
     thread::scope(|scope| {
         let node = scope.spawn(|| boot(&share));
         let is_ready =

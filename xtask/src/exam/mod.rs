@@ -95,7 +95,7 @@ fn sit(sh: &Shell, share: &Path, agent: &Path, seed: u64, long: bool) -> Result<
         sh,
         share,
         &script,
-        Duration::from_secs(3600),
+        Duration::from_hours(1),
     )
 }
 

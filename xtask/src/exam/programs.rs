@@ -123,7 +123,7 @@ impl Program {
             Self::Sort { .. } | Self::Tar { .. } | Self::Lookups => {}
             _ => {
                 _ = BufReader::new(child.stdout.as_mut().context("no output")?)
-                    .read_line(&mut String::new())?
+                    .read_line(&mut String::new())?;
             }
         }
         Ok(Started { child, program: self, input, given: 0 })
@@ -153,7 +153,7 @@ impl Started {
                         .as_bytes()
                         .chain(filler(UNIT - 9))
                         .chain(&b"\n"[..])
-                        .read_to_end(&mut unit)?
+                        .read_to_end(&mut unit)?;
                 }
                 Program::Tar { .. } => {
                     let mut header = tar::Header::new_gnu();
@@ -164,7 +164,7 @@ impl Started {
                 }
                 // A dentry with a long name takes about this share of a unit.
                 Program::Lookups => {
-                    (0..32).try_for_each(|part| writeln!(unit, "{n:0200}-{part}"))?
+                    (0..32).try_for_each(|part| writeln!(unit, "{n:0200}-{part}"))?;
                 }
                 _ => break,
             }

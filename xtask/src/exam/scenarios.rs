@@ -3,7 +3,7 @@
 
 use std::f64::consts::TAU;
 
-use super::programs::Program::{self, *};
+use super::programs::Program::{self, Go, Jvm, Lookups, Node, Python, Redis, Sort, Tar};
 
 const HOUR: f64 = 3600.0;
 

@@ -107,7 +107,7 @@ impl Score {
 fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     let at = |index: usize| values.get(index).copied().unwrap_or(0.0);
-    (at(values.len().saturating_sub(1) / 2) + at(values.len() / 2)) / 2.0
+    f64::midpoint(at(values.len().saturating_sub(1) / 2), at(values.len() / 2))
 }
 
 #[cfg(test)]

@@ -17,8 +17,8 @@ use model::{
 use super::{context::Context, name_table::NameTable};
 
 /// Many scrapes, so that Prometheus sees a dead workload's last counts even across an outage.
-const REMEMBER_FOR: Duration = Duration::from_secs(600);
-const CLOSELY: Duration = Duration::from_secs(60);
+const REMEMBER_FOR: Duration = Duration::from_mins(10);
+const CLOSELY: Duration = Duration::from_mins(1);
 const MAX_DEAD: usize = 4096;
 
 pub struct Cgroup {
@@ -75,7 +75,7 @@ impl WorkloadState {
         match &mut self.update {
             Some(known) if new.last <= known.last => {}
             Some(known) if new.last - known.last < CLOSELY => {
-                (known.last, known.count) = (new.last, known.count + 1)
+                (known.last, known.count) = (new.last, known.count + 1);
             }
             _ => self.update = Some(new.clone()),
         }

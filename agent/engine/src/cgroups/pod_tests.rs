@@ -172,7 +172,7 @@ fn a_pod_with_only_its_pause_container_and_a_tmpfs_is_not_taken_for_a_sandbox() 
     let pause = start(&mut node, '5');
     node.sample(&pause, |sample| sample.breakdown.anon = Bytes(40_000));
     node.sample(POD, |sample| {
-        (sample.breakdown.anon, sample.breakdown.shmem) = (Bytes(40_000), mib(50))
+        (sample.breakdown.anon, sample.breakdown.shmem) = (Bytes(40_000), mib(50));
     });
     (0..100).for_each(|_| node.wait(1.0));
     assert_eq!((series(&node), node.snapshot().pods[0].unowned_bytes), (vec![], mib(50)));

@@ -18,8 +18,8 @@ const EXITS_KEPT: Duration = Duration::from_secs(35);
 /// An update is described a moment after it came, by those who were reading the file then.
 const GONE_READERS_KEPT: Duration = Duration::from_secs(10);
 /// How long a file with no reader is remembered, and a volume.
-const IDLE_FILE: Duration = Duration::from_secs(60);
-const IDLE_VOLUME: Duration = Duration::from_secs(7 * 86_400);
+const IDLE_FILE: Duration = Duration::from_mins(1);
+const IDLE_VOLUME: Duration = Duration::from_hours(168);
 /// Some editors and deploy tools delete a file and then write its successor.
 const DELETED_GRACE: Duration = Duration::from_secs(30);
 

@@ -11,7 +11,7 @@ use model::{
 use crate::{cgroups::Cgroups, context::Context};
 
 /// A cgroup that keeps trying gets an event this often.
-const REPEAT: Duration = Duration::from_secs(300);
+const REPEAT: Duration = Duration::from_mins(5);
 const HOLDERS_LISTED: usize = 5;
 const USERS_LISTED: usize = 64;
 

@@ -228,7 +228,7 @@ impl Propagation {
         if now - self.swept >= SWEEP_EVERY {
             self.swept = now;
             self.files.sweep(cgroups, now);
-            self.updates.retain(|_, (_, latest)| now - *latest < Duration::from_secs(86_400));
+            self.updates.retain(|_, (_, latest)| now - *latest < Duration::from_hours(24));
         }
         self.files.review(cgroups, context);
         if now - self.reconciled >= RECONCILE_EVERY {

@@ -121,7 +121,7 @@ fn a_rotated_token_is_no_update_but_an_unread_secret_is_one_of_every_key() {
     {
         let mut node = node();
         (1..=2).for_each(|version| {
-            fill(&mut node, volume, version, &[("ca.crt", None), ("token", None)])
+            fill(&mut node, volume, version, &[("ca.crt", None), ("token", None)]);
         });
         pass(&mut node, 2);
         let updates = events(&node, "config.update");

@@ -157,13 +157,12 @@ impl Pending {
         if let Some(VolumePath { kind, name, .. }) = volume {
             let is_token = |key: &String| key.ends_with("token");
             // Unread, a volume with a token in it is taken to be rotating that.
-            let is_rotation = match content_unknown {
-                true => {
-                    keys.iter().any(is_token)
-                        || name.starts_with("kube-api-access")
-                        || name.ends_with("token")
-                }
-                false => keys.iter().all(is_token),
+            let is_rotation = if content_unknown {
+                keys.iter().any(is_token)
+                    || name.starts_with("kube-api-access")
+                    || name.ends_with("token")
+            } else {
+                keys.iter().all(is_token)
             };
             if kind == "downward-api" || (kind == "projected" && is_rotation) {
                 return None;
@@ -253,7 +252,7 @@ fn readers_left_behind<'a>(
     })
 }
 
-/// The pod that has the volume at this path, and the ConfigMap behind it.
+/// The pod that has the volume at this path, and the `ConfigMap` behind it.
 fn owners(path: &str, cgroups: &Cgroups) -> (Option<Workload>, Option<ConfigMapVolume>) {
     let volume = VolumePath::parse(path);
     let pod = volume.and_then(|volume| cgroups.names.pod(volume.pod_uid?));

@@ -169,7 +169,7 @@ impl File {
         let own = position.map(|index| &self.states[index]);
         let differs = |state: &&State| own.is_none_or(|own| !own.agrees_with(state, key));
         let later = self.states.iter().skip(position.map_or(0, |index| index + 1));
-        if later.clone().next_back().filter(differs).is_none() {
+        if later.clone().next_back().as_ref().is_none_or(|x| !differs(x)) {
             return if reader.is_stranded { Standing::Stranded(None) } else { Standing::Current };
         }
         // A version that nobody saw come may be only a new time stamp, so it proves nothing.

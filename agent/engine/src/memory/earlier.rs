@@ -9,9 +9,9 @@ use super::{Tracks, limits::Pool, trend::Forecast};
 use crate::{cgroups::Cgroups, seconds};
 
 /// How long before the event, or the growth that led to it, an update is still mentioned.
-const SHORTLY: Duration = Duration::from_secs(15 * 60);
+const SHORTLY: Duration = Duration::from_mins(15);
 /// Growth before the update is measured over this long.
-const BEFORE: Duration = Duration::from_secs(60);
+const BEFORE: Duration = Duration::from_mins(1);
 
 pub fn update(
     id: CgroupId,

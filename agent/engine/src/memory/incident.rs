@@ -237,7 +237,7 @@ mod tests {
         // The kernel meets its first victim again among the group.
         for pid in [3, 1, 2, 3] {
             node.kill("/pod", pid, |kill| {
-                (kill.decision, kill.chain[0].oom_group) = (decision, true)
+                (kill.decision, kill.chain[0].oom_group) = (decision, true);
             });
         }
         node.wait(1.0);

@@ -90,7 +90,7 @@ pub struct ConfigUpdate {
     pub keys: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub content_unknown: bool,
-    /// When the ConfigMap was edited.
+    /// When the `ConfigMap` was edited.
     pub edited: Option<WallTime>,
 }
 

@@ -88,9 +88,12 @@ impl Screen {
         let columns = self.view.columns();
         let taken: u16 = columns.iter().map(|column| 1 + column.width.unwrap_or(0)).sum();
         let width = |column: &Column| column.width.unwrap_or(area.width.saturating_sub(2 + taken));
-        let cell = |column: &Column, text: &str| match column.is_number {
-            true => Line::from(text.to_owned()).right_aligned(),
-            false => Line::from(shorten(text, width(column).into(), column.heading == "WORKLOAD")),
+        let cell = |column: &Column, text: &str| {
+            if column.is_number {
+                Line::from(text.to_owned()).right_aligned()
+            } else {
+                Line::from(shorten(text, width(column).into(), column.heading == "WORKLOAD"))
+            }
         };
         let headings = columns.iter().enumerate().map(|(index, column)| {
             let heading = cell(column, column.heading);

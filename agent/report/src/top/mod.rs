@@ -112,7 +112,7 @@ impl Screen {
         let view = self.view as usize;
         match code {
             KeyCode::Char('c') if modifiers.contains(KeyModifiers::CONTROL) => {
-                self.is_closed = true
+                self.is_closed = true;
             }
             KeyCode::Esc => (self.filter, self.is_typing) = (String::new(), false),
             KeyCode::Enter if self.is_typing => self.is_typing = false,

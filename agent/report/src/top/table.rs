@@ -81,10 +81,7 @@ pub fn plain(columns: &[Column], rows: &[Row]) -> String {
     let widths: Vec<_> = (0..columns.len()).filter_map(widest).collect();
     let line = |(mark, cells): &(&str, Vec<&str>)| {
         let padded = cells.iter().zip(columns).zip(&widths).map(|((text, column), width)| {
-            match column.is_number {
-                true => format!("{text:>width$}"),
-                false => format!("{text:<width$}"),
-            }
+            if column.is_number { format!("{text:>width$}") } else { format!("{text:<width$}") }
         });
         format!("{mark} {}\n", padded.collect::<Vec<_>>().join("  ").trim_end())
     };

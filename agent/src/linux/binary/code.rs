@@ -38,12 +38,12 @@ fn of_x86_64(code: &[u8], extent: Range<u64>) -> Option<Vec<Exit>> {
         match instruction.flow_control() {
             _ if instruction.is_invalid() => return None,
             FlowControl::Return if instruction.code() == Code::Retnq => {
-                exits.push(Exit::Return(at))
+                exits.push(Exit::Return(at));
             }
             FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch
                 if extent.contains(&target) =>
             {
-                targets.push(target)
+                targets.push(target);
             }
             FlowControl::UnconditionalBranch => exits.push(Exit::TailCall(at)),
             _ => {}
