@@ -17,7 +17,7 @@ impl Recent {
 
     pub fn note(&mut self, event: &Event) {
         if let Body::ConfigLoad(load) = &event.body {
-            if load.error.as_deref() != Some("parse_failed") {
+            if !load.has_parse_failed() {
                 return;
             }
             // A program that tries again and again must not push out the rest.
@@ -65,7 +65,7 @@ impl StormSuppressor {
 
 #[cfg(test)]
 mod tests {
-    use model::event::ConfigLoad;
+    use model::event::{ConfigLoad, LoadError};
 
     use super::*;
 
@@ -73,12 +73,8 @@ mod tests {
         model::event::examples().into_iter().find(|event| event.body.name() == name).unwrap()
     }
 
-    fn load(second: u64, error: Option<&str>) -> Event {
-        let load = ConfigLoad {
-            path: "/app.yaml".into(),
-            error: error.map(Into::into),
-            ..ConfigLoad::default()
-        };
+    fn load(second: u64, error: Option<LoadError>) -> Event {
+        let load = ConfigLoad { path: "/app.yaml".into(), error, ..ConfigLoad::default() };
         Event {
             body: Body::ConfigLoad(load.into()),
             time: WallTime(second * 1_000_000_000),
@@ -90,9 +86,9 @@ mod tests {
     fn failing_again_and_again_does_not_push_out_a_kill() {
         let mut recent = Recent::default();
         recent.note(&example("oom.kill"));
-        (0..100).for_each(|second| recent.note(&load(second, Some("parse_failed"))));
+        (0..100).for_each(|second| recent.note(&load(second, Some(LoadError::ParseFailed))));
         recent.note(&load(100, None));
-        assert_eq!(recent.events(), [example("oom.kill"), load(99, Some("parse_failed"))]);
+        assert_eq!(recent.events(), [example("oom.kill"), load(99, Some(LoadError::ParseFailed))]);
     }
 
     #[test]

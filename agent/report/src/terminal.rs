@@ -81,7 +81,7 @@ fn config_load(f: &mut fmt::Formatter<'_>, load: &ConfigLoad) -> fmt::Result {
     let source = load.source.as_ref().map(|source| format!(" from {source}")).unwrap_or_default();
     write!(f, "{} {cut}{}{source}:", process(&load.comm, load.pid), load.path)?;
     match (&load.error, load.bytes) {
-        (Some(error), _) => write!(f, " {}", error.replace('_', " "))?,
+        (Some(error), _) => write!(f, " {}", error.to_string().replace('_', " "))?,
         (None, Some(bytes)) => write!(f, " {bytes}")?,
         (None, None) => write!(f, " opened")?,
     }

@@ -73,9 +73,7 @@ fn reason(body: &Body) -> Option<&'static str> {
     Some(match body {
         Body::OomWarning(_) => "OOMWarning",
         Body::OomKill(_) => "OOMKill",
-        Body::ConfigLoad(load) if load.error.as_deref() == Some("parse_failed") => {
-            "ConfigParseFailed"
-        }
+        Body::ConfigLoad(load) if load.has_parse_failed() => "ConfigParseFailed",
         Body::ConfigStale(_) => "ConfigStale",
         Body::ConfigStorm(_) => "ConfigStorm",
         Body::InotifyExhausted(_) => "InotifyExhausted",

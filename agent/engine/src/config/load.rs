@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use model::{
     Bytes, Event, Exemplar, Loss, Moment,
-    event::{Body, ConfigLoad},
+    event::{Body, ConfigLoad, LoadError},
     observation::{Ending, Load, Rate},
 };
 
@@ -43,8 +43,8 @@ pub fn describe(load: &Load) -> ConfigLoad {
     // `pread` and `mmap` leave the position at zero, however much they read.
     let position_tells =
         load.source.is_none() && (load.position > Bytes::ZERO || load.size == Bytes::ZERO);
-    let error = load.errno.map(error_name);
-    let is_lone_miss = load.misses == 1 && error.as_deref() == Some("not_found");
+    let error = load.errno.map(LoadError::from_errno);
+    let is_lone_miss = load.misses == 1 && error == Some(LoadError::NotFound);
     ConfigLoad {
         pid: load.process.pid,
         comm: load.process.comm.clone(),
@@ -72,25 +72,6 @@ pub fn tidy(path: &str) -> String {
     let parts = path.split('/').enumerate();
     let parts = parts.filter(|(index, part)| *index == 0 || !matches!(*part, "" | "."));
     parts.map(|(_, part)| part).collect::<Vec<_>>().join("/")
-}
-
-fn error_name(errno: u32) -> String {
-    match errno {
-        2 | 20 => "not_found",
-        1 | 13 => "permission_denied",
-        4 | 512 => "interrupted",
-        5 => "io_error",
-        12 => "out_of_memory",
-        21 => "is_a_directory",
-        23 | 24 => "too_many_open_files",
-        30 => "read_only",
-        36 => "name_too_long",
-        40 => "symlink_loop",
-        116 => "stale_handle",
-        121 => "remote_failed",
-        _ => return format!("errno_{errno}"),
-    }
-    .into()
 }
 
 #[cfg(test)]

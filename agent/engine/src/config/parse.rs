@@ -243,8 +243,8 @@ mod tests {
         assert_eq!((counts.ok, counts.parse_failed), (0, 1));
         let load = event(node);
         assert_eq!(
-            (load.error.as_deref(), load.parse.unwrap().duration_ns),
-            (Some("parse_failed"), 5_000_000_000)
+            (load.error, load.parse.unwrap().duration_ns),
+            (Some(model::event::LoadError::ParseFailed), 5_000_000_000)
         );
     }
 

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use model::{
     CgroupId, Event, FairMap, Moment,
     change::Place,
-    event::{Body, ConfigFresh, ConfigStale, StaleReason},
+    event::{Body, ConfigFresh, ConfigStale, LoadError, StaleReason},
 };
 
 use super::versions::{File, Reader, Standing};
@@ -169,7 +169,7 @@ fn judge(file: &mut File, cgroups: &Cgroups, context: &Context) -> Judgement {
             executable: reader.executable.clone(),
             path: reader.path.clone(),
             reason,
-            error: (reader.tried != reader.identity.version).then(|| "parse_failed".into()),
+            error: (reader.tried != reader.identity.version).then_some(LoadError::ParseFailed),
             processes: 0,
             behind_seconds: since.map(|since| seconds(context.now - since)),
             update,

@@ -2,7 +2,7 @@
 
 use model::{
     Moment,
-    event::{ConfigLoad, Parse, Reload, StepKind, TimedStep},
+    event::{ConfigLoad, LoadError, Parse, Reload, StepKind, TimedStep},
     observation::{Outcome, Step},
 };
 
@@ -40,7 +40,7 @@ pub fn describe(load: &mut ConfigLoad, started: Moment, mut steps: Vec<Step>) {
         failed: parse.failed,
     });
     if load.parse.as_ref().is_some_and(|parse| parse.failed == Some(true)) {
-        load.error = Some("parse_failed".into());
+        load.error = Some(LoadError::ParseFailed);
     }
 }
 

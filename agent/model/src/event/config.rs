@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::is_default;
+use super::{LoadError, is_default};
 use crate::{Bytes, Names, TraceId, WallTime, inotify::Resource};
 
 /// The event's time is when the open began.
@@ -21,7 +21,7 @@ pub struct ConfigLoad {
     pub bytes: Option<Bytes>,
     pub duration_ns: Option<u64>,
     pub open_ns: u64,
-    pub error: Option<String>,
+    pub error: Option<LoadError>,
     #[serde(skip_serializing_if = "is_default")]
     pub still_open: bool,
     #[serde(skip_serializing_if = "is_default")]
@@ -40,6 +40,12 @@ pub struct ConfigLoad {
     /// Each of them, for spans. Not part of the JSON.
     #[serde(skip)]
     pub steps: Vec<TimedStep>,
+}
+
+impl ConfigLoad {
+    pub fn has_parse_failed(&self) -> bool {
+        self.error == Some(LoadError::ParseFailed)
+    }
 }
 
 #[skip_serializing_none]
@@ -126,7 +132,7 @@ pub struct ConfigStale {
     pub path: String,
     pub reason: StaleReason,
     /// Why its reload did not count.
-    pub error: Option<String>,
+    pub error: Option<LoadError>,
     /// How many of the cgroup's processes are behind.
     pub processes: u32,
     pub behind_seconds: Option<f64>,

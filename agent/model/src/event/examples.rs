@@ -100,9 +100,9 @@ pub fn examples() -> Vec<Event> {
         config_update: config_update.clone(),
     };
     let bodies = [
-        Body::ConfigLoad(ConfigLoad { error: Some("not_found".into()), ..load.clone() }.into()),
+        Body::ConfigLoad(ConfigLoad { error: Some(LoadError::NotFound), ..load.clone() }.into()),
         Body::ConfigLoad(
-            ConfigLoad { error: Some("remote_failed".into()), parse: None, ..parsed.clone() }
+            ConfigLoad { error: Some(LoadError::RemoteFailed), parse: None, ..parsed.clone() }
                 .into(),
         ),
         Body::ConfigLoad(parsed.into()),
@@ -137,7 +137,7 @@ pub fn examples() -> Vec<Event> {
             executable: Some("python3.13".into()),
             path: "/app.yaml".into(),
             reason: StaleReason::NotReloaded,
-            error: Some("parse_failed".into()),
+            error: Some(LoadError::ParseFailed),
             processes: 1,
             behind_seconds: Some(1.0),
             update: None,

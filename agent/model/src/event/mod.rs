@@ -2,6 +2,7 @@
 
 mod config;
 mod examples;
+mod load_error;
 mod memory;
 
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-pub use self::{config::*, examples::examples, memory::*};
+pub use self::{config::*, examples::examples, load_error::LoadError, memory::*};
 use super::{Bytes, CgroupId, Holder, Names, TraceId, WallTime, Workload};
 
 #[skip_serializing_none]

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use model::{
     WallTime,
-    event::{ConfigLoad, ConfigStale, ConfigUpdate, StaleReason, TimedStep},
+    event::{ConfigLoad, ConfigStale, ConfigUpdate, LoadError, StaleReason, TimedStep},
 };
 use opentelemetry::trace::SpanId;
 
@@ -43,17 +43,19 @@ impl Trace {
             .iter()
             .map(times)
             .fold((start, end.unwrap_or(opened)), |a, b| (a.0.min(b.0), a.1.max(b.1)));
+        let error = load.error.as_ref().map(LoadError::to_string);
         let root = self.add(
             "config.load",
             load.update.map_or(SpanId::INVALID, span_of),
             whole,
             attributes,
-            load.error.as_deref(),
+            error.as_deref(),
         );
 
         let mut attributes = Attributes::default();
         attributes.text("file.path", Some(&load.path));
-        let error = load.error.as_deref().filter(|_| load.parse.is_none());
+        // If the file was parsed, the open and the read succeeded.
+        let error = if load.parse.is_some() { None } else { error.as_deref() };
         if load.source.is_some() {
             // A remote read has its parse inside it.
             let fetched = load.steps.first().map(|step| times(step).0.max(start)).or(end);
@@ -98,17 +100,17 @@ impl Trace {
             .number("process.pid", Some(stale.pid.into()))
             .process_names(&stale.comm, stale.executable.as_deref())
             .text("file.path", Some(&stale.path));
-        let error = stale.error.as_deref().unwrap_or(if stale.reason == StaleReason::Subpath {
-            "subpath"
-        } else {
-            "not_reloaded"
-        });
+        let error = match (&stale.error, stale.reason) {
+            (Some(error), _) => error.to_string(),
+            (None, StaleReason::Subpath) => "subpath".into(),
+            (None, StaleReason::NotReloaded) => "not_reloaded".into(),
+        };
         self.add(
             "config.stale",
             stale.update.map_or(SpanId::INVALID, span_of),
             (earlier(time, stale.behind_seconds.unwrap_or(0.0)), time),
             attributes,
-            Some(error),
+            Some(&error),
         );
     }
 
