@@ -6,7 +6,7 @@ use std::{
     path::PathBuf,
 };
 
-use model::event::{Body, Event, examples};
+use model::event::{Event, EventType, examples};
 
 fn path(name: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../docs").join(name)
@@ -51,10 +51,11 @@ fn the_reference_lists_every_event_and_field() {
     for event in examples() {
         let json = serde_json::to_value(&event).unwrap();
         assert_eq!(json["type"], event.body.name());
-        assert_eq!(event.body.is_rare(), Body::RARE.contains(&event.body.name()));
+
         assert_eq!(serde_json::json!(serde_json::from_value::<Event>(json.clone()).unwrap()), json);
         let fields = json.as_object().unwrap().keys().filter(|field| !common.contains(*field));
         actual.entry(event.body.name()).or_default().extend(fields.cloned());
     }
+    assert_eq!(actual.len(), EventType::ALL.len(), "every type of event needs an example");
     assert_eq!(listed, actual);
 }

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::HashMap, time::Duration};
 
 use model::{Event, FairMap, WallTime, event::Body};
 
-/// The latest events that an operator would ask about.
+/// The latest important events.
 #[derive(Default)]
 pub struct Recent {
     /// The newest first, so that the cap takes the oldest.
@@ -16,10 +16,10 @@ impl Recent {
     const KEPT: usize = 50;
 
     pub fn note(&mut self, event: &Event) {
+        if !event.body.severity().is_important() {
+            return;
+        }
         if let Body::ConfigLoad(load) = &event.body {
-            if !load.has_parse_failed() {
-                return;
-            }
             // A program that tries again and again must not push out the rest.
             self.events.retain(|_, old| {
                 !matches!(&old.body, Body::ConfigLoad(earlier) if earlier.path == load.path && old.cgroup == event.cgroup)

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::Result;
 use clap::builder::PossibleValuesParser;
-use model::event::Body;
+use model::event::EventType;
 use report::{
     journal::{Entry, Journal},
     terminal,
@@ -36,12 +36,17 @@ pub struct Args {
     #[arg(value_parser = duration)]
     since: Option<Duration>,
     /// Only events of this type; repeatable
-    #[arg(long = "type", value_name = "TYPE", value_delimiter = ',', value_parser = PossibleValuesParser::new(Body::RARE))]
+    #[arg(long = "type", value_name = "TYPE", value_delimiter = ',', value_parser = journaled_types())]
     types: Vec<String>,
     #[command(flatten)]
     state: State,
     #[command(flatten)]
     pub file: SettingsFile,
+}
+
+fn journaled_types() -> PossibleValuesParser {
+    let journaled = EventType::ALL.iter().filter(|event_type| event_type.is_journaled());
+    PossibleValuesParser::new(journaled.map(|event_type| event_type.name))
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {

@@ -4,7 +4,7 @@ use std::{fs::File, io, io::Write, path::Path, sync::Arc};
 
 use anyhow::{Result, anyhow};
 use engine::Engine;
-use model::{Bytes, Depth, Loss, Losses, Observation, Request, Status};
+use model::{Bytes, Depth, Event, Loss, Losses, Observation, Request, Status};
 use report::{
     digest::{Recent, StormSuppressor},
     terminal,
@@ -145,27 +145,34 @@ impl Pipeline {
             self.losses.add(loss, 1);
         }
         for event in &effects.events {
-            let holder = event.holder();
-            for lines in
-                self.json.iter().chain(self.journal.iter().filter(|_| event.body.is_rare()))
-            {
-                lines
-                    .send(holder, serde_json::to_vec(event).expect("events have only string keys"));
-            }
-            self.recent.note(event);
-            if let Some((readable, storms)) = &mut self.readable
-                && !storms.absorbs(event)
-            {
-                readable.send(holder, terminal::line(event).into());
-            }
-            if let Some(spans) = &self.spans {
-                spans.send(event);
-            }
-            if let Some(pod_events) = &mut self.pod_events {
-                pod_events.send(event);
-            }
+            self.publish(event);
         }
         effects.requests
+    }
+
+    fn publish(&mut self, event: &Event) {
+        let holder = event.holder();
+        let json = || serde_json::to_vec(event).expect("events have only string keys");
+        if let Some(lines) = &self.json {
+            lines.send(holder, json());
+        }
+        if let Some(journal) = &self.journal
+            && event.body.event_type().is_journaled()
+        {
+            journal.send(holder, json());
+        }
+        self.recent.note(event);
+        if let Some((readable, storms)) = &mut self.readable
+            && !storms.absorbs(event)
+        {
+            readable.send(holder, terminal::line(event).into());
+        }
+        if let Some(spans) = &self.spans {
+            spans.send(event);
+        }
+        if let Some(pod_events) = &mut self.pod_events {
+            pod_events.send(event);
+        }
     }
 
     /// The engine's part of it.

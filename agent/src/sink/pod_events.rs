@@ -77,7 +77,15 @@ fn reason(body: &Body) -> Option<&'static str> {
         Body::ConfigStale(_) => "ConfigStale",
         Body::ConfigStorm(_) => "ConfigStorm",
         Body::InotifyExhausted(_) => "InotifyExhausted",
-        _ => return None,
+        Body::ConfigLoad(_)
+        | Body::ConfigUpdate(_)
+        | Body::ConfigFresh(_)
+        | Body::OomCleared(_)
+        | Body::MemoryThrashing(_)
+        | Body::MemoryThrottled(_)
+        | Body::RuntimeAdvice(_)
+        | Body::HeapProfile(_)
+        | Body::ProbeDetached(_) => return None,
     })
 }
 

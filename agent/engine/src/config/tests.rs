@@ -112,7 +112,10 @@ fn a_reader_that_has_gone_or_wrote_the_file_itself_makes_no_update() {
     node.wait(0.1);
     change(&mut node, 2, How::Written);
     pass(&mut node, 125);
-    assert_eq!(node.events.iter().filter(|event| event.body.is_rare()).count(), 0);
+    assert_eq!(
+        node.events.iter().filter(|event| event.body.event_type().is_journaled()).count(),
+        0
+    );
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The view of the latest events.
 
-use model::{Event, Status, event::Body};
+use model::{Event, Status, event::Severity};
 
 use super::table::{Cell, Column, Row, Tone};
 use crate::terminal::summary;
@@ -27,14 +27,10 @@ fn row(event: &Event) -> Row {
         Cell::text(&place),
         Cell::text(&what),
     ];
-    let tone = match event.body {
-        Body::OomKill(_) | Body::OomWarning(_) => Tone::Alarming,
-        Body::ConfigUpdate(_)
-        | Body::ConfigFresh(_)
-        | Body::OomCleared(_)
-        | Body::HeapProfile(_)
-        | Body::RuntimeAdvice(_) => Tone::Calm,
-        _ => Tone::Uneasy,
+    let tone = match event.body.severity() {
+        Severity::Routine | Severity::Info => Tone::Calm,
+        Severity::Warning => Tone::Uneasy,
+        Severity::Critical => Tone::Alarming,
     };
     let details =
         [what].into_iter().chain(event.trace_id.map(|id| format!("Trace {id}"))).collect();

@@ -19,7 +19,7 @@ use std::{
 
 use model::{
     Holder,
-    event::Body,
+    event::EventType,
     format::{Format, MAX_JOURNAL_LINE, journal_file_name},
 };
 use serde::Deserialize;
@@ -215,10 +215,8 @@ fn for_each_event(
         if !(is_first && Format::JOURNAL.version_in(&line).is_some()) {
             let Summary { kind, cgroup, pod } = serde_json::from_slice(&line).unwrap_or_default();
             let holder = cgroup.map_or_else(|| Holder::of(pod), |path| Holder::of_workload(&path));
-            visit(
-                Account { is_incident: Body::INCIDENTS.contains(&kind.as_str()), holder },
-                &line,
-            )?;
+            let is_incident = EventType::named(&kind).is_some_and(|known| known.is_incident);
+            visit(Account { is_incident, holder }, &line)?;
         }
         is_first = false;
         line.clear();

@@ -74,7 +74,17 @@ impl Origin {
             Body::ConfigLoad(load) => Some(load.comm.clone()),
             Body::ConfigUpdate(update) => update.volume.as_ref().map(|_| "kubelet".into()),
             Body::OomKill(kill) => Some(kill.victims.first()?.comm.clone()),
-            _ => None,
+            Body::ConfigStale(_)
+            | Body::ConfigFresh(_)
+            | Body::ConfigStorm(_)
+            | Body::InotifyExhausted(_)
+            | Body::OomWarning(_)
+            | Body::OomCleared(_)
+            | Body::MemoryThrashing(_)
+            | Body::MemoryThrottled(_)
+            | Body::RuntimeAdvice(_)
+            | Body::HeapProfile(_)
+            | Body::ProbeDetached(_) => None,
         };
         let service =
             event.workload.as_ref().and_then(|workload| workload.service()).or_else(process);

@@ -150,25 +150,32 @@ impl Collector for Scrape {
         for metric in catalog::METRICS {
             let mut encoder =
                 encoder.encode_descriptor(metric.name, metric.help, None, metric.kind)?;
-            if let Source::Agent(values) = metric.source {
-                values(&self.status, &self.losses, &mut series);
-                metric.encode(&mut encoder, None, &mut series)?;
-                continue;
-            }
-            if let Source::Pod(values) = metric.source {
-                for pod in &self.status.snapshot.pods {
-                    values(pod, &mut series);
-                    metric.encode(&mut encoder, Some(&pod.workload), &mut series)?;
+            let snapshot = &self.status.snapshot;
+            match metric.source {
+                Source::Agent(values) => {
+                    values(&self.status, &self.losses, &mut series);
+                    metric.encode(&mut encoder, None, &mut series)?;
                 }
-                continue;
-            }
-            for workload in &self.status.snapshot.workloads {
-                match (&metric.source, &workload.memory) {
-                    (Source::Workload(values), _) => values(workload, &mut series),
-                    (Source::Memory(values), Some(memory)) => values(memory, &mut series),
-                    _ => continue,
+                Source::Pod(values) => {
+                    for pod in &snapshot.pods {
+                        values(pod, &mut series);
+                        metric.encode(&mut encoder, Some(&pod.workload), &mut series)?;
+                    }
                 }
-                metric.encode(&mut encoder, Some(&workload.workload), &mut series)?;
+                Source::Workload(values) => {
+                    for workload in &snapshot.workloads {
+                        values(workload, &mut series);
+                        metric.encode(&mut encoder, Some(&workload.workload), &mut series)?;
+                    }
+                }
+                Source::Memory(values) => {
+                    for workload in &snapshot.workloads {
+                        if let Some(memory) = &workload.memory {
+                            values(memory, &mut series);
+                            metric.encode(&mut encoder, Some(&workload.workload), &mut series)?;
+                        }
+                    }
+                }
             }
         }
         Ok(())

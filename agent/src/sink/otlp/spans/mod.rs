@@ -24,7 +24,15 @@ pub fn has_span(event: &Event) -> bool {
         Body::ConfigLoad(_) | Body::ConfigUpdate(_) | Body::ConfigStale(_) | Body::OomKill(_) => {
             event.trace_id.is_some()
         }
-        _ => false,
+        Body::ConfigFresh(_)
+        | Body::ConfigStorm(_)
+        | Body::InotifyExhausted(_)
+        | Body::OomWarning(_)
+        | Body::MemoryThrashing(_)
+        | Body::MemoryThrottled(_)
+        | Body::RuntimeAdvice(_)
+        | Body::HeapProfile(_)
+        | Body::ProbeDetached(_) => false,
     }
 }
 
@@ -46,7 +54,15 @@ pub fn of(event: &Event) -> Vec<SpanData> {
             trace.tie_to_update(kill, attributes);
         }
         Body::OomCleared(cleared) => trace.oom_warning(event.time.into(), cleared, attributes),
-        _ => {}
+        Body::ConfigFresh(_)
+        | Body::ConfigStorm(_)
+        | Body::InotifyExhausted(_)
+        | Body::OomWarning(_)
+        | Body::MemoryThrashing(_)
+        | Body::MemoryThrottled(_)
+        | Body::RuntimeAdvice(_)
+        | Body::HeapProfile(_)
+        | Body::ProbeDetached(_) => {}
     }
     trace.spans
 }

@@ -1,0 +1,112 @@
+//! The types of event, and how important each is.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    config::{ConfigFresh, ConfigLoad, ConfigStale, ConfigStorm, ConfigUpdate, InotifyExhausted},
+    memory::{MemoryThrashing, MemoryThrottled, OomCleared, OomKill, OomWarning},
+    runtime::{HeapProfile, ProbeDetached, RuntimeAdvice},
+};
+
+/// How much an event matters to an operator. Every output that chooses among events uses this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    /// It happens all the time on a healthy node. Every other severity is *important*.
+    Routine,
+    Info,
+    Warning,
+    /// A process was killed, or is about to be.
+    Critical,
+}
+
+/// What is true of every event of one type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EventType {
+    /// The value of `type` in JSON.
+    pub name: &'static str,
+    /// One event may have a higher severity than its type: see [`Body::severity`].
+    pub severity: Severity,
+    /// Incidents tell the story of a kill. They have room of their own wherever events are kept.
+    pub is_incident: bool,
+}
+
+/// Declares [`Body`] and its [`EventType`]s from one table.
+macro_rules! event_types {
+    ($($variant:ident($details:ty): $name:literal, $severity:ident, incident: $incident:literal;)*) => {
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(tag = "type")]
+        pub enum Body {
+            $(#[serde(rename = $name)] $variant($details),)*
+        }
+
+        impl EventType {
+            pub const ALL: &[Self] = &[
+                $(Self { name: $name, severity: Severity::$severity, is_incident: $incident },)*
+            ];
+        }
+
+        impl Body {
+            pub fn event_type(&self) -> EventType {
+                match self {
+                    $(Self::$variant(_) => {
+                        EventType { name: $name, severity: Severity::$severity, is_incident: $incident }
+                    })*
+                }
+            }
+        }
+    };
+}
+
+event_types! {
+    ConfigLoad(Box<ConfigLoad>): "config.load", Routine, incident: false;
+    ConfigUpdate(Box<ConfigUpdate>): "config.update", Info, incident: false;
+    ConfigStale(ConfigStale): "config.stale", Warning, incident: false;
+    ConfigFresh(ConfigFresh): "config.fresh", Info, incident: false;
+    ConfigStorm(ConfigStorm): "config.storm", Warning, incident: false;
+    InotifyExhausted(InotifyExhausted): "inotify.exhausted", Warning, incident: false;
+    OomKill(Box<OomKill>): "oom.kill", Critical, incident: true;
+    OomWarning(Box<OomWarning>): "oom.warning", Critical, incident: true;
+    OomCleared(OomCleared): "oom.cleared", Info, incident: true;
+    MemoryThrashing(MemoryThrashing): "memory.thrashing", Warning, incident: false;
+    MemoryThrottled(MemoryThrottled): "memory.throttled", Warning, incident: false;
+    RuntimeAdvice(RuntimeAdvice): "runtime.advice", Info, incident: false;
+    HeapProfile(HeapProfile): "heap.profile", Info, incident: true;
+    ProbeDetached(ProbeDetached): "probe.detached", Warning, incident: false;
+}
+
+impl Severity {
+    pub fn is_important(self) -> bool {
+        self > Self::Routine
+    }
+}
+
+impl EventType {
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|event_type| event_type.name == name)
+    }
+
+    /// The journal keeps the important types.
+    pub fn is_journaled(self) -> bool {
+        self.severity.is_important()
+    }
+}
+
+impl Body {
+    pub fn name(&self) -> &'static str {
+        self.event_type().name
+    }
+
+    pub fn is_incident(&self) -> bool {
+        self.event_type().is_incident
+    }
+
+    /// The severity of its type, except that a load which failed to parse is a warning.
+    pub fn severity(&self) -> Severity {
+        if let Self::ConfigLoad(load) = self
+            && load.has_parse_failed()
+        {
+            return Severity::Warning;
+        }
+        self.event_type().severity
+    }
+}
