@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::AddAssign, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
+use serde_with::{DefaultOnError, VecSkipError, serde_as, skip_serializing_none};
 
 use super::{
     Bytes, CpuSample, Durations, Event, Lags, LoadCounts, MemorySample, ProbeStatus, ProgramCost,
@@ -19,9 +19,13 @@ pub enum Depth {
 }
 
 /// The agent's state and the engine's.
+///
+/// A client may be older than the agent, so it skips the probes and events that it does not know.
+#[serde_as]
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Status {
     pub ready: bool,
+    #[serde_as(deserialize_as = "VecSkipError<_>")]
     pub probes: Vec<ProbeStatus>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub programs: Vec<ProgramCost>,
@@ -31,6 +35,7 @@ pub struct Status {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_tick: Option<WallTime>,
     /// Oldest first.
+    #[serde_as(deserialize_as = "VecSkipError<_>")]
     pub recent_events: Vec<Event>,
     #[serde(flatten)]
     pub snapshot: Arc<Snapshot>,
@@ -147,6 +152,7 @@ pub struct Exemplar {
     pub duration_ns: u64,
 }
 
+#[serde_as]
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct MemorySnapshot {
@@ -159,6 +165,8 @@ pub struct MemorySnapshot {
     pub unreclaimable_ratio: Option<f64>,
     pub growth_bytes_per_second: Option<f64>,
     pub seconds_to_oom: Option<f64>,
+    #[serde_as(deserialize_as = "DefaultOnError")]
+    #[serde(default)]
     pub state: Option<MemoryState>,
     pub refaults_per_second: Option<f64>,
     pub major_faults_per_second: Option<f64>,
@@ -177,4 +185,43 @@ impl MemorySnapshot {
 pub enum MemoryState {
     Thrashing,
     Throttled,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{HookKind, Probe, event::examples};
+
+    #[test]
+    fn a_newer_agents_status_loses_only_what_is_new() {
+        let known = Status {
+            probes: vec![ProbeStatus::attached(Probe::Oom, HookKind::Fentry)],
+            recent_events: examples(),
+            ..Status::default()
+        };
+        let mut newer = json!(known);
+        newer["new_field"] = json!({"a": 1});
+        newer["recent_events"][0]["new_field"] = json!(1);
+        let events = newer["recent_events"].as_array_mut().unwrap();
+        events.insert(0, json!({"type": "new.event", "time": "2026-01-02T03:04:05Z"}));
+        let probes = newer["probes"].as_array_mut().unwrap();
+        probes.push(json!({"probe": "new_probe", "hook": "fentry"}));
+        probes.push(json!({"probe": "config", "hook": "new_hook"}));
+
+        let read: Status = serde_json::from_str(&newer.to_string()).unwrap();
+        assert_eq!(json!(read), json!(known));
+    }
+
+    #[test]
+    fn a_new_memory_state_leaves_the_other_figures_readable() {
+        let mut newer = json!(MemorySample::default());
+        newer["state"] = json!("new_state");
+        newer["limit"] = json!(4096);
+
+        let read: MemorySnapshot = serde_json::from_value(newer).unwrap();
+        assert_eq!(read.state, None);
+        assert_eq!(read.limit, Some(Bytes(4096)));
+    }
 }
