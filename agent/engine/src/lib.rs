@@ -12,6 +12,7 @@ mod cap_tests;
 mod cgroups;
 mod config;
 mod context;
+mod diagnosis;
 mod memory;
 mod name_table;
 mod outbox;
@@ -21,11 +22,11 @@ mod testing;
 
 use model::{Depth, Event, Fact, Moment, Observation, Snapshot, WorkloadSnapshot, event::Body};
 
-pub use self::context::Effects;
 use self::{
     cgroups::Cgroups, config::Config, context::Context, memory::Memory, outbox::Outbox,
     runtime::Runtimes,
 };
+pub use self::{context::Effects, diagnosis::diagnose};
 
 #[derive(Default)]
 pub struct Engine {

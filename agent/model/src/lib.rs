@@ -13,6 +13,7 @@ mod bucket;
 pub mod cgroup_name;
 pub mod change;
 mod cpu;
+pub mod diagnosis;
 pub mod event;
 mod fair;
 pub mod format;

@@ -3,20 +3,19 @@
 use std::{fmt, fmt::Display};
 
 use model::{
-    Breakdown, Bytes, Event, Printable, cgroup_name,
-    event::{Cause, ProcessSize},
+    Breakdown, Bytes, Event, Printable,
+    event::{Cause, PodLevel, ProcessSize},
 };
 
 const WIDTH: usize = 80;
 
 /// What to call a cgroup whose limit bears on an event.
 pub fn holder<'a>(event: &Event, cgroup: &'a str) -> &'a str {
-    let name = cgroup_name::leaf(cgroup);
-    match event.names {
-        Some(_) if cgroup_name::container_id(name).is_some() => "the container",
-        Some(_) if cgroup_name::pod_uid(name).is_some() => "the pod",
-        Some(_) if cgroup_name::holds_all_pods(name) => "all the node's pods",
-        _ => cgroup,
+    match event.level_of(cgroup) {
+        Some(PodLevel::Container) => "the container",
+        Some(PodLevel::Pod) => "the pod",
+        Some(PodLevel::AllPods) => "all the node's pods",
+        None => cgroup,
     }
 }
 

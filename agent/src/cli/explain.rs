@@ -33,16 +33,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let directory = &args.state.state_dir;
     let (event, kill) = latest_kill(directory, args.target.as_deref())?;
     let (before, left_out) = lead_up(directory, &event, &kill)?;
+    let diagnosis = engine::diagnose(&event, &kill, &before);
     let text = if args.json {
         let mut story = json!(event);
-        story["advice"] = story::advice(&event, &kill, &before).into();
+        let advice = diagnosis.advice.iter().map(|advice| story::describe_advice(&event, advice));
+        story["advice"] = advice.collect();
         story["before"] = json!(before);
         if left_out > 0 {
             story["before_left_out"] = left_out.into();
         }
         story.to_string() + "\n"
     } else {
-        let mut story = story::tell(&event, &kill, &before);
+        let mut story = story::tell(&event, &kill, &before, &diagnosis);
         if left_out > 0 {
             story += &format!(
                 "\n{left_out} earlier events are left out; `nodescope events` lists them all.\n"

@@ -118,7 +118,8 @@ mod tests {
             for event in observations.flat_map(|observation| engine.observe(observation).events) {
                 prop_assert!(!terminal::line(&event).contains('\n'));
                 if let Body::OomKill(kill) = &event.body {
-                    prop_assert!(story::tell(&event, kill, &[]).contains("What to do"));
+                    let diagnosis = engine::diagnose(&event, kill, &[]);
+                    prop_assert!(story::tell(&event, kill, &[], &diagnosis).contains("What to do"));
                 }
             }
             prop_assert!(serde_json::to_string(&engine.snapshot(Depth::Whole)).is_ok());

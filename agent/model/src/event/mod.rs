@@ -20,7 +20,7 @@ pub use self::{
     memory::*,
     runtime::*,
 };
-use super::{CgroupId, Holder, Names, TraceId, WallTime, Workload};
+use super::{CgroupId, Holder, Names, TraceId, WallTime, Workload, cgroup_name};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,6 +40,14 @@ pub struct Event {
     pub cgroup_id: Option<CgroupId>,
 }
 
+/// A level of the cgroup tree that kubelet manages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PodLevel {
+    Container,
+    Pod,
+    AllPods,
+}
+
 impl Event {
     pub fn assign_to(&mut self, workload: Option<Arc<Workload>>) {
         self.names = workload.as_ref().and_then(|workload| workload.names.clone());
@@ -54,6 +62,22 @@ impl Event {
             None => Holder::of(self.names.as_ref().map(Names::to_string)),
         };
         Holder::of((workload, self.body.is_incident()))
+    }
+
+    /// What a cgroup at or above this event's is to Kubernetes. Returns `None` for an event that
+    /// belongs to no pod, even if the cgroup's name looks like a container's.
+    pub fn level_of(&self, cgroup: &str) -> Option<PodLevel> {
+        self.names.as_ref()?;
+        let name = cgroup_name::leaf(cgroup);
+        if cgroup_name::container_id(name).is_some() {
+            Some(PodLevel::Container)
+        } else if cgroup_name::pod_uid(name).is_some() {
+            Some(PodLevel::Pod)
+        } else if cgroup_name::holds_all_pods(name) {
+            Some(PodLevel::AllPods)
+        } else {
+            None
+        }
     }
 
     /// Where it happened, for people.

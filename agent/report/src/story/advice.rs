@@ -1,159 +1,129 @@
-//! What to do about a kill.
+//! The words for each piece of advice.
 
 use model::{
-    Bytes, Event,
-    cgroup_name::{leaf, pod_uid},
-    event::{Body, Cause, OomKill, Scope},
+    Event,
+    diagnosis::{Advice, LimitField, RaiseLimit},
 };
 
 use crate::phrases::{duration, holder, sized};
 
-pub fn advice(event: &Event, kill: &OomKill, before: &[Event]) -> Vec<String> {
-    let mut steps = Vec::from_iter(about_the_update(kill, before));
-    steps.extend(about_the_cause(kill));
-    steps.extend(before.iter().filter(|earlier| earlier.trace_id == event.trace_id).filter_map(
-        |earlier| match &earlier.body {
-            Body::HeapProfile(profile) => Some(format!(
-                "See what held the memory in the heap profile taken at the warning: `go tool pprof -top {}`",
-                profile.path
-            )),
-            _ => None,
-        },
-    ));
-    let Some((limit, cgroup)) =
-        kill.limit_bytes.zip(kill.limit_cgroup.as_ref()).filter(|_| kill.scope == Scope::Cgroup)
-    else {
-        let largest = kill
-            .largest
-            .first()
-            .map(|process| format!(", starting with the one that runs {}", sized(process)));
-        steps.push(format!(
-            "The node has more work than memory. Give its workloads memory limits{}, and raise their requests or move some to another node.",
-            largest.unwrap_or_default()
-        ));
-        return steps;
-    };
-    let raised = raised(limit);
-    let how = where_to_raise(event, kill, cgroup, raised);
-    let how = how.map(|field| format!(", with {field}")).unwrap_or_default();
-    let cgroup = if how.is_empty() { cgroup } else { holder(event, cgroup) };
-    steps.push(match kill.growth_bytes_per_second.filter(|rate| *rate > 0) {
-        Some(rate) => format!(
-            "To buy time, raise the limit of {cgroup} from {limit} to {raised}{how}. At that rate it would last {} longer.",
-            duration((raised - limit).as_f64() / rate as f64)
+/// `event` is the kill that the advice is for.
+pub fn describe_advice(event: &Event, advice: &Advice) -> String {
+    match advice {
+        Advice::RollBackUpdate { with_storm: false } => {
+            "The growth quickened after the update. Try rolling it back.".into()
+        }
+        Advice::RollBackUpdate { with_storm: true } => {
+            "The growth quickened after the update. Try rolling it back, and look for what each \
+             reload keeps: a watcher, a client, a cache."
+                .into()
+        }
+        Advice::FindLeak { suspect } => format!(
+            "Look for a leak or an unbounded cache in {}: compare two heap profiles taken some \
+             time apart.",
+            name_of(suspect.as_deref())
         ),
-        None => format!("If the workload needs this much, raise the limit of {cgroup} from {limit} to {raised}{how}. The kill hides how much more it wanted, so watch its peak afterwards."),
-    });
-    if let Some(trigger) =
-        kill.trigger.place().filter(|trigger| Some(trigger) != event.place().as_ref())
-    {
-        steps.push(format!(
-            "The victim paid for a request from {trigger}. Give each a limit of its own, so that the one that grows is the one that is killed."
-        ));
+        Advice::FindLargeAllocation { suspect } => format!(
+            "Look for what made {} allocate so much at once: a large request or file, or a heap \
+             size set above the limit.",
+            name_of(suspect.as_deref())
+        ),
+        Advice::EmptyTmpfs => {
+            "Empty the tmpfs (/dev/shm, or an emptyDir with medium Memory), or cap its size. Its \
+             files outlive the processes that wrote them, so a restart alone frees nothing."
+                .into()
+        }
+        Advice::FindKernelObjects { suspect } => format!(
+            "Look for threads, pipes, mappings or open files piling up in {}: the kernel's memory \
+             for them counts against the limit.",
+            name_of(suspect.as_deref())
+        ),
+        Advice::FindSlowConnections { suspect } => format!(
+            "Look for connections that {} is slow to read or its peers are slow to accept: \
+             `ss -tm` shows each socket's buffers.",
+            name_of(suspect.as_deref())
+        ),
+        Advice::ReadHeapProfile { path } => format!(
+            "See what held the memory in the heap profile taken at the warning: \
+             `go tool pprof -top {path}`"
+        ),
+        Advice::LimitWorkloads { largest } => {
+            let first = match largest {
+                Some(process) => format!(", starting with the one that runs {}", sized(process)),
+                None => String::new(),
+            };
+            format!(
+                "The node has more work than memory. Give its workloads memory limits{first}, and \
+                 raise their requests or move some to another node."
+            )
+        }
+        Advice::RaiseLimit(raise) => describe_raise(event, raise),
+        Advice::SeparateLimits { trigger } => format!(
+            "The victim paid for a request from {trigger}. Give each a limit of its own, so that \
+             the one that grows is the one that is killed."
+        ),
     }
-    steps
 }
 
-/// The fields of the pod that decide the limit of `cgroup`.
-fn where_to_raise(event: &Event, kill: &OomKill, cgroup: &str, raised: Bytes) -> Option<String> {
-    const OF_POD: &str = "spec.resources.limits.memory on the pod";
-    let names = event.names.as_ref().filter(|_| holder(event, cgroup) != cgroup)?;
-    let of_container =
-        names.container.as_ref().map(|name| format!("resources.limits.memory on container {name}"));
-    // Unless the pod sets a limit of its own, its limit is the sum of its containers'.
-    let Some(pod_limit) = kill.pod_limit_bytes else { return of_container };
-    if pod_uid(leaf(cgroup)).is_some() {
-        return Some(OF_POD.into());
-    }
-    let of_container = of_container?;
-    Some(if kill.limit_bytes == Some(pod_limit) {
-        // A container with no limit of its own is given the pod's.
-        format!("{OF_POD}, and {of_container} if that is set")
-    } else if raised > pod_limit {
-        format!("{of_container}, and {OF_POD}, which allows only {pod_limit}")
-    } else {
-        of_container
-    })
+fn name_of(suspect: Option<&str>) -> &str {
+    suspect.unwrap_or("the workload")
 }
 
-fn about_the_update(kill: &OomKill, before: &[Event]) -> Option<String> {
-    let update = kill.config_update.as_ref()?;
-    let before_it = update.growth_before_bytes_per_second.unwrap_or(0).max(0);
-    let has_quickened = update.growth_after_bytes_per_second? / 2 > before_it;
-    let has_stormed = before.iter().any(|event| matches!(event.body, Body::ConfigStorm(_)));
-    let storm = if has_stormed {
-        ", and look for what each reload keeps: a watcher, a client, a cache"
-    } else {
-        ""
+fn describe_raise(event: &Event, raise: &RaiseLimit) -> String {
+    let RaiseLimit { cgroup, from, to, field, seconds_gained } = raise;
+    let action = match field {
+        Some(field) => format!(
+            "raise the limit of {} from {from} to {to}, with {}",
+            holder(event, cgroup),
+            describe_field(field)
+        ),
+        None => format!("raise the limit of {cgroup} from {from} to {to}"),
     };
-    has_quickened
-        .then(|| format!("The growth quickened after the update. Try rolling it back{storm}."))
+    match seconds_gained {
+        Some(seconds) => format!(
+            "To buy time, {action}. At that rate it would last {} longer.",
+            duration(*seconds)
+        ),
+        None => format!(
+            "If the workload needs this much, {action}. The kill hides how much more it wanted, \
+             so watch its peak afterwards."
+        ),
+    }
 }
 
-fn about_the_cause(kill: &OomKill) -> Option<String> {
-    let suspect = kill
-        .largest
-        .first()
-        .or(kill.victims.first())
-        .map_or("the workload", |process| &process.comm);
-    Some(match kill.cause? {
-        Cause::Anon if kill.growing_seconds.is_some() => {
-            format!("Look for a leak or an unbounded cache in {suspect}: compare two heap profiles taken some time apart.")
+fn describe_field(field: &LimitField) -> String {
+    const POD: &str = "spec.resources.limits.memory on the pod";
+    const CONTAINER: &str = "resources.limits.memory on container";
+    match field {
+        LimitField::Container { name } => format!("{CONTAINER} {name}"),
+        LimitField::Pod => POD.into(),
+        LimitField::PodAndPerhapsContainer { name } => {
+            format!("{POD}, and {CONTAINER} {name} if that is set")
         }
-        Cause::Anon => {
-            format!("Look for what made {suspect} allocate so much at once: a large request or file, or a heap size set above the limit.")
+        LimitField::ContainerAndPod { name, pod_limit } => {
+            format!("{CONTAINER} {name}, and {POD}, which allows only {pod_limit}")
         }
-        Cause::Shmem => {
-            "Empty the tmpfs (/dev/shm, or an emptyDir with medium Memory), or cap its size. Its files outlive the processes that wrote them, so a restart alone frees nothing.".into()
-        }
-        Cause::Kernel => {
-            format!("Look for threads, pipes, mappings or open files piling up in {suspect}: the kernel's memory for them counts against the limit.")
-        }
-        Cause::Socket => {
-            format!("Look for connections that {suspect} is slow to read or its peers are slow to accept: `ss -tm` shows each socket's buffers.")
-        }
-    })
-}
-
-/// Half as much again, rounded up to a figure that someone would write.
-fn raised(limit: Bytes) -> Bytes {
-    let step = (1 << limit.0.max(1).ilog2().saturating_sub(2)).max(Bytes::mib(1).0);
-    Bytes((limit + Bytes(limit.0 / 2)).0.div_ceil(step).saturating_mul(step))
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use model::Bytes;
+
     use super::*;
 
     #[test]
-    fn the_field_to_raise_is_the_one_that_binds() {
-        const OF_POD: &str = "spec.resources.limits.memory on the pod";
-        const OF_APP: &str = "resources.limits.memory on container app";
-        let pod = format!("/kubepods/pod{}", "a".repeat(32));
-        let container = format!("{pod}/{}", "b".repeat(64));
-        let mut examples = model::event::examples().into_iter();
-        let event = examples.find(|event| event.body.name() == "oom.kill").unwrap();
-        let Body::OomKill(mut kill) = event.body.clone() else { unreachable!() };
-        for (cgroup, pod_limit, expected) in [
-            (&pod, None, OF_APP.into()),
-            (&pod, Some(100), OF_POD.into()),
-            (&container, Some(100), format!("{OF_POD}, and {OF_APP} if that is set")),
-            (&container, Some(128), format!("{OF_APP}, and {OF_POD}, which allows only 128 MiB")),
-            (&container, Some(512), OF_APP.into()),
-        ] {
-            kill.limit_cgroup = Some(cgroup.clone());
-            kill.limit_bytes = Some(Bytes::mib(100));
-            kill.pod_limit_bytes = pod_limit.map(Bytes::mib);
-            let steps = advice(&event, &kill, &[]).join("\n");
-            assert!(steps.contains(&format!("to 160 MiB, with {expected}.")), "{steps}");
-        }
-    }
-
-    #[test]
-    fn a_raised_limit_is_a_round_figure() {
+    fn advice_for_two_limits_names_both_fields() {
+        let pod_limit = Bytes::mib(128);
         assert_eq!(
-            [32, 100, 128, 1000].map(|mib| raised(Bytes::mib(mib)).0 >> 20),
-            [48, 160, 192, 1536]
+            describe_field(&LimitField::ContainerAndPod { name: "app".into(), pod_limit }),
+            "resources.limits.memory on container app, and spec.resources.limits.memory on the \
+             pod, which allows only 128 MiB"
+        );
+        assert_eq!(
+            describe_field(&LimitField::PodAndPerhapsContainer { name: "app".into() }),
+            "spec.resources.limits.memory on the pod, and resources.limits.memory on container \
+             app if that is set"
         );
     }
 }

@@ -5,10 +5,11 @@ mod chart;
 
 use model::{
     Event,
+    diagnosis::{Diagnosis, MemoryKind},
     event::{EarlierUpdate, OomKill, ProcessSize},
 };
 
-pub use self::{advice::advice, chart::BARS};
+pub use self::{advice::describe_advice, chart::BARS};
 use super::{
     phrases::{duration, holder, kind, kinds, paragraph, process, rate, sized, updated},
     terminal::summary,
@@ -17,8 +18,9 @@ use super::{
 const VICTIMS_NAMED: usize = 8;
 
 /// `before` holds the same workload's events that led up to the kill, oldest first.
-pub fn tell(event: &Event, kill: &OomKill, before: &[Event]) -> String {
-    let mut story = paragraph("", &what_happened(event, kill)) + "\n" + &paragraph("", &why(kill));
+pub fn tell(event: &Event, kill: &OomKill, before: &[Event], diagnosis: &Diagnosis) -> String {
+    let mut story =
+        paragraph("", &what_happened(event, kill)) + "\n" + &paragraph("", &why(kill, diagnosis));
     story.extend(
         kill.config_update
             .as_ref()
@@ -48,9 +50,10 @@ pub fn tell(event: &Event, kill: &OomKill, before: &[Event]) -> String {
         let ago = duration(event.time.0.saturating_sub(earlier.time.0) as f64 / 1e9);
         format!("{ago} before, {}: {}{more}", earlier.body.name(), summary(earlier))
     });
+    let advice = diagnosis.advice.iter().map(|advice| describe_advice(event, advice));
     story
         + &section("What led up to it:\n", "  - ", earlier.collect())
-        + &section("What to do:\n", "  - ", advice(event, kill, before))
+        + &section("What to do:\n", "  - ", advice.collect())
 }
 
 fn what_happened(event: &Event, kill: &OomKill) -> String {
@@ -83,8 +86,8 @@ fn what_happened(event: &Event, kill: &OomKill) -> String {
     text
 }
 
-fn why(kill: &OomKill) -> String {
-    let cause = match kill.cause.map(kind).or_else(|| other_kind(kill)) {
+fn why(kill: &OomKill, diagnosis: &Diagnosis) -> String {
+    let cause = match diagnosis.filled_by.map(describe_kind) {
         Some(kind) => format!("The largest part of what could not be reclaimed was {kind}."),
         None => "It was over too quickly to see what kind of memory filled the limit.".into(),
     };
@@ -101,18 +104,16 @@ fn why(kill: &OomKill) -> String {
     format!("{cause} {growth} {warning}")
 }
 
-/// A kind of memory that is no `cause`, if it took half of the limit.
-fn other_kind(kill: &OomKill) -> Option<&'static str> {
-    let (memory, limit) = (kill.memory?.breakdown, kill.limit_bytes?);
-    let kinds = [
-        (memory.hugetlb, "huge pages"),
-        (memory.zswap, "the compressed pages of zswap"),
-        (Some(memory.locked), "locked file pages"),
-        (memory.unaccounted, "memory of a kind that this kernel does not list, such as huge pages"),
-    ];
-    let largest =
-        kinds.into_iter().find(|(size, _)| size.is_some_and(|size| size.0 >= limit.0 / 2));
-    largest.map(|(_, words)| words)
+fn describe_kind(memory: MemoryKind) -> &'static str {
+    match memory {
+        MemoryKind::Cause(cause) => kind(cause),
+        MemoryKind::HugePages => "huge pages",
+        MemoryKind::Zswap => "the compressed pages of zswap",
+        MemoryKind::LockedFiles => "locked file pages",
+        MemoryKind::Unlisted => {
+            "memory of a kind that this kernel does not list, such as huge pages"
+        }
+    }
 }
 
 fn after_update(update: &EarlierUpdate) -> String {
