@@ -13,8 +13,8 @@ mod cgroups;
 mod config;
 mod context;
 mod diagnosis;
+mod events;
 mod memory;
-mod name_table;
 mod outbox;
 mod runtime;
 #[cfg(test)]
@@ -23,8 +23,8 @@ mod testing;
 use model::{Depth, Event, Fact, Moment, Observation, Snapshot, WorkloadSnapshot, event::Body};
 
 use self::{
-    cgroups::Cgroups, config::Config, context::Context, memory::Memory, outbox::Outbox,
-    runtime::Runtimes,
+    cgroups::Cgroups, config::Config, context::Context, events::event_in, memory::Memory,
+    outbox::Outbox, runtime::Runtimes,
 };
 pub use self::{context::Effects, diagnosis::diagnose};
 
@@ -60,7 +60,7 @@ impl Engine {
 
             Fact::CgroupFound(found) => cgroups.add(found, context),
             Fact::CgroupRemoved(id) => {
-                cgroups.remove(id, at);
+                cgroups.tree.remove(id, at);
                 config.propagation.files.staleness.cgroup_removed(id);
             }
 
@@ -87,7 +87,7 @@ impl Engine {
             Fact::Step(step) => config.stepped(*step, context),
             Fact::Probed { pid, since } => config.probed(pid, since, context),
             Fact::ProbeDetached(probe) => {
-                let event = cgroups.event(None, at, Body::ProbeDetached(probe), context);
+                let event = event_in(None, at, Body::ProbeDetached(probe), cgroups, context);
                 context.effects.events.push(event);
             }
 
@@ -97,12 +97,12 @@ impl Engine {
             Fact::Kill(kill) => memory.killed(*kill, cgroups, context),
             Fact::Processes(id, processes) => memory.listed(id, &processes, context),
             Fact::HeapProfile(id, trace_id, profile) => {
-                let event = cgroups.event(Some(id), at, Body::HeapProfile(profile), context);
+                let event = event_in(Some(id), at, Body::HeapProfile(profile), cgroups, context);
                 context.effects.events.push(Event { trace_id: Some(trace_id), ..event });
             }
 
             Fact::Cpu(id, sample) => {
-                cgroups.cpu_sampled(id, sample);
+                cgroups.tree.cpu_sampled(id, sample);
                 runtimes.review(id, cgroups, context);
             }
             Fact::GoProcess(process) => runtimes.found(*process, cgroups, context),
@@ -132,12 +132,13 @@ impl Engine {
 
     pub fn snapshot(&self, depth: Depth) -> Snapshot {
         let Self { context, cgroups, config, .. } = self;
-        let mut go_processes = cgroups.by_workload(self.runtimes.processes());
-        let mut stale = cgroups.by_workload(config.propagation.files.staleness.paths().cloned());
-        let mut storms = cgroups.by_workload(config.storms.paths().cloned());
+        let mut go_processes = cgroups.tree.by_workload(self.runtimes.processes());
+        let mut stale =
+            cgroups.tree.by_workload(config.propagation.files.staleness.paths().cloned());
+        let mut storms = cgroups.tree.by_workload(config.storms.paths().cloned());
         let holders = config.inotify.census.iter().flat_map(|census| &census.holders);
-        let inotify = cgroups.by_workload(holders.map(|holder| (holder.cgroup, holder.usage)));
-        let workloads = cgroups.workloads().filter_map(|(workload, state)| {
+        let inotify = cgroups.tree.by_workload(holders.map(|holder| (holder.cgroup, holder.usage)));
+        let workloads = cgroups.workloads.iter().filter_map(|(workload, state)| {
             if workload.awaits_name() || workload.is_ignored {
                 return None;
             }
@@ -157,7 +158,8 @@ impl Engine {
                 || inotify.is_some()
                 || !go_processes.is_empty()
                 || !stale_files.is_empty();
-            state.is_worth_showing(has_news).then(|| WorkloadSnapshot {
+            // A cgroup that only groups others, or that came and went unnoticed, gets no series.
+            (has_news || state.has_counts()).then(|| WorkloadSnapshot {
                 workload: workload.clone(),
                 counters: state.counters.clone(),
                 is_warned,

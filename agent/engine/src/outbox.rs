@@ -48,17 +48,17 @@ impl Outbox {
     pub fn tick(&mut self, time: Moment, cgroups: &mut Cgroups, context: &mut Context) {
         for (_, event) in self.held.values().take_while(|(since, _)| time - *since >= NAME_WAIT) {
             let workload =
-                cgroups.workload(event.cgroup_id).filter(|workload| workload.awaits_name());
+                cgroups.tree.workload(event.cgroup_id).filter(|workload| workload.awaits_name());
             if let Some(id) = workload.and_then(|workload| workload.container_id.clone()) {
                 cgroups.give_up_on(&id, context);
             }
         }
         let awaiting = |event: &Event| {
-            cgroups.workload(event.cgroup_id).filter(|workload| workload.awaits_name())
+            cgroups.tree.workload(event.cgroup_id).filter(|workload| workload.awaits_name())
         };
         for (_, (_, mut event)) in self.held.extract(.., |_, (_, event)| awaiting(event).is_none())
         {
-            event.assign_to(cgroups.workload(event.cgroup_id).cloned());
+            event.assign_to(cgroups.tree.workload(event.cgroup_id).cloned());
             send(event, cgroups, context);
         }
         if self.held.is_empty() {

@@ -8,7 +8,7 @@ use model::{
     observation::GoProcess,
 };
 
-use super::{cgroups::Cgroups, context::Context};
+use super::{cgroups::Cgroups, context::Context, events::event_in};
 
 /// The rest of the limit is for what Go's own accounting leaves out.
 const MEMORY_SHARE: f64 = 0.9;
@@ -47,13 +47,13 @@ impl Runtimes {
     pub fn review(&mut self, id: CgroupId, cgroups: &Cgroups, context: &mut Context) {
         for process in self.processes.range((id, 0)..=(id, u32::MAX)).map(|(_, process)| process) {
             let memory =
-                cgroups.binding_limit(id).and_then(|(limit, _)| about_memory(process, limit));
+                cgroups.tree.binding_limit(id).and_then(|(limit, _)| about_memory(process, limit));
             for (rule, suggestion) in memory.into_iter().chain(about_cpus(process, id, cgroups)) {
                 let key = (id, process.comm.clone(), rule);
                 if self.given.contains_key(&key) {
                     continue;
                 }
-                self.given.insert(cgroups.holder(Some(id)), key.clone(), ());
+                self.given.insert(cgroups.tree.holder(Some(id)), key.clone(), ());
                 if self.given.evict_beyond(MAX_GIVEN).is_some() {
                     context.lose(Loss::TooMuchAdvice);
                 }
@@ -65,8 +65,13 @@ impl Runtimes {
                         rule,
                         suggestion,
                     };
-                    let event =
-                        cgroups.event(Some(id), context.now, Body::RuntimeAdvice(advice), context);
+                    let event = event_in(
+                        Some(id),
+                        context.now,
+                        Body::RuntimeAdvice(advice),
+                        cgroups,
+                        context,
+                    );
                     context.effects.events.push(event);
                 }
             }
@@ -104,7 +109,7 @@ fn about_cpus(process: &GoProcess, id: CgroupId, cgroups: &Cgroups) -> Option<(R
     let procs = match process.gomaxprocs {
         Some(procs) => procs,
         // Both the runtime and automaxprocs read only their own cgroup's quota, not an ancestor's.
-        None if process.fits_cpu_itself => match cgroups.get(id)?.cpu?.quota_millicpus {
+        None if process.fits_cpu_itself => match cgroups.tree.get(id)?.cpu?.quota_millicpus {
             Some(own) => process.cpus.min(own.div_ceil(1000) as u32),
             None => process.cpus,
         },
@@ -127,6 +132,7 @@ fn about_cpus(process: &GoProcess, id: CgroupId, cgroups: &Cgroups) -> Option<(R
 /// The lowest quota at or above a cgroup, in CPUs.
 fn quota(id: CgroupId, cgroups: &Cgroups) -> Option<f64> {
     cgroups
+        .tree
         .lineage(id)
         .filter_map(|(_, cgroup)| cgroup.cpu?.quota_millicpus)
         .min()
@@ -135,11 +141,12 @@ fn quota(id: CgroupId, cgroups: &Cgroups) -> Option<f64> {
 
 pub fn cpu(id: CgroupId, cgroups: &Cgroups) -> Option<CpuSnapshot> {
     let sets = cgroups
+        .tree
         .lineage(id)
         .filter_map(|(_, cgroup)| cgroup.cpu?.cpuset)
         .chain(cgroups.node.and_then(|node| node.cpus));
     let effective = sets.map(f64::from).chain(quota(id, cgroups)).reduce(f64::min);
-    Some(CpuSnapshot { effective, sample: cgroups.get(id)?.cpu? })
+    Some(CpuSnapshot { effective, sample: cgroups.tree.get(id)?.cpu? })
 }
 
 #[cfg(test)]

@@ -1,338 +1,139 @@
-//! The cgroup tree and the workloads in it, with the dead kept long enough to be asked about.
+//! The node's cgroups, and the workloads that they belong to.
+//!
+//! There are three tables: the [`Tree`] of cgroups, the [`NameTable`] of the names that kubelet has
+//! given out, and the [`Workloads`] with their counters. [`Cgroups`] keeps the three in step as
+//! cgroups come and go, and `assignment` does so as names arrive.
 
-mod names;
+mod assignment;
+mod name_table;
 #[cfg(test)]
 mod pod_tests;
+mod pods;
 mod sandboxes;
+mod tree;
+mod workloads;
 
-use std::{cmp::Reverse, collections::BTreeMap, iter, sync::Arc, time::Duration};
+use model::{CgroupId, MemorySample, Moment, NodeSample, Workload, observation::CgroupFound};
 
-use model::{
-    Bucket, Bytes, CgroupId, Counters, CpuSample, Event, FairMap, Holder, Loss, MemorySample,
-    Moment, NodeSample, WallTime, Workload,
-    event::{Body, UpdateSpan},
-    observation::CgroupFound,
-};
-
-use super::{context::Context, name_table::NameTable};
-
-/// Many scrapes, so that Prometheus sees a dead workload's last counts even across an outage.
-const REMEMBER_FOR: Duration = Duration::from_mins(10);
-const CLOSELY: Duration = Duration::from_mins(1);
-const MAX_DEAD: usize = 4096;
-
-pub struct Cgroup {
-    pub path: String,
-    pub parent: Option<CgroupId>,
-    /// `None` for an ancestor of what is watched.
-    pub workload: Option<Arc<Workload>>,
-    /// When the agent learned of it.
-    pub found: Moment,
-    pub cpu: Option<CpuSample>,
-    sample: Option<MemorySample>,
-    /// Who is charged for what it adds under a shared cap.
-    holder: Holder,
-    died: Option<Moment>,
-    /// Whether its events wait for its container's name.
-    may_wait: bool,
-    /// Whether its name has been searched for in its pod's logs.
-    was_looked_for: bool,
-    /// It is a pod whose containers have no figures of their own.
-    is_sandboxed: bool,
-    /// Living descendants that have memory figures and belong to other workloads.
-    foreign_descendants: usize,
-}
-
-#[derive(Default)]
-pub struct WorkloadState {
-    pub counters: Counters,
-    pub load_events: Bucket,
-    /// The latest updates to its config.
-    pub update: Option<UpdateMark>,
-    /// Its topmost cgroup, once that has given a memory sample.
-    top: Option<CgroupId>,
-    /// The one that it had before a restart, until its history has been taken over.
-    former_top: Option<CgroupId>,
-    /// The cgroups that name it, living or remembered.
-    cgroups: usize,
-}
-
-/// An update, and those that followed it closely.
-#[derive(Clone)]
-pub struct UpdateMark {
-    pub span: UpdateSpan,
-    pub path: String,
-    pub volume: Option<String>,
-    pub configmap: Option<String>,
-    pub edited: Option<WallTime>,
-    pub first: Moment,
-    pub last: Moment,
-    pub count: u32,
-}
-
-impl WorkloadState {
-    pub fn mark(&mut self, new: &UpdateMark) {
-        match &mut self.update {
-            Some(known) if new.last <= known.last => {}
-            Some(known) if new.last - known.last < CLOSELY => {
-                (known.last, known.count) = (new.last, known.count + 1);
-            }
-            _ => self.update = Some(new.clone()),
-        }
-    }
-
-    /// A cgroup that only groups others, or that came and went unnoticed, gets no series.
-    pub fn is_worth_showing(&self, has_news: bool) -> bool {
-        let Counters { oom_kills, loads, stalls, inotify_refusals, .. } = &self.counters;
-        has_news
-            || *oom_kills > 0
-            || loads.is_some()
-            || stalls.is_some()
-            || inotify_refusals.is_some()
-    }
-}
+pub use self::workloads::{UpdateMark, WorkloadState};
+use self::{name_table::NameTable, tree::Tree, workloads::Workloads};
+use crate::context::Context;
 
 #[derive(Default)]
 pub struct Cgroups {
-    pub node: Option<NodeSample>,
+    pub tree: Tree,
     pub names: NameTable,
-
-    root: Option<CgroupId>,
-    by_id: BTreeMap<CgroupId, Cgroup>,
-    workloads: BTreeMap<Arc<Workload>, WorkloadState>,
-    /// The latest death first, so that the cap takes the earliest.
-    dead: FairMap<Reverse<(Moment, CgroupId)>, ()>,
+    pub workloads: Workloads,
+    /// The latest reading of the whole node, which is the limit above every cgroup.
+    pub node: Option<NodeSample>,
     sandboxes_reviewed: Moment,
 }
 
 impl Cgroups {
-    pub fn get(&self, id: CgroupId) -> Option<&Cgroup> {
-        self.by_id.get(&id)
-    }
-
-    pub fn path(&self, id: Option<CgroupId>) -> Option<String> {
-        Some(self.get(id?)?.path.clone())
-    }
-
-    /// A cgroup, then its ancestors.
-    pub fn lineage(&self, id: CgroupId) -> impl Iterator<Item = (CgroupId, &Cgroup)> {
-        let with_id = |id| Some((id, self.get(id)?));
-        iter::successors(with_id(id), move |(_, cgroup)| with_id(cgroup.parent?))
-    }
-
-    pub fn is_alive(&self, id: CgroupId) -> bool {
-        self.get(id).is_some_and(|cgroup| cgroup.died.is_none())
-    }
-
-    pub fn holder(&self, id: Option<CgroupId>) -> Holder {
-        id.map_or(Holder::NODE, |id| self.get(id).map_or(id.into(), |cgroup| cgroup.holder))
-    }
-
-    pub fn root(&self) -> Option<CgroupId> {
-        self.root
-    }
-
-    pub fn sample(&self, id: CgroupId) -> Option<&MemorySample> {
-        self.get(id)?.sample.as_ref()
-    }
-
-    /// The samples of a cgroup and its ancestors.
-    pub fn samples_above(&self, id: CgroupId) -> impl Iterator<Item = (CgroupId, &MemorySample)> {
-        self.lineage(id).filter_map(|(id, cgroup)| Some((id, cgroup.sample.as_ref()?)))
-    }
-
-    /// The lowest limit at or above a cgroup, and whose it is.
-    pub fn binding_limit(&self, id: CgroupId) -> Option<(Bytes, CgroupId)> {
-        self.samples_above(id)
-            .filter_map(|(id, sample)| Some((sample.max.bytes()?, id)))
-            .min_by_key(|(limit, _)| *limit)
-    }
-
-    pub fn workload(&self, id: Option<CgroupId>) -> Option<&Arc<Workload>> {
-        self.get(id?)?.workload.as_ref()
+    /// The state of a cgroup's workload. A cgroup that is not known counts as the unknown workload.
+    pub fn workload_of(&mut self, id: Option<CgroupId>) -> &mut WorkloadState {
+        let workload = self.tree.workload(id).cloned();
+        self.workloads.get_or_insert(workload.unwrap_or_else(|| Workload::unknown().into()))
     }
 
     /// The topmost cgroup of this cgroup's workload.
-    pub fn top_of(&self, id: CgroupId) -> Option<CgroupId> {
-        self.workloads.get(self.workload(Some(id))?)?.top
-    }
-
-    /// Whether a cgroup's figures include those of other workloads.
-    pub fn has_foreign_descendants(&self, id: CgroupId) -> bool {
-        self.get(id).is_some_and(|cgroup| cgroup.foreign_descendants > 0 && !cgroup.is_sandboxed)
-    }
-
-    pub fn workloads(&self) -> impl Iterator<Item = (&Arc<Workload>, &WorkloadState)> {
-        self.workloads.iter()
+    pub fn root_cgroup_of(&self, id: CgroupId) -> Option<CgroupId> {
+        self.workloads.get(self.tree.workload(Some(id))?)?.root_cgroup
     }
 
     pub fn latest_update(&self, id: CgroupId) -> Option<&UpdateMark> {
-        self.workloads.get(self.workload(Some(id))?)?.update.as_ref()
-    }
-
-    /// Gathers things by the workload of the cgroup that each belongs to.
-    pub fn by_workload<T>(
-        &self,
-        all: impl IntoIterator<Item = (CgroupId, T)>,
-    ) -> BTreeMap<&Workload, Vec<T>> {
-        let mut gathered = BTreeMap::<_, Vec<_>>::new();
-        for (id, thing) in all {
-            if let Some(workload) = self.workload(Some(id)) {
-                gathered.entry(&**workload).or_default().push(thing);
-            }
-        }
-        gathered
-    }
-
-    pub fn workload_of(&mut self, id: Option<CgroupId>) -> &mut WorkloadState {
-        let workload = self.workload(id).cloned();
-        self.workloads.entry(workload.unwrap_or_else(|| Workload::unknown().into())).or_default()
+        self.workloads.get(self.tree.workload(Some(id))?)?.update.as_ref()
     }
 
     /// The living cgroup whose memory figures are this workload's and no other's.
     pub fn own_figures(&self, workload: &WorkloadState) -> Option<CgroupId> {
-        let id =
-            workload.top.filter(|id| self.is_alive(*id) && !self.has_foreign_descendants(*id))?;
-        let cgroup = self.get(id)?;
+        let id = workload.root_cgroup?;
+        if !self.tree.is_alive(id) || self.tree.has_foreign_descendants(id) {
+            return None;
+        }
+        // A sandboxed pod has the figures that would otherwise be its containers'.
+        let cgroup = self.tree.get(id)?;
         let has_figures = if cgroup.workload.as_ref()?.is_pod() {
             cgroup.is_sandboxed
         } else {
-            !cgroup.parent.and_then(|pod| self.get(pod)).is_some_and(|pod| pod.is_sandboxed)
+            let parent = cgroup.parent.and_then(|parent| self.tree.get(parent));
+            !parent.is_some_and(|pod| pod.is_sandboxed)
         };
         has_figures.then_some(id)
     }
 
-    /// The dead cgroup that this one has succeeded. It is told only once.
+    /// The dead cgroup that this one replaced in a restart. Only the first call returns it.
     pub fn take_predecessor(&mut self, id: CgroupId) -> Option<CgroupId> {
-        let state = self.workloads.get_mut(self.by_id.get(&id)?.workload.as_ref()?)?;
-        let former = state.former_top.take_if(|_| state.top == Some(id));
-        former.filter(|former| !self.is_alive(*former))
+        let state = self.workloads.get_mut(self.tree.workload(Some(id))?)?;
+        if state.root_cgroup != Some(id) {
+            return None;
+        }
+        state.former_root_cgroup.take().filter(|former| !self.tree.is_alive(*former))
     }
 
-    /// An event that happened in a cgroup, with that cgroup's names.
-    pub fn event(&self, id: Option<CgroupId>, at: Moment, body: Body, context: &Context) -> Event {
-        let workload = self.workload(id).cloned();
-        let names = workload.as_ref().and_then(|workload| workload.names.clone());
-        let (time, cgroup) = (context.wall(at), self.path(id));
-        Event { body, time, cgroup, names, trace_id: None, workload, cgroup_id: id }
-    }
-
-    pub fn add(
-        &mut self,
-        CgroupFound { id, parent, path, watched }: CgroupFound,
-        context: &mut Context,
-    ) {
-        if self.by_id.contains_key(&id) {
-            return self.revive(id, context);
+    pub fn add(&mut self, found: CgroupFound, context: &mut Context) {
+        let CgroupFound { id, parent, path, watched } = found;
+        if self.tree.get(id).is_some() {
+            self.found_again(id, context);
+            return;
         }
-        // Only a known parent is kept, so not even a damaged recording can make a cycle.
-        let parent = parent.filter(|parent| self.is_alive(*parent));
-        if path == "/" {
-            self.root = Some(id);
-        }
-        let cgroup = Cgroup {
-            holder: Holder::of_workload(&path),
-            path,
-            parent,
-            workload: None,
-            found: context.now,
-            cpu: None,
-            sample: None,
-            died: None,
-            may_wait: true,
-            was_looked_for: false,
-            is_sandboxed: false,
-            foreign_descendants: 0,
-        };
-        self.by_id.insert(id, cgroup);
+        self.tree.insert(id, parent, path, context.now);
         if watched {
             self.assign(id, context);
         }
     }
 
-    pub fn remove(&mut self, id: CgroupId, at: Moment) {
-        if let Some(cgroup) = self.by_id.get_mut(&id).filter(|cgroup| cgroup.died.is_none()) {
-            cgroup.died = Some(at);
-            self.dead.insert(Holder::of_maker(&cgroup.path), Reverse((at, id)), ());
-            if cgroup.sample.is_some() {
-                self.count_as_foreign(id, -1);
-            }
-        }
-    }
-
     /// The kernel never reuses an id, so a dead cgroup that is found again was only overlooked.
-    fn revive(&mut self, id: CgroupId, context: &mut Context) {
-        let Some(died) = self.by_id.get_mut(&id).and_then(|cgroup| cgroup.died.take()) else {
+    fn found_again(&mut self, id: CgroupId, context: &mut Context) {
+        if !self.tree.revive(id) {
             return;
-        };
-        self.dead.remove(&Reverse((died, id)));
-        if self.workload(Some(id)).is_some() {
+        }
+        if self.tree.workload(Some(id)).is_some() {
             self.assign(id, context);
         }
-        if self.sample(id).is_some() {
-            self.count_as_foreign(id, 1);
-        }
-    }
-
-    fn count_as_foreign(&mut self, id: CgroupId, change: isize) {
-        let own = self.get(id).and_then(|cgroup| cgroup.workload.clone());
-        let hosts = self.lineage(id).filter(|(_, ancestor)| ancestor.workload != own);
-        for host in hosts.map(|(id, _)| id).collect::<Vec<_>>() {
-            if let Some(host) = self.by_id.get_mut(&host) {
-                host.foreign_descendants = host.foreign_descendants.saturating_add_signed(change);
-            }
+        if self.tree.sample(id).is_some() {
+            self.tree.count_as_foreign(id, 1);
         }
     }
 
     pub fn sampled(&mut self, id: CgroupId, sample: MemorySample) {
-        let Some(cgroup) = self.by_id.get_mut(&id) else { return };
-        if cgroup.sample.replace(sample).is_none() {
+        let Some(cgroup) = self.tree.get_mut(id) else { return };
+        let is_first = cgroup.sample.replace(sample).is_none();
+        if is_first {
             self.update_root_cgroup(id);
-            self.count_as_foreign(id, 1);
+            self.tree.count_as_foreign(id, 1);
         }
     }
 
-    /// Makes a sampled cgroup its workload's top, if it is that and no later one is.
-    fn update_root_cgroup(&mut self, id: CgroupId) -> Option<()> {
-        let cgroup = self.by_id.get(&id).filter(|cgroup| cgroup.sample.is_some())?;
-        let workload =
-            cgroup.workload.as_ref().filter(|workload| workload.cgroup == cgroup.path)?;
-        let state = self.workloads.get_mut(workload).filter(|state| state.top < Some(id))?;
-        let former = state.top.replace(id).filter(|_| workload.names.is_some());
-        state.former_top = state.former_top.or(former);
-        Some(())
+    /// Makes a sampled cgroup the root of its workload, if it is the workload's topmost cgroup and
+    /// no newer cgroup has that place.
+    fn update_root_cgroup(&mut self, id: CgroupId) {
+        let Some(cgroup) = self.tree.get(id) else { return };
+        let Some(workload) = &cgroup.workload else { return };
+        if cgroup.sample.is_none() || workload.cgroup != cgroup.path {
+            return;
+        }
+        let Some(state) = self.workloads.get_mut(workload) else { return };
+        // Ids only grow, so a larger id is a newer cgroup.
+        if state.root_cgroup >= Some(id) {
+            return;
+        }
+        let former = state.root_cgroup.replace(id);
+        if workload.names.is_some() && state.former_root_cgroup.is_none() {
+            state.former_root_cgroup = former;
+        }
     }
 
-    /// Returns the workload's state if that was the last of its cgroups.
-    fn release(&mut self, workload: &Workload) -> Option<WorkloadState> {
-        let state = self.workloads.get_mut(workload)?;
-        state.cgroups -= 1;
-        if state.cgroups == 0 { self.workloads.remove(workload) } else { None }
-    }
-
-    pub fn cpu_sampled(&mut self, id: CgroupId, sample: CpuSample) {
-        self.by_id.entry(id).and_modify(|cgroup| cgroup.cpu = Some(sample));
-    }
-
-    /// Returns the cgroups that it forgot.
+    /// Forgets the cgroups that have been dead for long, and returns their ids.
     pub fn forget_expired(&mut self, context: &mut Context) -> Vec<CgroupId> {
         let mut forgotten = Vec::new();
-        while let Some(Reverse((died, id))) = self.dead.last_key()
-            && context.now - died >= REMEMBER_FOR
-        {
-            self.dead.remove(&Reverse((died, id)));
-            forgotten.push(id);
-        }
-        while let Some((Reverse((_, id)), ())) = self.dead.evict_beyond(MAX_DEAD) {
-            context.lose(Loss::ForgottenEarly);
-            forgotten.push(id);
-        }
-        for &id in &forgotten {
-            if let Some(workload) = self.by_id.remove(&id).and_then(|cgroup| cgroup.workload) {
-                self.release(&workload);
+        for (id, cgroup) in self.tree.take_expired(context) {
+            if let Some(workload) = &cgroup.workload {
+                self.workloads.release_cgroup(workload);
             }
+            forgotten.push(id);
         }
-        self.names.prune(context.now, self.by_id.values().map(|cgroup| cgroup.path.as_str()));
+        self.names.prune(context.now, self.tree.iter().map(|(_, cgroup)| cgroup.path.as_str()));
         forgotten
     }
 }

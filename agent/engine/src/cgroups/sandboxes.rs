@@ -7,7 +7,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 use model::{Bytes, CgroupId, Request};
 
-use super::{Cgroup, Cgroups};
+use super::{
+    Cgroups,
+    tree::{Cgroup, NameSearch},
+};
 use crate::context::Context;
 
 /// How often pods are looked over, and how long one must have been left alone before it is judged.
@@ -34,7 +37,7 @@ impl Cgroups {
         self.settle_unnamed_containers(context);
 
         let mut children = BTreeMap::<Option<CgroupId>, Children>::new();
-        for cgroup in self.by_id.values() {
+        for (_, cgroup) in self.tree.iter() {
             let siblings = children.entry(cgroup.parent).or_default();
             let changed = cgroup.died.unwrap_or(cgroup.found);
             siblings.is_unsettled |= context.now - changed < REVIEW_INTERVAL;
@@ -46,8 +49,8 @@ impl Cgroups {
                 siblings.in_named_containers = siblings.in_named_containers + sample.usage;
             }
         }
-        for (id, pod) in &mut self.by_id {
-            let children = children.remove(&Some(*id)).unwrap_or_default();
+        for (id, pod) in self.tree.iter_mut() {
+            let children = children.remove(&Some(id)).unwrap_or_default();
             let is_pod =
                 pod.workload.as_ref().is_some_and(|own| own.is_pod() && own.cgroup == pod.path);
             if is_pod && !children.is_unsettled {
@@ -59,7 +62,7 @@ impl Cgroups {
     /// Looks once more for the name of each container that is in use, and then gives up on it.
     fn settle_unnamed_containers(&mut self, context: &mut Context) {
         let mut hopeless = Vec::new();
-        for cgroup in self.by_id.values_mut() {
+        for (_, cgroup) in self.tree.iter_mut() {
             if !cgroup.is_unnamed_and_in_use() || context.now - cgroup.found < REVIEW_INTERVAL {
                 continue;
             }
@@ -69,10 +72,11 @@ impl Cgroups {
             else {
                 continue;
             };
-            if std::mem::replace(&mut cgroup.was_looked_for, true) {
-                hopeless.push(id);
-            } else {
+            if cgroup.name_search == NameSearch::Waiting {
+                cgroup.name_search = NameSearch::SearchedLogs;
                 context.effects.requests.push(Request::NameContainer { id, pod_uid });
+            } else {
+                hopeless.push(id);
             }
         }
         for id in hopeless {

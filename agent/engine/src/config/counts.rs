@@ -51,7 +51,7 @@ impl Ledger {
                     LoadCounts { ok: ok as u64, ..LoadCounts::default() };
             }
             *owed -= ok;
-            *owed > 0 || (*owed < 0 && cgroups.get(*id).is_some())
+            *owed > 0 || (*owed < 0 && cgroups.tree.get(*id).is_some())
         });
     }
 }

@@ -136,14 +136,14 @@ impl Files {
         let mut forgotten = Vec::new();
         for (&place, file) in self.by_place.range_mut(..) {
             let has_gone = |_: &(u32, u64), reader: &mut Reader| {
-                !cgroups.is_alive(reader.cgroup)
+                !cgroups.tree.is_alive(reader.cgroup)
                     || reader.gone.is_some_and(|gone| now - gone >= GONE_READERS_KEPT)
             };
             for ((pid, key), _) in file.readers.extract_if(.., has_gone) {
                 self.readers.remove(&(pid, place, key));
             }
             for state in &mut file.states {
-                state.loaded_by.retain(|(id, _)| cgroups.is_alive(*id));
+                state.loaded_by.retain(|(id, _)| cgroups.tree.is_alive(*id));
             }
             let idle =
                 if file.volume_path.is_some() && !is_crowded { IDLE_VOLUME } else { IDLE_FILE };

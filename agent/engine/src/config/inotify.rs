@@ -8,7 +8,7 @@ use model::{
     inotify::{Census, Refusal, Resource, Usage},
 };
 
-use crate::{cgroups::Cgroups, context::Context};
+use crate::{cgroups::Cgroups, context::Context, events::event_in};
 
 /// A cgroup that keeps trying gets an event this often.
 const REPEAT: Duration = Duration::from_mins(5);
@@ -50,8 +50,9 @@ impl Inotify {
         let holders = holders.into_iter().take(HOLDERS_LISTED).map(|holder| InotifyHolder {
             pid: holder.pid,
             comm: holder.comm.clone(),
-            cgroup: cgroups.path(Some(holder.cgroup)),
+            cgroup: cgroups.tree.path(Some(holder.cgroup)),
             names: cgroups
+                .tree
                 .workload(Some(holder.cgroup))
                 .and_then(|workload| workload.names.clone()),
             count: holder.usage.of(resource),
@@ -64,7 +65,8 @@ impl Inotify {
             limit_value,
             holders: holders.collect(),
         };
-        let event = cgroups.event(process.cgroup, now, Body::InotifyExhausted(exhausted), context);
+        let event =
+            event_in(process.cgroup, now, Body::InotifyExhausted(exhausted), cgroups, context);
         context.effects.events.push(event);
     }
 

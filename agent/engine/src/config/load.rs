@@ -1,31 +1,16 @@
 //! Turning a load that the kernel saw into a `config.load` event.
 
-use std::time::Duration;
-
 use model::{
-    Bytes, Event, Exemplar, Loss, Moment,
+    Bytes, Event, Exemplar, Moment,
     event::{Body, ConfigLoad, LoadError},
-    observation::{Ending, Load, Rate},
+    observation::{Ending, Load},
 };
 
-use crate::{cgroups::Cgroups, context::Context};
+use crate::{cgroups::Cgroups, context::Context, events::event_in};
 
 pub fn announce(seen: &Load, load: ConfigLoad, cgroups: &mut Cgroups, context: &mut Context) {
     let (cgroup, started) = (seen.process.cgroup, seen.started);
     let workload = cgroups.workload_of(cgroup);
-    // The kernel limits each cgroup, but a workload can have many. Updates are limited already, and
-    // so the first reloads under them.
-    let admit = |rate: Rate| {
-        workload.load_events.admit(
-            Duration::from_nanos(rate.interval_ns()),
-            rate.burst.get(),
-            seen.ended,
-        )
-    };
-    if !context.policy.load_rate.is_none_or(admit) && load.update.is_none() {
-        return context.effects.losses.push(Loss::EngineRateLimited);
-    }
-
     let trace_id = load.update.map_or_else(|| context.new_trace(), |update| update.trace_id);
     if let Some(parse) = &load.parse {
         workload.counters.parses.get_or_insert_default().observe(parse.duration_ns);
@@ -33,7 +18,7 @@ pub fn announce(seen: &Load, load: ConfigLoad, cgroups: &mut Cgroups, context: &
     if let Some(duration_ns) = load.duration_ns.filter(|_| !load.still_open) {
         workload.counters.exemplify(Exemplar { trace_id, duration_ns });
     }
-    let event = cgroups.event(cgroup, started, Body::ConfigLoad(load.into()), context);
+    let event = event_in(cgroup, started, Body::ConfigLoad(load.into()), cgroups, context);
     context.effects.events.push(Event { trace_id: Some(trace_id), ..event });
 }
 

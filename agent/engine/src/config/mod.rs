@@ -6,6 +6,7 @@ mod inotify;
 mod load;
 mod parse;
 mod propagation;
+mod rate_limit;
 mod stale;
 mod steps;
 mod storm;
@@ -21,7 +22,8 @@ use model::{
 };
 
 use self::{
-    counts::Ledger, inotify::Inotify, parse::Waiting, propagation::Propagation, storm::Storms,
+    counts::Ledger, inotify::Inotify, parse::Waiting, propagation::Propagation,
+    rate_limit::LoadRateLimiter, storm::Storms,
 };
 use super::{cgroups::Cgroups, context::Context};
 
@@ -29,6 +31,7 @@ use super::{cgroups::Cgroups, context::Context};
 pub struct Config {
     waiting: Waiting,
     ledger: Ledger,
+    rate_limiter: LoadRateLimiter,
     pub propagation: Propagation,
     pub storms: Storms,
     pub inotify: Inotify,
@@ -42,7 +45,7 @@ impl Config {
         let may_wait = (context.policy.awaits_parses || load.identity.is_some())
             && load.errno.is_none()
             && load.ending != Ending::StillOpen;
-        let holder = cgroups.holder(load.process.cgroup);
+        let holder = cgroups.tree.holder(load.process.cgroup);
         if let Some((load, steps)) = self.waiting.loaded(load, holder, may_wait, context) {
             self.report(load, steps, cgroups, context);
         }
@@ -65,7 +68,16 @@ impl Config {
         let mut event = load::describe(&load);
         steps::describe(&mut event, load.started, steps);
         self.propagation.loaded(&load, &mut event, cgroups, context);
-        load::announce(&load, event, cgroups, context);
+
+        let workload = cgroups.tree.workload(load.process.cgroup);
+        let is_within_rate =
+            self.rate_limiter.admit(workload, context.policy.load_rate, load.ended);
+        // Updates are limited already, so the first reload after one is always reported.
+        if is_within_rate || event.update.is_some() {
+            load::announce(&load, event, cgroups, context);
+        } else {
+            context.lose(Loss::EngineRateLimited);
+        }
     }
 
     pub fn stepped(&mut self, step: Step, context: &mut Context) {
@@ -104,6 +116,7 @@ impl Config {
         }
         self.propagation.tick(cgroups, context);
         self.storms.tick(context.now);
+        self.rate_limiter.forget_idle(context.now);
         self.ledger.settle(time, |id| self.waiting.count_in(id), cgroups);
     }
 }

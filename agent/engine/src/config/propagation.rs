@@ -128,7 +128,7 @@ impl Propagation {
         event.torn = load.torn;
         let Some((identity, cgroup)) = load.identity.zip(load.process.cgroup) else { return };
         let Identity { place, version, key, pinned } = identity;
-        let holder = cgroups.holder(Some(cgroup));
+        let holder = cgroups.tree.holder(Some(cgroup));
         let Some(file) = self.files.follow(place, holder, context) else { return };
         if !pinned && file.deleted.is_some_and(|deleted| deleted < load.started) {
             file.deleted = None;
@@ -150,7 +150,8 @@ impl Propagation {
             event.torn = (load.torn && !was_finished) || is_between_writes;
             let is_first_in_cgroup = state.loaded_by.insert((cgroup, key));
             // A container that started after the change has nothing to catch up with.
-            let was_there = cgroups.get(cgroup).is_some_and(|cgroup| cgroup.found < state.since);
+            let was_there =
+                cgroups.tree.get(cgroup).is_some_and(|cgroup| cgroup.found < state.since);
             if let Some(mark) = &state.update
                 && tried.map_or(is_first_in_cgroup && was_there, |tried| tried != version)
             {
@@ -182,7 +183,7 @@ impl Propagation {
         let SubPath { process, path, identity, dead } = mount;
         let Some((pid, cgroup)) = process.pid.zip(process.cgroup) else { return };
         let now = context.now;
-        let holder = cgroups.holder(Some(cgroup));
+        let holder = cgroups.tree.holder(Some(cgroup));
         let Some(file) = self.files.follow(identity.place, holder, context) else { return };
         file.locate(identity.version, now, false);
         let reader = Reader::new(&process, cgroup, path, identity);

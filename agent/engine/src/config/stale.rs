@@ -12,7 +12,7 @@ use model::{
 };
 
 use super::versions::{File, Reader, Standing};
-use crate::{cgroups::Cgroups, context::Context, seconds};
+use crate::{cgroups::Cgroups, context::Context, events::event_in, seconds};
 
 /// A cgroup, and the path that it knows a file by.
 type Subject = (CgroupId, String);
@@ -113,7 +113,7 @@ impl Staleness {
         let trace_id =
             file.and_then(|file| Some(file.states.back()?.update.as_ref()?.span.trace_id));
         let mut tell = |cgroup, body| {
-            let event = cgroups.event(Some(cgroup), now, body, context);
+            let event = event_in(Some(cgroup), now, body, cgroups, context);
             context.effects.events.push(Event { trace_id, ..event });
         };
 
@@ -152,7 +152,7 @@ fn judge(file: &mut File, cgroups: &Cgroups, context: &Context) -> Judgement {
                 continue;
             }
         };
-        if reader.gone.is_some() || !cgroups.is_alive(reader.cgroup) {
+        if reader.gone.is_some() || !cgroups.tree.is_alive(reader.cgroup) {
             continue;
         }
         reader.is_behind = true;

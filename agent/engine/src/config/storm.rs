@@ -8,7 +8,7 @@ use model::{
     observation::Load,
 };
 
-use crate::{cgroups::Cgroups, context::Context};
+use crate::{cgroups::Cgroups, context::Context, events::event_in};
 
 /// A storm ends after this long below the rate.
 const CALM: Duration = Duration::from_secs(30);
@@ -46,7 +46,7 @@ impl Storms {
         );
         let new = Run { since: now, loads: 0, nth, lasts_until: now + 2 * gap, raged: None };
         let Some(run) = self.0.get_mut(&key) else {
-            self.0.insert(cgroups.holder(Some(key.0)), key, new);
+            self.0.insert(cgroups.tree.holder(Some(key.0)), key, new);
             if self.0.evict_beyond(MAX_RUNS).is_some() {
                 context.lose(Loss::TooManyStorms);
             }
@@ -79,7 +79,7 @@ impl Storms {
                 loads_per_second: (rate * 10.0).round() / 10.0,
                 loads: run.loads.saturating_add(1),
             };
-            let event = cgroups.event(Some(key.0), now, Body::ConfigStorm(storm), context);
+            let event = event_in(Some(key.0), now, Body::ConfigStorm(storm), cgroups, context);
             context.effects.events.push(event);
         }
         Some(())

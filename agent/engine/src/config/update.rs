@@ -16,6 +16,7 @@ use super::versions::{File, State};
 use crate::{
     cgroups::{Cgroups, UpdateMark},
     context::Context,
+    events::event_in,
 };
 
 /// Long enough for the loads from before the change to have been reported.
@@ -201,8 +202,13 @@ impl Pending {
             .and_then(|pod| cgroups.cgroups_with_key(pod.pod_uid.as_ref()?).first().copied());
         let any_reader = file.readers.values().map(|reader| reader.cgroup).next();
         let cgroup = of_pod.or(readers.first().copied()).or(any_reader);
-        let mut event =
-            cgroups.event(cgroup, state.since, Body::ConfigUpdate(update.clone().into()), context);
+        let mut event = event_in(
+            cgroup,
+            state.since,
+            Body::ConfigUpdate(update.clone().into()),
+            cgroups,
+            context,
+        );
         if let Some(pod) = pod.filter(|_| of_pod.is_none()) {
             event.assign_to(Some(pod.into()));
         }

@@ -25,7 +25,7 @@ pub fn update(
         .latest_update(id)
         .filter(|mark| mark.first < at && at - mark.last < SHORTLY + growing)?;
     let history = cgroups
-        .top_of(id)
+        .root_cgroup_of(id)
         .and_then(|top| tracks.get(&Pool::Cgroup(top)))
         .map(|track| &track.history);
     let growth = |from: Moment, to: Moment| {

@@ -9,7 +9,7 @@ use model::{
 };
 
 use super::{Tracks, evidence::Evidence, limits::Pool, warning::Warning};
-use crate::{cgroups::Cgroups, context::Context};
+use crate::{cgroups::Cgroups, context::Context, events::event_in};
 
 /// How long after a victim the next one of the same incident can come.
 const SETTLE: Duration = Duration::from_millis(500);
@@ -111,8 +111,9 @@ impl Incident {
     /// Asks for what is left under the limit: that is what the victims were sharing it with.
     fn open(first: Kill, prelude: Prelude, cgroups: &Cgroups, context: &mut Context) -> Self {
         let limit = limit_hit(&first).cgroup();
-        let is_watched = |id: &CgroupId| cgroups.workload(Some(*id)).is_some();
-        let listed = limit.or_else(|| cgroups.root()).filter(is_watched).or(first.victim.cgroup);
+        let is_watched = |id: &CgroupId| cgroups.tree.workload(Some(*id)).is_some();
+        let listed =
+            limit.or_else(|| cgroups.tree.root()).filter(is_watched).or(first.victim.cgroup);
         context.effects.requests.extend(
             limit.map(Request::SampleSoon).into_iter().chain(listed.map(Request::ListProcesses)),
         );
@@ -179,11 +180,11 @@ impl Incident {
             trigger: Trigger {
                 pid: first.trigger.pid,
                 comm: first.trigger.comm,
-                cgroup: cgroups.path(first.trigger.cgroup),
+                cgroup: cgroups.tree.path(first.trigger.cgroup),
                 names: None,
             },
             scope: pool.scope(cgroups),
-            limit_cgroup: cgroups.path(pool.cgroup()),
+            limit_cgroup: cgroups.tree.path(pool.cgroup()),
             limit_bytes,
             pod_limit_bytes: first.victim.cgroup.and_then(|id| cgroups.pod_limit(id)),
             cause: evidence.cause(
@@ -203,7 +204,7 @@ impl Incident {
         };
         let trace_id = warning.map_or_else(|| context.new_trace(), |warning| warning.trace_id);
         let event =
-            cgroups.event(first.victim.cgroup, first.time, Body::OomKill(kill.into()), context);
+            event_in(first.victim.cgroup, first.time, Body::OomKill(kill.into()), cgroups, context);
         context.effects.events.push(Event { trace_id: Some(trace_id), ..event });
         for warning in self.ended {
             warning.announce_end(ClearReason::Killed, cgroups, context);

@@ -49,7 +49,7 @@ fn swapped(sample: &MemorySample) -> Bytes {
 impl Pool {
     /// Those that a cgroup draws on, nearest first, with or without a limit.
     pub fn above(id: CgroupId, cgroups: &Cgroups) -> impl Iterator<Item = Self> {
-        cgroups.lineage(id).map(|(id, _)| Self::Cgroup(id)).chain([Self::Node])
+        cgroups.tree.lineage(id).map(|(id, _)| Self::Cgroup(id)).chain([Self::Node])
     }
 
     pub fn cgroup(self) -> Option<CgroupId> {
@@ -61,7 +61,7 @@ impl Pool {
 
     pub fn scope(self, cgroups: &Cgroups) -> Scope {
         let is_shared_by_all =
-            |id| cgroups.get(id).is_some_and(|cgroup| holds_all_pods(leaf(&cgroup.path)));
+            |id| cgroups.tree.get(id).is_some_and(|cgroup| holds_all_pods(leaf(&cgroup.path)));
         if self.cgroup().is_none_or(is_shared_by_all) { Scope::Node } else { Scope::Cgroup }
     }
 
@@ -75,7 +75,7 @@ impl Pool {
                 level: node_level(&node),
             });
         };
-        let sample = cgroups.sample(id)?;
+        let sample = cgroups.tree.sample(id)?;
         let limit = sample.max.bytes()?;
         let capacity = limit + swapped(sample) + swap_room(id, sample, cgroups);
         Some(Fill { limit, capacity, level: level(sample) })
@@ -90,6 +90,7 @@ fn swap_room(id: CgroupId, sample: &MemorySample, cgroups: &Cgroups) -> Bytes {
         return Bytes::ZERO;
     }
     cgroups
+        .tree
         .samples_above(id)
         .filter_map(|(_, sample)| Some(sample.swap_max.bytes()? - swapped(sample)))
         .fold(node.swap_free, Bytes::min)

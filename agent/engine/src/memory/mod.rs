@@ -53,7 +53,7 @@ impl Memory {
         cgroups: &mut Cgroups,
         context: &mut Context,
     ) {
-        if !cgroups.is_alive(id) {
+        if !cgroups.tree.is_alive(id) {
             return;
         }
         let (pool, level) = (Pool::Cgroup(id), limits::level(&sample));
@@ -67,7 +67,7 @@ impl Memory {
         inherited.into_iter().for_each(|history| track.inherit(history, at));
         track.push(at, level, breakdown);
 
-        if cgroups.top_of(id) == Some(id) && !cgroups.has_foreign_descendants(id) {
+        if cgroups.root_cgroup_of(id) == Some(id) && !cgroups.tree.has_foreign_descendants(id) {
             strain.judge(id, cgroups, context);
         }
         let fills = Pool::above(id, cgroups).filter_map(|pool| pool.fill(cgroups));
@@ -94,7 +94,7 @@ impl Memory {
 
     pub fn stalled(&mut self, id: CgroupId, stalls: Durations, cgroups: &mut Cgroups) {
         *cgroups.workload_of(Some(id)).counters.stalls.get_or_insert_default() += stalls;
-        for (id, _) in cgroups.lineage(id) {
+        for (id, _) in cgroups.tree.lineage(id) {
             if let Some((strain, _)) = self.vitals.get_mut(&id) {
                 strain.timed_stalls_ns = strain.timed_stalls_ns.wrapping_add(stalls.sum_ns);
             }
@@ -147,16 +147,16 @@ impl Memory {
         cgroups: &Cgroups,
         now: Moment,
     ) -> Option<MemorySnapshot> {
-        let (pool, binding) = (Pool::Cgroup(id), cgroups.binding_limit(id));
+        let (pool, binding) = (Pool::Cgroup(id), cgroups.tree.binding_limit(id));
         let (track, (strain, _)) = (self.tracks.get(&pool)?, self.vitals.get(&id)?);
         let fills =
             Pool::above(id, cgroups).filter_map(|pool| pool.cgroup().and(pool.fill(cgroups)));
         let recent_growth =
             || track.growth(GROWTH_WINDOW.min(track.age())).filter(|rate| rate.is_finite());
         Some(MemorySnapshot {
-            sample: cgroups.sample(id)?.clone(),
+            sample: cgroups.tree.sample(id)?.clone(),
             limit: binding.map(|(limit, _)| limit),
-            limit_cgroup: cgroups.path(binding.map(|(_, id)| id)),
+            limit_cgroup: cgroups.tree.path(binding.map(|(_, id)| id)),
             unreclaimable_ratio: fills.map(|fill| fill.share()).reduce(f64::max),
             growth_bytes_per_second: self
                 .warnings

@@ -9,7 +9,7 @@ use model::{
     event::{Body, MemoryThrashing, MemoryThrottled},
 };
 
-use crate::{cgroups::Cgroups, context::Context};
+use crate::{cgroups::Cgroups, context::Context, events::event_in};
 
 /// Rates are averaged over about this many seconds, like PSI's shortest average.
 const SMOOTHING: f64 = 10.0;
@@ -83,21 +83,21 @@ impl Strain {
         }
         let Some((state, body)) = self.diagnose(id, cgroups) else { return };
         if self.state.replace(state) != Some(state) {
-            let event = cgroups.event(Some(id), context.now, body, context);
+            let event = event_in(Some(id), context.now, body, cgroups, context);
             context.effects.events.push(event);
         }
     }
 
     fn diagnose(&self, id: CgroupId, cgroups: &Cgroups) -> Option<(MemoryState, Body)> {
         let stalled_ratio = (self.share() * 100.0).round() / 100.0;
-        let held = cgroups.samples_above(id).find_map(|(id, sample)| {
+        let held = cgroups.tree.samples_above(id).find_map(|(id, sample)| {
             let high_bytes = sample
                 .high
                 .bytes()
                 .filter(|high| sample.usage.as_f64() >= AT_HIGH * high.as_f64())?;
             Some(MemoryThrottled {
                 stalled_ratio,
-                high_cgroup: cgroups.path(Some(id))?,
+                high_cgroup: cgroups.tree.path(Some(id))?,
                 high_bytes,
                 usage_bytes: sample.usage,
             })
@@ -108,8 +108,8 @@ impl Strain {
         let thrashing = MemoryThrashing {
             stalled_ratio,
             refaults_per_second: self.refaults.per_second.filter(|rate| *rate >= REFAULTS)? as u64,
-            limit_bytes: cgroups.binding_limit(id).map(|(limit, _)| limit),
-            unreclaimable_bytes: cgroups.sample(id)?.breakdown.unreclaimable(),
+            limit_bytes: cgroups.tree.binding_limit(id).map(|(limit, _)| limit),
+            unreclaimable_bytes: cgroups.tree.sample(id)?.breakdown.unreclaimable(),
         };
         Some((MemoryState::Thrashing, Body::MemoryThrashing(thrashing)))
     }

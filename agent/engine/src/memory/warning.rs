@@ -12,7 +12,7 @@ use super::{
     limits::{Fill, Pool},
     trend::Forecast,
 };
-use crate::{cgroups::Cgroups, context::Context};
+use crate::{cgroups::Cgroups, context::Context, events::event_in};
 
 /// A workload is named when it makes up this share of the growth under a shared limit.
 const BLAME: f64 = 1.0 / 3.0;
@@ -71,7 +71,7 @@ impl Warnings {
         };
         let culprits = culprits(pool, &forecast, tracks, cgroups);
         for &cgroup in culprits.iter().filter(|_| forecast.is_imminent()) {
-            let Some(workload) = cgroups.workload(Some(cgroup)) else {
+            let Some(workload) = cgroups.tree.workload(Some(cgroup)) else {
                 continue;
             };
             if let Some(warning) = self.standing.get_mut(&cgroup) {
@@ -91,7 +91,7 @@ impl Warnings {
                     .unwrap_or(track)
                     .growing_kind(forecast.window),
                 scope: pool.scope(cgroups),
-                limit_cgroup: cgroups.path(pool.cgroup()),
+                limit_cgroup: cgroups.tree.path(pool.cgroup()),
                 limit_bytes: fill.limit,
                 unreclaimable_bytes: fill.level,
                 growth_bytes_per_second: forecast.rate as u64,
@@ -105,7 +105,8 @@ impl Warnings {
                 ),
             };
             let (now, trace_id) = (context.now, context.new_trace());
-            let event = cgroups.event(Some(cgroup), now, Body::OomWarning(details.into()), context);
+            let event =
+                event_in(Some(cgroup), now, Body::OomWarning(details.into()), cgroups, context);
             context.effects.events.push(Event { trace_id: Some(trace_id), ..event });
             let port = cgroups.names.details(workload).and_then(|pod| pod.heap_profile_port);
             let profile = Request::ProfileHeap(cgroup, trace_id, port);
@@ -135,10 +136,10 @@ impl Warnings {
         context: &mut Context,
     ) {
         let now = context.now;
-        self.threats.retain(|pool, _| pool.cgroup().is_none_or(|id| cgroups.is_alive(id)));
+        self.threats.retain(|pool, _| pool.cgroup().is_none_or(|id| cgroups.tree.is_alive(id)));
         self.standing.retain(|_, warning| {
             let forecast = warning.forecast;
-            let is_gone = !cgroups.is_alive(warning.cgroup);
+            let is_gone = !cgroups.tree.is_alive(warning.cgroup);
             let comfortable = 2.0 * forecast.floor_room + forecast.rate * forecast.horizon();
             let has_room =
                 warning.pool.fill(cgroups).is_none_or(|fill| fill.room().as_f64() > comfortable);
@@ -164,26 +165,25 @@ impl Warnings {
         pool: Pool,
         cgroups: &Cgroups,
     ) -> Option<Warning> {
-        let own = cgroups.workload(victim);
-        let apt = self
-            .standing
-            .iter()
-            .filter(|(id, warning)| warning.pool == pool || cgroups.workload(Some(**id)) == own);
+        let own = cgroups.tree.workload(victim);
+        let apt = self.standing.iter().filter(|(id, warning)| {
+            warning.pool == pool || cgroups.tree.workload(Some(**id)) == own
+        });
         apt.map(|(_, warning)| warning).min_by_key(|warning| warning.since).cloned()
     }
 
     /// Takes down a victim's warning. The caller announces that, after the kill.
     pub fn take(&mut self, victim: Option<CgroupId>, cgroups: &Cgroups) -> Option<Warning> {
-        let own = cgroups.workload(victim)?;
+        let own = cgroups.tree.workload(victim)?;
         let mut taken =
-            self.standing.extract_if(.., |id, _| cgroups.workload(Some(*id)) == Some(own));
+            self.standing.extract_if(.., |id, _| cgroups.tree.workload(Some(*id)) == Some(own));
         taken.next().map(|(_, warning)| warning)
     }
 
     pub fn stands_on(&self, workload: &Workload, cgroups: &Cgroups) -> bool {
         self.standing
             .keys()
-            .any(|id| cgroups.workload(Some(*id)).is_some_and(|own| **own == *workload))
+            .any(|id| cgroups.tree.workload(Some(*id)).is_some_and(|own| **own == *workload))
     }
 
     pub fn forecast_for(&self, pool: Pool) -> Option<Forecast> {
@@ -211,7 +211,7 @@ impl Warning {
         let cleared =
             OomCleared { reason, warned_seconds: super::seconds(context.now - self.since) };
         let event =
-            cgroups.event(Some(self.cgroup), context.now, Body::OomCleared(cleared), context);
+            event_in(Some(self.cgroup), context.now, Body::OomCleared(cleared), cgroups, context);
         context.effects.events.push(Event { trace_id: Some(self.trace_id), ..event });
     }
 }
@@ -219,17 +219,17 @@ impl Warning {
 /// Growth that has yet to meet `memory.high` will not go on at the same rate beyond it.
 fn will_be_throttled(pool: Pool, fill: Fill, forecast: &Forecast, cgroups: &Cgroups) -> bool {
     let began_at = Bytes((fill.level.as_f64() - forecast.rate * forecast.window) as u64);
-    let high = pool.cgroup().and_then(|id| cgroups.sample(id)?.high.bytes());
+    let high = pool.cgroup().and_then(|id| cgroups.tree.sample(id)?.high.bytes());
     high.is_some_and(|high| high < fill.limit && began_at < high + (fill.capacity - fill.limit))
 }
 
 /// The workloads that are filling a pool. Where none stands out, the pool's own cgroup.
 fn culprits(pool: Pool, forecast: &Forecast, tracks: &Tracks, cgroups: &Cgroups) -> Vec<CgroupId> {
-    let own = pool.cgroup().or_else(|| cgroups.root());
-    if let Some(id) = pool.cgroup().filter(|id| !cgroups.has_foreign_descendants(*id)) {
-        return vec![cgroups.top_of(id).unwrap_or(id)];
+    let own = pool.cgroup().or_else(|| cgroups.tree.root());
+    if let Some(id) = pool.cgroup().filter(|id| !cgroups.tree.has_foreign_descendants(*id)) {
+        return vec![cgroups.root_cgroup_of(id).unwrap_or(id)];
     }
-    let tops = cgroups.workloads().filter_map(|(_, state)| cgroups.own_figures(state));
+    let tops = cgroups.workloads.iter().filter_map(|(_, state)| cgroups.own_figures(state));
     let inside = tops.filter(|id| Pool::above(*id, cgroups).any(|above| above == pool));
     let growth = |id: &CgroupId| tracks.get(&Pool::Cgroup(*id))?.growth(forecast.window);
     let growing: Vec<_> =

@@ -1,13 +1,13 @@
 //! Sample events, for the tests of every crate that handles events.
 
 use super::{
-    AgedBreakdown, Body, Bytes, Cause, ClearReason, ConfigFresh, ConfigLoad, ConfigStale,
-    ConfigStorm, ConfigUpdate, EarlierUpdate, Event, HeapProfile, HistoryPoint, InotifyExhausted,
-    InotifyHolder, MemoryThrashing, MemoryThrottled, Names, OomCleared, OomKill, OomWarning, Parse,
+    AgedBreakdown, Body, Cause, ClearReason, ConfigFresh, ConfigLoad, ConfigStale, ConfigStorm,
+    ConfigUpdate, EarlierUpdate, Event, HeapProfile, HistoryPoint, InotifyExhausted, InotifyHolder,
+    LoadError, MemoryThrashing, MemoryThrottled, Names, OomCleared, OomKill, OomWarning, Parse,
     ProbeDetached, ProcessSize, Reload, Rule, RuntimeAdvice, Scope, StaleReason, TimedStep,
     TraceId, Trigger, UpdateSpan, WallTime,
 };
-use crate::{Breakdown, inotify::Resource};
+use crate::{Breakdown, Bytes, inotify::Resource};
 
 /// One event of each type, with every field present.
 pub fn examples() -> Vec<Event> {

@@ -7,7 +7,7 @@ use model::{
     cgroup_name::{container_id, is_service, leaf, pod_uid},
 };
 
-use super::context::Context;
+use crate::context::Context;
 
 const MAX_NAMES: usize = 32_768;
 /// How long a name waits for a cgroup to bear it, and how often the rest are cleared out.
