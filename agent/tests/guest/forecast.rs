@@ -83,7 +83,7 @@ fn swap_is_allowed_for_unless_swappiness_is_zero() {
     let agent = Agent::shared();
     let cgroups = [(0, 0.0), (60, 90.0)].map(|(swappiness, least_swapped)| {
         fs::write("/proc/sys/vm/swappiness", swappiness.to_string()).unwrap();
-        let cgroup = Cgroup::new("swapping").limited(64);
+        let cgroup = Cgroup::new("swapping").limited(80);
         cgroup.set("memory.swap.max", 96 * MIB);
         cgroup.die("leak 1");
         (cgroup, least_swapped)
