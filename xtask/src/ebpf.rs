@@ -17,6 +17,8 @@ const LINKER: &str = "0.10.4";
 /// Says what the objects were built from, and with what.
 const STAMP: &str = "agent/bpf/built-from";
 
+const REBUILD: &str = "run `cargo xtask ebpf` and commit the result";
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Only check that the committed objects match their source
@@ -24,7 +26,7 @@ pub struct Args {
     check: bool,
 }
 
-pub fn run(sh: &Shell, args: Args) -> Result<()> {
+pub fn run(sh: &Shell, args: &Args) -> Result<()> {
     if args.check {
         return check(sh);
     }
@@ -34,20 +36,26 @@ pub fn run(sh: &Shell, args: Args) -> Result<()> {
     Ok(sh.write_file(STAMP, format!("{}\n{}\n", compiler(sh)?, digests(sh)?))?)
 }
 
-/// Compares digests always, and bytes when the compiler is the one that built the objects.
-pub fn check(sh: &Shell) -> Result<()> {
-    let fix = "run `cargo xtask ebpf` and commit the result";
+/// Checks that the committed objects were built from today's source, and returns the compiler that
+/// built them. This builds nothing.
+pub fn check_digests(sh: &Shell) -> Result<String> {
     let stamp = sh.read_file(STAMP)?;
     let (built_with, recorded) =
         stamp.trim_end().split_once('\n').context("the stamp is cut short")?;
-    ensure!(recorded == digests(sh)?, "the eBPF objects and their source differ: {fix}");
+    ensure!(recorded == digests(sh)?, "the eBPF objects and their source differ: {REBUILD}");
+    Ok(built_with.into())
+}
+
+/// Checks the digests. If this compiler built the objects, it also compares a rebuild with them.
+pub fn check(sh: &Shell) -> Result<()> {
+    let built_with = check_digests(sh)?;
     if built_with != compiler(sh)? {
         eprintln!("the digests match; comparing bytes needs {built_with}");
         return Ok(());
     }
     for architecture in ARCHITECTURES {
         let same = build(sh, architecture)? == sh.read_binary_file(committed(architecture))?;
-        ensure!(same, "the {architecture} eBPF object differs from a rebuild: {fix}");
+        ensure!(same, "the {architecture} eBPF object differs from a rebuild: {REBUILD}");
     }
     Ok(())
 }

@@ -5,15 +5,18 @@ use xshell::{Shell, cmd};
 
 use crate::{debian, deploy, ebpf, step, tools, workloads::SOURCES};
 
-pub fn run(sh: &Shell) -> Result<()> {
+/// Formatting and lints for the Rust code that builds for this machine. They need only Rust.
+pub fn rust(sh: &Shell) -> Result<()> {
     step("rustfmt", || Ok(cmd!(sh, "cargo fmt --all --check").run()?))?;
-    step("clippy", || {
-        cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -Dwarnings").run()?;
-        // `--all-targets` leaves out the tests that only a guest runs.
-        cmd!(sh, "cargo clippy --locked --workspace --test guest --test cluster -- -Dwarnings")
-            .run()?;
-        ebpf::clippy(sh)
-    })?;
+    // `--all-targets` leaves out the tests that only a guest or a cluster runs.
+    let targets = ["--all-targets", "--test", "guest", "--test", "cluster"];
+    let clippy = cmd!(sh, "cargo clippy --locked --workspace {targets...} -- -Dwarnings");
+    step("clippy", || Ok(clippy.run()?))
+}
+
+pub fn run(sh: &Shell) -> Result<()> {
+    rust(sh)?;
+    step("clippy for eBPF", || ebpf::clippy(sh))?;
     step("dependencies", || deny(sh, &["licenses", "bans", "sources"]))?;
     step("shell and C", || {
         let shellcheck = debian::require(sh, "shellcheck", "shellcheck")?;

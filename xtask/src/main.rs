@@ -14,6 +14,8 @@ mod exam;
 mod fuzz;
 mod guest;
 mod image;
+#[cfg(test)]
+mod imports;
 mod kernel;
 mod lint;
 mod matrix;
@@ -36,8 +38,10 @@ enum Chore {
     Run(run::Args),
     /// Play a config edit that ends in a kill, in a guest with Jaeger and Prometheus
     Demo(demo::Args),
+    /// Run the quick checks, which need only Rust: formatting, clippy, unit tests, the eBPF digest
+    Check,
     /// Install what is missing, then run every check and test
-    Test,
+    Test(test::Args),
     /// Run the formatters' checks and the linters
     Lint,
     /// Run end-to-end tests, or any command, in a QEMU guest
@@ -97,13 +101,14 @@ fn dispatch(chore: Chore) -> Result<()> {
         Chore::Demo(args) => demo::run(sh, args),
         Chore::Matrix(args) => matrix::run(sh, args),
         Chore::Dist => dist::run(sh),
-        Chore::Test => test::everything(sh),
+        Chore::Check => test::check(sh),
+        Chore::Test(args) => test::run(sh, &args),
         Chore::Lint => lint::run(sh),
         Chore::Guest(args) => test::guest(sh, args),
         Chore::Cluster(args) => cluster::run(sh, args),
-        Chore::Soak => test::patiently(sh, "soak", &["soak::"]),
+        Chore::Soak => test::long_suite(sh, "soak", &["soak::"]),
         Chore::Crowd => test::crowd(sh),
-        Chore::Faults => test::patiently(sh, "faults", &test::FAULTS),
+        Chore::Faults => test::long_suite(sh, "faults", &test::FAULTS),
         Chore::Image => image::run(sh),
         Chore::Release => release::run(sh),
         Chore::Advisories => lint::deny(sh, &["advisories"]),
@@ -111,7 +116,7 @@ fn dispatch(chore: Chore) -> Result<()> {
         Chore::Exam(args) => exam::run(sh, args),
         Chore::Bench(args) => bench::run(sh, args),
         Chore::Fuzz(args) => fuzz::run(sh, args),
-        Chore::Ebpf(args) => ebpf::run(sh, args),
+        Chore::Ebpf(args) => ebpf::run(sh, &args),
     }
 }
 

@@ -157,7 +157,7 @@ pub fn run(sh: &Shell, Args { rows: wanted }: Args) -> Result<()> {
             entry.insert(test::prelude_for(sh, &row.guest)?);
         }
     }
-    test::two_at_once(&chosen, |sh, row| {
+    test::in_lanes(&chosen, |sh, row| {
         let script = preludes[&arm64::is_for(&row.guest.kernel)].clone() + &row.script();
         let ran = test::boot(sh, &format!("matrix-{}", row.name), &row.guest, &script);
         ran.unwrap_or_else(|error| eprintln!("error: {error:#}"));

@@ -36,7 +36,7 @@ pub fn cached(sh: &Shell, name: &str, fill: impl FnOnce(&Path) -> Result<()>) ->
 
 /// A SHA-256 digest, in hexadecimal.
 pub fn digest(bytes: impl AsRef<[u8]>) -> String {
-    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(Sha256::digest(bytes))
 }
 
 /// A file's line in the format that `sha256sum --check` reads.

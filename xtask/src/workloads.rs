@@ -1,6 +1,6 @@
 //! The Go and C programs that the parser tests watch.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::OnceLock};
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
@@ -9,8 +9,17 @@ use crate::{debian, root, tools};
 
 pub const SOURCES: &str = "agent/tests/workloads";
 
-/// Returns the directory that holds them.
+/// Builds the programs once in each run of xtask, and returns the directory that holds them.
 pub fn build(sh: &Shell) -> Result<PathBuf> {
+    static BUILT: OnceLock<PathBuf> = OnceLock::new();
+    if let Some(directory) = BUILT.get() {
+        return Ok(directory.clone());
+    }
+    let directory = build_all(sh)?;
+    Ok(BUILT.get_or_init(|| directory).clone())
+}
+
+fn build_all(sh: &Shell) -> Result<PathBuf> {
     let out = sh.create_dir(root().join("target/workloads"))?;
     debian::require(sh, "/usr/include/yaml.h", "libyaml-dev")?;
     debian::require(sh, "/usr/lib/python3/dist-packages/yaml/__init__.py", "python3-yaml")?;
@@ -25,7 +34,7 @@ pub fn build(sh: &Shell) -> Result<PathBuf> {
     })?;
     let oldest = oldest.join("usr/lib/go-1.19/bin/go");
     let _module = sh.push_dir(format!("{SOURCES}/go"));
-    // Each with whether it uses cgo.
+    // The columns are the name, the toolchain, CGO_ENABLED and the flags.
     let builds = [
         ("service", &newest, "0", "./service"),
         ("parsers", &newest, "0", "./parsers"),

@@ -47,6 +47,17 @@ fn gomemlimit_is_checked_against_the_limit() {
 }
 
 #[test]
+fn advice_needs_no_parser_probes() {
+    let cgroup = Cgroup::new("unprobed").limited(200);
+    let agent = Agent::start(&["--parser-probes", "false", "--runtimes", "true"]);
+    let _process =
+        Running::start(cgroup.command(workload("new")).stderr(std::process::Stdio::null()));
+
+    assert_eq!(agent.wait_for_event("runtime.advice", &cgroup.path)["rule"], "gomemlimit_unset");
+    assert!(!agent.metrics().0.contains("probe=\"parsers\""));
+}
+
+#[test]
 fn a_cpuset_and_throttling_are_exported() {
     let (agent, cgroup) = (Agent::shared(), Cgroup::new("busy"));
     cgroup.set("cpuset.cpus", "1-3");

@@ -1,0 +1,94 @@
+//! Builds and installs the programs that end-to-end tests run.
+
+use std::{fmt::Write, path::PathBuf};
+
+use anyhow::Result;
+use xshell::{Shell, cmd};
+
+use crate::{cargo, debian, guest::quote, tools, workloads};
+
+/// The modules of `agent/tests/guest` that start Jaeger, Prometheus or promtool.
+const USE_SERVERS: &[&str] =
+    &["doctor", "faults", "hangs", "outage", "parsers", "security", "servers"];
+
+/// The modules that run the Go, C, Python or Ruby programs of `agent/tests/workloads`.
+const USE_WORKLOADS: &[&str] = &[
+    "caps",
+    "daemon",
+    "discovery",
+    "faults",
+    "forecast",
+    "hangs",
+    "harm",
+    "incident",
+    "parsers",
+    "runtime",
+    "servers",
+    "trace",
+    "updates",
+];
+
+/// The guest works on copies, so that a build in the meantime cannot change its programs.
+const COPY_INTO_GUEST: &str = r#"mkdir bin; cp "$NODESCOPE" "$ACTOR" bin; cp "$TESTS" bin/tests
+NODESCOPE=/scratch/bin/nodescope ACTOR=/scratch/bin/actor TESTS=/scratch/bin/tests
+"#;
+
+/// The programs that every guest needs.
+pub struct Programs {
+    nodescope: PathBuf,
+    actor: PathBuf,
+    tests: PathBuf,
+}
+
+impl Programs {
+    pub fn build(sh: &Shell) -> Result<Self> {
+        let built = cargo::build(sh, &["--bins", "--example", "actor", "--test", "guest"])?;
+        Ok(Self {
+            nodescope: built.get("nodescope")?,
+            actor: built.get("actor")?,
+            tests: built.get("guest")?,
+        })
+    }
+
+    /// The names of the tests that these arguments choose. Listing them runs none.
+    pub fn list_tests(&self, sh: &Shell, arguments: &[String]) -> Result<Vec<String>> {
+        let tests = &self.tests;
+        let listing = cmd!(sh, "{tests} --list {arguments...}").read()?;
+        Ok(listing.lines().filter_map(|line| line.strip_suffix(": test")).map(Into::into).collect())
+    }
+
+    /// Installs what these tests use, and returns the lines that tell a guest's shell where it is.
+    pub fn prelude(&self, sh: &Shell, tests: &[String]) -> Result<String> {
+        let is_any_in = |modules: &[&str]| {
+            tests
+                .iter()
+                .any(|test| test.split_once("::").is_some_and(|(own, _)| modules.contains(&own)))
+        };
+        let mut variables = vec![
+            ("NODESCOPE", self.nodescope.clone()),
+            ("ACTOR", self.actor.clone()),
+            ("TESTS", self.tests.clone()),
+        ];
+        if is_any_in(USE_WORKLOADS) {
+            variables.push(("WORKLOADS", workloads::build(sh)?));
+        }
+        if is_any_in(USE_SERVERS) {
+            let prometheus = tools::prometheus(sh)?;
+            variables.push(("JAEGER", tools::jaeger(sh)?));
+            variables.push(("PROMETHEUS", prometheus.join("prometheus")));
+            variables.push(("PROMTOOL", prometheus.join("promtool")));
+        }
+        if is_any_in(&["top"]) {
+            debian::require(sh, "tmux", "tmux")?;
+        }
+        if is_any_in(&["hangs"]) {
+            debian::require(sh, "bindfs", "bindfs")?;
+        }
+
+        let mut prelude = String::new();
+        for (name, path) in variables {
+            writeln!(prelude, "export {name}={}", quote(path))?;
+        }
+        Ok(prelude + COPY_INTO_GUEST)
+    }
+}
