@@ -20,16 +20,18 @@ use super::{
 };
 use crate::source::bpf::decode::{process, until_nul};
 
-/// What one record calls for.
+/// The result of decoding one record: an observation for the engine, work for a worker, or both.
 #[derive(Default)]
 pub struct Decoded {
     pub observation: Option<Observation>,
+    /// A job for the volume worker, and the workload that it is charged to.
     pub job: Option<(Holder, Job)>,
     pub inotify: Option<InotifyCall>,
 }
 
 pub fn decode(bytes: &[u8]) -> Option<Decoded> {
     let (tag, record) = u64::read_from_prefix(bytes).ok()?;
+
     let mut decoded = Decoded::default();
     match tag {
         ExitRecord::TAG => {
@@ -37,12 +39,13 @@ pub fn decode(bytes: &[u8]) -> Option<Decoded> {
             decoded.observation = Some(Observation(Moment(time), Fact::ReaderGone(pid as u32)));
         }
         ChangeRecord::TAG => {
-            decoded.observation = Some(change(ChangeRecord::read_from_bytes(record).ok()?)?);
+            let record = ChangeRecord::read_from_bytes(record).ok()?;
+            decoded.observation = Some(decode_change(record)?);
         }
         VolumeRecord::TAG => {
             let record = VolumeRecord::read_from_bytes(record).ok()?;
-            decoded.job = Some((CgroupId(record.cgroup).into(), look(&record)));
-            decoded.observation = change(record.change);
+            decoded.job = Some((CgroupId(record.cgroup).into(), read_volume_job(&record)));
+            decoded.observation = decode_change(record.change);
         }
         RenameRecord::TAG => {
             let record = RenameRecord::read_from_bytes(record).ok()?;
@@ -55,31 +58,34 @@ pub fn decode(bytes: &[u8]) -> Option<Decoded> {
             };
             decoded.job = Some((CgroupId(record.cgroup).into(), Job::Rename(rename)));
         }
-        InotifyRecord::TAG => return inotify(&InotifyRecord::read_from_bytes(record).ok()?),
+        InotifyRecord::TAG => return decode_inotify(&InotifyRecord::read_from_bytes(record).ok()?),
         _ => return None,
     }
     Some(decoded)
 }
 
+/// The probes send 0 for a process whose pid they do not know.
 fn known_pid(pid: u32) -> Option<u32> {
     (pid != 0).then_some(pid)
 }
 
-fn look(record: &VolumeRecord) -> Job {
+fn read_volume_job(record: &VolumeRecord) -> Job {
+    // The record lists the names from the volume up to the root, and then an empty name.
     let names = record.names.iter().map(|name| until_nul(name));
     let names: Vec<_> = names.take_while(|name| !name.is_empty()).collect();
-    let mut within = PathBuf::from("/");
-    within.extend(names.into_iter().rev().map(OsStr::from_bytes));
-    Job::Look {
+    let mut path_in_fs = PathBuf::from("/");
+    path_in_fs.extend(names.into_iter().rev().map(OsStr::from_bytes));
+
+    Job::Read {
         time: Moment(record.change.time),
         pid: known_pid(record.change.pid),
         device: record.device as u32,
         inode: record.inode,
-        within,
+        path_in_fs,
     }
 }
 
-fn inotify(record: &InotifyRecord) -> Option<Decoded> {
+fn decode_inotify(record: &InotifyRecord) -> Option<Decoded> {
     let process = process(&record.process);
     let resource = match record.what {
         what::INSTANCE => Resource::Instances,
@@ -91,12 +97,13 @@ fn inotify(record: &InotifyRecord) -> Option<Decoded> {
         }
         _ => return None,
     };
+
     let request = Refusal { process, uid: record.uid, resource };
     let inotify = Some(InotifyCall { request, was_refused: record.was_refused != 0 });
     Some(Decoded { inotify, ..Decoded::default() })
 }
 
-fn change(record: ChangeRecord) -> Option<Observation> {
+fn decode_change(record: ChangeRecord) -> Option<Observation> {
     let how = match record.how {
         how::POPULATED => How::Populated,
         how::SWAPPED => How::Swapped,
@@ -108,6 +115,7 @@ fn change(record: ChangeRecord) -> Option<Observation> {
         }
         _ => return None,
     };
+
     let change = Change {
         time: Moment(record.time),
         place: Place(record.place),

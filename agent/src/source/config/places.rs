@@ -10,7 +10,7 @@ use model::change::{Place, Version};
 
 use crate::source::bpf::{Plain, take};
 
-/// The places that have been loaded.
+/// The kernel's map of the places that some process has loaded.
 pub struct KnownPlaces(HashMap<MapData, u64, Plain<Known>>);
 
 impl KnownPlaces {
@@ -18,7 +18,7 @@ impl KnownPlaces {
         take(ebpf, "KNOWN_PLACES").map(Self)
     }
 
-    pub fn has(&self, place: Place) -> bool {
+    pub fn contains(&self, place: Place) -> bool {
         self.0.get(&place.0, 0).is_ok()
     }
 
@@ -26,12 +26,16 @@ impl KnownPlaces {
         self.0.keys().flatten().map(Place)
     }
 
-    /// Returns whether it is one of them, and had another version.
+    /// Records a new version of a known place. Returns false if the place is unknown, if it already
+    /// has this version, or if the write fails.
     pub fn update(&mut self, place: Place, Version(version): Version) -> bool {
-        // Only the probes may add an entry, since they count each cgroup's share.
+        // Only the probes may add an entry, because they count each cgroup's share of the map.
         const IF_PRESENT: u64 = aya_obj::generated::BPF_EXIST as u64;
+
         let Ok(Plain(known)) = self.0.get(&place.0, 0) else { return false };
-        known.version != version
-            && self.0.insert(place.0, Plain(Known { version, ..known }), IF_PRESENT).is_ok()
+        if known.version == version {
+            return false;
+        }
+        self.0.insert(place.0, Plain(Known { version, ..known }), IF_PRESENT).is_ok()
     }
 }

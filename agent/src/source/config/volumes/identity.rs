@@ -1,4 +1,4 @@
-//! The probes' identities, worked out from outside the kernel.
+//! Computes places, versions and key ids in user space, exactly as the probes do in the kernel.
 
 use std::{
     ffi::OsStr,
@@ -15,10 +15,14 @@ use model::change::{Place, Version};
 use rustix::fs::{major, minor};
 use zerocopy::IntoBytes;
 
+/// The symlink that kubelet swaps to update a volume. It points to a directory named after the
+/// time of the update, which is called the dated directory here.
 pub const DATA: &str = "..data";
 
+/// Packs the end of a name into the words that the probes hash.
 fn words(name: &OsStr) -> NameWords {
-    let (mut words, name) = (NameWords::default(), name.as_bytes());
+    let name = name.as_bytes();
+    let mut words = NameWords::default();
     let end = &name[name.len().saturating_sub(NAME_END)..];
     words.as_mut_bytes()[..end.len()].copy_from_slice(end);
     words
@@ -45,6 +49,7 @@ pub fn volume_version(dated_directory: &OsStr) -> Version {
     Version(mix_name(0, &words(dated_directory)))
 }
 
+/// Returns the id of the key at `path`, which is relative to the dated directory.
 pub fn key(path: &Path) -> u64 {
     path.iter().rev().fold(0, |digest, name| mix_name(digest, &words(name)))
 }

@@ -1,4 +1,7 @@
-//! Telling which keys of a volume have changed. Hashes of content never leave this file.
+//! Finds out which keys of a volume have changed.
+//!
+//! Hashes of content never leave this file. Instead, each content of a key gets a serial number,
+//! its *edition*. A key that returns to a recent content gets the same edition again.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -25,48 +28,64 @@ use rustix::fs::{Mode, OFlags};
 use super::{identity, locate::Directory};
 use crate::worker::lock;
 
-/// In one volume, and in all of them.
+/// The most keys in one volume.
 const MAX_KEYS: usize = 4096;
+/// The most keys in all volumes together.
 const MAX_TOTAL_KEYS: usize = 65_536;
 const MAX_DEPTH: usize = 4;
-/// Four times what a ConfigMap may hold.
+/// The most bytes that are hashed in one volume: four times what a `ConfigMap` may hold.
 const MAX_BYTES: u64 = 4 << 20;
-/// How many of a key's contents are recognised when they come back.
-const EDITIONS: usize = 8;
+/// How many recent contents of one key are remembered.
+const MAX_EDITIONS: usize = 8;
 
 /// What the volumes held when they were last read.
 #[derive(Clone, Default)]
 pub struct Contents {
-    /// Keyed at random, so that a hash means nothing outside this process.
+    /// The hasher has a random key, so a hash means nothing outside this process.
     hasher: RandomState,
     state: Arc<Mutex<State>>,
 }
 
 #[derive(Default)]
 struct State {
-    volumes: FairMap<Place, Reading>,
-    editions: u32,
-    /// The keys that each holder's volumes have, and those of all.
-    held: HashMap<Holder, usize>,
-    total: usize,
+    volumes: FairMap<Place, Snapshot>,
+    last_edition: u32,
+    keys_by_holder: HashMap<Holder, usize>,
+    total_keys: usize,
 }
 
-/// For each key, its recent hashes with their editions, newest last.
-type Hashes = BTreeMap<String, Vec<(u64, u32)>>;
+/// One content that a key has had.
+struct Edition {
+    hash: u64,
+    number: u32,
+}
 
-struct Reading {
+/// The recent editions of each key, with the newest last.
+type Histories = BTreeMap<String, Vec<Edition>>;
+
+/// What one volume held when it was last read.
+struct Snapshot {
     version: Version,
-    keys: Hashes,
-    /// Whether it has been read since the engine last said what it follows.
+    keys: Histories,
+    /// Whether the volume has been read since the last call of [`Contents::keep_only`].
     is_fresh: bool,
+}
+
+/// A regular file in a volume.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct KeyFile {
+    /// The path from the dated directory.
+    path: PathBuf,
+    /// `None` if the content was not read.
+    hash: Option<u64>,
 }
 
 /// Why a volume's keys are unknown.
 #[derive(Debug, PartialEq)]
-pub enum Unread {
-    /// It could not be read, or changed meanwhile.
+pub enum ReadError {
+    /// The volume could not be read, or it changed while it was being read.
     Failed,
-    /// This version has more keys than a volume may, or than its pod has room for.
+    /// This version has more keys than one volume may have, or than its pod has room for.
     TooLarge(Version),
 }
 
@@ -75,138 +94,171 @@ impl Contents {
         lock(&self.state)
     }
 
-    /// The volume's present version and its keys. Files are opened only with `may_open`.
+    /// Returns the volume's current version and its keys. Files are opened only with `may_open`.
     pub fn read(
         &self,
-        (holder, place): (Holder, Place),
+        holder: Holder,
+        place: Place,
         volume: &Directory,
         may_open: bool,
         on_progress: impl Fn(),
-    ) -> Result<(Version, Vec<Key>), Unread> {
-        let link = || fs::read_link(volume.join(identity::DATA)).ok();
-        let dated = link().filter(|name| name.iter().count() == 1).ok_or(Unread::Failed)?;
+    ) -> Result<(Version, Vec<Key>), ReadError> {
+        let read_data_link = || fs::read_link(volume.join(identity::DATA)).ok();
+        let dated = read_data_link().ok_or(ReadError::Failed)?;
+        if dated.iter().count() != 1 {
+            return Err(ReadError::Failed);
+        }
         let version = identity::volume_version(dated.as_os_str());
-        let top = open(&volume.fd, &dated, OFlags::DIRECTORY).ok_or(Unread::Failed)?;
+        let top = open(&volume.fd, &dated, OFlags::DIRECTORY).ok_or(ReadError::Failed)?;
+
         let mut files = Vec::new();
-        let mut budget = MAX_BYTES;
+        let mut bytes_left = MAX_BYTES;
         let mut entries_left = 2 * MAX_KEYS;
         let walked = walk(&top, Path::new(""), &mut entries_left, &mut |directory, path| {
             on_progress();
-            let content = || {
-                let mut content = Vec::new();
-                open(directory, path.file_name()?.as_ref(), OFlags::empty())?
-                    .take(budget + 1)
-                    .read_to_end(&mut content)
-                    .ok()?;
-                budget = budget.checked_sub(content.len() as u64)?;
-                Some(self.hasher.hash_one(&content[..]))
-            };
-            let hash = may_open.then(content).flatten();
-            files.push((path, hash));
+            let hash =
+                if may_open { self.hash_file(directory, &path, &mut bytes_left) } else { None };
+            files.push(KeyFile { path, hash });
         });
-        // kubelet may have been removing them.
-        if walked.is_err() || link().as_ref() != Some(&dated) {
-            return Err(Unread::Failed);
+        // If the link has changed, kubelet may have been removing the files during the walk.
+        if walked.is_err() || read_data_link().as_ref() != Some(&dated) {
+            return Err(ReadError::Failed);
         }
+
         let mut state = self.lock();
-        let before = state.remove(place);
+        let previous = state.remove(place);
         if entries_left == 0 || !state.has_room(holder, files.len()) {
-            return Err(Unread::TooLarge(version));
+            return Err(ReadError::TooLarge(version));
         }
         files.sort();
-        let (keys, numbered) = state.number(before, files);
-        state.insert(holder, place, Reading { version, keys, is_fresh: true });
-        Ok((version, numbered))
+        let (histories, keys) = state.assign_editions(previous, files);
+        state.insert(holder, place, Snapshot { version, keys: histories, is_fresh: true });
+        Ok((version, keys))
     }
 
-    /// Forgets the volumes that are not among these, which are sorted.
+    /// Returns `None` if the file cannot be read, or is larger than `bytes_left`.
+    fn hash_file(&self, directory: &File, path: &Path, bytes_left: &mut u64) -> Option<u64> {
+        let file = open(directory, path.file_name()?.as_ref(), OFlags::empty())?;
+        let mut content = Vec::new();
+        file.take(*bytes_left + 1).read_to_end(&mut content).ok()?;
+        *bytes_left = bytes_left.checked_sub(content.len() as u64)?;
+        Some(self.hasher.hash_one(&content[..]))
+    }
+
+    /// Evicts the volumes that are not in `places`, which must be sorted.
     pub fn keep_only(&self, places: &[Place]) {
         let mut state = self.lock();
-        let mut forgotten = Vec::new();
-        for (place, reading) in state.volumes.range_mut(..) {
-            // The engine may not have heard of a fresh one yet.
-            if !std::mem::take(&mut reading.is_fresh) && places.binary_search(place).is_err() {
-                forgotten.push(*place);
+        let mut evicted = Vec::new();
+        for (place, snapshot) in state.volumes.range_mut(..) {
+            if snapshot.is_fresh {
+                // The engine may not know of this volume yet, so it stays until the next call.
+                snapshot.is_fresh = false;
+            } else if places.binary_search(place).is_err() {
+                evicted.push(*place);
             }
         }
-        forgotten.into_iter().for_each(|place| _ = state.remove(place));
+
+        for place in evicted {
+            state.remove(place);
+        }
     }
 
-    /// Whether this version of a volume holds exactly these files.
+    /// Returns whether this version of a volume holds exactly these files.
     pub fn holds<'a>(
         &self,
         place: Place,
         version: Version,
         files: impl Iterator<Item = (&'a str, &'a [u8])>,
     ) -> bool {
-        let theirs: BTreeMap<_, _> =
+        let expected: BTreeMap<_, _> =
             files.map(|(name, content)| (name, Some(self.hasher.hash_one(content)))).collect();
-        self.lock().volumes.get(&place).filter(|read| read.version == version).is_some_and(|read| {
-            read.keys
-                .iter()
-                .map(|(name, hashes)| (name.as_str(), hashes.last().map(|(hash, _)| *hash)))
-                .eq(theirs)
-        })
+
+        let state = self.lock();
+        let Some(snapshot) = state.volumes.get(&place) else { return false };
+        let actual = snapshot.keys.iter().map(|(name, history)| {
+            let newest_hash = history.last().map(|edition| edition.hash);
+            (name.as_str(), newest_hash)
+        });
+        snapshot.version == version && actual.eq(expected)
     }
 }
 
 impl State {
-    /// Evicting a volume would make all its keys look changed. So the largest holder is stopped as it
-    /// grows: a pod may hold no more keys than are left for the others.
-    fn has_room(&self, holder: Holder, keys: usize) -> bool {
-        let own = self.held.get(&holder).copied().unwrap_or(0) + keys;
-        keys <= MAX_KEYS && own + self.total + keys <= MAX_TOTAL_KEYS
+    /// Evicting a volume would make all its keys look changed. So the largest holder is stopped as
+    /// it grows instead: a pod may hold no more keys than are left for the others.
+    fn has_room(&self, holder: Holder, new_keys: usize) -> bool {
+        let holder_keys = self.keys_by_holder.get(&holder).copied().unwrap_or(0) + new_keys;
+        let total_keys = self.total_keys + new_keys;
+        new_keys <= MAX_KEYS && holder_keys + total_keys <= MAX_TOTAL_KEYS
     }
 
-    fn insert(&mut self, holder: Holder, place: Place, reading: Reading) {
-        *self.held.entry(holder).or_default() += reading.keys.len();
-        self.total += reading.keys.len();
-        self.volumes.insert(holder, place, reading);
+    fn insert(&mut self, holder: Holder, place: Place, snapshot: Snapshot) {
+        *self.keys_by_holder.entry(holder).or_default() += snapshot.keys.len();
+        self.total_keys += snapshot.keys.len();
+        self.volumes.insert(holder, place, snapshot);
     }
 
-    fn remove(&mut self, place: Place) -> Option<Reading> {
+    fn remove(&mut self, place: Place) -> Option<Snapshot> {
         let holder = self.volumes.holder(&place)?;
-        let reading = self.volumes.remove(&place)?;
-        self.total -= reading.keys.len();
-        *self.held.entry(holder).or_default() -= reading.keys.len();
+        let snapshot = self.volumes.remove(&place)?;
+
+        self.total_keys -= snapshot.keys.len();
+        *self.keys_by_holder.entry(holder).or_default() -= snapshot.keys.len();
         if !self.volumes.holds_any(holder) {
-            self.held.remove(&holder);
+            self.keys_by_holder.remove(&holder);
         }
-        Some(reading)
+        Some(snapshot)
     }
 
-    fn number(
+    /// Returns the histories to store, and the keys to report. A file that was not hashed has no
+    /// edition, and loses its history.
+    fn assign_editions(
         &mut self,
-        before: Option<Reading>,
-        files: Vec<(PathBuf, Option<u64>)>,
-    ) -> (Hashes, Vec<Key>) {
-        let mut before = before.map(|read| read.keys).unwrap_or_default();
-        let (mut keys, mut numbered) = (BTreeMap::new(), Vec::new());
-        for (path, hash) in files {
+        previous: Option<Snapshot>,
+        files: Vec<KeyFile>,
+    ) -> (Histories, Vec<Key>) {
+        let mut old_histories = previous.map(|snapshot| snapshot.keys).unwrap_or_default();
+        let mut histories = Histories::new();
+        let mut keys = Vec::new();
+        for KeyFile { path, hash } in files {
             let name = text(path.as_os_str().as_bytes());
-            let mut hashes = before.remove(&name).filter(|_| hash.is_some()).unwrap_or_default();
-            let edition = hash.map(|hash| {
-                let known = hashes.extract_if(.., |(other, _)| *other == hash).next();
-                self.editions = self.editions.wrapping_add(1);
-                let edition = known.map_or(self.editions, |(_, edition)| edition);
-                hashes.push((hash, edition));
-                hashes.drain(..hashes.len().saturating_sub(EDITIONS));
-                edition
-            });
-            keys.insert(name.clone(), hashes);
-            numbered.push(Key { name, id: identity::key(&path), edition });
+            let mut history = old_histories.remove(&name).unwrap_or_default();
+            let mut edition = None;
+            match hash {
+                Some(hash) => edition = Some(self.push_edition(&mut history, hash)),
+                None => history = Vec::new(),
+            }
+
+            histories.insert(name.clone(), history);
+            keys.push(Key { name, id: identity::key(&path), edition });
         }
-        (keys, numbered)
+        (histories, keys)
+    }
+
+    /// Makes `hash` the newest content in a key's history, and returns its edition number.
+    fn push_edition(&mut self, history: &mut Vec<Edition>, hash: u64) -> u32 {
+        self.last_edition = self.last_edition.wrapping_add(1);
+        let number = match history.iter().position(|edition| edition.hash == hash) {
+            Some(index) => history.remove(index).number,
+            None => self.last_edition,
+        };
+
+        history.push(Edition { hash, number });
+        if history.len() > MAX_EDITIONS {
+            history.remove(0);
+        }
+        number
     }
 }
 
-/// A workload can make what looks like a volume, so no link is followed and no open waits.
+/// A workload can fake a volume, so this never follows a symlink and never blocks on a FIFO.
 fn open(directory: impl AsFd, name: &Path, flags: OFlags) -> Option<File> {
     let flags = flags | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     rustix::fs::openat(directory, name, flags, Mode::empty()).ok().map(File::from)
 }
 
-/// Visits each regular file, with the directory that holds it, until no entries are left.
+/// Calls `visit` for each regular file, with the directory that holds it. Stops when
+/// `entries_left` reaches zero.
 fn walk(
     directory: &File,
     path: &Path,
@@ -214,10 +266,14 @@ fn walk(
     visit: &mut impl FnMut(&File, PathBuf),
 ) -> io::Result<()> {
     for entry in fs::read_dir(format!("/proc/self/fd/{}", directory.as_raw_fd()))? {
-        let Some(left) = entries_left.checked_sub(1) else { break };
-        *entries_left = left;
+        if *entries_left == 0 {
+            break;
+        }
+        *entries_left -= 1;
+
         let entry = entry?;
-        let (kind, name) = (entry.file_type()?, PathBuf::from(entry.file_name()));
+        let kind = entry.file_type()?;
+        let name = PathBuf::from(entry.file_name());
         if kind.is_file() {
             visit(directory, path.join(name));
         } else if kind.is_dir() && path.iter().count() + 1 < MAX_DEPTH {
@@ -237,30 +293,36 @@ mod tests {
         let volume = |keys: usize| {
             let top = tempfile::tempdir().unwrap();
             fs::create_dir(top.path().join("..1")).unwrap();
-            (0..keys).for_each(|key| fs::write(top.path().join(format!("..1/{key}")), "").unwrap());
+            for key in 0..keys {
+                fs::write(top.path().join(format!("..1/{key}")), "").unwrap();
+            }
             std::os::unix::fs::symlink("..1", top.path().join("..data")).unwrap();
             top
         };
         let contents = Contents::default();
         let read = |top: &tempfile::TempDir, holder, place| {
             let directory = Directory::open("self", top.path()).next().unwrap();
-            let read = contents.read((Holder(holder), Place(place)), &directory, false, || ());
+            let read = contents.read(Holder(holder), Place(place), &directory, false, || ());
             read.map(|(_, keys)| keys.len())
         };
-        let too_large = Err(Unread::TooLarge(identity::volume_version("..1".as_ref())));
+
+        let too_large = Err(ReadError::TooLarge(identity::volume_version("..1".as_ref())));
         assert_eq!(read(&volume(MAX_KEYS + 1), 1, 0), too_large);
         let full = volume(MAX_KEYS);
         assert!((0..8).all(|place| read(&full, 1, place) == Ok(MAX_KEYS)));
         assert_eq!(read(&full, 1, 8), too_large);
         assert_eq!(read(&full, 2, 9), Ok(MAX_KEYS));
 
-        (0..2).for_each(|_| contents.keep_only(&[Place(9)]));
+        // A volume that has just been read survives the first call.
+        contents.keep_only(&[Place(9)]);
+        contents.keep_only(&[Place(9)]);
         assert_eq!(read(&full, 1, 8), Ok(MAX_KEYS));
     }
 
     #[test]
     fn equal_content_has_one_edition_and_only_an_exact_config_map_matches() {
-        let (top, contents) = (tempfile::tempdir().unwrap(), Contents::default());
+        let top = tempfile::tempdir().unwrap();
+        let contents = Contents::default();
         let fill = |dated: &str, a: &str, may_open| {
             fs::create_dir_all(top.path().join(dated).join("sub")).unwrap();
             fs::write(top.path().join(dated).join("a"), a).unwrap();
@@ -268,20 +330,22 @@ mod tests {
             std::os::unix::fs::symlink("/etc/passwd", top.path().join(dated).join("link")).unwrap();
             let _ = fs::remove_file(top.path().join("..data"));
             std::os::unix::fs::symlink(dated, top.path().join("..data")).unwrap();
-            let (version, keys) = contents
-                .read(
-                    (Holder(1), Place(1)),
-                    &Directory::open("self", top.path()).next().unwrap(),
-                    may_open,
-                    || (),
-                )
-                .unwrap();
+
+            let directory = Directory::open("self", top.path()).next().unwrap();
+            let result = contents.read(Holder(1), Place(1), &directory, may_open, || ());
+            let (version, keys) = result.unwrap();
             (version, keys.iter().map(|key| key.edition).collect::<Vec<_>>())
         };
-        assert_eq!(fill("..0", "one", false).1, [None, None]);
-        let (first, second, third) =
-            (fill("..1", "one", true), fill("..2", "two", true), fill("..3", "one", true));
-        assert!(first.1[0] != second.1[0] && first.1[1] == second.1[1] && first.1 == third.1);
+
+        let (_, unopened) = fill("..0", "one", false);
+        assert_eq!(unopened, [None, None]);
+
+        let (_, first) = fill("..1", "one", true);
+        let (old_version, second) = fill("..2", "two", true);
+        let (current_version, third) = fill("..3", "one", true);
+        assert_ne!(first[0], second[0]);
+        assert_eq!(first[1], second[1]);
+        assert_eq!(first, third);
 
         let holds = |version, files: &[(&'static str, &'static str)]| {
             contents.holds(
@@ -290,9 +354,9 @@ mod tests {
                 files.iter().map(|(name, content)| (*name, content.as_bytes())),
             )
         };
-        assert!(holds(third.0, &[("a", "one"), ("sub/b", "same")]));
-        assert!(!holds(second.0, &[("a", "one"), ("sub/b", "same")]));
-        assert!(!holds(third.0, &[("a", "two"), ("sub/b", "same")]));
-        assert!(!holds(third.0, &[("a", "one"), ("sub/b", "same"), ("c", "")]));
+        assert!(holds(current_version, &[("a", "one"), ("sub/b", "same")]));
+        assert!(!holds(old_version, &[("a", "one"), ("sub/b", "same")]));
+        assert!(!holds(current_version, &[("a", "two"), ("sub/b", "same")]));
+        assert!(!holds(current_version, &[("a", "one"), ("sub/b", "same"), ("c", "")]));
     }
 }
