@@ -1,6 +1,9 @@
-//! What counts as a config file, compiled into the automaton that the probes run.
+//! Compiles the globs that define config files into the automaton that the probes run.
 //!
-//! The kernel reads a path backwards, because its ending rules out nearly every open in a step
+//! There are four sets of globs: the user's excludes and includes, and the default excludes and
+//! includes. Each set becomes a DFA, and the four DFAs are combined into one table.
+//!
+//! The probes read a path backwards, because its last bytes rule out nearly every open in a step
 //! or two. The table's format is described in [`agent_common::load::step`].
 
 use std::collections::HashMap;
@@ -15,10 +18,10 @@ use regex_automata::{
     util::{primitives::StateID, start, syntax},
 };
 
-const ENDINGS: &str = "*.{yaml,yml,json,toml,ini,conf,cfg,properties,env,hcl}";
+const DEFAULT_INCLUDE: &str = "*.{yaml,yml,json,toml,ini,conf,cfg,properties,env,hcl}";
 
-/// What would bury the loads that matter.
-const NOISE: &[&str] = &[
+/// Files that are read so often that they would hide the loads that matter.
+const DEFAULT_EXCLUDE: &[&str] = &[
     "/{proc,sys}/**",
     "/etc/{nsswitch,resolv,host,gai,ld.so}.conf",
     "/etc/ld.so.conf.d/*",
@@ -26,18 +29,18 @@ const NOISE: &[&str] = &[
     "{package.json,package-lock.json,composer.json,pyvenv.cfg}",
 ];
 
-/// What compiling one set of globs may take.
+/// The limits on compiling one set of globs.
 #[derive(Clone, Copy)]
 struct Budget {
     bytes: usize,
-    /// Before it is minimised. The time for that grows with the square of this.
+    /// The most states before minimisation, whose time grows with the square of this number.
     states: usize,
 }
 
-const FOR_OPERATOR: Budget = Budget { bytes: 4 << 20, states: usize::MAX };
-const FOR_POD: Budget = Budget { bytes: 256 << 10, states: 4 * POD_FILTER_STATES as usize };
+const OPERATOR_BUDGET: Budget = Budget { bytes: 4 << 20, states: usize::MAX };
+const POD_BUDGET: Budget = Budget { bytes: 256 << 10, states: 4 * POD_FILTER_STATES as usize };
 
-/// A pattern for paths. One that does not start at the root may start at any directory.
+/// A pattern for paths, held as a regex. A relative pattern may start at any directory.
 #[derive(Clone, Debug)]
 pub struct Glob(String);
 
@@ -53,14 +56,18 @@ impl std::str::FromStr for Glob {
         if whole.ends_with('/') {
             whole += "**";
         }
-        let glob = GlobBuilder::new(&whole).literal_separator(true).build();
-        glob.map(|glob| Self(glob.regex().into())).map_err(|error| error.kind().to_string())
+
+        match GlobBuilder::new(&whole).literal_separator(true).build() {
+            Ok(glob) => Ok(Self(glob.regex().into())),
+            Err(error) => Err(error.kind().to_string()),
+        }
     }
 }
 
 #[derive(Clone)]
 pub struct Filter {
     pub rows: Vec<FilterRow>,
+    /// The operator's excludes, which also apply to each pod's own globs.
     pub exclude: Vec<Glob>,
 }
 
@@ -72,11 +79,12 @@ impl Default for Filter {
 }
 
 type Dfa = dense::DFA<Vec<u32>>;
-/// A state of each automaton: the user's excludes and includes, then the default ones.
+
+/// One state for each DFA: the user's excludes and includes, then the default ones.
 type States = [StateID; 4];
 
 impl Filter {
-    /// Two automata and a row to start from must fit in what a step can name.
+    /// A step must be able to address two whole filters and the start row.
     pub const MAX_STATES: usize = step::STATE as usize / 2;
 
     pub fn compile(include: &[Glob], exclude: &[Glob]) -> Result<Self> {
@@ -91,31 +99,39 @@ impl Filter {
                 "the --include and --exclude globs are too complex together; merge alike ones, as in `**/{{a,b}}/**`"
             )
         };
-        let sets = [exclude, include, &builtin(NOISE), &builtin(&[ENDINGS])];
-        let automata = sets.map(|globs| backwards(globs, FOR_OPERATOR));
-        let rows = rows(automata, Self::MAX_STATES).ok_or_else(too_complex)?;
+
+        let sets = [exclude, include, &builtin(DEFAULT_EXCLUDE), &builtin(&[DEFAULT_INCLUDE])];
+        let automata = sets.map(|globs| reverse_dfa(globs, OPERATOR_BUDGET));
+        let rows = build_table(automata, Self::MAX_STATES).ok_or_else(too_complex)?;
         Ok(Self { rows, exclude: exclude.into() })
     }
 
-    /// Only what a pod adds to the node's filter.
-    pub fn of_pod(include: &[Glob], exclude: &[Glob]) -> Option<Vec<FilterRow>> {
-        let include = backwards(include, FOR_POD)?;
-        let nothing = backwards(&[], FOR_POD);
-        let automata = [backwards(exclude, FOR_OPERATOR), Some(include), nothing.clone(), nothing];
-        rows(automata, POD_FILTER_STATES as usize)
+    /// Compiles only what a pod adds to the node's filter. Returns `None` if it is too complex.
+    pub fn compile_for_pod(include: &[Glob], exclude: &[Glob]) -> Option<Vec<FilterRow>> {
+        let include = reverse_dfa(include, POD_BUDGET)?;
+        let nothing = reverse_dfa(&[], POD_BUDGET);
+        let automata =
+            [reverse_dfa(exclude, OPERATOR_BUDGET), Some(include), nothing.clone(), nothing];
+        build_table(automata, POD_FILTER_STATES as usize)
     }
 }
 
-fn rows(automata: [Option<Dfa>; 4], max_states: usize) -> Option<Vec<FilterRow>> {
-    let [Some(a), Some(b), Some(c), Some(d)] = automata else { return None };
-    let mut rows = product(&[a, b, c, d], max_states)?;
+/// Returns `None` if one of the DFAs is missing, or if the table needs too many states.
+fn build_table(automata: [Option<Dfa>; 4], max_states: usize) -> Option<Vec<FilterRow>> {
+    let [exclude, include, default_exclude, default_include] = automata;
+    let automata = [exclude?, include?, default_exclude?, default_include?];
+    let mut rows = product(&automata, max_states)?;
     mark_viable(&mut rows);
     Some(rows)
 }
 
-fn backwards(globs: &[Glob], budget: Budget) -> Option<Dfa> {
+/// Builds a minimal DFA that reads a path from its end, and matches if any of `globs` does.
+/// Returns `None` if it exceeds `budget`.
+fn reverse_dfa(globs: &[Glob], budget: Budget) -> Option<Dfa> {
     let patterns: Vec<_> = globs.iter().map(|glob| format!("(?:{})", glob.0)).collect();
+    // `[a&&b]` is an empty character class, so it matches nothing.
     let any = if patterns.is_empty() { "[a&&b]".into() } else { patterns.join("|") };
+
     let config = dense::Config::new()
         .start_kind(StartKind::Anchored)
         .match_kind(MatchKind::All)
@@ -124,38 +140,48 @@ fn backwards(globs: &[Glob], budget: Budget) -> Option<Dfa> {
     let mut builder = dense::Builder::new();
     builder.configure(config).syntax(syntax::Config::new().utf8(false).dot_matches_new_line(true));
     builder.thompson(thompson::Config::new().reverse(true).utf8(false));
-    // Only the builder can minimise, so the size is found by building once without.
+
+    // A finished DFA cannot be minimised, so a first build without minimisation finds the size.
     let draft = builder.build(&any).ok()?;
-    if draft.memory_usage() / (draft.stride() * size_of::<StateID>()) > budget.states {
+    let state_count = draft.memory_usage() / (draft.stride() * size_of::<StateID>());
+    if state_count > budget.states {
         return None;
     }
     builder.configure(dense::Config::new().minimize(true)).build(&any).ok()
 }
 
-/// Runs the four automata side by side. `None` when that takes too many states.
+/// Builds the product automaton, which has one row for each reachable combination of the four DFAs'
+/// states. Returns `None` if there are more than `max_states` combinations.
 fn product(automata: &[Dfa; 4], max_states: usize) -> Option<Vec<FilterRow>> {
     let anchored = start::Config::new().anchored(Anchored::Yes);
-    let start: Result<Vec<_>, _> = automata.iter().map(|dfa| dfa.start_state(&anchored)).collect();
-    let mut states: Vec<States> = vec![start.ok()?.try_into().ok()?];
-    let mut steps = HashMap::new();
+    let mut start = States::default();
+    for (state, dfa) in start.iter_mut().zip(automata) {
+        *state = dfa.start_state(&anchored).ok()?;
+    }
+
+    // `states[n]` belongs to row `n`. The start is not in `steps`, so no step leads back to row 0.
+    let mut states = vec![start];
+    let mut steps: HashMap<States, u16> = HashMap::new();
     let mut rows = Vec::new();
     while let Some(&from) = states.get(rows.len()) {
-        let mut last = None;
-        rows.push(std::array::from_fn(|byte| {
+        let mut row: FilterRow = [0; 256];
+        let mut previous = None;
+        for byte in 0..row.len() {
             let to: States = std::array::from_fn(|n| automata[n].next_state(from[n], byte as u8));
-            // Most neighbouring bytes lead to the same place.
-            let step = last
-                .filter(|(previous, _)| *previous == to)
-                .map(|(_, step)| step)
-                .unwrap_or_else(|| {
-                    *steps.entry(to).or_insert_with(|| {
-                        states.push(to);
-                        (states.len() - 1) as u16 | verdict(automata, to)
-                    })
-                });
-            last = Some((to, step));
-            step
-        }));
+            // Most neighbouring bytes lead to the same states, which saves a lookup.
+            if previous == Some(to) {
+                row[byte] = row[byte - 1];
+                continue;
+            }
+            previous = Some(to);
+            row[byte] = *steps.entry(to).or_insert_with(|| {
+                let next_row = states.len() as u16;
+                states.push(to);
+                next_row | match_flag(automata, to)
+            });
+        }
+        rows.push(row);
+
         if states.len() > max_states {
             return None;
         }
@@ -163,31 +189,45 @@ fn product(automata: &[Dfa; 4], max_states: usize) -> Option<Vec<FilterRow>> {
     Some(rows)
 }
 
-/// The user's word beats the defaults, and at each level an exclude beats an include.
-fn verdict(automata: &[Dfa; 4], states: States) -> u16 {
-    let matches = |n: &usize| automata[*n].is_match_state(automata[*n].next_eoi_state(states[*n]));
-    (0..4).find(matches).map_or(0, |n| if n % 2 == 0 { step::EXCLUDED } else { step::NAMED })
+/// Returns the flag for a path that has been read completely in these states. The user's globs
+/// override the defaults, and at each level an exclude overrides an include.
+fn match_flag(automata: &[Dfa; 4], states: States) -> u16 {
+    const FLAGS: [u16; 4] = [step::EXCLUDED, step::NAMED, step::EXCLUDED, step::NAMED];
+
+    for (n, dfa) in automata.iter().enumerate() {
+        if dfa.is_match_state(dfa.next_eoi_state(states[n])) {
+            return FLAGS[n];
+        }
+    }
+    0
 }
 
+/// Sets [`step::VIABLE`] on every step that can still lead to a config file's name.
 fn mark_viable(rows: &mut [FilterRow]) {
-    let mut sources = vec![Vec::new(); rows.len()];
-    let mut found = Vec::new();
+    let mut predecessors = vec![Vec::new(); rows.len()];
+    let mut pending = Vec::new();
     for (from, row) in rows.iter().enumerate() {
         for step in row.chunk_by(|a, b| a == b).map(|run| run[0]) {
             let to = usize::from(step & step::STATE);
-            sources[to].push(from);
-            found.extend((step & step::NAMED != 0).then_some(to));
+            predecessors[to].push(from);
+            if step & step::NAMED != 0 {
+                pending.push(to);
+            }
         }
     }
-    let mut viable = vec![false; rows.len()];
-    while let Some(state) = found.pop() {
-        viable[state] = true;
-        found.append(&mut sources[state]);
+
+    // The search goes backwards from the matching states. It ends because `append` empties each
+    // list of predecessors on the first visit.
+    let mut is_viable = vec![false; rows.len()];
+    while let Some(state) = pending.pop() {
+        is_viable[state] = true;
+        pending.append(&mut predecessors[state]);
     }
-    for step in
-        rows.as_flattened_mut().iter_mut().filter(|step| viable[usize::from(**step & step::STATE)])
-    {
-        *step |= step::VIABLE;
+
+    for step in rows.as_flattened_mut() {
+        if is_viable[usize::from(*step & step::STATE)] {
+            *step |= step::VIABLE;
+        }
     }
 }
 
@@ -206,6 +246,7 @@ mod tests {
         Filter::compile(&globs(include), &globs(exclude)).unwrap()
     }
 
+    /// Reads a path as the probes do, and returns the last step.
     fn run(filter: &Filter, path: &str) -> u16 {
         path.bytes()
             .rev()
@@ -247,7 +288,7 @@ mod tests {
     }
 
     #[test]
-    fn the_users_globs_beat_the_defaults() {
+    fn the_users_globs_override_the_defaults() {
         let filter = filter(&["/etc/resolv.conf", "/opt/app/"], &["/opt/app/cache/**", "*.json"]);
         assert!(named(&filter, "/etc/resolv.conf") && named(&filter, "/opt/app/a/b"));
         assert!(!named(&filter, "/opt/app/cache/a.yaml") && !named(&filter, "/etc/a.json"));
@@ -268,7 +309,10 @@ mod tests {
         fn the_automaton_agrees_with_a_glob_matcher(path in "(/[ab.]{1,3}){1,4}") {
             const PATTERNS: [&str; 3] = ["/a/**/b*", "**/?.a", "/*/[ab]b"];
             static FILTER: LazyLock<Filter> = LazyLock::new(|| filter(&PATTERNS, &[]));
-            let matches = |pattern| GlobBuilder::new(pattern).literal_separator(true).build().unwrap().compile_matcher().is_match(&path);
+            let matches = |pattern| {
+                let glob = GlobBuilder::new(pattern).literal_separator(true).build().unwrap();
+                glob.compile_matcher().is_match(&path)
+            };
             prop_assert_eq!(named(&FILTER, &path), PATTERNS.into_iter().any(matches));
         }
     }

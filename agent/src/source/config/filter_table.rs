@@ -1,7 +1,7 @@
-//! The node's filter in the kernel, and replacing it while opens go on.
+//! Writes the node's filter to the kernel, and replaces it while the probes are using it.
 //!
-//! Every walk starts at row 0 and never comes back to it. So a new automaton is written beside the
-//! old one, and rewriting that one row moves all later walks over.
+//! Matching a path always starts at row 0 and never returns to it. So a new automaton is written
+//! beside the old one, and then one write to row 0 switches all later opens over.
 
 use agent_common::load::FilterRow;
 use anyhow::{Context, Result};
@@ -22,15 +22,17 @@ pub struct FilterTable {
 }
 
 impl FilterTable {
-    /// Has `filter` in place before the probes attach. A fixed one leaves no room for a successor.
-    pub fn plan(filter: &Filter, is_fixed: bool, plan: &mut Plan) {
-        let states = if is_fixed { filter.rows.len() } else { 2 * Filter::MAX_STATES };
+    /// Plans to write `filter` before the probes attach. Only a replaceable filter gets a table
+    /// with room for a second one.
+    pub fn plan(filter: &Filter, is_replaceable: bool, plan: &mut Plan) {
+        let states = if is_replaceable { 2 * Filter::MAX_STATES } else { filter.rows.len() };
         plan.size_map(MAP, 1 + states as u32);
+
         let filter = filter.clone();
         plan.fill_maps(move |ebpf| {
             let mut rows: Array<_, FilterRow> =
                 ebpf.map_mut(MAP).context("no such map")?.try_into()?;
-            for (index, row) in placed(&filter, 0) {
+            for (index, row) in rows_to_write(&filter, 0) {
                 rows.set(index, row, 0)?;
             }
             Ok(())
@@ -42,7 +44,7 @@ impl FilterTable {
     }
 
     pub fn replace(&mut self, filter: &Filter) -> Result<()> {
-        for (index, row) in placed(filter, self.free_half) {
+        for (index, row) in rows_to_write(filter, self.free_half) {
             self.rows.set(index, row, 0)?;
         }
         self.free_half = 1 - self.free_half;
@@ -50,9 +52,14 @@ impl FilterTable {
     }
 }
 
-/// The rows to write for a filter in one half of the table, each with its index. Row 0 comes last.
-fn placed(filter: &Filter, half: usize) -> impl Iterator<Item = (u32, FilterRow)> {
-    let first = 1 + half * Filter::MAX_STATES;
-    let rows = (first..).zip(&filter.rows).chain([(0, &filter.rows[0])]);
-    rows.map(move |(index, row)| (index as u32, row.map(|step| step + first as u16)))
+/// Returns the rows that put `filter` in one half of the table, each with its index. Row 0 comes
+/// last, because writing it activates the filter.
+fn rows_to_write(filter: &Filter, half: usize) -> impl Iterator<Item = (u32, FilterRow)> {
+    let offset = 1 + half * Filter::MAX_STATES;
+    let start_row = (0, &filter.rows[0]);
+    let rows = (offset..).zip(&filter.rows).chain([start_row]);
+    rows.map(move |(index, row)| {
+        let relocated = row.map(|step| step + offset as u16);
+        (index as u32, relocated)
+    })
 }

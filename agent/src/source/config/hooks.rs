@@ -1,4 +1,4 @@
-//! The probes that see loads, changes and inotify calls.
+//! Where the probes for loads, changes and inotify calls attach.
 
 use model::{HookKind, Probe};
 
@@ -12,6 +12,8 @@ pub fn config(kernel: &KernelFunctions) -> ProbePlan {
         ("sweep_place", Site::OnDemand),
         ("process_exited", Site::RawTracepoint("sched_process_exit")),
     ];
+
+    // These system calls are the fallback where the kernel functions cannot be hooked.
     let unlinks = syscalls(
         &[["exit_rename", "sys_exit_unlinkat"], ["enter_unlinkat", "sys_enter_unlinkat"]],
         &[["exit_rename", "sys_exit_unlink"], ["enter_unlink", "sys_enter_unlink"]],
@@ -37,6 +39,7 @@ pub fn config(kernel: &KernelFunctions) -> ProbePlan {
         ],
         &[["enter_dup2", "sys_enter_dup2"]],
     );
+
     let parts = vec![
         Part { name: "exit", alternatives: vec![(HookKind::Tracepoint, housekeeping)] },
         Part::at_function("unlink", "d_delete", ["delete_fentry", "delete_kprobe"], unlinks),
@@ -58,12 +61,13 @@ fn opens(kernel: &KernelFunctions) -> Part {
     let function = ["do_filp_open", "do_file_open"]
         .into_iter()
         .find(|name| kernel.parameters(name) == Some(3));
+
     let mut alternatives = Vec::new();
     if let Some(open) = function.map(Site::Function) {
         let fentry = vec![("open_fentry", open), ("open_fexit|open_fexit_copying", open)];
         alternatives.push((HookKind::Fentry, fentry));
-        alternatives
-            .push((HookKind::Kprobe, vec![("open_kretprobe", open), ("open_kprobe", open)]));
+        let kprobe = vec![("open_kretprobe", open), ("open_kprobe", open)];
+        alternatives.push((HookKind::Kprobe, kprobe));
     }
     let calls = syscalls(
         &[
@@ -79,17 +83,37 @@ fn opens(kernel: &KernelFunctions) -> Part {
 }
 
 pub fn inotify(kernel: &KernelFunctions) -> ProbePlan {
-    let is_x86 = cfg!(target_arch = "x86_64");
-    let (instance, watch) = match is_x86 {
-        true => ("__x64_sys_inotify_init1", "__x64_sys_inotify_add_watch"),
-        false => ("__arm64_sys_inotify_init1", "__arm64_sys_inotify_add_watch"),
-    };
-    let old_instance = is_x86.then_some("__x64_sys_inotify_init");
-    let in_functions = |programs: [&'static str; 3]| {
-        let functions = programs.into_iter().zip([Some(instance), old_instance, Some(watch)]);
-        functions
-            .filter_map(|(program, function)| Some((program, Site::Function(function?))))
-            .collect()
+    let mut parts = Vec::new();
+
+    let queue_function = ["fsnotify_insert_event", "fsnotify_add_event"]
+        .into_iter()
+        .find(|name| kernel.parameters(name).is_some());
+    if let Some(function) = queue_function {
+        // No tracepoint sees a queue overflow, so this part has no fallback.
+        let programs = ["queue_fentry", "queue_kprobe"];
+        parts.push(Part::at_function("overflow", function, programs, Vec::new()));
+    }
+
+    parts.push(inotify_requests());
+    ProbePlan::new(Probe::Inotify, &[Group::Task, Group::Memory, Group::Inotify], parts)
+}
+
+/// Hooks the system calls that create an inotify instance or add a watch.
+fn inotify_requests() -> Part {
+    // Only x86 has the old `inotify_init` call.
+    let in_functions = |[instance, old_instance, watch]: [&'static str; 3]| {
+        if cfg!(target_arch = "x86_64") {
+            vec![
+                (instance, Site::Function("__x64_sys_inotify_init1")),
+                (old_instance, Site::Function("__x64_sys_inotify_init")),
+                (watch, Site::Function("__x64_sys_inotify_add_watch")),
+            ]
+        } else {
+            vec![
+                (instance, Site::Function("__arm64_sys_inotify_init1")),
+                (watch, Site::Function("__arm64_sys_inotify_add_watch")),
+            ]
+        }
     };
     let calls = syscalls(
         &[
@@ -98,6 +122,7 @@ pub fn inotify(kernel: &KernelFunctions) -> ProbePlan {
         ],
         &[["exit_instance", "sys_exit_inotify_init"]],
     );
+
     let alternatives = vec![
         (HookKind::Fentry, in_functions(["instance_fexit", "old_instance_fexit", "watch_fexit"])),
         (
@@ -106,13 +131,5 @@ pub fn inotify(kernel: &KernelFunctions) -> ProbePlan {
         ),
         (HookKind::Tracepoint, calls),
     ];
-    let queue_function = ["fsnotify_insert_event", "fsnotify_add_event"]
-        .into_iter()
-        .find(|name| kernel.parameters(name).is_some());
-    // No tracepoint sees a queue overflow.
-    let overflows = queue_function.map(|function| {
-        Part::at_function("overflow", function, ["queue_fentry", "queue_kprobe"], Vec::new())
-    });
-    let parts = overflows.into_iter().chain([Part { name: "request", alternatives }]).collect();
-    ProbePlan::new(Probe::Inotify, &[Group::Task, Group::Memory, Group::Inotify], parts)
+    Part { name: "request", alternatives }
 }

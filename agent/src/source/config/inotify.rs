@@ -1,4 +1,9 @@
-//! Counting inotify instances and watches in `/proc`, for the processes that the probes point to.
+//! Counts inotify instances and watches in `/proc`.
+//!
+//! The worker scans every watched process once. After that, it reads only the processes that the
+//! probes report, and recounts the known ones at an interval. Reading `/proc` is expensive, so
+//! there are two cooldowns: one for the whole worker, and one for each process with many
+//! watches.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -19,20 +24,20 @@ use crate::{
     worker::{Spec, Task, Work},
 };
 
-/// The probes are silent for a second after each record, so a count waits that out.
-const DELAY: Duration = Duration::from_millis(1100);
-/// No probe tells of a close.
-const RECOUNT: Duration = Duration::from_secs(15);
-/// Counting rests this many times as long as it took.
-const REST: u32 = 200;
-/// The kernel formats every watch several times over. So a process with this many, as the agent is,
-/// is left for a while in proportion, unless someone is refused.
-const MANY: u64 = 100;
-const REST_FOR_EACH: Duration = Duration::from_millis(100);
-const MAX_REST: Duration = Duration::from_secs(120);
+/// The probes send nothing for a second after each record, so a count waits until that has passed.
+const COUNT_DELAY: Duration = Duration::from_millis(1100);
+/// No probe reports that an instance was closed, so every known process is recounted this often.
+const RECOUNT_INTERVAL: Duration = Duration::from_secs(15);
+/// After a count, the worker pauses this many times as long as the count took.
+const COOLDOWN_FACTOR: u32 = 200;
+/// Reading `fdinfo` makes the kernel format every watch several times. So a process with this many
+/// watches, such as the agent, gets a cooldown of its own. A refused call ends all such cooldowns.
+const MANY_WATCHES: u64 = 100;
+const COOLDOWN_PER_WATCH: Duration = Duration::from_millis(100);
+const MAX_PROCESS_COOLDOWN: Duration = Duration::from_mins(2);
 const MAX_HOLDERS: usize = 4096;
 
-/// A process has asked for an instance or a watch.
+/// A system call that requested an inotify instance or a watch.
 pub struct InotifyCall {
     pub request: Refusal,
     pub was_refused: bool,
@@ -45,29 +50,38 @@ impl InotifyCall {
 }
 
 pub struct Counter {
-    /// The watched cgroups' directories. With none, only refusals are passed on.
+    /// The directories of the watched cgroups. With `None`, only refusals are reported.
     roots: Option<Vec<(PathBuf, u64)>>,
     is_scanned: bool,
     holders: Holders,
-    /// By serial number.
+    /// The refusals that have not been reported yet, by serial number.
     refusals: FairMap<u64, Refusal>,
-    refused: u64,
+    last_refusal_serial: u64,
     last_census: Option<Census>,
-    due: Instant,
-    /// When it may count again.
-    rested: Instant,
-    recounted: Instant,
+    next_count: Instant,
+    /// Only a refusal can start a count before this time.
+    cooldown_end: Instant,
+    /// When all known processes were last marked for a recount.
+    last_recount: Instant,
 }
 
+/// The processes that hold inotify instances.
 #[derive(Default)]
 struct Holders {
-    /// By process, with its instances' descriptors.
-    known: FairMap<u32, (Holder, Vec<u32>)>,
+    /// The known processes, by pid.
+    known: FairMap<u32, KnownHolder>,
     /// The processes whose descriptors must be listed again.
     to_list: BTreeMap<u32, CgroupId>,
+    /// The processes whose watches must be counted again.
     to_recount: BTreeSet<u32>,
-    /// Those with many watches, and when they may be counted again.
-    resting: BTreeMap<u32, Instant>,
+    /// The processes with many watches, and when each may be counted again.
+    cooldowns: BTreeMap<u32, Instant>,
+}
+
+struct KnownHolder {
+    holder: Holder,
+    /// The descriptors of the process's inotify instances.
+    fds: Vec<u32>,
 }
 
 impl Counter {
@@ -78,12 +92,48 @@ impl Counter {
             is_scanned: false,
             holders: Holders::default(),
             refusals: FairMap::default(),
-            refused: 0,
+            last_refusal_serial: 0,
             last_census: None,
-            due: now,
-            rested: now,
-            recounted: now,
+            next_count: now,
+            cooldown_end: now,
+            last_recount: now,
         }
+    }
+
+    /// Marks every process in the watched cgroups, so that the next count lists its descriptors.
+    fn scan(&mut self, task: &Task<Self>) {
+        for (directory, id_bit) in self.roots.iter().flatten() {
+            let members = processes::members(directory.clone(), *id_bit, || _ = task.progress());
+            for (cgroup, pid) in members {
+                self.holders.to_list.entry(pid).or_insert(cgroup);
+            }
+        }
+    }
+
+    /// Counts the marked processes, and reports the census if it has changed.
+    fn count(&mut self, now: Instant, task: &Task<Self>) {
+        let holders = &mut self.holders;
+        let has_refusals = !self.refusals.is_empty();
+        if has_refusals || now - self.last_recount >= RECOUNT_INTERVAL {
+            holders.to_recount.extend(holders.known.iter().map(|(pid, _)| *pid));
+            self.last_recount = now;
+        }
+        if has_refusals {
+            holders.cooldowns.clear();
+        } else {
+            holders.cooldowns.retain(|_, end| now < *end);
+        }
+
+        let census = if self.roots.is_some() { holders.census(task) } else { None };
+        if census != self.last_census {
+            if let Some(census) = &census {
+                task.answer(Fact::Inotify(census.clone().into()));
+            }
+            self.last_census = census;
+        }
+
+        holders.to_list.clear();
+        holders.to_recount.clear();
     }
 }
 
@@ -99,14 +149,16 @@ impl Work for Counter {
         timed_out: Some(Loss::InotifyTimedOut),
     };
 
-    fn run(&mut self, asked: InotifyCall, task: &Task<Self>) {
-        self.holders.note(&asked.request);
-        self.due = self.due.min(self.rested.max(Instant::now() + DELAY));
-        if asked.was_refused {
-            // The holders may not live long.
-            self.due = self.due.min(self.recounted + DELAY);
-            self.refused += 1;
-            self.refusals.insert(asked.holder(), self.refused, asked.request);
+    fn run(&mut self, call: InotifyCall, task: &Task<Self>) {
+        self.holders.mark(&call.request);
+        let earliest = self.cooldown_end.max(Instant::now() + COUNT_DELAY);
+        self.next_count = self.next_count.min(earliest);
+
+        if call.was_refused {
+            // The processes that use up the limit may exit soon, so the cooldown is ignored.
+            self.next_count = self.next_count.min(self.last_recount + COUNT_DELAY);
+            self.last_refusal_serial += 1;
+            self.refusals.insert(call.holder(), self.last_refusal_serial, call.request);
             if self.refusals.evict_beyond(MAX_HOLDERS).is_some() {
                 task.lose(Loss::TooManyInotifyUsers, 1);
             }
@@ -114,38 +166,24 @@ impl Work for Counter {
     }
 
     fn next_wake(&self) -> Option<Instant> {
-        Some(self.due)
+        Some(self.next_count)
     }
 
     fn wake(&mut self, task: &Task<Self>) {
-        if !std::mem::replace(&mut self.is_scanned, true) {
-            for (directory, bit) in self.roots.iter().flatten() {
-                for (cgroup, pid) in
-                    processes::members(directory.clone(), *bit, || _ = task.progress())
-                {
-                    self.holders.to_list.entry(pid).or_insert(cgroup);
-                }
-            }
+        if !self.is_scanned {
+            self.is_scanned = true;
+            self.scan(task);
         }
+
         let began = Instant::now();
-        let holders = &mut self.holders;
-        if !self.refusals.is_empty() || began - self.recounted >= RECOUNT {
-            holders.to_recount.extend(holders.known.iter().map(|(pid, _)| *pid));
-            self.recounted = began;
-        }
-        holders.resting.retain(|_, until| began < *until && self.refusals.is_empty());
-        let census = if self.roots.is_some() { holders.census(task) } else { None };
-        if census != self.last_census {
-            census.iter().for_each(|census| task.answer(Fact::Inotify(census.clone().into())));
-            self.last_census = census;
-        }
-        holders.to_list.clear();
-        holders.to_recount.clear();
+        self.count(began, task);
         for (_, refusal) in self.refusals.extract(.., |_, _| true) {
             task.answer(Fact::InotifyRefused(refusal.into()));
         }
-        self.rested = Instant::now() + (began.elapsed() * REST).min(RECOUNT);
-        self.due = self.rested.max(self.recounted + RECOUNT);
+
+        let cooldown = (began.elapsed() * COOLDOWN_FACTOR).min(RECOUNT_INTERVAL);
+        self.cooldown_end = Instant::now() + cooldown;
+        self.next_count = self.cooldown_end.max(self.last_recount + RECOUNT_INTERVAL);
     }
 
     fn successor(&self) -> Option<Self> {
@@ -154,8 +192,9 @@ impl Work for Counter {
 }
 
 impl Holders {
-    fn note(&mut self, Refusal { process, resource, .. }: &Refusal) {
-        let Some((pid, cgroup)) = process.pid.zip(process.cgroup) else { return };
+    /// Marks the process that made a call, so that the next count reads it.
+    fn mark(&mut self, Refusal { process, resource, .. }: &Refusal) {
+        let (Some(pid), Some(cgroup)) = (process.pid, process.cgroup) else { return };
         if *resource == Resource::Watches && self.known.contains_key(&pid) {
             self.to_recount.insert(pid);
         } else {
@@ -163,50 +202,61 @@ impl Holders {
         }
     }
 
+    /// Reads the marked processes. Returns `None` if the kernel's limits cannot be read.
     fn census(&mut self, task: &Task<Counter>) -> Option<Census> {
-        let may_read = |pid: u32, cgroup: CgroupId| {
-            task.charge(cgroup.into());
-            task.begin(format_args!("process {pid}"))
+        self.list_instances(task);
+        self.recount_watches(task);
+
+        let limits = Usage {
+            instances: user_limit(Resource::Instances)?,
+            watches: user_limit(Resource::Watches)?,
         };
+        let holders = self.known.values().map(|known| known.holder.clone()).collect();
+        Some(Census { limits, holders })
+    }
+
+    fn list_instances(&mut self, task: &Task<Counter>) {
         for (&pid, &cgroup) in &self.to_list {
-            if !may_read(pid, cgroup) {
+            if !begin_reading(task, pid, cgroup) {
                 continue;
             }
-            let fds = instances(pid);
-            if !fds.is_empty()
-                && let Some(holder) = describe(pid, cgroup)
-            {
-                self.known.insert(cgroup.into(), pid, (holder, fds));
-                self.resting.remove(&pid);
-                self.to_recount.insert(pid);
-                if self.known.evict_beyond(MAX_HOLDERS).is_some() {
-                    task.lose(Loss::TooManyInotifyUsers, 1);
-                }
+            let fds = instance_fds(pid);
+            if fds.is_empty() {
+                continue;
+            }
+            let Some(holder) = describe(pid, cgroup) else { continue };
+
+            self.known.insert(cgroup.into(), pid, KnownHolder { holder, fds });
+            self.cooldowns.remove(&pid);
+            self.to_recount.insert(pid);
+            if self.known.evict_beyond(MAX_HOLDERS).is_some() {
+                task.lose(Loss::TooManyInotifyUsers, 1);
             }
         }
-        self.known.retain(|pid, (holder, fds)| {
-            let is_due = self.to_recount.contains(pid) && !self.resting.contains_key(pid);
-            if is_due && may_read(*pid, holder.cgroup) {
+    }
+
+    /// Updates the usage of the processes that are due, and drops those with no instance left.
+    fn recount_watches(&mut self, task: &Task<Counter>) {
+        self.known.retain(|&pid, KnownHolder { holder, fds }| {
+            let is_due = self.to_recount.contains(&pid) && !self.cooldowns.contains_key(&pid);
+            if is_due && begin_reading(task, pid, holder.cgroup) {
                 fds.retain(|fd| is_instance(&format!("/proc/{pid}/fd/{fd}")));
-                let watches = fds.iter().map(|fd| watches(*pid, *fd)).sum();
+                let watches = fds.iter().map(|fd| count_watches(pid, *fd)).sum();
                 holder.usage = Usage { instances: fds.len() as u64, watches };
-                if watches >= MANY {
-                    self.resting.insert(
-                        *pid,
-                        Instant::now() + MAX_REST.min(REST_FOR_EACH * watches as u32),
-                    );
+                if watches >= MANY_WATCHES {
+                    let cooldown = MAX_PROCESS_COOLDOWN.min(COOLDOWN_PER_WATCH * watches as u32);
+                    self.cooldowns.insert(pid, Instant::now() + cooldown);
                 }
             }
             !fds.is_empty()
         });
-        Some(Census {
-            limits: Usage {
-                instances: user_limit(Resource::Instances)?,
-                watches: user_limit(Resource::Watches)?,
-            },
-            holders: self.known.values().map(|(holder, _)| holder.clone()).collect(),
-        })
     }
+}
+
+/// Charges the next reads to the process's cgroup. Returns false if the process must be skipped.
+fn begin_reading(task: &Task<Counter>, pid: u32, cgroup: CgroupId) -> bool {
+    task.charge(cgroup.into());
+    task.begin(format_args!("process {pid}"))
 }
 
 fn describe(pid: u32, cgroup: CgroupId) -> Option<Holder> {
@@ -218,7 +268,7 @@ fn is_instance(descriptor: &(impl AsRef<Path> + ?Sized)) -> bool {
     fs::read_link(descriptor).is_ok_and(|target| target == Path::new("anon_inode:inotify"))
 }
 
-fn instances(pid: u32) -> Vec<u32> {
+fn instance_fds(pid: u32) -> Vec<u32> {
     let entries = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
     entries
         .filter(|entry| is_instance(&entry.path()))
@@ -226,7 +276,7 @@ fn instances(pid: u32) -> Vec<u32> {
         .collect()
 }
 
-fn watches(pid: u32, fd: u32) -> u64 {
+fn count_watches(pid: u32, fd: u32) -> u64 {
     let Ok(info) = File::open(format!("/proc/{pid}/fdinfo/{fd}")) else { return 0 };
     BufReader::new(info)
         .lines()

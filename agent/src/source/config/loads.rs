@@ -26,37 +26,48 @@ use crate::source::{
     parsers::Function,
 };
 
-/// Loads and parser steps share a ring, so that they arrive in order.
-pub fn load_or_step(bytes: &[u8], functions: &[Function]) -> Option<Observation> {
+/// Decodes a load or a parser step. They share a ring so that they arrive in order.
+pub fn decode(bytes: &[u8], functions: &[Function]) -> Option<Observation> {
     let (tag, record) = u64::read_from_prefix(bytes).ok()?;
     match tag {
         ParseRecord::TAG => {
             parsers::decode_step(&ParseRecord::read_from_bytes(record).ok()?, functions)
         }
-        load::Load::TAG | load::LoadRecord::TAG => load(record),
+        load::Load::TAG | load::LoadRecord::TAG => decode_load(record),
         _ => None,
     }
 }
 
-/// Such as `consul://host:8500`, without whatever credentials the endpoint holds.
-fn remote_source(kind: &[u8], endpoint: &[u8], is_cut: bool) -> String {
-    let (kind, endpoint) = (text(until_nul(kind)), text(until_nul(endpoint)));
-    // What was cut off may have been the `@` after a password.
-    let hosts = endpoint.rsplit('@').next().filter(|_| !is_cut).unwrap_or_default();
-    let hosts = hosts.split_once("://").map_or(hosts, |(_, rest)| rest);
-    format!("{kind}://{}", hosts.split(['/', '?', ';']).next().unwrap_or_default())
+/// Names a remote store, as in `consul://host:8500`, without any credentials in its endpoint.
+fn remote_source(kind: &[u8], endpoint: &[u8], is_truncated: bool) -> String {
+    let kind = text(until_nul(kind));
+    // The missing end may have held the `@` after a password, so no part is safe to show.
+    if is_truncated {
+        return format!("{kind}://");
+    }
+
+    let endpoint = text(until_nul(endpoint));
+    let without_credentials = endpoint.rsplit('@').next().unwrap_or_default();
+    let without_scheme =
+        without_credentials.split_once("://").map_or(without_credentials, |(_, rest)| rest);
+    let hosts = without_scheme.split(['/', '?', ';']).next().unwrap_or_default();
+    format!("{kind}://{hosts}")
 }
 
-fn load(bytes: &[u8]) -> Option<Observation> {
+fn decode_load(bytes: &[u8]) -> Option<Observation> {
     let (load, missed) = load::Load::read_from_prefix(bytes).ok()?;
     let missed = missed.chunks(MISS_LEN).take(load.misses as usize).map(until_nul);
-    let (path, source) = match load.is_remote {
-        0 => (load.path.get(..load.path_len as usize)?, None),
-        _ => (
-            until_nul(&load.path[REMOTE_PATH_AT..]),
-            Some(remote_source(&load.path, &load.path[REMOTE_ENDPOINT_AT..], load.path_cut != 0)),
-        ),
-    };
+
+    let path;
+    let mut source = None;
+    if load.is_remote == 0 {
+        path = load.path.get(..load.path_len as usize)?;
+    } else {
+        path = until_nul(&load.path[REMOTE_PATH_AT..]);
+        let endpoint = &load.path[REMOTE_ENDPOINT_AT..];
+        source = Some(remote_source(&load.path, endpoint, load.path_cut != 0));
+    }
+
     let fact = Load {
         process: process(&load.process),
         path: text(path),
@@ -87,11 +98,12 @@ fn load(bytes: &[u8]) -> Option<Observation> {
     Some(Observation(fact.ended, Fact::Load(fact.into())))
 }
 
-/// A file that has been held open for writing but left alone is not being written.
+/// A file that is open for writing only counts as being written if it was modified recently.
 fn is_recent(modified_seconds: u64) -> bool {
-    const QUIET_SECONDS: u64 = 60;
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().saturating_sub(modified_seconds)
-        < QUIET_SECONDS
+    const MAX_AGE_SECONDS: u64 = 60;
+
+    let now_seconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    now_seconds.saturating_sub(modified_seconds) < MAX_AGE_SECONDS
 }
 
 pub fn load_counts(tally: LoadTally) -> LoadCounts {

@@ -1,4 +1,9 @@
 //! The source of config loads, of changes to config files, and of inotify use.
+//!
+//! The probes match each opened path against a [`filter`], and send records through two rings. One
+//! ring carries [`loads`] and parser steps. The other carries [`changes`], process exits and
+//! inotify calls. Work that can block runs on workers: [`volumes`] reads kubelet's volumes,
+//! [`inotify`] counts watches in `/proc`, and [`pod_globs`] compiles pods' own globs.
 
 mod changes;
 mod filter;
@@ -45,28 +50,29 @@ use crate::{
 #[derive(Default)]
 pub struct Options {
     pub filter: Filter,
-    /// Whether [`Config::set_filter`] may be called, which takes room for a second filter.
+    /// Whether [`Config::set_filter`] may be called. The kernel then needs room for two filters.
     pub is_filter_replaceable: bool,
     /// Whether to make room for the globs in pods' annotations.
     pub has_pod_globs: bool,
-    /// How many load records one cgroup may send. `None` is no limit.
+    /// The rate limit on load records from one cgroup. `None` means no limit.
     pub load_rate: Option<Rate>,
-    /// The functions that are probed in workloads, whose records come in the ring of loads.
+    /// The parser functions that are probed in workloads. Their records share the ring of loads.
     pub parser_functions: Arc<[Function]>,
     pub contents: Contents,
-    /// Whether files may be opened in volumes other than ConfigMaps.
+    /// Whether files may be opened in every kind of volume, and not only in `ConfigMap` volumes.
     pub hash_secrets: bool,
 }
 
 pub struct Config {
     /// `None` when no program could be loaded.
     maps: Option<Maps>,
-    /// Each of these two is `None` unless its probe is attached.
+    /// `None` unless the config probe is attached.
     volumes: Option<Worker<Volumes>>,
+    /// `None` unless the inotify probe is attached.
     inotify: Option<Worker<Counter>>,
     contents: Contents,
     parser_functions: Arc<[Function]>,
-    /// The exits whose records were lost, and that have been found since the last turn.
+    /// The exits whose records were lost, and that [`Self::reconcile`] found since the last turn.
     missed_exits: Vec<Fact>,
 }
 
@@ -87,18 +93,21 @@ impl Source for Config {
         if !coverage.is_trace() {
             plan.add_probe(hooks::inotify(kernel));
         }
-        FilterTable::plan(&options.filter, !options.is_filter_replaceable, plan);
+
+        FilterTable::plan(&options.filter, options.is_filter_replaceable, plan);
         if let Some(rate) = options.load_rate {
             plan.settings.load_interval_ns = rate.interval_ns();
             plan.settings.load_burst_ns = rate.tolerance_ns();
         }
-        plan.size_map("LOAD_RECORDS", if options.load_rate.is_some() { 1 << 20 } else { 8 << 20 });
+
+        let ring_bytes = if options.load_rate.is_some() { 1 << 20 } else { 8 << 20 };
+        plan.size_map("LOAD_RECORDS", ring_bytes);
         plan.size_map("LOAD_TALLIES", Tallies::<LoadTally>::size());
         let pod_states = if options.has_pod_globs { POD_FILTERS * POD_FILTER_STATES } else { 1 };
         plan.size_map("POD_FILTER", pod_states);
     }
 
-    /// It sweeps maps with programs, and reads volumes and inotify counts through `/proc`.
+    /// This source runs eBPF programs to sweep maps, and reads other processes' files in `/proc`.
     fn capabilities(_: &Options) -> CapabilitySet {
         CapabilitySet::BPF | CapabilitySet::SYS_PTRACE | CapabilitySet::DAC_READ_SEARCH
     }
@@ -111,19 +120,23 @@ impl Source for Config {
         if let Some(maps) = &maps
             && node.bpf.is_attached(Probe::Config)
         {
-            let own = volumes::Options {
+            let volume_options = volumes::Options {
                 contents: options.contents.clone(),
                 hash_secrets: options.hash_secrets,
             };
-            let worker = node.workers.start(Volumes::new(own, maps.sweeper.places.clone()));
+            let worker =
+                node.workers.start(Volumes::new(volume_options, maps.sweeper.places.clone()));
             worker.submit(Holder::NODE, volumes::Job::Scan(directories.clone()));
             volumes = Some(worker);
         }
+
         let mut inotify = None;
         if node.bpf.is_attached(Probe::Inotify) {
             let may_count = privileges::held().contains(CapabilitySet::SYS_PTRACE);
-            inotify = Some(node.workers.start(Counter::new(may_count.then_some(directories))));
+            let roots = if may_count { Some(directories) } else { None };
+            inotify = Some(node.workers.start(Counter::new(roots)));
         }
+
         Self {
             maps,
             volumes,
@@ -135,8 +148,8 @@ impl Source for Config {
     }
 
     fn poll(&mut self, turn: Turn, node: &mut Node) -> Vec<Observation> {
-        // Answers and counts are read before the rings, and reported after them. Each then comes
-        // after the record that led to it.
+        // Answers and counts are read before the rings, and reported after them. This way, each
+        // one comes after the record that caused it.
         let mut later: Vec<_> = self.volumes.iter().flat_map(Worker::answers).collect();
         later.extend(self.inotify.iter().flat_map(Worker::answers));
         if let Some(maps) = &mut self.maps
@@ -150,6 +163,7 @@ impl Source for Config {
                 later.push(Fact::LoadCounts(id, loads::load_counts(tally).into()));
             }
         }
+
         let mut observations = turn.stamp(self.missed_exits.drain(..));
         observations.append(&mut self.read_rings(node));
         observations.append(&mut turn.stamp(later));
@@ -185,7 +199,7 @@ impl Config {
         }
     }
 
-    /// Forgets the files that the engine has forgotten, and looks for exits that it has missed.
+    /// Drops the files that the engine no longer follows, and finds exits whose records were lost.
     pub fn reconcile(&mut self, followed: &Followed, node: &Node) {
         self.contents.keep_only(&followed.places);
         if let Some(maps) = &self.maps {
@@ -194,17 +208,21 @@ impl Config {
         }
     }
 
-    /// Returns the loads, steps and changes in order of time, and gives the workers their jobs.
+    /// Returns the loads, parser steps and changes in order of time, and submits the workers' jobs.
     fn read_rings(&mut self, node: &Node) -> Vec<Observation> {
         let Some(maps) = &mut self.maps else { return Vec::new() };
         let losses = &node.workers.losses;
+
         let mut records =
-            maps.loads.drain(losses, |bytes| loads::load_or_step(bytes, &self.parser_functions));
+            maps.loads.drain(losses, |bytes| loads::decode(bytes, &self.parser_functions));
         if !records.is_empty() {
             maps.counts.wake();
         }
+
         for change in maps.changes.drain(losses, changes::decode) {
-            records.extend(change.observation);
+            if let Some(observation) = change.observation {
+                records.push(observation);
+            }
             if let (Some(volumes), Some((holder, job))) = (&self.volumes, change.job) {
                 volumes.submit(holder, job);
             }
@@ -212,6 +230,7 @@ impl Config {
                 counter.submit(call.holder(), call);
             }
         }
+
         records.sort_by_key(|Observation(at, _)| *at);
         records
     }

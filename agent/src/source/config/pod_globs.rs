@@ -1,6 +1,7 @@
-//! Giving a pod's own globs an automaton of their own in the kernel.
+//! Compiles the globs in a pod's annotation into a separate automaton in the kernel.
 //!
-//! Anyone who can annotate a pod chooses the globs, so they are compiled by a worker, within a budget.
+//! Anyone who can annotate a pod chooses these globs, so a worker compiles them, within a budget.
+//! The kernel has a fixed number of slots for the automata.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -21,12 +22,12 @@ use crate::{
     worker::{Spec, Task, Work, Worker, Workers},
 };
 
-const MAX_TEXT: usize = 1024;
-const MAX_REFUSALS: usize = 256;
+const MAX_GLOB_BYTES: usize = 1024;
+const MAX_CACHED_REFUSALS: usize = 256;
 
 pub struct PodGlobs {
     worker: Worker<Installer>,
-    /// Those that have asked for any.
+    /// The pods that have globs of their own.
     pods: HashSet<CgroupId>,
 }
 
@@ -42,38 +43,45 @@ impl PodGlobs {
         Ok(Self { worker: workers.start(installer), pods: HashSet::new() })
     }
 
-    /// No globs take the pod's automaton away. `name` is for the log.
+    /// Sets a pod's globs. An empty list removes its automaton. `name` is only for the log.
     pub fn set(&mut self, pod: CgroupId, name: String, globs: Vec<String>) {
         if !globs.is_empty() {
             self.pods.insert(pod);
         } else if !self.pods.remove(&pod) {
             return;
         }
-        self.worker.submit(pod.into(), Job::Set(pod, Wanted { name, globs }));
+        self.worker.submit(pod.into(), Job::Set(pod, Request { name, globs }));
     }
 
-    /// Builds every pod's automaton again. One that no longer fits is left without.
+    /// Rebuilds every pod's automaton. A pod whose automaton no longer fits loses it.
     pub(super) fn set_exclude(&self, exclude: Vec<Glob>) {
         self.worker.submit(Holder::NODE, Job::Exclude(exclude));
     }
 }
 
 enum Job {
-    Set(CgroupId, Wanted),
+    Set(CgroupId, Request),
     Exclude(Vec<Glob>),
 }
 
-struct Wanted {
+/// The globs that one pod has requested.
+struct Request {
+    /// The pod's name in the log.
     name: String,
     globs: Vec<String>,
+}
+
+struct Installed {
+    request: Request,
+    slot: u32,
 }
 
 struct Installer {
     rows: Array<MapData, FilterRow>,
     slots: aya::maps::HashMap<MapData, u64, u32>,
     in_use: Array<MapData, u32>,
-    /// Each with its slot. Replicas have the same globs, and share one.
-    pods: HashMap<CgroupId, (Wanted, u32)>,
+    /// The pods that have an automaton. Pods with the same globs, such as replicas, share a slot.
+    pods: HashMap<CgroupId, Installed>,
     compiler: Compiler,
 }
 
@@ -91,17 +99,18 @@ impl Work for Installer {
 
     fn run(&mut self, job: Job, task: &Task<Self>) {
         let pods = match job {
-            Job::Set(pod, wanted) => vec![(pod, wanted)],
+            Job::Set(pod, request) => vec![(pod, request)],
             Job::Exclude(exclude) => {
                 self.compiler = Compiler::new(exclude);
                 let pods: Vec<_> = self.pods.keys().copied().collect();
                 pods.into_iter().filter_map(|pod| Some((pod, self.remove(pod)?))).collect()
             }
         };
-        for (pod, wanted) in pods {
+
+        for (pod, request) in pods {
             task.progress();
-            let name = wanted.name.clone();
-            if let Err(error) = self.set(pod, wanted) {
+            let name = request.name.clone();
+            if let Err(error) = self.set(pod, request) {
                 let problem = error.to_string();
                 tracing::warn!(
                     "ignoring nodescope/include on {}: {}",
@@ -111,6 +120,7 @@ impl Work for Installer {
                 task.lose(Loss::PodGlobsRefused, 1);
             }
         }
+
         if let Err(error) = self.in_use.set(0, self.pods.len() as u32, 0) {
             tracing::warn!("cannot turn pods' own globs on or off: {error}");
         }
@@ -118,36 +128,41 @@ impl Work for Installer {
 }
 
 impl Installer {
-    fn set(&mut self, pod: CgroupId, wanted: Wanted) -> Result<()> {
-        if self.pods.get(&pod).is_some_and(|(known, _)| known.globs == wanted.globs) {
+    fn set(&mut self, pod: CgroupId, request: Request) -> Result<()> {
+        if self.pods.get(&pod).is_some_and(|known| known.request.globs == request.globs) {
             return Ok(());
         }
         self.remove(pod);
-        if wanted.globs.is_empty() {
+        if request.globs.is_empty() {
             return Ok(());
         }
-        let slot = match self.pods.values().find(|(other, _)| other.globs == wanted.globs) {
-            Some((_, slot)) => *slot,
-            None => self.install(&wanted.globs)?,
+
+        let slot = match self.pods.values().find(|other| other.request.globs == request.globs) {
+            Some(other) => other.slot,
+            None => self.install(&request.globs)?,
         };
         self.slots.insert(pod.0, slot, 0)?;
-        self.pods.insert(pod, (wanted, slot));
+        self.pods.insert(pod, Installed { request, slot });
         Ok(())
     }
 
-    fn remove(&mut self, pod: CgroupId) -> Option<Wanted> {
-        let (wanted, _) = self.pods.remove(&pod)?;
-        // It can only fail for a key that is not there.
+    fn remove(&mut self, pod: CgroupId) -> Option<Request> {
+        let Installed { request, .. } = self.pods.remove(&pod)?;
+        // The removal can only fail if the key is already missing.
         let _ = self.slots.remove(&pod.0);
-        Some(wanted)
+        Some(request)
     }
 
+    /// Compiles `globs` into a free slot, and returns that slot.
     fn install(&mut self, globs: &[String]) -> Result<u32> {
-        let free = (0..POD_FILTERS).find(|slot| self.pods.values().all(|(_, used)| used != slot));
-        let slot = free.with_context(|| {
+        let is_free = |slot: &u32| self.pods.values().all(|pod| pod.slot != *slot);
+        let slot = (0..POD_FILTERS).find(is_free).with_context(|| {
             format!("the node's pods already have {POD_FILTERS} different lists")
         })?;
-        for (state, row) in (slot * POD_FILTER_STATES..).zip(self.compiler.compile(globs)?) {
+
+        let rows = self.compiler.compile(globs)?;
+        let first_state = slot * POD_FILTER_STATES;
+        for (state, row) in (first_state..).zip(rows) {
             self.rows.set(state, row, 0)?;
         }
         Ok(slot)
@@ -155,9 +170,9 @@ impl Installer {
 }
 
 struct Compiler {
-    /// The operator's, which no pod may override.
+    /// The operator's excludes, which no pod may override.
     exclude: Vec<Glob>,
-    /// The lists that were too complex, so that each replica does not cost another try.
+    /// A cache of the lists that were too complex, so that each replica does not cost a retry.
     refused: HashSet<Vec<String>>,
 }
 
@@ -168,12 +183,17 @@ impl Compiler {
 
     fn compile(&mut self, globs: &[String]) -> Result<Vec<FilterRow>> {
         const TOO_COMPLEX: &str = "the globs are too complex; use fewer or shorter ones";
-        ensure!(globs.concat().len() <= MAX_TEXT, "the globs are longer than {MAX_TEXT} bytes");
+        ensure!(
+            globs.concat().len() <= MAX_GLOB_BYTES,
+            "the globs are longer than {MAX_GLOB_BYTES} bytes"
+        );
         ensure!(!self.refused.contains(globs), "{TOO_COMPLEX}, as for an earlier pod");
+
         let include: Result<Vec<Glob>, _> = globs.iter().map(|glob| glob.parse()).collect();
-        let rows = Filter::of_pod(&include.map_err(|problem| anyhow!(problem))?, &self.exclude);
+        let include = include.map_err(|problem| anyhow!(problem))?;
+        let rows = Filter::compile_for_pod(&include, &self.exclude);
         if rows.is_none() {
-            if self.refused.len() >= MAX_REFUSALS {
+            if self.refused.len() >= MAX_CACHED_REFUSALS {
                 self.refused.clear();
             }
             self.refused.insert(globs.into());

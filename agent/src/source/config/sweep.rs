@@ -1,7 +1,7 @@
-//! Clearing out of the probes' maps what no hook will ever end.
+//! Removes the entries of the probes' maps that no hook will ever remove.
 //!
-//! Each removal is made by a small program that the agent runs, since only a program can update a
-//! cgroup's share without a race.
+//! The agent runs a small eBPF program for each removal, because only a program can update a
+//! cgroup's share of a map without a race.
 
 use std::{
     collections::HashSet,
@@ -25,8 +25,8 @@ use crate::{
     worker::lock,
 };
 
-/// A key that vanishes under a walk restarts it, so each walk needs a bound.
-const MAX_WALK: usize = 32_768;
+/// Iteration of a BPF map restarts when the current key is deleted, so it needs a limit.
+const MAX_KEYS_VISITED: usize = 32_768;
 
 pub struct Sweeper {
     open_files: HashMap<MapData, u64, Plain<LoadRecord>>,
@@ -47,41 +47,46 @@ impl Sweeper {
         })
     }
 
-    /// Has the kernel report the files that have stayed open and the searches that have stalled;
-    /// with `all`, however young they are. It also makes room among the opens in progress.
-    pub fn sweep(&self, bpf: &Bpf, all: bool) {
-        bpf.run_for_each("sweep_file", &keys(&self.open_files), all);
-        bpf.run_for_each("sweep_search", &keys(&self.searches), all);
+    /// Makes the kernel report the files that have stayed open and the searches that have stalled.
+    /// With `ignore_age`, it reports even those that have just begun. This also makes room in the
+    /// map of opens in progress.
+    pub fn sweep(&self, bpf: &Bpf, ignore_age: bool) {
+        bpf.run_for_each("sweep_file", &keys(&self.open_files), ignore_age);
+        bpf.run_for_each("sweep_search", &keys(&self.searches), ignore_age);
+
         let calls = keys(&self.calls);
         if calls.len() > CALLS_IN_PROGRESS as usize / 2 {
             bpf.run_for_each("sweep_call", &calls, false);
         }
     }
 
-    /// Forgets the places that the engine has, and returns its readers that the kernel saw exit.
+    /// Removes the places that the engine no longer follows. Returns the readers that the engine
+    /// still follows, but that the kernel has seen exit.
     pub fn reconcile(&self, bpf: &Bpf, followed: &Followed) -> Vec<u32> {
         let forgotten: Vec<u64> = lock(&self.places)
             .all()
-            .take(MAX_WALK)
+            .take(MAX_KEYS_VISITED)
             .filter(|place| followed.places.binary_search(place).is_err())
             .map(|place| place.0)
             .collect();
         bpf.run_for_each("sweep_place", &forgotten, false);
 
-        let mut gone: HashSet<u32> = followed.readers.iter().copied().collect();
+        let mut exited: HashSet<u32> = followed.readers.iter().copied().collect();
         let mut living = self.readers.iter();
-        for _ in 0..MAX_WALK {
+        for _ in 0..MAX_KEYS_VISITED {
             match living.next() {
-                Some(Ok((_, Plain(reader)))) => _ = gone.remove(&(reader.pid as u32)),
-                None => return gone.into_iter().collect(),
+                Some(Ok((_, Plain(reader)))) => {
+                    exited.remove(&(reader.pid as u32));
+                }
+                None => return exited.into_iter().collect(),
                 Some(Err(_)) => break,
             }
         }
-        // A walk that was cut short proves nobody gone.
+        // An incomplete iteration does not prove that any reader has exited.
         Vec::new()
     }
 }
 
 fn keys<K: aya::Pod + Into<u64>, V: aya::Pod>(map: &HashMap<MapData, K, V>) -> Vec<u64> {
-    map.keys().take(MAX_WALK).flatten().map(Into::into).collect()
+    map.keys().take(MAX_KEYS_VISITED).flatten().map(Into::into).collect()
 }
