@@ -1,4 +1,4 @@
-//! A running agent's `/status`.
+//! A client that fetches `/status` from a running agent.
 
 use std::{sync::Arc, time::Duration};
 
@@ -15,7 +15,7 @@ use tokio::{
 use tokio_rustls::TlsConnector;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_BYTES: usize = 256 << 20;
+const MAX_RESPONSE_BYTES: usize = 256 << 20;
 
 pub struct Agent {
     /// A host and a port.
@@ -26,28 +26,32 @@ pub struct Agent {
 
 impl Agent {
     pub async fn status(&self) -> Result<Status> {
-        let late = || {
+        let timeout_message = || {
             format!("{} does not answer; check the address, and that the node is up", self.address)
         };
-        timeout(REQUEST_TIMEOUT, self.connect()).await.with_context(late)?
+        timeout(REQUEST_TIMEOUT, self.connect_and_request()).await.with_context(timeout_message)?
     }
 
-    async fn connect(&self) -> Result<Status> {
+    async fn connect_and_request(&self) -> Result<Status> {
         let address = &self.address;
         let stream = TcpStream::connect(address).await.map_err(|error| {
             anyhow!("no agent at {address}: {error}; start `nodescope run`, or give its address with --agent")
         })?;
-        let Some(tls) = self.tls.clone() else { return self.ask(stream).await };
-        let host =
-            address.rsplit_once(':').map_or(&**address, |(host, _)| host).trim_matches(['[', ']']);
-        let stream = TlsConnector::from(tls).connect(host.to_owned().try_into()?, stream).await;
-        self.ask(stream.map_err(|error| {
-            anyhow!("no TLS with {address}: {error}; check --ca, and the name in its certificate")
-        })?)
-        .await
+        let Some(tls) = self.tls.clone() else { return self.request_status(stream).await };
+
+        let host = address.rsplit_once(':').map_or(address.as_str(), |(host, _)| host);
+        // An IPv6 address has brackets here, but not in a certificate.
+        let server_name = host.trim_matches(['[', ']']).to_owned().try_into()?;
+        let stream =
+            TlsConnector::from(tls).connect(server_name, stream).await.map_err(|error| {
+                anyhow!(
+                    "no TLS with {address}: {error}; check --ca, and the name in its certificate"
+                )
+            })?;
+        self.request_status(stream).await
     }
 
-    async fn ask(
+    async fn request_status(
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     ) -> Result<Status> {
@@ -58,19 +62,21 @@ impl Agent {
         }
         let request =
             request.body(Empty::<Bytes>::new()).context("the token must be one line of text")?;
+
         let (mut client, connection) = http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);
-        let answer = client.send_request(request).await.map_err(|error| {
+        let response = client.send_request(request).await.map_err(|error| {
             anyhow!(
                 "no HTTP from {address}: {error}; if it serves TLS, give --agent https://{address}"
             )
         })?;
-        if answer.status() == StatusCode::UNAUTHORIZED {
+        if response.status() == StatusCode::UNAUTHORIZED {
             bail!(
                 "{address} wants credentials; give --token-file, or --client-cert and --client-key"
             );
         }
-        let body = Limited::new(answer.into_body(), MAX_BYTES)
+
+        let body = Limited::new(response.into_body(), MAX_RESPONSE_BYTES)
             .collect()
             .await
             .map_err(|error| anyhow!(error))?;

@@ -1,7 +1,7 @@
-//! Calls to the Kubernetes API server, as a pod's service account.
+//! A client for the Kubernetes API server, which authenticates as a pod's service account.
 //!
-//! `kube` makes the requests, retries them and decodes watches. The connection under it is the
-//! agent's own, so that it trusts what Go's clients trust: see [`super::tls`].
+//! `kube` builds the requests, retries them and decodes watches. The agent makes the connection
+//! itself, so that it trusts the same certificates as Go's clients do: see [`super::tls`].
 
 use std::{
     env,
@@ -31,14 +31,14 @@ use serde_json::Value;
 use tokio::time::timeout;
 use tower::ServiceBuilder;
 
-/// For the headers of one answer.
+/// How long one attempt may wait for the response headers.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(10);
-/// For a whole call, with the pauses that a busy server asks for.
-const CALL_TIMEOUT: Duration = Duration::from_secs(120);
-/// A watch is silent most of the time, so only TCP can tell that its server has gone.
-const KEEPALIVE: Duration = Duration::from_secs(15);
-/// Room for a list of a full node's pods.
-const MAX_ANSWER: u64 = 32 << 20;
+/// How long a whole call may take, including the delays that a busy server asks for.
+const CALL_TIMEOUT: Duration = Duration::from_mins(2);
+/// A watch is idle most of the time, so only TCP keepalive can detect that its server is gone.
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(15);
+/// This is enough for the list of pods on a full node.
+const MAX_RESPONSE_BYTES: u64 = 32 << 20;
 
 #[derive(Clone)]
 pub struct Api {
@@ -46,20 +46,21 @@ pub struct Api {
     pub node: String,
 }
 
-/// An answer of the API server that says no.
+/// An error response from the API server.
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {}", .0.code, .0.message)]
 pub struct Refusal(pub Box<Status>);
 
 impl Refusal {
-    /// The status behind an error of [`Api`], if the server gave one.
+    /// Returns the status in an error from [`Api`], if the server sent one.
     pub fn status(error: &anyhow::Error) -> Option<&Status> {
         error.downcast_ref::<Self>().map(|refusal| &*refusal.0)
     }
 }
 
 impl Api {
-    /// Finds the server and any proxy in the environment. Must be called within the runtime.
+    /// Finds the server and any proxy in the environment. This must be called inside the Tokio
+    /// runtime.
     pub fn in_cluster(credentials: &Path, node: String) -> Result<Self> {
         let host = env::var("KUBERNETES_SERVICE_HOST")
             .context("outside a pod, set KUBERNETES_SERVICE_HOST to the API server's address")?;
@@ -77,12 +78,12 @@ impl Api {
         let https = HttpsConnectorBuilder::new().with_tls_config(tls).https_only().enable_http1();
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
-        tcp.set_keepalive(Some(KEEPALIVE));
-        tcp.set_keepalive_interval(Some(KEEPALIVE));
+        tcp.set_keepalive(Some(KEEPALIVE_INTERVAL));
+        tcp.set_keepalive_interval(Some(KEEPALIVE_INTERVAL));
 
-        let token = credentials.join("token");
+        let token_file = credentials.join("token");
         let client = match proxies.intercept(&server) {
-            None => client(https.wrap_connector(tcp), server, token),
+            None => build_client(https.wrap_connector(tcp), server, token_file),
             Some(proxy) => {
                 ensure!(
                     proxy.uri().scheme_str() == Some("http"),
@@ -92,7 +93,7 @@ impl Api {
                 if let Some(password) = proxy.basic_auth() {
                     tunnel = tunnel.with_auth(password.clone());
                 }
-                client(https.wrap_connector(tunnel), server, token)
+                build_client(https.wrap_connector(tunnel), server, token_file)
             }
         };
         Ok(Self { client, node })
@@ -100,7 +101,7 @@ impl Api {
 
     /// `collection` is a path below `/api/v1`, such as `namespaces/shop/configmaps`.
     pub async fn get<T: DeserializeOwned>(&self, collection: &str, name: &str) -> Result<T> {
-        self.call(requests(collection).get(name, &GetParams::default())?).await
+        self.call(request_builder(collection).get(name, &GetParams::default())?).await
     }
 
     pub async fn list<T: DeserializeOwned>(
@@ -108,13 +109,14 @@ impl Api {
         collection: &str,
         params: &ListParams,
     ) -> Result<T> {
-        self.call(requests(collection).list(params)?).await
+        self.call(request_builder(collection).list(params)?).await
     }
 
     pub async fn create(&self, collection: &str, object: &Value) -> Result<()> {
-        let request =
-            requests(collection).create(&PostParams::default(), object.to_string().into());
-        self.call::<serde::de::IgnoredAny>(request?).await.map(drop)
+        let body = object.to_string().into_bytes();
+        let request = request_builder(collection).create(&PostParams::default(), body)?;
+        self.call::<serde::de::IgnoredAny>(request).await?;
+        Ok(())
     }
 
     /// The stream ends when the server ends the watch.
@@ -124,24 +126,29 @@ impl Api {
         params: &WatchParams,
         version: &str,
     ) -> Result<impl Stream<Item = Result<WatchEvent<T>>> + use<T>> {
-        let request = requests(collection).watch(params, version)?;
+        let request = request_builder(collection).watch(params, version)?;
         let events = timeout(CALL_TIMEOUT, self.client.request_events(request)).await;
-        let events = events.context("no answer")?.map_err(describe)?;
-        Ok(events.map(|event| event.map_err(describe)))
+        let events = events.context("no answer")?.map_err(convert_error)?;
+        Ok(events.map(|event| event.map_err(convert_error)))
     }
 
-    /// `kube`'s own typed calls would log an answer that does not parse, with its secrets.
+    /// This replaces `kube`'s typed calls. They log a response that does not parse, including any
+    /// secrets in it.
     async fn call<T: DeserializeOwned>(&self, request: Request<Vec<u8>>) -> Result<T> {
         let mut json = Vec::new();
         let read = async {
-            let body = self.client.request_stream(request).await.map_err(describe)?;
-            anyhow::Ok(std::pin::pin!(body).take(MAX_ANSWER + 1).read_to_end(&mut json).await?)
+            let body = self.client.request_stream(request).await.map_err(convert_error)?;
+            let length =
+                std::pin::pin!(body).take(MAX_RESPONSE_BYTES + 1).read_to_end(&mut json).await?;
+            anyhow::Ok(length)
         };
         let length = timeout(CALL_TIMEOUT, read).await.context("no answer")??;
-        ensure!(length as u64 <= MAX_ANSWER, "the answer is larger than 32 MiB");
-        serde_json::from_slice(&json).map_err(|error| describe(kube::Error::SerdeError(error)))
+
+        ensure!(length as u64 <= MAX_RESPONSE_BYTES, "the answer is larger than 32 MiB");
+        serde_json::from_slice(&json).map_err(|error| convert_error(kube::Error::SerdeError(error)))
     }
 
+    /// Returns the field selector for the pods on this node.
     pub fn own_pods_selector(&self) -> String {
         format!("spec.nodeName={}", self.node)
     }
@@ -156,14 +163,14 @@ impl Api {
     }
 }
 
-fn requests(collection: &str) -> kube::core::Request {
+fn request_builder(collection: &str) -> kube::core::Request {
     kube::core::Request::new(format!("/api/v1/{collection}"))
 }
 
-fn client(
+fn build_client(
     connector: impl Connect + Clone + Send + Sync + 'static,
     server: Uri,
-    token: PathBuf,
+    token_file: PathBuf,
 ) -> kube::Client {
     let http = legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
@@ -171,23 +178,26 @@ fn client(
     let service = ServiceBuilder::new()
         .layer(BaseUriLayer::new(server))
         .retry(RetryPolicy::server_retry())
-        .filter(move |request| sign(request, &token))
+        .filter(move |request| add_headers(request, &token_file))
         .timeout(ATTEMPT_TIMEOUT)
         .service(http);
     kube::Client::new(service, "default")
 }
 
-/// kubelet replaces the token every hour, so it is read for each attempt.
-fn sign(mut request: Request<Body>, token: &Path) -> Result<Request<Body>> {
+/// Adds the token and the user agent. kubelet replaces the token every hour, so the file is read
+/// for each attempt.
+fn add_headers(mut request: Request<Body>, token_file: &Path) -> Result<Request<Body>> {
     const USER_AGENT: &str = concat!("nodescope/", env!("CARGO_PKG_VERSION"));
-    let mut bearer = HeaderValue::try_from(format!("Bearer {}", super::token::read(token)?))?;
+
+    let token = super::token::read(token_file)?;
+    let mut bearer = HeaderValue::try_from(format!("Bearer {token}"))?;
     bearer.set_sensitive(true);
     request.headers_mut().insert(header::AUTHORIZATION, bearer);
     request.headers_mut().insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
     Ok(request)
 }
 
-fn describe(error: kube::Error) -> anyhow::Error {
+fn convert_error(error: kube::Error) -> anyhow::Error {
     match error {
         kube::Error::Api(status) => Refusal(status).into(),
         // The parser's own message may quote the object.

@@ -1,4 +1,4 @@
-//! TLS settings, from PEM files.
+//! Builds the TLS settings of clients and servers from PEM files.
 
 use std::{
     path::{Path, PathBuf},
@@ -26,7 +26,7 @@ fn provider() -> Arc<CryptoProvider> {
     ring::default_provider().into()
 }
 
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let all = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     let all = all.map_err(|error| {
         anyhow!("cannot read {}: {error}; give a PEM file of certificates", path.display())
@@ -35,7 +35,7 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     Ok(all)
 }
 
-fn roots(certificates: &[CertificateDer<'static>]) -> Arc<RootCertStore> {
+fn root_store(certificates: &[CertificateDer<'static>]) -> Arc<RootCertStore> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates.iter().cloned());
     roots.into()
@@ -50,101 +50,111 @@ pub struct KeyPair {
 
 impl KeyPair {
     fn read(&self) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)> {
-        // The library's error may quote the file.
+        // The library's error is dropped, because it may quote the key file.
         let key = PrivateKeyDer::from_pem_file(&self.key).ok().with_context(|| {
             format!(
                 "cannot read a private key from {}; give a PEM file with no passphrase",
                 self.key.display()
             )
         })?;
-        Ok((certificates(&self.certificate)?, key))
+        Ok((read_certificates(&self.certificate)?, key))
     }
 }
 
-fn mismatch(error: rustls::Error) -> anyhow::Error {
+fn key_mismatch_error(error: &rustls::Error) -> anyhow::Error {
     anyhow!("cannot use the certificate: {error}; give the key that it was made with")
 }
 
-/// The file with the authorities that this system trusts.
+/// Returns the file with the certificate authorities that this system trusts.
 pub fn system_authorities() -> Option<PathBuf> {
-    let usual = [
+    const USUAL_PATHS: [&str; 3] = [
         "/etc/ssl/certs/ca-certificates.crt",
         "/etc/pki/tls/certs/ca-bundle.crt",
         "/etc/ssl/cert.pem",
-    ]
-    .map(PathBuf::from);
-    std::env::var_os("SSL_CERT_FILE")
-        .map(PathBuf::from)
-        .into_iter()
-        .chain(usual)
-        .find(|path| path.exists())
+    ];
+
+    if let Some(path) = std::env::var_os("SSL_CERT_FILE").map(PathBuf::from)
+        && path.exists()
+    {
+        return Some(path);
+    }
+    USUAL_PATHS.into_iter().map(PathBuf::from).find(|path| path.exists())
 }
 
-/// For a client that trusts only the certificates in this file. The file is read again for each
-/// connection, because authorities are rotated.
-pub fn client(authorities: &Path, own: Option<&KeyPair>) -> Result<ClientConfig> {
-    let verifier =
-        Verifier { path: authorities.into(), trust: Mutex::new(Trust::read(authorities)?.into()) };
+/// Returns the settings for a client that trusts only the certificates in `authorities`. The file
+/// is read again for each connection, because authorities are rotated.
+pub fn client(authorities: &Path, key_pair: Option<&KeyPair>) -> Result<ClientConfig> {
+    let trust = Arc::new(TrustStore::read(authorities)?);
+    let verifier = Verifier { path: authorities.into(), trust: Mutex::new(trust) };
     let builder = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier));
-    Ok(match own.map(KeyPair::read).transpose()? {
-        Some((chain, key)) => builder.with_client_auth_cert(chain, key).map_err(mismatch)?,
-        None => builder.with_no_client_auth(),
-    })
+
+    let Some(key_pair) = key_pair else { return Ok(builder.with_no_client_auth()) };
+    let (chain, key) = key_pair.read()?;
+    builder.with_client_auth_cert(chain, key).map_err(|error| key_mismatch_error(&error))
 }
 
-/// A client need not show a certificate, but one that it shows must come from `clients`.
-pub fn server(own: &KeyPair, clients: Option<&Path>) -> Result<ServerConfig> {
-    let verifier = match clients.map(certificates).transpose()? {
-        Some(trusted) => WebPkiClientVerifier::builder_with_provider(roots(&trusted), provider())
-            .allow_unauthenticated()
-            .build()?,
+/// Returns the settings for a server. A client certificate is optional, but if a client presents
+/// one, it must be signed by one of `client_authorities`.
+pub fn server(key_pair: &KeyPair, client_authorities: Option<&Path>) -> Result<ServerConfig> {
+    let verifier = match client_authorities {
+        Some(path) => {
+            let roots = root_store(&read_certificates(path)?);
+            WebPkiClientVerifier::builder_with_provider(roots, provider())
+                .allow_unauthenticated()
+                .build()?
+        }
         None => WebPkiClientVerifier::no_client_auth(),
     };
-    let (chain, key) = own.read()?;
-    let builder =
-        ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-    builder.with_client_cert_verifier(verifier).with_single_cert(chain, key).map_err(mismatch)
+
+    let (chain, key) = key_pair.read()?;
+    ServerConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()?
+        .with_client_cert_verifier(verifier)
+        .with_single_cert(chain, key)
+        .map_err(|error| key_mismatch_error(&error))
 }
 
-/// What one reading of a file of authorities gave.
+/// The contents of a file of certificate authorities.
 #[derive(Debug)]
-struct Trust {
+struct TrustStore {
     certificates: Vec<CertificateDer<'static>>,
-    chains: Arc<WebPkiServerVerifier>,
+    chain_verifier: Arc<WebPkiServerVerifier>,
 }
 
-impl Trust {
+impl TrustStore {
     fn read(path: &Path) -> Result<Self> {
-        let certificates = certificates(path)?;
-        let chains = WebPkiServerVerifier::builder_with_provider(roots(&certificates), provider())
-            .build()?;
-        Ok(Self { certificates, chains })
+        let certificates = read_certificates(path)?;
+        let chain_verifier =
+            WebPkiServerVerifier::builder_with_provider(root_store(&certificates), provider())
+                .build()?;
+        Ok(Self { certificates, chain_verifier })
     }
 }
 
-/// The usual checks, except that a server may present a trusted certificate itself. Go's clients
-/// accept that, so small clusters are set up that way.
+/// Makes the usual checks, but also accepts a server certificate that is itself in the trusted
+/// file. Go's clients accept that, so small clusters are set up that way.
 #[derive(Debug)]
 struct Verifier {
     path: PathBuf,
-    trust: Mutex<Arc<Trust>>,
+    trust: Mutex<Arc<TrustStore>>,
 }
 
 impl Verifier {
-    /// A file that is being replaced can be missing or empty, and then the last reading stands.
-    fn reload(&self) -> Arc<Trust> {
-        match Trust::read(&self.path) {
+    /// Reads the file again. It can be missing or empty while it is being replaced, and then the
+    /// previous certificates stay in use.
+    fn reload(&self) -> Arc<TrustStore> {
+        match TrustStore::read(&self.path) {
             Ok(trust) => *lock(&self.trust) = trust.into(),
             Err(error) => tracing::warn!("{error:#}; the earlier certificates stay trusted"),
         }
         lock(&self.trust).clone()
     }
 
-    fn chains(&self) -> Arc<WebPkiServerVerifier> {
-        lock(&self.trust).chains.clone()
+    fn chain_verifier(&self) -> Arc<WebPkiServerVerifier> {
+        lock(&self.trust).chain_verifier.clone()
     }
 }
 
@@ -163,19 +173,19 @@ fn check_dates(certificate: &CertificateDer<'_>, now: UnixTime) -> Result<(), Ce
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
-        own: &CertificateDer<'_>,
+        certificate: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
         name: &ServerName<'_>,
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         let trust = self.reload();
-        if trust.certificates.contains(own) {
-            check_dates(own, now)?;
-            rustls::client::verify_server_name(&own.try_into()?, name)?;
+        if trust.certificates.contains(certificate) {
+            check_dates(certificate, now)?;
+            rustls::client::verify_server_name(&certificate.try_into()?, name)?;
             return Ok(ServerCertVerified::assertion());
         }
-        trust.chains.verify_server_cert(own, intermediates, name, ocsp, now)
+        trust.chain_verifier.verify_server_cert(certificate, intermediates, name, ocsp, now)
     }
 
     fn verify_tls12_signature(
@@ -184,7 +194,7 @@ impl ServerCertVerifier for Verifier {
         signer: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.chains().verify_tls12_signature(message, signer, signature)
+        self.chain_verifier().verify_tls12_signature(message, signer, signature)
     }
 
     fn verify_tls13_signature(
@@ -193,11 +203,11 @@ impl ServerCertVerifier for Verifier {
         signer: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.chains().verify_tls13_signature(message, signer, signature)
+        self.chain_verifier().verify_tls13_signature(message, signer, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.chains().supported_verify_schemes()
+        self.chain_verifier().supported_verify_schemes()
     }
 }
 
@@ -216,12 +226,15 @@ mod tests {
              -subj /CN=api -addext subjectAltName=DNS:api -keyout own.key -out own.crt 2>/dev/null"
         ));
         let path = Path::new(&directory).join("own.crt");
-        let verifier = Verifier { trust: Mutex::new(Trust::read(&path).unwrap().into()), path };
-        let own = certificates(&verifier.path).unwrap().remove(0);
+        let verifier =
+            Verifier { trust: Mutex::new(TrustStore::read(&path).unwrap().into()), path };
+        let certificate = read_certificates(&verifier.path).unwrap().remove(0);
         let verify = |name: &str, days: i64| {
             let seconds = UnixTime::now().as_secs().saturating_add_signed(days * 86_400);
             let time = UnixTime::since_unix_epoch(Duration::from_secs(seconds));
-            verifier.verify_server_cert(&own, &[], &name.try_into().unwrap(), &[], time).err()
+            verifier
+                .verify_server_cert(&certificate, &[], &name.try_into().unwrap(), &[], time)
+                .err()
         };
         assert_eq!(verify("api", 0), None);
         assert_eq!(verify("api", 2), Some(CertificateError::Expired.into()));

@@ -1,4 +1,4 @@
-//! Bearer tokens, from files.
+//! Reads bearer tokens from files.
 
 use std::{fs, path::Path};
 
@@ -8,6 +8,8 @@ pub fn read(path: &Path) -> Result<String> {
     let name = path.display();
     let text = fs::read_to_string(path)
         .map_err(|error| anyhow!("cannot read {name}: {error}; check the token's path and mode"))?;
-    ensure!(!text.trim().is_empty(), "{name} is empty; put a token in it");
-    Ok(text.trim().into())
+
+    let token = text.trim();
+    ensure!(!token.is_empty(), "{name} is empty; put a token in it");
+    Ok(token.into())
 }

@@ -9,8 +9,8 @@ use tokio::sync::{mpsc, mpsc::error::TrySendError, watch};
 use super::{edits, pods};
 use crate::{net::kubernetes::Api, source::config::Contents};
 
-const MAX_FACTS: usize = 1024;
-const MAX_QUERIES: usize = 256;
+const MAX_QUEUED_FACTS: usize = 1024;
+const MAX_QUEUED_QUERIES: usize = 256;
 
 pub struct ApiWatch {
     facts: mpsc::Receiver<Fact>,
@@ -20,16 +20,19 @@ pub struct ApiWatch {
 }
 
 impl ApiWatch {
-    /// Watches this node's pods. With `contents` it also reads ConfigMaps, to compare them with
-    /// their volumes. An error in `api` shows in the status. Must be called within the runtime.
+    /// Starts watching this node's pods. With `contents`, it also reads `ConfigMap` objects to
+    /// compare them with their volumes. If `api` is an error, the status shows that error.
+    ///
+    /// This must be called inside the Tokio runtime.
     pub fn start(api: Result<Api>, contents: Option<Contents>, losses: Arc<Losses>) -> Self {
-        let (send_fact, facts) = mpsc::channel(MAX_FACTS);
-        let (queries, receive_query) = mpsc::channel(MAX_QUERIES);
+        let (send_fact, facts) = mpsc::channel(MAX_QUEUED_FACTS);
+        let (queries, receive_query) = mpsc::channel(MAX_QUEUED_QUERIES);
         let problem = api.as_ref().err().map(|error| format!("{error:#}"));
         let (send_health, health) = watch::channel(pods::status(problem));
+
         if let Ok(api) = api {
             if let Some(contents) = contents {
-                tokio::spawn(edits::answer(
+                tokio::spawn(edits::answer_queries(
                     api.clone(),
                     contents,
                     receive_query,
@@ -37,16 +40,16 @@ impl ApiWatch {
                     losses.clone(),
                 ));
             }
-            tokio::spawn(pods::follow(api, pods::WATCH_FOR, send_fact, send_health));
+            tokio::spawn(pods::follow(api, pods::WATCH_TIMEOUT, send_fact, send_health));
         }
         Self { facts, health, queries, losses }
     }
 
-    pub(super) fn facts(&mut self) -> Vec<Fact> {
+    pub(super) fn take_facts(&mut self) -> Vec<Fact> {
         std::iter::from_fn(|| self.facts.try_recv().ok()).collect()
     }
 
-    /// Returns whether an answer will come.
+    /// Queues a query. Returns whether an answer will come.
     pub(super) fn find_edit(&self, query: EditQuery) -> bool {
         let sent = self.queries.try_send(query);
         if matches!(sent, Err(TrySendError::Full(_))) {

@@ -1,4 +1,4 @@
-//! Finding the ConfigMap edit behind a volume's swap. It takes one call for each swap.
+//! Finds the `ConfigMap` edit that caused a volume's swap. Each swap costs one API request.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -15,7 +15,7 @@ use crate::{
     source::config::Contents,
 };
 
-/// The engine waits a little longer than this.
+/// The engine waits a little longer than this for the answer.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Default, Deserialize)]
@@ -26,7 +26,9 @@ struct ConfigMap {
     binary_data: BTreeMap<String, String>,
 }
 
-pub async fn answer(
+/// Answers every query, even if the request fails. Of several failures in a row, only the first is
+/// logged.
+pub async fn answer_queries(
     api: Api,
     contents: Contents,
     mut queries: mpsc::Receiver<EditQuery>,
@@ -35,10 +37,10 @@ pub async fn answer(
 ) {
     let mut is_failing = false;
     while let Some(query) = queries.recv().await {
-        let found = timeout(REQUEST_TIMEOUT, find(&api, &contents, &query))
-            .await
-            .map_err(Into::into)
-            .flatten();
+        let found = match timeout(REQUEST_TIMEOUT, find_edit(&api, &contents, &query)).await {
+            Ok(found) => found,
+            Err(elapsed) => Err(elapsed.into()),
+        };
         if let Err(error) = &found {
             losses.add(Loss::EditLookupFailed, 1);
             if !is_failing {
@@ -48,12 +50,15 @@ pub async fn answer(
             }
         }
         is_failing = found.is_err();
-        let _ = facts.send(Fact::Edited(query.place, query.time, found.ok().flatten())).await;
+
+        let edit = found.unwrap_or(None);
+        let _ = facts.send(Fact::Edited(query.place, query.time, edit)).await;
     }
 }
 
-/// The API gives only the latest version, which may be ahead of the volume.
-async fn find(api: &Api, contents: &Contents, query: &EditQuery) -> Result<Option<Edit>> {
+/// The API gives only the latest version, which may be newer than the volume. So the edit is
+/// returned only if the content of both is the same.
+async fn find_edit(api: &Api, contents: &Contents, query: &EditQuery) -> Result<Option<Edit>> {
     let EditQuery { place, version, namespace, config_map: volume, .. } = query;
     let found = api.get(&format!("namespaces/{namespace}/configmaps"), &volume.name).await;
     let ConfigMap { metadata, data, binary_data } = match found {
@@ -61,17 +66,32 @@ async fn find(api: &Api, contents: &Contents, query: &EditQuery) -> Result<Optio
         Err(error) if Refusal::status(&error).is_some_and(Status::is_not_found) => return Ok(None),
         found => found?,
     };
-    let binary = binary_data
-        .into_iter()
-        .map(|(key, value)| (key, BASE64_STANDARD.decode(value).unwrap_or_default()));
-    let values: BTreeMap<_, _> =
-        data.into_iter().map(|(key, value)| (key, value.into_bytes())).chain(binary).collect();
 
-    let every_key = values.keys().filter(|_| volume.items.is_empty()).map(|key| (key, key));
-    let files = volume
-        .items
-        .iter()
-        .chain(every_key)
-        .filter_map(|(path, key)| Some((path.as_str(), &values.get(key)?[..])));
-    Ok(contents.holds(*place, *version, files).then(|| metadata.latest_edit()))
+    let mut values = BTreeMap::new();
+    for (key, value) in data {
+        values.insert(key, value.into_bytes());
+    }
+    for (key, value) in binary_data {
+        values.insert(key, BASE64_STANDARD.decode(value).unwrap_or_default());
+    }
+
+    // A volume without items has a file for every key.
+    let mut files = Vec::new();
+    if volume.items.is_empty() {
+        for (key, value) in &values {
+            files.push((key.as_str(), value.as_slice()));
+        }
+    } else {
+        for (path, key) in &volume.items {
+            if let Some(value) = values.get(key) {
+                files.push((path.as_str(), value.as_slice()));
+            }
+        }
+    }
+
+    if contents.holds(*place, *version, files.into_iter()) {
+        Ok(Some(metadata.latest_edit()))
+    } else {
+        Ok(None)
+    }
 }

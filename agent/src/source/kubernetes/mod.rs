@@ -1,4 +1,7 @@
-//! The source that tells what kubelet and the API server say about this node's pods.
+//! The source of pods' names and details, from kubelet's log directories and the API server.
+//!
+//! [`logs`] gives the names, and works without the API server. If the server is used, [`pods`] adds
+//! owners and annotations, and [`edits`] finds the `ConfigMap` edit behind a volume's update.
 
 mod api;
 mod edits;
@@ -20,7 +23,7 @@ use crate::worker::{Work, Worker};
 pub struct Options {
     /// The directory that holds kubelet's `pods/` and `containers/`.
     pub kubelet_logs: PathBuf,
-    /// The caller starts it, so that the API server can answer while the probes are being loaded.
+    /// The caller starts this watch, so that the API server can answer while the probes load.
     pub api: Option<ApiWatch>,
 }
 
@@ -35,8 +38,8 @@ pub struct Kubernetes {
     api: Option<ApiWatch>,
     /// The answers to the queries that cannot be sent to the API server.
     empty_answers: Vec<Fact>,
-    /// Whether the worker has been asked for new names in this turn.
-    has_asked_for_names: bool,
+    /// Whether a [`NamesJob::CatchUp`] has been submitted in this turn.
+    is_catch_up_submitted: bool,
 }
 
 impl Source for Kubernetes {
@@ -45,14 +48,15 @@ impl Source for Kubernetes {
     fn start(Options { kubelet_logs, api }: Options, node: &mut Node) -> Self {
         let names = node.workers.start(LogDirectories::new(&kubelet_logs));
         names.submit(Holder::NODE, NamesJob::CatchUp);
-        // Naming thousands of cgroups is far cheaper if the names come first.
+        // Naming thousands of cgroups is far cheaper if the engine gets the names first.
         names.wait_until_idle(LogDirectories::SPEC.timeout);
-        Self { names, api, empty_answers: Vec::new(), has_asked_for_names: false }
+        Self { names, api, empty_answers: Vec::new(), is_catch_up_submitted: false }
     }
 
     fn poll(&mut self, turn: Turn, _: &mut Node) -> Vec<Observation> {
-        self.has_asked_for_names = false;
-        let mut facts = self.api.as_mut().map(ApiWatch::facts).unwrap_or_default();
+        self.is_catch_up_submitted = false;
+
+        let mut facts = self.api.as_mut().map(ApiWatch::take_facts).unwrap_or_default();
         facts.append(&mut self.empty_answers);
         facts.extend(self.names.answers().into_iter().flatten());
         turn.stamp(facts)
@@ -60,9 +64,9 @@ impl Source for Kubernetes {
 
     fn notice(&mut self, Observation(_, fact): &Observation, _: &Node) {
         if matches!(fact, Fact::CgroupFound(_) | Fact::CgroupRemoved(_))
-            && !self.has_asked_for_names
+            && !self.is_catch_up_submitted
         {
-            self.has_asked_for_names = true;
+            self.is_catch_up_submitted = true;
             self.names.submit(Holder::NODE, NamesJob::CatchUp);
         }
     }
@@ -73,15 +77,16 @@ impl Source for Kubernetes {
 }
 
 impl Kubernetes {
-    /// Looks for the name of a container that kubelet has not announced.
+    /// Tries to infer the name of a container that has no usable log link.
     pub fn name_container(&self, id: String, pod_uid: String) {
         self.names.submit(Holder::of_pod(&pod_uid), NamesJob::Infer { id, pod_uid });
     }
 
-    /// Every query gets an answer, because the engine holds an update back until then.
+    /// Every query gets an answer, because the engine delays the update until it has one.
     pub fn find_edit(&mut self, query: EditQuery) {
         let no_edit = Fact::Edited(query.place, query.time, None);
-        if !self.api.as_ref().is_some_and(|api| api.find_edit(query)) {
+        let is_sent = self.api.as_ref().is_some_and(|api| api.find_edit(query));
+        if !is_sent {
             self.empty_answers.push(no_edit);
         }
     }

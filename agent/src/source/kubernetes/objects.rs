@@ -1,5 +1,5 @@
-//! The few fields of a pod that the agent reads. The rest, with its arguments and environment,
-//! is skipped as it is parsed.
+//! The few fields of a pod that the agent reads. The parser skips all the others, so the agent
+//! never keeps a pod's arguments or environment.
 
 use std::{
     collections::BTreeMap,
@@ -12,12 +12,12 @@ use model::{
 };
 use serde::Deserialize;
 
-/// As long as a Kubernetes name can be. An annotation can be a thousand times that.
-const MAX_SERVICE_NAME: usize = 253;
-/// A CronJob's run can start late, wait in a queue and retry, but hardly for longer than this.
-const MAX_JOB_AGE: Duration = Duration::from_secs(31 * 86_400);
+/// The longest Kubernetes name. An annotation can be a thousand times longer, so it is truncated.
+const MAX_SERVICE_NAME_LEN: usize = 253;
+/// A run of a `CronJob` can start late, wait in a queue and retry, but rarely for this long.
+const MAX_JOB_AGE: Duration = Duration::from_hours(31 * 24);
 /// The controller's clock may be ahead of the API server's.
-const CLOCK_SKEW: Duration = Duration::from_secs(3600);
+const MAX_CLOCK_SKEW: Duration = Duration::from_hours(1);
 
 /// Declares structs for the API's JSON, where any field may be missing.
 macro_rules! objects {
@@ -62,9 +62,12 @@ objects! {
     struct Source { name: String, items: Vec<Item> }
     struct Item { key: String, path: String }
     struct Status {
-        container_statuses: Vec<Container>,
-        init_container_statuses: Vec<Container>,
-        ephemeral_container_statuses: Vec<Container>,
+        #[serde(rename = "containerStatuses")]
+        regular: Vec<Container>,
+        #[serde(rename = "initContainerStatuses")]
+        init: Vec<Container>,
+        #[serde(rename = "ephemeralContainerStatuses")]
+        ephemeral: Vec<Container>,
     }
     struct Container {
         name: String,
@@ -76,55 +79,53 @@ objects! {
 impl Pod {
     pub fn facts(self) -> Vec<Fact> {
         let Self { metadata, spec, status } = self;
-        let config_maps = spec.volumes.into_iter().filter_map(|volume| {
-            let Source { name, items } = volume.config_map?;
-            Some((
-                volume.name,
-                ConfigMapVolume {
-                    name,
-                    items: items.into_iter().map(|item| (item.path, item.key)).collect(),
-                },
-            ))
-        });
         let annotations = &metadata.annotations;
         let details = PodDetails {
             owner: metadata.owner(),
-            service_name: Some(annotations.service_name.trim())
-                .filter(|name| !name.is_empty())
-                .map(|name| name[..name.floor_char_boundary(MAX_SERVICE_NAME)].into()),
+            service_name: annotations.service_name().map(Into::into),
             has_pod_limit: spec.resources.limits.memory.is_some(),
-            config_maps: config_maps.collect(),
+            config_maps: spec.volumes.into_iter().filter_map(Volume::into_config_map).collect(),
             options: PodOptions {
                 ignore: annotations.ignore.eq_ignore_ascii_case("true"),
-                include: globs(&annotations.include),
+                include: split_globs(&annotations.include),
             },
-            heap_profile_port: annotations.heap_profile_port.as_ref().and_then(|port| {
-                let number = port.trim().parse().ok().filter(|port| *port > 0);
-                if number.is_none() {
-                    tracing::warn!(
-                        "nodescope/heap-profile-port on {}/{} is not a port number",
-                        metadata.namespace,
-                        metadata.name
-                    );
-                }
-                number
-            }),
+            heap_profile_port: metadata.heap_profile_port(),
         };
 
+        // On the node, a static pod has the uid in its mirror pod's annotation.
         let uid = metadata.annotations.static_uid.unwrap_or(metadata.uid);
         let names = Names { namespace: metadata.namespace, pod: metadata.name, container: None };
-        let containers = [
-            status.container_statuses,
-            status.init_container_statuses,
-            status.ephemeral_container_statuses,
-        ];
-        let containers = containers.into_iter().flatten().filter_map(|Container { name, id }| {
-            let id = container_id(id.rsplit('/').next()?)?;
-            Some(Fact::ContainerNamed(id.into(), Names { container: Some(name), ..names.clone() }))
-        });
-        let pod =
-            [Fact::PodNamed(uid.clone(), names.clone()), Fact::PodDetails(uid, details.into())];
-        pod.into_iter().chain(containers).collect()
+        let mut facts =
+            vec![Fact::PodNamed(uid.clone(), names.clone()), Fact::PodDetails(uid, details.into())];
+
+        let containers = [status.regular, status.init, status.ephemeral];
+        for Container { name, id } in containers.into_iter().flatten() {
+            // The id starts with the runtime's name, as in `containerd://ID`.
+            if let Some(id) = id.rsplit('/').next().and_then(container_id) {
+                let names = Names { container: Some(name), ..names.clone() };
+                facts.push(Fact::ContainerNamed(id.into(), names));
+            }
+        }
+        facts
+    }
+}
+
+impl Volume {
+    /// Returns the volume's name and its source, if that source is a `ConfigMap`.
+    fn into_config_map(self) -> Option<(String, ConfigMapVolume)> {
+        let Source { name, items } = self.config_map?;
+        let items = items.into_iter().map(|item| (item.path, item.key)).collect();
+        Some((self.name, ConfigMapVolume { name, items }))
+    }
+}
+
+impl Annotations {
+    fn service_name(&self) -> Option<&str> {
+        let name = self.service_name.trim();
+        if name.is_empty() {
+            return None;
+        }
+        Some(&name[..name.floor_char_boundary(MAX_SERVICE_NAME_LEN)])
     }
 }
 
@@ -134,11 +135,28 @@ impl Metadata {
         Edit { uid: self.uid, resource_version: self.resource_version, time }
     }
 
-    /// A ReplicaSet's or a Job's name tells what made it, which saves asking.
+    fn heap_profile_port(&self) -> Option<u16> {
+        let annotation = self.annotations.heap_profile_port.as_ref()?;
+        match annotation.trim().parse() {
+            Ok(port) if port > 0 => Some(port),
+            _ => {
+                tracing::warn!(
+                    "nodescope/heap-profile-port on {}/{} is not a port number",
+                    self.namespace,
+                    self.name
+                );
+                None
+            }
+        }
+    }
+
+    /// Returns the workload that a person deployed. The name of a `ReplicaSet` or a Job shows what
+    /// created it, which saves a request to the API server.
     fn owner(&self) -> Option<Owner> {
         let Reference { kind, name, .. } =
             self.owner_references.iter().find(|owner| owner.controller)?;
         let has_label = |key: &str, hash: &str| self.labels.get(key).is_some_and(|own| own == hash);
+
         let (kind, name) = match (kind.as_str(), name.rsplit_once('-')) {
             ("Node", _) => return None,
             ("ReplicaSet", Some((stem, end))) if has_label("rollouts-pod-template-hash", end) => {
@@ -153,23 +171,27 @@ impl Metadata {
         Some(Owner { kind: kind.into(), name: name.into() })
     }
 
-    /// A CronJob ends each Job's name with the time of that run, in minutes since 1970.
+    /// A `CronJob` ends each Job's name with the time of that run, in minutes since 1970.
     fn is_scheduled_time(&self, suffix: &str) -> bool {
-        let (Ok(minutes), Some(created)) = (suffix.parse::<u32>(), self.creation_timestamp) else {
-            return false;
-        };
+        let Ok(minutes) = suffix.parse::<u32>() else { return false };
+        let Some(created) = self.creation_timestamp else { return false };
+
         let scheduled = SystemTime::UNIX_EPOCH + Duration::from_secs(60 * u64::from(minutes));
-        let age = (SystemTime::from(created) + CLOCK_SKEW).duration_since(scheduled);
+        let age = (SystemTime::from(created) + MAX_CLOCK_SKEW).duration_since(scheduled);
         age.is_ok_and(|age| age < MAX_JOB_AGE)
     }
 }
 
-/// Split at line ends, and at the commas that are not inside braces.
-fn globs(list: &str) -> Vec<String> {
+/// Splits an annotation at line ends, and at the commas that are not inside braces.
+fn split_globs(list: &str) -> Vec<String> {
     let mut depth = 0;
-    let globs = list.split(|c| {
-        depth += i32::from(c == '{') - i32::from(c == '}');
-        c == '\n' || (c == ',' && depth == 0)
+    let globs = list.split(|character| {
+        match character {
+            '{' => depth += 1,
+            '}' => depth -= 1,
+            _ => {}
+        }
+        character == '\n' || (character == ',' && depth == 0)
     });
     globs.map(str::trim).filter(|glob| !glob.is_empty()).map(Into::into).collect()
 }
@@ -180,7 +202,7 @@ mod tests {
 
     use super::*;
 
-    fn details(metadata: Value) -> (String, PodDetails) {
+    fn details(metadata: &Value) -> (String, PodDetails) {
         let pod: Pod = serde_json::from_value(json!({"metadata": metadata})).unwrap();
         let Fact::PodDetails(uid, details) = pod.facts().remove(1) else { panic!() };
         (uid, *details)
@@ -199,7 +221,7 @@ mod tests {
             ("Node", "one", None),
         ] {
             let owners = json!([{"kind": kind, "name": name, "controller": true}]);
-            let (_, pod) = details(json!({
+            let (_, pod) = details(&json!({
                 "ownerReferences": owners,
                 "creationTimestamp": "2026-01-03T08:00:02Z",
                 "labels": {"pod-template-hash": "5d4f", "rollouts-pod-template-hash": "77b9"},
@@ -210,17 +232,16 @@ mod tests {
 
     #[test]
     fn annotations_are_read_and_a_mirror_pod_goes_by_its_static_pods_uid() {
-        let (uid, pod) = details(json!({"uid": "mirror", "annotations": {
+        let (uid, pod) = details(&json!({"uid": "mirror", "annotations": {
             "kubernetes.io/config.mirror": "static",
             "nodescope/ignore": "true",
             "nodescope/include": "*.{xml,lua}, /etc/shop/\n*.rules\n",
             "nodescope/heap-profile-port": "6060",
             "resource.opentelemetry.io/service.name": "checkout",
         }}));
-        assert_eq!(
-            (&*uid, pod.options.ignore, pod.heap_profile_port),
-            ("static", true, Some(6060))
-        );
+        assert_eq!(uid, "static");
+        assert!(pod.options.ignore);
+        assert_eq!(pod.heap_profile_port, Some(6060));
         assert_eq!(pod.options.include, ["*.{xml,lua}", "/etc/shop/", "*.rules"]);
         assert_eq!(pod.service_name.as_deref(), Some("checkout"));
     }

@@ -1,4 +1,6 @@
-//! Watching this node's pods. Nothing waits for it, so a slow API server costs only what it adds.
+//! Lists and watches this node's pods on the API server.
+//!
+//! Nothing waits for this task, so a slow server only delays the details that come from it.
 
 use std::{pin::pin, time::Duration};
 
@@ -17,17 +19,17 @@ use super::objects::{Metadata, Pod};
 use crate::net::kubernetes::{Api, Refusal};
 
 /// The server is asked to end each watch after this long. `kube` allows less than 295 seconds.
-pub const WATCH_FOR: Duration = Duration::from_secs(290);
-const MIN_PAUSE: Duration = Duration::from_secs(1);
-const MAX_PAUSE: Duration = Duration::from_secs(60);
+pub const WATCH_TIMEOUT: Duration = Duration::from_secs(290);
+const MIN_BACKOFF: Duration = Duration::from_secs(1);
+const MAX_BACKOFF: Duration = Duration::from_mins(1);
 
 #[derive(Deserialize)]
-struct List {
+struct PodList {
     metadata: Metadata,
     items: Vec<Pod>,
 }
 
-/// How the API shows among the probes.
+/// Returns the API server's entry in the list of probes.
 pub fn status(problem: Option<String>) -> ProbeStatus {
     match problem {
         Some(problem) => ProbeStatus::failed(Probe::KubernetesApi, problem),
@@ -35,31 +37,39 @@ pub fn status(problem: Option<String>) -> ProbeStatus {
     }
 }
 
+/// Watches the pods forever, and retries with a backoff whenever a watch ends.
 pub async fn follow(
     api: Api,
-    watch_for: Duration,
+    watch_timeout: Duration,
     facts: mpsc::Sender<Fact>,
     health: watch::Sender<ProbeStatus>,
 ) {
-    let mut watcher = Watcher { api, watch_for, facts, health, version: None };
-    let mut pause = MIN_PAUSE;
+    let mut watcher = Watcher { api, watch_timeout, facts, health, version: None };
+    let mut backoff = MIN_BACKOFF;
     loop {
         let began = Instant::now();
         if let Err(error) = watcher.watch().await {
-            watcher.failed(&error);
+            watcher.handle_error(&error);
         }
-        pause = if began.elapsed() > MAX_PAUSE { MIN_PAUSE } else { MAX_PAUSE.min(2 * pause) };
-        // Every node loses the server at the same moment, and must not come back at one.
-        sleep(pause.mul_f64(0.5 + f64::from(began.elapsed().subsec_nanos() % 1000) / 2000.0)).await;
+
+        if began.elapsed() > MAX_BACKOFF {
+            backoff = MIN_BACKOFF;
+        } else {
+            backoff = MAX_BACKOFF.min(2 * backoff);
+        }
+        // All nodes lose the server at the same moment, and must not all retry at the same moment.
+        // The low digits of the clock are random enough for this jitter.
+        let jitter = f64::from(began.elapsed().subsec_nanos() % 1000) / 2000.0;
+        sleep(backoff.mul_f64(0.5 + jitter)).await;
     }
 }
 
 struct Watcher {
     api: Api,
-    watch_for: Duration,
+    watch_timeout: Duration,
     facts: mpsc::Sender<Fact>,
     health: watch::Sender<ProbeStatus>,
-    /// Where the next watch resumes. With none, the pods are listed first.
+    /// The resource version at which the next watch resumes. With `None`, pods are listed first.
     version: Option<String>,
 }
 
@@ -69,32 +79,38 @@ impl Watcher {
             Some(version) => version,
             None => self.list().await?,
         };
+
         let params = WatchParams::default()
             .fields(&self.api.own_pods_selector())
-            .timeout(self.watch_for.as_secs().try_into()?);
+            .timeout(self.watch_timeout.as_secs().try_into()?);
         let mut events = pin!(self.api.watch::<Pod>("pods", &params, &version).await?);
-        if self.health.send_replace(status(None)).problem.is_some() {
+        let previous = self.health.send_replace(status(None));
+        if previous.problem.is_some() {
             tracing::info!("the API server answers again");
         }
+
         // A proxy can keep a connection open after it has lost the server behind it.
-        let overdue = self.watch_for + self.watch_for / 4;
+        let client_timeout = self.watch_timeout + self.watch_timeout / 4;
         let read = async {
             while let Some(event) = events.try_next().await? {
                 self.apply(event).await?;
             }
             Ok(())
         };
-        timeout(overdue, read).await.context("the connection has gone quiet")?
+        timeout(client_timeout, read).await.context("the connection has gone quiet")?
     }
 
+    /// Reports every pod, and returns the resource version of the list.
     async fn list(&mut self) -> Result<String> {
-        // Any version will do, and then the server's cache answers and spares etcd.
+        // Accepting any version lets the server answer from its cache, without a read from etcd.
         let params = ListParams::default().fields(&self.api.own_pods_selector()).match_any();
-        let List { metadata, items } = self.api.list("pods", &params).await?;
+        let PodList { metadata, items } = self.api.list("pods", &params).await?;
         for pod in items {
             self.report(pod).await?;
         }
-        Ok(self.version.insert(metadata.resource_version).clone())
+
+        self.version = Some(metadata.resource_version.clone());
+        Ok(metadata.resource_version)
     }
 
     async fn apply(&mut self, event: WatchEvent<Pod>) -> Result<()> {
@@ -117,20 +133,22 @@ impl Watcher {
         Ok(())
     }
 
-    fn failed(&mut self, error: &anyhow::Error) {
+    fn handle_error(&mut self, error: &anyhow::Error) {
         if let Some(refusal) = Refusal::status(error) {
-            // A server that was restored from a backup refuses a version from its future, too.
+            // Any refusal leads to a new list. For example, a server that was restored from a
+            // backup refuses a version that is newer than its own.
             self.version = None;
             if refusal.code == StatusCode::GONE {
-                return tracing::debug!(
-                    "the watch's version has expired, so pods are listed again"
-                );
+                tracing::debug!("the watch's version has expired, so pods are listed again");
+                return;
             }
         }
+
         let problem = format!(
             "cannot watch pods: {error:#}; pods keep their names, and lack owners and annotations"
         );
-        if self.health.send_replace(status(Some(problem.clone()))).problem.is_none() {
+        let previous = self.health.send_replace(status(Some(problem.clone())));
+        if previous.problem.is_none() {
             tracing::warn!("{problem}");
         }
     }

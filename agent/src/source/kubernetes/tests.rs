@@ -1,4 +1,4 @@
-//! The client against an API server that misbehaves.
+//! Tests of the client against a mock API server that misbehaves.
 
 use std::{
     fs, io,
@@ -40,36 +40,36 @@ struct Follower {
 }
 
 impl Follower {
-    fn start(api: Api, watch_for: Duration) -> Self {
-        let (tell, facts) = mpsc::channel(64);
-        let (report, health) = watch::channel(pods::status(None));
-        tokio::spawn(pods::follow(api, watch_for, tell, report));
+    fn start(api: Api, watch_timeout: Duration) -> Self {
+        let (send_fact, facts) = mpsc::channel(64);
+        let (send_health, health) = watch::channel(pods::status(None));
+        tokio::spawn(pods::follow(api, watch_timeout, send_fact, send_health));
         Self { facts, health }
     }
 
     fn of(server: &ApiServer) -> Self {
-        Self::start(Api::of_test(server), pods::WATCH_FOR)
+        Self::start(Api::of_test(server), pods::WATCH_TIMEOUT)
     }
 
     async fn next_pod(&mut self) -> String {
         loop {
-            if let Fact::PodNamed(_, names) = soon(self.facts.recv()).await.unwrap() {
+            if let Fact::PodNamed(_, names) = with_timeout(self.facts.recv()).await.unwrap() {
                 return names.pod;
             }
         }
     }
 
     async fn problem(&mut self) -> String {
-        let status = soon(self.health.wait_for(|status| status.problem.is_some())).await;
+        let status = with_timeout(self.health.wait_for(|status| status.problem.is_some())).await;
         status.unwrap().problem.clone().unwrap()
     }
 }
 
-async fn soon<T>(work: impl Future<Output = T>) -> T {
-    tokio::time::timeout(Duration::from_secs(120), work).await.unwrap()
+async fn with_timeout<T>(work: impl Future<Output = T>) -> T {
+    tokio::time::timeout(Duration::from_mins(2), work).await.unwrap()
 }
 
-/// Each request as `list` or `watch`, with the version that it asked for.
+/// Describes each request as `list` or `watch`, with the resource version that it asked for.
 fn calls(server: &ApiServer) -> Vec<String> {
     let call = |line: &str| {
         assert!(line.contains("fieldSelector=spec.nodeName%3Done"), "{line}");
@@ -100,7 +100,7 @@ async fn pods_are_listed_once_and_each_watch_resumes_where_the_last_one_ended() 
 }
 
 #[tokio::test]
-async fn an_expired_version_has_the_pods_listed_again_and_is_no_problem() {
+async fn an_expired_version_causes_a_new_list_and_no_problem() {
     let gone = status(410, "Expired", Value::Null);
     let in_stream = Answer::Events(vec![json!({"type": "ERROR", "object": gone})]);
     for expired in [in_stream, Answer::Json(410, gone)] {
@@ -115,7 +115,7 @@ async fn an_expired_version_has_the_pods_listed_again_and_is_no_problem() {
 }
 
 #[tokio::test]
-async fn a_busy_server_is_left_alone_for_as_long_as_it_asks() {
+async fn a_retry_waits_as_long_as_a_busy_server_asks() {
     let server = ApiServer::start(vec![pod("listed", "1")]);
     server.answer_next(vec![Answer::Busy { seconds: 3 }]);
     let mut follower = Follower::of(&server);
@@ -139,13 +139,14 @@ async fn a_stalled_watch_is_reported_and_resumed() {
 async fn a_rotated_authority_and_token_are_taken_up_without_a_restart() {
     let server = ApiServer::start(vec![pod("listed", "1")]);
     let api = Api::of_test(&server);
-    let successor = common::certificates();
+    let new_certificates = common::certificates();
     let rotate = |name: &str| {
-        fs::copy(format!("{successor}/{name}"), format!("{}/{name}", server.credentials)).unwrap();
+        fs::copy(format!("{new_certificates}/{name}"), format!("{}/{name}", server.credentials))
+            .unwrap();
     };
     rotate("server.crt");
     rotate("server.key");
-    let mut follower = Follower::start(api, pods::WATCH_FOR);
+    let mut follower = Follower::start(api, pods::WATCH_TIMEOUT);
     let problem = follower.problem().await;
     assert!(problem.contains("invalid peer certificate"), "{problem}");
 
@@ -156,7 +157,7 @@ async fn a_rotated_authority_and_token_are_taken_up_without_a_restart() {
 }
 
 #[tokio::test]
-async fn a_refusal_is_told_in_the_servers_words_and_a_strange_answer_is_not_quoted() {
+async fn an_error_quotes_a_refusal_but_not_a_malformed_response() {
     for (answer, expected) in [
         (Answer::refusal(403, "Forbidden", Value::Null), "403: Forbidden;"),
         (Answer::Json(200, json!({"items": "secret"})), "not the JSON that was expected;"),
@@ -182,14 +183,15 @@ async fn the_server_is_reached_through_a_proxy() {
         let upstream = TcpStream::connect(address).unwrap();
         client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
         for (from, to) in [(&client, &upstream), (&upstream, &client)] {
-            let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+            let mut from = from.try_clone().unwrap();
+            let mut to = to.try_clone().unwrap();
             thread::spawn(move || io::copy(&mut from, &mut to));
         }
         head
     });
     let credentials = Path::new(&server.credentials);
     let api = Api::new(server.url().parse().unwrap(), &proxies.build(), credentials, "one".into());
-    assert_eq!(Follower::start(api.unwrap(), pods::WATCH_FOR).next_pod().await, "listed");
+    assert_eq!(Follower::start(api.unwrap(), pods::WATCH_TIMEOUT).next_pod().await, "listed");
     assert_eq!(proxy.join().unwrap()[0], expected);
 }
 
@@ -198,8 +200,8 @@ async fn a_deleted_config_map_is_no_loss_and_a_forbidden_one_is() {
     for (code, reason, lost) in [(404, "NotFound", 0), (403, "Forbidden", 1)] {
         let server = ApiServer::start(Vec::new());
         server.answer_next(vec![Answer::refusal(code, reason, Value::Null)]);
-        let (ask, queries) = mpsc::channel(1);
-        let (tell, mut facts) = mpsc::channel(1);
+        let (send_query, queries) = mpsc::channel(1);
+        let (send_fact, mut facts) = mpsc::channel(1);
         let query = EditQuery {
             place: Place(1),
             time: Moment(1),
@@ -207,11 +209,17 @@ async fn a_deleted_config_map_is_no_loss_and_a_forbidden_one_is() {
             namespace: "shop".into(),
             config_map: ConfigMapVolume { name: "optional".into(), ..Default::default() },
         };
-        ask.send(query).await.unwrap();
-        drop(ask);
+        send_query.send(query).await.unwrap();
+        drop(send_query);
         let losses = Arc::<Losses>::default();
-        edits::answer(Api::of_test(&server), Contents::default(), queries, tell, losses.clone())
-            .await;
+        edits::answer_queries(
+            Api::of_test(&server),
+            Contents::default(),
+            queries,
+            send_fact,
+            losses.clone(),
+        )
+        .await;
         assert_eq!(facts.recv().await, Some(Fact::Edited(Place(1), Moment(1), None)));
         assert_eq!(losses.get(Loss::EditLookupFailed), lost);
         assert!(server.requests()[0].line.contains("/namespaces/shop/configmaps/optional"));
