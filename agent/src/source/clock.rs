@@ -1,4 +1,4 @@
-//! The source that tells how the wall clock stands to the monotonic clock.
+//! The source that reports the offset between the wall clock and the monotonic clock.
 
 use std::time::SystemTime;
 
@@ -7,8 +7,8 @@ use model::{Fact, Observation, WallTime};
 use super::{Node, Source, Turn};
 use crate::linux::clock;
 
-/// The offset between the clocks only changes in steps. A smaller difference is reading error.
-const STEP_NS: u64 = 1_000_000;
+/// The offset only changes when the wall clock is stepped. A smaller change is measurement error.
+const MIN_STEP_NS: u64 = 1_000_000;
 
 /// Notices when the wall clock is set.
 #[derive(Default)]
@@ -29,19 +29,30 @@ impl Source for WallClock {
 }
 
 impl WallClock {
+    /// Returns the offset on the first call, and later whenever the offset has changed.
     fn check(&mut self) -> Option<Fact> {
-        let before = clock::now();
-        let wall = WallTime::from(SystemTime::now());
-        let after = clock::now();
-        // Being preempted between the readings would look like a step.
-        if after.0 - before.0 > STEP_NS / 2 {
-            return if self.offset_ns.is_none() { self.check() } else { None };
+        // The first measurement is retried until it succeeds. A later one waits for the next turn.
+        let mut measured = measure_offset_ns();
+        while measured.is_none() && self.offset_ns.is_none() {
+            measured = measure_offset_ns();
         }
-        let offset_ns = wall.0.wrapping_sub(before.0) as i64;
-        if self.offset_ns.is_some_and(|known| known.abs_diff(offset_ns) < STEP_NS) {
+        let offset_ns = measured?;
+
+        if self.offset_ns.is_some_and(|known| known.abs_diff(offset_ns) < MIN_STEP_NS) {
             return None;
         }
         self.offset_ns = Some(offset_ns);
         Some(Fact::Clock { offset_ns })
     }
+}
+
+/// Returns `None` if the thread was preempted between the readings, which would look like a step.
+fn measure_offset_ns() -> Option<i64> {
+    let before = clock::now();
+    let wall = WallTime::from(SystemTime::now());
+    let after = clock::now();
+    if after.0 - before.0 > MIN_STEP_NS / 2 {
+        return None;
+    }
+    Some(wall.0.wrapping_sub(before.0) as i64)
 }

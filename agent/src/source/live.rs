@@ -1,9 +1,10 @@
 //! Reads every source on a running node as one stream of observations.
 //!
-//! The engine must hear of a cause before its effect: of a cgroup, for example, before a kill in it.
-//! The [list](super::list) has causes first. But a cgroup can be made, and its process killed, in the
-//! middle of a turn. So the sources are *polled* from last to first, and *reported* from first to
-//! last. Whenever a turn has an effect, its cause was then already there to be read.
+//! The engine must see a cause before its effect: for example, a cgroup before a kill in it. The
+//! [list](super::list) of sources has causes first. But a cgroup can be created, and its process
+//! killed, in the middle of a turn. So the sources are *polled* from last to first, and *reported*
+//! from first to last. If a turn reads an effect, it reads the source of the cause afterwards, and
+//! so cannot miss the cause.
 
 use std::{os::fd::BorrowedFd, time::Duration};
 
@@ -21,7 +22,7 @@ use crate::{
 };
 
 const TICK_INTERVAL: Duration = Duration::from_millis(200);
-/// How often the probes' losses are read when nobody asks for them.
+/// How often the probes' loss counters are read, unless a snapshot needs them sooner.
 const DIAGNOSTICS_INTERVAL: Duration = Duration::from_millis(900);
 
 pub struct Live {
@@ -33,7 +34,7 @@ pub struct Live {
 }
 
 impl Live {
-    /// Attaches what it can. [`Self::probes`] says how that went.
+    /// Attaches as many probes as possible. [`Self::probes`] has the status of each.
     pub fn start(
         options: Options,
         coverage: Coverage,
@@ -62,28 +63,32 @@ impl Live {
         self.is_ready
     }
 
-    /// Sleeps until a turn is due, `waker` is readable, or it is `until`.
+    /// Sleeps until a turn is due, `waker` is readable, or the time `until` has come.
     /// Returns whether `waker` is readable.
     pub fn wait(&self, waker: BorrowedFd<'_>, until: Option<Moment>) -> bool {
-        let until = until.map_or(self.next_tick, |until| until.min(self.next_tick));
+        let deadline = until.map_or(self.next_tick, |until| until.min(self.next_tick));
         let rings = self.sources.in_order().into_iter().flat_map(Source::descriptors);
         let mut polled: Vec<_> =
             rings.chain([waker]).map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        // An interrupted wait is only a short one.
-        let _ = poll(&mut polled, (until - clock::now()).try_into().ok().as_ref());
+
+        let timeout = (deadline - clock::now()).try_into().ok();
+        // An interrupted wait only ends early, which does no harm.
+        let _ = poll(&mut polled, timeout.as_ref());
         polled.last().is_some_and(|waker| !waker.revents().is_empty())
     }
 
-    /// Takes one turn, of this kind or of a later one if that is due.
+    /// Takes one turn of the kind `at_least`, or a tick if one is due and that does more.
     pub fn read(&mut self, at_least: TurnKind) -> Vec<Observation> {
         let now = clock::now();
         let due = if now >= self.next_tick { TurnKind::Tick } else { TurnKind::Records };
         let turn = Turn { now, kind: due.max(at_least) };
+
         let mut sources = self.sources.in_order_mut();
         let observations = take_turn(&mut sources, turn, &mut self.node);
         if !turn.is_tick() {
             return observations;
         }
+
         if sources.iter().any(|source| source.is_behind()) {
             self.next_tick = now;
         } else {
@@ -99,13 +104,16 @@ impl Live {
 }
 
 fn take_turn(sources: &mut [&mut dyn Source], turn: Turn, node: &mut Node) -> Vec<Observation> {
+    // The top of this file explains the two reversals.
     let polled: Vec<_> = sources.iter_mut().rev().map(|source| source.poll(turn, node)).collect();
     let mut observations: Vec<_> = polled.into_iter().rev().flatten().collect();
+
     for observation in &observations {
         for source in sources.iter_mut() {
             source.notice(observation, node);
         }
     }
+
     if turn.is_tick() {
         for source in sources {
             observations.append(&mut source.sample(turn.now));
@@ -131,21 +139,25 @@ mod tests {
     type Rings = Rc<RefCell<[Vec<Fact>; 2]>>;
 
     /// Just before each poll, the node has a new cause for source 0, and its effect for source 1.
-    struct Racing(usize, Rings);
+    struct Racing {
+        /// Which of the two sources this is.
+        index: usize,
+        rings: Rings,
+    }
 
     impl Source for Racing {
         type Options = (usize, Rings);
 
-        fn start((ring, rings): Self::Options, _: &mut Node) -> Self {
-            Self(ring, rings)
+        fn start((index, rings): Self::Options, _: &mut Node) -> Self {
+            Self { index, rings }
         }
 
         fn poll(&mut self, turn: Turn, _: &mut Node) -> Vec<Observation> {
-            let mut rings = self.1.borrow_mut();
-            let id = CgroupId(turn.now.0 * 2 + self.0 as u64);
+            let mut rings = self.rings.borrow_mut();
+            let id = CgroupId(turn.now.0 * 2 + self.index as u64);
             rings[0].push(Fact::CgroupRemoved(id));
             rings[1].push(Fact::InotifyOverflowed(id));
-            turn.stamp(rings[self.0].drain(..))
+            turn.stamp(rings[self.index].drain(..))
         }
     }
 
@@ -159,8 +171,9 @@ mod tests {
             workers,
         };
         let rings = Rings::default();
-        let [mut causes, mut effects] =
-            [0, 1].map(|ring| Racing::start((ring, rings.clone()), &mut node));
+        let mut causes = Racing::start((0, rings.clone()), &mut node);
+        let mut effects = Racing::start((1, rings), &mut node);
+
         let mut facts = Vec::new();
         for now in 1..=3 {
             let turn = Turn { now: Moment(now), kind: TurnKind::Tick };
@@ -168,6 +181,7 @@ mod tests {
             facts.extend(observations.into_iter().map(|Observation(_, fact)| fact));
             assert_eq!(facts.last(), Some(&Fact::Tick));
         }
+
         let mut checked = 0;
         for (index, fact) in facts.iter().enumerate() {
             if let Fact::InotifyOverflowed(id) = fact {

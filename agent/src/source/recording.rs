@@ -1,4 +1,4 @@
-//! Reading a recording: a header line, then one observation a line, plain or gzipped.
+//! Reads a recording: a header line, and then one observation on each line. It may be gzipped.
 
 use std::{
     fs::File,
@@ -10,8 +10,10 @@ use std::{
 use flate2::bufread::MultiGzDecoder;
 use model::{Observation, format::Format};
 
-/// Far more than any observation needs, and little enough to refuse a wrong file at once.
-const MAX_LINE: u64 = 1 << 20;
+/// This is far more than any observation needs, but small enough to reject a wrong file quickly.
+const MAX_LINE_BYTES: u64 = 1 << 20;
+
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -36,7 +38,7 @@ impl From<io::Error> for Error {
 pub struct Recording {
     input: Box<dyn BufRead + Send>,
     line: Vec<u8>,
-    number: u64,
+    line_number: u64,
 }
 
 impl Recording {
@@ -45,11 +47,14 @@ impl Recording {
     }
 
     fn read(mut input: impl BufRead + Send + 'static) -> Result<Self, Error> {
-        let input: Box<dyn BufRead + Send> = match input.fill_buf()? {
-            [0x1f, 0x8b, ..] => Box::new(BufReader::new(MultiGzDecoder::new(input))),
-            _ => Box::new(input),
+        let is_gzipped = input.fill_buf()?.starts_with(&GZIP_MAGIC);
+        let input: Box<dyn BufRead + Send> = if is_gzipped {
+            Box::new(BufReader::new(MultiGzDecoder::new(input)))
+        } else {
+            Box::new(input)
         };
-        let mut recording = Self { input, line: Vec::new(), number: 0 };
+
+        let mut recording = Self { input, line: Vec::new(), line_number: 0 };
         recording.read_line()?;
         match Format::RECORDING.version_in(&recording.line) {
             Some(version) if version > Format::RECORDING.version => Err(Error::Newer(version)),
@@ -60,26 +65,35 @@ impl Recording {
 
     fn read_line(&mut self) -> io::Result<usize> {
         self.line.clear();
-        self.number += 1;
-        self.input.by_ref().take(MAX_LINE).read_until(b'\n', &mut self.line)
+        self.line_number += 1;
+        self.input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut self.line)
     }
 
+    /// Returns the next observation, or `None` at the end. Blank lines are skipped.
     pub fn next(&mut self) -> Result<Option<Observation>, Error> {
         loop {
-            match self.read_line()? as u64 {
-                0 => return Ok(None),
-                MAX_LINE => return Err(Error::TooLong(self.number)),
-                _ if self.line.trim_ascii().is_empty() => continue,
-                _ => {}
+            let length = self.read_line()? as u64;
+            if length == 0 {
+                return Ok(None);
             }
-            return match serde_json::from_slice(&self.line) {
-                Ok(observation) => Ok(Some(observation)),
-                Err(_) if !self.line.ends_with(b"\n") => {
-                    tracing::warn!("the recording stops in the middle of line {}", self.number);
-                    Ok(None)
-                }
-                Err(error) => Err(Error::Damaged(self.number, error)),
-            };
+            if length == MAX_LINE_BYTES {
+                return Err(Error::TooLong(self.line_number));
+            }
+            if !self.line.trim_ascii().is_empty() {
+                return self.parse_line();
+            }
+        }
+    }
+
+    fn parse_line(&self) -> Result<Option<Observation>, Error> {
+        match serde_json::from_slice(&self.line) {
+            Ok(observation) => Ok(Some(observation)),
+            // An agent that was killed can leave half a line at the end.
+            Err(_) if !self.line.ends_with(b"\n") => {
+                tracing::warn!("the recording stops in the middle of line {}", self.line_number);
+                Ok(None)
+            }
+            Err(error) => Err(Error::Damaged(self.line_number, error)),
         }
     }
 }
@@ -100,7 +114,7 @@ mod tests {
     }
 
     #[test]
-    fn a_torn_last_line_costs_only_itself() {
+    fn a_truncated_last_line_is_skipped() {
         assert_eq!(count(format!("{HEADER}[1,\"tick\"]\n[2,\"ti")), Ok(1));
     }
 

@@ -1,7 +1,7 @@
-//! The source that tells which cgroups exist, and tells the probes which of them to watch.
+//! The source that reports which cgroups exist. It also configures which of them the probes watch.
 //!
-//! A probe reports each change. The tree is scanned at the start, and again whenever a report may
-//! have been missed.
+//! A probe reports each change. The tree is scanned at the start, and again whenever a record may
+//! have been lost.
 
 mod records;
 
@@ -23,7 +23,7 @@ use super::{
     bpf::{Group, KernelFunctions, Plan, ProbePlan, Ring, Site},
 };
 
-/// The least time between two scans.
+/// The shortest time between two scans.
 const SCAN_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Cgroups {
@@ -35,7 +35,7 @@ pub struct Cgroups {
 
 struct Maps {
     records: Ring,
-    /// The ids of the cgroups at the top of what is watched.
+    /// The ids of the roots of the watched subtrees.
     watched: HashMap<MapData, u64, u8>,
 }
 
@@ -58,6 +58,7 @@ impl Source for Cgroups {
             Scope::Cgroups(_) => scope::CGROUPS,
             Scope::Children => scope::CHILDREN,
         };
+
         if let Scope::Cgroups(roots) = scope {
             let roots = roots.clone();
             plan.fill_maps(move |ebpf| {
@@ -104,7 +105,7 @@ impl Cgroups {
         let mut observations = Vec::new();
         for (at, change) in maps.records.drain(&node.workers.losses, records::decode) {
             let fact = match change {
-                CgroupChange::Made { id, parent, name } => node.tree.made(id, parent, &name),
+                CgroupChange::Created { id, parent, name } => node.tree.made(id, parent, &name),
                 CgroupChange::Removed(id) => node.tree.removed(id),
             };
             if let Some(fact) = fact {
@@ -119,6 +120,7 @@ impl Cgroups {
             return Vec::new();
         }
         self.next_scan = now + SCAN_INTERVAL;
+
         let lost = node.workers.losses.get(Loss::CgroupRingFull);
         let is_up_to_date = node.bpf.is_attached(Probe::Cgroups)
             && self.lost_before_scan == Some(lost)
@@ -126,6 +128,7 @@ impl Cgroups {
         if is_up_to_date {
             return Vec::new();
         }
+
         self.lost_before_scan = Some(lost);
         node.tree.scan()
     }

@@ -1,4 +1,4 @@
-//! Decodes the records of cgroups that were made or removed.
+//! Decodes the records of cgroups that were created or removed.
 
 use std::{ffi::OsString, os::unix::ffi::OsStringExt};
 
@@ -9,15 +9,17 @@ use zerocopy::FromBytes;
 use crate::source::bpf::decode::{cgroup, until_nul};
 
 pub enum CgroupChange {
-    Made { id: CgroupId, parent: CgroupId, name: OsString },
+    Created { id: CgroupId, parent: CgroupId, name: OsString },
     Removed(CgroupId),
 }
 
 pub fn decode(bytes: &[u8]) -> Option<(Moment, CgroupChange)> {
     let record = CgroupRecord::read_from_bytes(bytes).ok()?;
     let id = CgroupId(record.id);
+
+    // The record of a removal has no parent.
     let change = match cgroup(record.parent) {
-        Some(parent) => CgroupChange::Made {
+        Some(parent) => CgroupChange::Created {
             id,
             parent,
             name: OsString::from_vec(until_nul(&record.name).into()),
