@@ -1,21 +1,22 @@
-//! Cgroups coming and going.
+//! The record of a cgroup's creation or removal.
 
-/// Set in the id of a cgroup of the v1 memory hierarchy, whose ids overlap those of v2.
+/// The bit that is set in the ids of the v1 memory hierarchy, which would otherwise collide with v2
+/// ids.
 pub const V1: u64 = 1 << 63;
 
-/// Room for a cgroup's name, or for a watched path, with its NUL.
+/// The buffer size for a cgroup's name or a watched path, including the NUL.
 pub const NAME_LEN: usize = 256;
 
 wire! {
-    /// A cgroup was made or removed.
+    /// A cgroup was created or removed.
     pub struct CgroupRecord {
-        /// When.
+        /// The time of the event.
         pub time: u64,
-        /// The cgroup.
+        /// The cgroup's id.
         pub id: u64,
-        /// Its parent; 0 for a removal.
+        /// The parent's id; 0 for a removal.
         pub parent: u64,
-        /// The last part of its path.
+        /// The last component of the cgroup's path.
         pub name: [u8; NAME_LEN],
     }
 }

@@ -1,14 +1,19 @@
-//! Changes to config files, and the identities that tie them to loads.
+//! Records of changes to config files, and the identities that link a change to a load.
 //!
-//! A *place* is a name in a directory, whichever file has it now. A volume's place is its `..data`.
-//! A *version* is what is there: a file as last written, or one of kubelet's dated directories. Both
-//! are digests, which the agent must be able to repeat, so their recipe is here.
+//! A *place* is a name in a directory, regardless of which file has that name now. The place of a
+//! Kubernetes volume is its `..data` link.
+//!
+//! A *version* identifies the content of a place: a file as it was last written, or one of
+//! kubelet's timestamped directories.
+//!
+//! Places and versions are 64-bit digests. The agent must compute the same digests as the probes,
+//! so the hash functions are in this crate.
 
 use crate::load::PATH_LEN;
 
-/// How much of a name's end goes into a digest.
+/// The number of bytes at the end of a name that go into a digest.
 pub const NAME_END: usize = 63;
-/// Those bytes, padded with NULs.
+/// The last [`NAME_END`] bytes of a name, padded with NULs.
 pub type NameWords = [u64; 8];
 /// The name of the link that kubelet swaps.
 pub const DATA: u64 = u64::from_ne_bytes(*b"..data\0\0");
@@ -17,22 +22,23 @@ pub const DATA: u64 = u64::from_ne_bytes(*b"..data\0\0");
 #[inline(always)]
 pub const fn mix(digest: u64, word: u64) -> u64 {
     let product = (digest ^ word).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    product ^ product >> 29
+    product ^ (product >> 29)
 }
 
-/// Adds a name to a digest. A key's digest takes its names from the last to the first.
+/// Adds a name to a digest. The digest of a volume key adds its path components from last to first.
 #[inline(always)]
 pub fn mix_name(digest: u64, name: &NameWords) -> u64 {
     name.iter().fold(digest, |digest, word| mix(digest, *word))
 }
 
-/// `device` is as the kernel spells it, with 20 bits for the minor number.
+/// Computes the digest of a place. `device` is in the kernel's encoding, which has 20 bits for the
+/// minor number.
 #[inline(always)]
 pub fn place(device: u32, directory_inode: u64, name: &NameWords) -> u64 {
     mix_name(mix(mix(0, device.into()), directory_inode), name)
 }
 
-/// The version of a file outside a volume.
+/// Computes the version of a file outside a volume.
 #[inline(always)]
 pub const fn file_version(inode: u64, size: u64, seconds: u64, nanoseconds: u32) -> u64 {
     mix(mix(mix(mix(0, inode), size), seconds), nanoseconds as u64)
@@ -40,17 +46,17 @@ pub const fn file_version(inode: u64, size: u64, seconds: u64, nanoseconds: u32)
 
 /// Values of [`ChangeRecord::how`].
 pub mod how {
-    /// No change: a volume has had its first load.
+    /// Nothing changed, but a file in this volume was loaded for the first time.
     pub const FOUND: u32 = 0;
     /// A volume was filled for the first time.
     pub const POPULATED: u32 = 1;
-    /// Its `..data` was replaced.
+    /// A volume's `..data` link was replaced.
     pub const SWAPPED: u32 = 2;
     /// Another file was renamed to this place.
     pub const REPLACED: u32 = 3;
     /// A writer has closed the file.
     pub const WRITTEN: u32 = 4;
-    /// The same, leaving it empty.
+    /// A writer has closed the file and left it empty.
     pub const EMPTIED: u32 = 5;
     /// The file was deleted, or renamed to another place.
     pub const DELETED: u32 = 6;
@@ -59,77 +65,80 @@ pub mod how {
 /// The [`Known::version`] of a place that holds no file now.
 pub const NO_FILE: u64 = u64::MAX;
 
-/// How deep in its file system a volume may lie.
+/// The most path components that a volume's directory may have within its file system.
 pub const VOLUME_PATH_DEPTH: usize = 20;
 
 wire! {
     /// A place has a new version.
     pub struct ChangeRecord {
-        /// When.
+        /// The time of the event.
         pub time: u64,
-        /// The place.
+        /// The digest of the place.
         pub place: u64,
-        /// The version; 0 when it is unknown.
+        /// The new version; 0 when it is unknown.
         pub version: u64,
-        /// Who did it, as the agent sees them.
+        /// The process that made the change, in the agent's PID namespace.
         pub pid: u32,
         /// One of [`how`].
         pub how: u32,
     }
 
-    /// The same for a volume, with where to find it.
+    /// A volume has a new version. The record also says where the volume is.
     pub struct VolumeRecord {
         /// The change.
         pub change: ChangeRecord,
-        /// The cgroup of whoever made it; 0 if the agent does not watch that.
+        /// The cgroup of the process that made the change; 0 if it is not watched.
         pub cgroup: u64,
-        /// The inode number of its directory.
+        /// The inode number of the volume's directory.
         pub inode: u64,
-        /// Its file system, as in [`place`].
+        /// The device number of the volume's file system, encoded as for [`place`].
         pub device: u64,
-        /// The names from its directory up to the file system's root, and then an empty one.
+        /// The path components from the volume's directory up to the root of its file system. An
+        /// empty name ends the list.
         pub names: [[u8; 80]; VOLUME_PATH_DEPTH],
     }
 
-    /// A rename or an unlink, where only system calls can be hooked. The agent has to find its place.
+    /// A rename or an unlink, on a kernel where only system calls can be hooked. The agent has to
+    /// resolve the path to a place.
     pub struct RenameRecord {
-        /// When.
+        /// The time of the event.
         pub time: u64,
-        /// The cgroup of whoever did it; 0 if the agent does not watch that.
+        /// The cgroup of the calling process; 0 if it is not watched.
         pub cgroup: u64,
-        /// Who did it, as the agent sees them.
+        /// The process that made the change, in the agent's PID namespace.
         pub pid: u32,
         /// Whether it was an unlink.
         pub is_unlink: u32,
-        /// The name that was made or removed, as an absolute path.
+        /// The absolute path that was created or removed.
         pub path: [u8; PATH_LEN],
     }
 
-    /// A process that had loaded a file has ended.
+    /// A process that had loaded a file has exited.
     pub struct ExitRecord {
-        /// When.
+        /// The time of the event.
         pub time: u64,
-        /// The process, as the agent sees it.
+        /// The process id, in the agent's PID namespace.
         pub pid: u64,
     }
 
-    /// What the probes remember of a place that has been loaded.
+    /// The probes' state for a place that has been loaded.
     pub struct Known {
-        /// The latest version that nobody was in the middle of writing.
+        /// The latest complete version, which no process was still writing.
         pub version: u64,
-        /// When it will have paid off the changes that it has reported.
+        /// The rate limiter's state: the time at which the token bucket for this place's changes is
+        /// full again.
         pub paid_off: u64,
-        /// When it was last loaded or changed.
+        /// When the place was last loaded or changed.
         pub touched: u64,
-        /// The cgroup whose share of the map it takes.
+        /// The cgroup whose share of the map this entry counts against.
         pub cgroup: u64,
     }
 
-    /// What the probes remember of a process that has loaded a file.
+    /// The probes' state for a process that has loaded a file.
     pub struct Reader {
-        /// The cgroup whose share of the map it takes.
+        /// The cgroup whose share of the map this entry counts against.
         pub cgroup: u64,
-        /// The process, as the agent sees it.
+        /// The process id, in the agent's PID namespace.
         pub pid: u64,
     }
 }

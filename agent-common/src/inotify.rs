@@ -1,29 +1,30 @@
-//! Workloads' use of inotify.
+//! The record of a workload's use of inotify.
 
 use crate::Process;
 
 /// Values of [`InotifyRecord::what`].
 pub mod what {
-    /// An instance was asked for.
+    /// A process tried to create an inotify instance.
     pub const INSTANCE: u16 = 0;
-    /// A watch was.
+    /// A process tried to add a watch.
     pub const WATCH: u16 = 1;
-    /// A queue has overflowed. Of the process, only the cgroup is known.
+    /// An event queue has overflowed. The record's process has only its cgroup filled in.
     pub const OVERFLOW: u16 = 2;
 }
 
 wire! {
-    /// A reason to look at a process's instances again. It gets at most one of a kind each second.
+    /// Prompts the agent to count a process's inotify use again. A process causes at most one
+    /// record of each kind per second.
     pub struct InotifyRecord {
-        /// When.
+        /// The time of the event.
         pub time: u64,
-        /// Who asked.
+        /// The calling process.
         pub process: Process,
-        /// The user whose limits it draws on.
+        /// The user whose inotify limits apply to the call.
         pub uid: u32,
         /// One of [`what`].
         pub what: u16,
-        /// Whether it got the error that a limit gives.
+        /// Whether the call failed with the error that a limit causes.
         pub was_refused: u16,
     }
 }

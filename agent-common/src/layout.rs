@@ -1,9 +1,13 @@
-//! Where the running kernel keeps the struct members that the probes read.
+//! The offsets, in the running kernel, of the struct members that the probes read.
 //!
 //! Each field is a byte offset unless it says otherwise. The agent fills them in from BTF.
 
-/// Declares a group of offsets. Each names its member as a path from a struct, with `|` between
-/// the spellings of different kernels.
+/// Declares a group of offsets.
+///
+/// Each field names its member as a path that starts at a struct. `|` separates the alternatives
+/// for different kernel versions. A prefix asks for something other than a byte offset: `bit` for a
+/// bit offset, `has` for 1 if the member exists, `enum` for an enum's value, and `sizeof` for a
+/// struct's size.
 macro_rules! offsets {
     ($(#[$meta:meta])* $name:ident { $($field:ident: $member:literal,)* }) => {
         wire! {
@@ -13,7 +17,7 @@ macro_rules! offsets {
 
         #[cfg(feature = "user")]
         impl $name {
-            /// Fills in each field with what `find` makes of its member.
+            /// Fills in each field with the value that `find` returns for its member.
             pub fn resolve<E>(find: impl Fn(&str) -> Result<u32, E>) -> Result<Self, E> {
                 Ok(Self { $($field: find($member)?,)* })
             }
@@ -22,7 +26,7 @@ macro_rules! offsets {
 }
 
 offsets! {
-    /// What every probe needs to name a process and its cgroup.
+    /// The offsets that every probe needs to identify a process and its cgroup.
     TaskLayout {
         tid: "task_struct.pid",
         tgid: "task_struct.tgid",
@@ -56,7 +60,7 @@ offsets! {
 }
 
 offsets! {
-    /// What the file probes need.
+    /// The offsets for the file probes.
     FileLayout {
         name: "filename.name",
         name_in_place: "filename.iname",
@@ -98,7 +102,7 @@ offsets! {
 }
 
 offsets! {
-    /// What the OOM probes need. The victim's RSS counters became per-CPU in Linux 6.2.
+    /// The offsets for the OOM probes. The victim's RSS counters became per-CPU in Linux 6.2.
     MemoryLayout {
         controller: "enum cgroup_subsys_id.memory_cgrp_id",
         oom_memcg: "oom_control.memcg",
@@ -116,14 +120,14 @@ offsets! {
 }
 
 offsets! {
-    /// What the stall probes need.
+    /// The offsets for the memory stall probes.
     StallLayout {
         in_memstall: "bit task_struct.in_memstall",
     }
 }
 
 offsets! {
-    /// What the probes for binaries need.
+    /// The offsets for the probes that report mapped binaries.
     BinaryLayout {
         area_flags: "vm_area_struct.vm_flags",
         area_file: "vm_area_struct.vm_file",
@@ -133,7 +137,7 @@ offsets! {
 }
 
 offsets! {
-    /// What the parser probes need. The helpers came with Linux 5.15.
+    /// The offsets for the parser probes, and the BPF helpers from Linux 5.15 that they require.
     ParserLayout {
         cpu_time: "task_struct.se.sum_exec_runtime",
         registers_helper: "enum bpf_func_id.BPF_FUNC_task_pt_regs",
@@ -142,7 +146,7 @@ offsets! {
 }
 
 offsets! {
-    /// What the inotify probes need.
+    /// The offsets for the inotify probes.
     InotifyLayout {
         queued: "fsnotify_group.q_len",
         max_queued: "fsnotify_group.max_events",
@@ -158,7 +162,8 @@ offsets! {
 }
 
 wire! {
-    /// Every group. One that could not be resolved is all zeros, and its probes stay off.
+    /// All groups of offsets. A group that could not be resolved is all zeros, and its probes are
+    /// not attached.
     pub struct Layout {
         /// Processes and cgroups.
         pub task: TaskLayout,

@@ -1,10 +1,11 @@
-//! The structs and limits that cross the kernel boundary.
+//! The structs and constants that the eBPF programs and the agent share.
 //!
 //! Every struct is `repr(C)` with no padding, which the `user` feature proves at compile time.
 //! Times are `CLOCK_MONOTONIC` nanoseconds.
 #![no_std]
+#![allow(clippy::inline_always, reason = "eBPF programs must inline these to pass the verifier")]
 
-/// Declares structs that are plain bytes on both sides of the boundary.
+/// Declares structs that both the kernel programs and the agent treat as plain bytes.
 macro_rules! wire {
     ($($(#[$meta:meta])* pub struct $name:ident { $($body:tt)* })*) => {$(
         $(#[$meta])*
@@ -42,11 +43,11 @@ pub mod scope {
 }
 
 wire! {
-    /// What the agent tells the probes at load.
+    /// The settings that the agent gives the probes when it loads them.
     pub struct Settings {
-        /// The time between load records that one cgroup may sustain; 0 for no limit.
+        /// The shortest average interval between one cgroup's load records; 0 disables the limit.
         pub load_interval_ns: u64,
-        /// How far a cgroup may run ahead of that pace.
+        /// How far a burst may run ahead of that rate, as a time.
         pub load_burst_ns: u64,
         /// One of [`scope`].
         pub scope: u32,
@@ -62,47 +63,47 @@ wire! {
         pub parsers: u8,
     }
 
-    /// A process, described while it still exists.
+    /// A description of a process, captured while the process still exists.
     pub struct Process {
-        /// Its cgroup: see [`cgroup::V1`].
+        /// The id of its cgroup. See [`cgroup::V1`] for ids on cgroup v1.
         pub cgroup: u64,
-        /// Its id in the agent's PID namespace; 0 when it lives outside that.
+        /// Its id in the agent's PID namespace; 0 if the process is outside that namespace.
         pub pid: u32,
-        /// The thread concerned, in the initial PID namespace.
+        /// The id of the thread that the record is about, in the initial PID namespace.
         pub thread: u32,
         /// The name of its main thread.
         pub comm: [u8; COMM_LEN],
-        /// The base name of its executable. One that fills this may have been cut.
+        /// The base name of its executable. A name that fills the array may be truncated.
         pub executable: [u8; EXECUTABLE_LEN],
     }
 }
 
-/// Room for nearly every executable's name.
+/// The buffer size for an executable's name. Nearly every name fits.
 pub const EXECUTABLE_LEN: usize = 64;
 
-/// Why a probe lost something. Indexes the `LOSSES` map.
+/// The reason why a probe dropped something. It is the index into the `LOSSES` map.
 #[repr(u32)]
 #[derive(Clone, Copy)]
 pub enum Loss {
-    /// A load record found its ring full.
+    /// A load record was dropped because its ring buffer was full.
     LoadRingFull,
-    /// A kill record found its ring full.
+    /// A kill record was dropped because its ring buffer was full.
     OomRingFull,
-    /// A cgroup record found its ring full.
+    /// A cgroup record was dropped because its ring buffer was full.
     CgroupRingFull,
-    /// A binary record found its ring full.
+    /// A binary record was dropped because its ring buffer was full.
     BinaryRingFull,
-    /// A change, an exit or an inotify record found its ring full.
+    /// A change, exit or inotify record was dropped because its ring buffer was full.
     ChangeRingFull,
-    /// A load record exceeded its cgroup's rate.
+    /// A load record exceeded its cgroup's rate limit.
     RateLimited,
-    /// An open, a file or a child found its tracking map full.
+    /// An open call, a file or a child process was not tracked because its map was full.
     TrackingFull,
-    /// A count found its per-CPU map full.
+    /// A count was dropped because its per-CPU map was full.
     TallyFull,
-    /// A file or a volume found no room among those whose changes are reported.
+    /// Changes to a file or volume are not reported because the map of places was full.
     TooManyPlaces,
-    /// A load had more parses than are reported.
+    /// A load was parsed more often than the limit on reported parses.
     TooManyParses,
     /// The kernel had no return probe left for an open.
     ReturnMissed,

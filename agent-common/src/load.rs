@@ -1,17 +1,17 @@
-//! Config loads, and the automaton that picks them out by path.
+//! Records of config loads, and the automaton that recognizes config files by path.
 
 use crate::Process;
 
-/// Room for a path. A longer one keeps its end.
+/// The buffer size for a path. A longer path loses its start.
 pub const PATH_LEN: usize = 512;
 /// How many of a search's missing paths are listed.
 pub const MISSES_LISTED: usize = 4;
-/// Room for each of those, with its NUL.
+/// The buffer size for each listed missing path, including the NUL.
 pub const MISS_LEN: usize = 128;
 
 /// How long a file may stay open before its load is reported anyway.
 pub const OPEN_PATIENCE_NS: u64 = 4_400_000_000;
-/// How many opens can be in progress, with the hooks that must remember their arguments.
+/// How many opens can be in progress at once, for hooks that must save the arguments.
 pub const CALLS_IN_PROGRESS: u32 = 2048;
 /// How long a process may pause between two names of one search.
 pub const SEARCH_PAUSE_NS: u64 = 1_000_000_000;
@@ -28,7 +28,7 @@ pub mod ending {
 
 /// Values of [`Load::admission`].
 pub mod admission {
-    /// The rate limit has not been asked yet.
+    /// The rate limit has not been checked yet.
     pub const UNDECIDED: u8 = 0;
     /// The agent gets a record.
     pub const SEND: u8 = 1;
@@ -36,9 +36,10 @@ pub mod admission {
     pub const COUNT: u8 = 2;
 }
 
-/// A remote load's `path` holds three strings: the kind of store, and from here its endpoint,
+/// The offset of the endpoint in a remote load's `path`. That buffer holds three strings: the kind
+/// of store, the endpoint and the key.
 pub const REMOTE_ENDPOINT_AT: usize = 32;
-/// and from here the key.
+/// The offset of the key in a remote load's `path`.
 pub const REMOTE_PATH_AT: usize = 256;
 /// `EREMOTEIO`, which stands for any failure to read from a remote store.
 pub const REMOTE_ERRNO: u32 = 121;
@@ -50,26 +51,26 @@ pub const REMOTE_ERRNO: u32 = 121;
 pub mod step {
     /// The bits that hold the next state.
     pub const STATE: u16 = 0x0fff;
-    /// More bytes, or none, could make this a config file by name.
+    /// The bytes so far can still be the end of a path that matches a config glob.
     pub const VIABLE: u16 = 1 << 12;
-    /// A path that starts here is a config file by name.
+    /// If the path starts at this byte, it matches a config glob.
     pub const NAMED: u16 = 1 << 13;
-    /// A path that starts here is no config file, even in a kubelet volume.
+    /// If the path starts at this byte, it is excluded, even in a kubelet volume.
     pub const EXCLUDED: u16 = 1 << 14;
 }
 
 /// One state of the path filter: see [`step`].
 pub type FilterRow = [u16; 256];
 
-/// How many automata for pods' own globs there is room for, and how many states each may have.
+/// The most automata for the globs that pods add through annotations.
 pub const POD_FILTERS: u32 = 16;
-/// See [`POD_FILTERS`].
+/// The most states in each of the [`POD_FILTERS`] automata.
 pub const POD_FILTER_STATES: u32 = 128;
 
 wire! {
     /// One config load.
     pub struct Load {
-        /// Who loaded it.
+        /// The process that loaded the file.
         pub process: Process,
         /// When the open began.
         pub started: u64,
@@ -77,33 +78,34 @@ wire! {
         pub opened: u64,
         /// When the load ended, or was last seen.
         pub ended: u64,
-        /// The file position at that time.
+        /// The file position when the load ended.
         pub position: u64,
         /// The file's size when it was opened.
         pub size: u64,
         /// The file's inode number.
         pub inode: u64,
-        /// Where the file is: see [`crate::change`]. 0 when it is not followed.
+        /// The file's place (see [`crate::change`]); 0 if its changes are not tracked.
         pub place: u64,
-        /// Which version of it was opened.
+        /// The version that was opened.
         pub version: u64,
-        /// The digest of its name within its volume; 0 outside one.
+        /// The digest of the file's path within its volume; 0 outside a volume.
         pub key: u64,
-        /// When it was last written, in seconds since 1970.
+        /// The file's modification time, in seconds since 1970.
         pub modified: u64,
-        /// How many times its cgroup has opened this path.
+        /// How many times the process's cgroup has opened this path.
         pub nth: u64,
-        /// The goroutine that opened it, if the process is written in Go.
+        /// The goroutine that opened the file, if the program is written in Go.
         pub goroutine: u64,
         /// The process's id in the initial PID namespace.
         pub global_pid: u32,
-        /// Why the open failed; 0 if it did not.
+        /// The error of the open; 0 if it succeeded.
         pub errno: u32,
         /// How many missing names the process tried.
         pub misses: u32,
         /// A hash of the path.
         pub path_hash: u32,
-        /// A hash of the file's name without its ending; 0 for a search that tried several.
+        /// A hash of the file's name without its extension; 0 for a search that tried several such
+        /// names.
         pub stem_hash: u32,
         /// The bytes used in `path`.
         pub path_len: u32,
@@ -113,11 +115,12 @@ wire! {
         pub ending: u8,
         /// One of [`admission`].
         pub admission: u8,
-        /// Whether it came from a remote store: see [`REMOTE_ENDPOINT_AT`].
+        /// Whether the config came from a remote store: see [`REMOTE_ENDPOINT_AT`].
         pub is_remote: u8,
-        /// Whether it was reached through a mount that will never show its successor.
+        /// Whether the file was reached through a mount that never shows a newer version, such as a
+        /// `subPath` mount.
         pub is_pinned: u8,
-        /// Whether it was being written.
+        /// Whether the file was being written during the load.
         pub is_torn: u8,
         /// Whether the process had not loaded this version before.
         pub is_first: u8,
@@ -127,11 +130,12 @@ wire! {
         pub path: [u8; PATH_LEN],
     }
 
-    /// A load, and the names tried first. The ring gets only `load` when there were none.
+    /// A load with the missing paths that were tried before it. If there were none, only `load` is
+    /// written to the ring buffer.
     pub struct LoadRecord {
         /// The load.
         pub load: Load,
-        /// The first missing paths. One that does not fit is left empty.
+        /// The first missing paths. A path that does not fit is left empty.
         pub missed: [[u8; MISS_LEN]; MISSES_LISTED],
     }
 }

@@ -1,4 +1,4 @@
-//! OOM kills. Sizes are in pages.
+//! Records of OOM kills. Sizes are in pages.
 
 use crate::Process;
 
@@ -16,7 +16,7 @@ wire! {
         pub max: u64,
         /// Pages charged to swap; on cgroup v1, to memory and swap together.
         pub swap_usage: u64,
-        /// The limit on those.
+        /// The limit on `swap_usage`.
         pub swap_max: u64,
         /// Whether `memory.oom.group` is set.
         pub oom_group: u64,
@@ -24,33 +24,34 @@ wire! {
 
     /// The OOM killer's decision, which may have several victims.
     pub struct Decision {
-        /// When it was taken; 0 where `oom_kill_process` could not be hooked.
+        /// The time of the decision; 0 if `oom_kill_process` could not be hooked.
         pub time: u64,
         /// The cgroup whose limit was hit; 0 for the whole node.
         pub limit_cgroup: u64,
-        /// The thread that took it.
+        /// The thread that ran the OOM killer.
         pub thread: u64,
     }
 
-    /// One process killed.
+    /// The kill of one process.
     pub struct KillRecord {
-        /// When.
+        /// The time of the kill.
         pub time: u64,
-        /// The decision that it follows from.
+        /// The decision that led to this kill.
         pub decision: Decision,
-        /// Who was killed.
+        /// The process that was killed.
         pub victim: Process,
-        /// Whose allocation failed.
+        /// The process whose allocation failed.
         pub trigger: Process,
         /// The victim's resident file pages.
         pub file_pages: i64,
-        /// Its resident anonymous pages.
+        /// The victim's resident anonymous pages.
         pub anon_pages: i64,
-        /// Its resident shared-memory pages.
+        /// The victim's resident shared-memory pages.
         pub shmem_pages: i64,
-        /// How many cgroups were fit for the chain, which may be more than it holds.
+        /// How many cgroups qualified for `chain`. This may exceed [`CHAIN_LEN`].
         pub links: u64,
-        /// Its own memory cgroup, and then each ancestor that has a limit or is killed as a group.
+        /// The victim's memory cgroup, followed by each ancestor that has a limit or has
+        /// `memory.oom.group` set.
         pub chain: [Memcg; CHAIN_LEN],
     }
 }

@@ -1,6 +1,7 @@
-//! Parsers in workloads, and the binaries that hold them.
+//! Records of parser calls in workloads, and of the binaries that contain the parsers.
 
-/// How soon after a load, or its last parse, a parse must begin to belong to it.
+/// A parse belongs to a load only if it begins within this time of the load, or of the load's last
+/// parse.
 pub const TIE_WINDOW_NS: u64 = 500_000_000;
 /// How many functions, over all binaries, can be probed at once.
 pub const SLOTS: u32 = 4096;
@@ -11,7 +12,7 @@ pub const ATTACHMENTS: u32 = 512;
 pub mod action {
     /// A function's first instruction.
     pub const ENTER: u8 = 0;
-    /// One of its returns.
+    /// One of a function's return instructions.
     pub const LEAVE: u8 = 1;
     /// libyaml is given its input.
     pub const YAML_INPUT: u8 = 2;
@@ -31,13 +32,13 @@ pub mod step {
     pub const USER_RELOAD: u8 = 2;
     /// viper reading from Consul or etcd.
     pub const REMOTE: u8 = 3;
-    /// Set beside any of those for a function with Go's calling convention.
+    /// A flag, combined with one of the other values, for a function with Go's calling convention.
     pub const GO: u8 = 0x80;
 }
 
 /// Values of [`Site::test`]: which results mean failure.
 pub mod test {
-    /// The result does not tell.
+    /// The result does not show whether the call failed.
     pub const NONE: u8 = 0;
     /// A Go `error` other than nil.
     pub const ERROR: u8 = 1;
@@ -57,24 +58,25 @@ pub mod test {
 pub mod outcome {
     /// The call has begun.
     pub const RUNNING: u8 = 0;
-    /// It ended, and whether it failed is unknown.
+    /// The call ended, and whether it failed is unknown.
     pub const ENDED: u8 = 1;
-    /// It succeeded.
+    /// The call succeeded.
     pub const OK: u8 = 2;
-    /// It failed.
+    /// The call failed.
     pub const FAILED: u8 = 3;
-    /// It found that there are no more documents.
+    /// The call found that there are no more documents.
     pub const END_OF_STREAM: u8 = 4;
 }
 
-/// In place of a register's number.
+/// The register number that means "no register".
 pub const NO_REGISTER: u8 = u8::MAX;
 
 wire! {
-    /// What a uprobe is for. It travels as the probe's cookie. Registers are numbered in the
-    /// order in which the function's calling convention uses them.
+    /// Describes one uprobe. The program receives it as the probe's attach cookie.
+    ///
+    /// Registers are numbered in the order in which the function's calling convention uses them.
     pub struct Site {
-        /// Where its hits are counted.
+        /// The index of the probe's counter in the `HITS` map.
         pub slot: u16,
         /// The agent's number for the function.
         pub function: u8,
@@ -92,23 +94,23 @@ wire! {
 
     /// A call began or ended.
     pub struct ParseRecord {
-        /// When the load that it belongs to began; 0 when no load is known.
+        /// The start time of the load that the call belongs to; 0 if no load is known.
         pub load: u64,
         /// When the call began.
         pub started: u64,
-        /// When it ended.
+        /// When the call ended.
         pub ended: u64,
-        /// The CPU time that it used; 0 when unknown.
+        /// The CPU time that the call used; 0 when unknown.
         pub cpu_ns: u64,
         /// The goroutine or thread.
         pub actor: u64,
-        /// The process, as the agent sees it.
+        /// The process id, in the agent's PID namespace.
         pub pid: u32,
-        /// Where it failed, counted from 1; 0 when unknown.
+        /// The line of the parse error, counted from 1; 0 when unknown.
         pub line: u32,
-        /// The same.
+        /// The column of the parse error, counted from 1; 0 when unknown.
         pub column: u32,
-        /// From the [`Site`].
+        /// A copy of [`Site::function`].
         pub function: u8,
         /// One of [`outcome`].
         pub outcome: u8,
@@ -124,20 +126,21 @@ wire! {
         pub inode: u64,
         /// Its size.
         pub size: u64,
-        /// When it was last written, in seconds.
+        /// Its modification time, in seconds.
         pub modified: u64,
     }
 
-    /// A process has mapped code that may be of interest, or was forked from one that had.
+    /// A process has mapped a binary that the agent may need to inspect, or was forked from a
+    /// process that had.
     pub struct BinaryRecord {
-        /// The file. The agent puts it in `IGNORED_BINARIES` to hear no more of it.
-        /// All zeros for a fork.
+        /// The file; all zeros for a fork. The agent adds the key to `IGNORED_BINARIES` to stop
+        /// further records about the file.
         pub key: BinaryKey,
         /// The process's cgroup.
         pub cgroup: u64,
-        /// The process, as the agent sees it.
+        /// The process id, in the agent's PID namespace.
         pub pid: u32,
-        /// Whether it is a fork.
+        /// Whether the record reports a fork.
         pub is_fork: u32,
     }
 }

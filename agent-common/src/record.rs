@@ -1,4 +1,4 @@
-//! Telling apart the records that share a ring.
+//! Tags that distinguish the types of record that share a ring buffer.
 //!
 //! In such a ring, each record follows a 64-bit tag that names its type.
 
@@ -11,11 +11,11 @@ use crate::{
 
 /// A record that shares its ring with other types.
 pub trait Record: Copy + 'static {
-    /// No other type has this tag.
+    /// The tag, which is unique to this type.
     const TAG: u64;
 }
 
-/// A record as it lies in its ring.
+/// A record as it is laid out in its ring buffer.
 #[repr(C)]
 pub struct Tagged<T> {
     /// The [`Record::TAG`] of `T`.

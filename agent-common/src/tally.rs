@@ -1,7 +1,8 @@
 //! Counts and histograms in per-CPU maps.
 //!
-//! Keys name a window of about a second. Once a window has passed nothing writes to it, so the
-//! agent can read and delete it without losing a count, and the maps hold only busy cgroups.
+//! Each key includes a time window of about a second. Nothing writes to a window that has passed,
+//! so the agent can read and delete its entry without losing a count. As a result, the maps hold
+//! only the cgroups that are active.
 
 /// Shifting a time right by this gives its window.
 pub const WINDOW_SHIFT: u32 = 30;
@@ -46,19 +47,19 @@ wire! {
         pub window: u64,
     }
 
-    /// Durations.
+    /// A histogram of durations.
     pub struct Histogram {
-        /// Their sum.
+        /// The sum of all durations.
         pub sum_ns: u64,
-        /// How many fell in each bucket.
+        /// The number of durations in each bucket.
         pub buckets: [u64; BUCKETS],
     }
 
-    /// Config loads.
+    /// The counts of one cgroup's config loads.
     pub struct LoadTally {
-        /// How many ended in each [`result`].
+        /// The number of loads with each [`result`].
         pub results: [u64; 5],
-        /// How long they took, where that is known.
+        /// The durations of the loads, where those are known.
         pub durations: Histogram,
     }
 }

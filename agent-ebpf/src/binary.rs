@@ -1,10 +1,10 @@
-//! Code being mapped, so that the agent can look for parsers in it.
+//! Reports executable mappings, so that the agent can look for parsers in the mapped files.
 //!
-//! Hooks: `uprobe_mmap` (fentry or kprobe), which runs for mappings of files alone. With
-//! tracepoints only, `sched_process_exec` and the `mmap` system call. Output: `BINARY_RECORDS`.
+//! Hooks: `uprobe_mmap` (fentry or kprobe), which runs only for mappings of files. Where only
+//! tracepoints work, `sched_process_exec` and the `mmap` system call. Output: `BINARY_RECORDS`.
 //!
-//! A forked child maps nothing itself, so `sched_process_fork` reports it if its parent was of
-//! interest. An exec by a process that has probes of its own goes to `EXEC_RECORDS`.
+//! A forked child inherits its mappings, so `sched_process_fork` reports the child if its parent is
+//! in `FOLLOWED_PROCESSES`. An exec by a process that has its own uprobes goes to `EXEC_RECORDS`.
 
 use agent_common::{
     COMM_LEN, Loss,
@@ -29,24 +29,25 @@ use crate::{
 #[map]
 static BINARY_RECORDS: RingBuf = RingBuf::with_byte_size(128 << 10, 0);
 
-/// The files that the agent has read and found nothing in. Most programs map only these.
+/// The files in which the agent found nothing to probe. Most programs map only such files.
 #[map]
 static IGNORED_BINARIES: LruHashMap<BinaryKey, u8> = LruHashMap::with_max_entries(8192, 0);
 
-/// The processes that may have something of interest mapped, as the agent sees them. The value
-/// is the `mm_struct` that has it, or 0 if the agent made the entry.
+/// The processes that may have mapped a relevant binary, by their id in the agent's PID namespace.
+/// The value is the `mm_struct` with the mapping, or 0 if the agent added the entry.
 #[map]
 static FOLLOWED_PROCESSES: LruHashMap<u32, u64> = LruHashMap::with_max_entries(8192, 0);
 
-/// The processes that have probes of their own, as the agent sees them.
+/// The processes that have their own uprobes, by their id in the agent's PID namespace.
 #[map]
 static PROBED_PROCESSES: HashMap<u32, u8> = HashMap::with_max_entries(2 * ATTACHMENTS, 0);
 
-/// Their ids, as they exec. Each leaves the map as it does, so the ring has room for them all.
+/// The ids of the `PROBED_PROCESSES` that have called exec. A process is removed from that map when
+/// it is reported, so the ring has room for all of them.
 #[map]
 static EXEC_RECORDS: RingBuf = RingBuf::with_byte_size(64 << 10, 0);
 
-/// `VM_EXEC`, and `PROT_EXEC` too.
+/// The value of both `VM_EXEC` and `PROT_EXEC`.
 const EXECUTABLE: u64 = 4;
 
 #[fentry]
@@ -96,7 +97,7 @@ fn followed_execed(_: RawTracePointContext) {
     if FOLLOWED_PROCESSES.find(&pid).is_some_and(|memory| memory.get() != memory_of(task)) {
         let _ = FOLLOWED_PROCESSES.remove(pid);
     }
-    // The old program can be overwritten from now on, so its probes must come off.
+    // The old executable can be overwritten from now on, so the agent must detach its uprobes.
     if PROBED_PROCESSES.get_ptr(pid).is_some()
         && PROBED_PROCESSES.remove(pid).is_ok()
         && EXEC_RECORDS.output::<u32>(&pid, 0).is_err()

@@ -1,7 +1,8 @@
-//! Workloads' use of inotify. The agent does the counting, and these say when and where to look.
+//! Reports workloads' use of inotify. The agent counts instances and watches itself; these programs
+//! only tell it when to count, and in which process.
 //!
-//! Hooks: the exits of `inotify_init`, `inotify_init1` and `inotify_add_watch`, and, but not with
-//! tracepoints, `fsnotify_insert_event` for overflows. Output: `CHANGE_RECORDS`.
+//! Hooks: the exits of `inotify_init`, `inotify_init1` and `inotify_add_watch`. Overflows need
+//! `fsnotify_insert_event`, which has no tracepoint. Output: `CHANGE_RECORDS`.
 
 use agent_common::{
     COMM_LEN, EXECUTABLE_LEN, Process,
@@ -26,48 +27,49 @@ use crate::{
 #[map]
 static INOTIFY_TOLD: LruHashMap<u64, u64> = LruHashMap::with_max_entries(512, 0);
 
-const QUIET_NS: u64 = 1_000_000_000;
+/// The shortest interval between two records of one kind from one process.
+const REPORT_INTERVAL_NS: u64 = 1_000_000_000;
 const EMFILE: i64 = 24;
 const ENOSPC: i64 = 28;
-const NOBODY: Process =
+const UNKNOWN_PROCESS: Process =
     Process { cgroup: 0, pid: 0, thread: 0, comm: [0; COMM_LEN], executable: [0; EXECUTABLE_LEN] };
 const MAX_USER_NAMESPACE_DEPTH: usize = 33;
 
 /// A system call's wrapper has one argument, and the result follows it.
 #[fexit]
 fn instance_fexit(ctx: FExitContext) {
-    asked(what::INSTANCE, ctx.arg(1));
+    call_returned(what::INSTANCE, ctx.arg(1));
 }
 
-/// The same program cannot serve two functions.
+/// A copy of `instance_fexit` for `inotify_init`. One fexit program cannot attach to two functions.
 #[fexit]
 fn old_instance_fexit(ctx: FExitContext) {
-    asked(what::INSTANCE, ctx.arg(1));
+    call_returned(what::INSTANCE, ctx.arg(1));
 }
 
 #[fexit]
 fn watch_fexit(ctx: FExitContext) {
-    asked(what::WATCH, ctx.arg(1));
+    call_returned(what::WATCH, ctx.arg(1));
 }
 
 #[kretprobe]
 fn instance_kretprobe(ctx: RetProbeContext) {
-    asked(what::INSTANCE, ctx.ret());
+    call_returned(what::INSTANCE, ctx.ret());
 }
 
 #[kretprobe]
 fn watch_kretprobe(ctx: RetProbeContext) {
-    asked(what::WATCH, ctx.ret());
+    call_returned(what::WATCH, ctx.ret());
 }
 
 #[tracepoint]
 fn exit_instance(ctx: TracePointContext) {
-    asked(what::INSTANCE, syscall_arg(&ctx, 0) as i64);
+    call_returned(what::INSTANCE, syscall_arg(&ctx, 0) as i64);
 }
 
 #[tracepoint]
 fn exit_watch(ctx: TracePointContext) {
-    asked(what::WATCH, syscall_arg(&ctx, 0) as i64);
+    call_returned(what::WATCH, syscall_arg(&ctx, 0) as i64);
 }
 
 #[fentry]
@@ -80,29 +82,40 @@ fn queue_kprobe(ctx: ProbeContext) {
     queueing::<Probed>(ctx.arg(0).unwrap_or(0));
 }
 
+/// Reports a finished call, unless it failed for an unrelated reason or was reported recently.
 #[inline(always)]
-fn asked(what: u16, result: i64) {
-    let was_refused = result == if what == what::INSTANCE { -EMFILE } else { -ENOSPC };
-    let (task, time) = (Task::current(), now());
-    let key = u64::from(current_process()) << 2 | u64::from(what) << 1 | u64::from(was_refused);
+fn call_returned(what: u16, result: i64) {
+    let limit_error = if what == what::INSTANCE { -EMFILE } else { -ENOSPC };
+    let was_refused = result == limit_error;
+    let task = Task::current();
+    let time = now();
+    let key = (u64::from(current_process()) << 2) | (u64::from(what) << 1) | u64::from(was_refused);
     if (result < 0 && !was_refused)
-        || INOTIFY_TOLD.find(&key).is_some_and(|told| time < told.get() + QUIET_NS)
+        || INOTIFY_TOLD
+            .find(&key)
+            .is_some_and(|reported| time < reported.get() + REPORT_INTERVAL_NS)
     {
         return;
     }
+
     let cgroup = task.watched_cgroup();
     if cgroup != 0 {
         let _ = INOTIFY_TOLD.insert(key, time, 0);
         let uid = charged_user(task);
-        let mut record =
-            InotifyRecord { time, process: NOBODY, uid, what, was_refused: was_refused.into() };
+        let mut record = InotifyRecord {
+            time,
+            process: UNKNOWN_PROCESS,
+            uid,
+            what,
+            was_refused: was_refused.into(),
+        };
         task.describe(cgroup, &mut record.process);
         changes::send(cgroup, &record);
     }
 }
 
-/// The node's limit is on the effective user or, from inside a user namespace, on whoever made the
-/// outermost one.
+/// Returns the user that the node's limit applies to. That is the effective user or, inside a user
+/// namespace, the creator of the outermost namespace.
 #[inline(never)]
 fn charged_user(task: Task) -> u32 {
     let credentials = follow(task.0 + at!(inotify.credentials));
@@ -119,20 +132,24 @@ fn charged_user(task: Task) -> u32 {
     user
 }
 
-/// Runs in whoever caused the event, so the queue's owner is known only by who pays for it.
+/// Reports an overflow if an event is being added to a full queue.
+///
+/// This runs in the process that caused the event, so the queue's owner is known only by the memory
+/// cgroup that the queue is charged to.
 #[inline(always)]
 fn queueing<A: Access>(group: u64) {
     if A::get::<u32>(group + at!(inotify.queued)) < A::get::<u32>(group + at!(inotify.max_queued)) {
         return;
     }
-    // The notice of an overflow is queued once, however many events are lost before it is read.
-    let notice = follow(group + at!(inotify.overflow_event)) + at!(inotify.event_list);
+    // The kernel queues the overflow event once, however many events are lost before it is read.
+    // Its list node points to itself while it is not queued.
+    let overflow_node = follow(group + at!(inotify.overflow_event)) + at!(inotify.event_list);
     let owner = follow(group + at!(inotify.owner));
-    if follow(notice) == notice && owner != 0 {
+    if follow(overflow_node) == overflow_node && owner != 0 {
         let state = owner + at!(memory.memcg_state);
         let cgroup = memcg_id(state);
         if Cgroup::of_state(state).is_watched(cgroup & V1) {
-            let process = Process { cgroup, ..NOBODY };
+            let process = Process { cgroup, ..UNKNOWN_PROCESS };
             changes::send(
                 cgroup,
                 &InotifyRecord {

@@ -1,4 +1,4 @@
-//! Reading kernel memory, and the globals that say where to look.
+//! Reads kernel memory, at the offsets that the agent supplies in the `LAYOUT` global.
 
 use core::mem::MaybeUninit;
 
@@ -25,15 +25,17 @@ macro_rules! at {
     };
 }
 
-/// One of the agent's settings.
+/// The value of one of the agent's settings, such as `setting!(scope)`.
 macro_rules! setting {
     ($field:ident) => {
         $crate::kernel::opaque(&$crate::kernel::SETTINGS.$field)
     };
 }
 
-/// Reads a value that the compiler must not assume it knows: a global that the loader replaces,
-/// or an index whose bounds check the verifier has to see.
+/// Reads a value so that the compiler cannot assume what it is.
+///
+/// Use this for a global that the loader replaces, and for an index whose bounds check the verifier
+/// has to see.
 #[inline(always)]
 pub fn opaque<T: Copy>(place: &T) -> T {
     // SAFETY: a reference is valid and aligned.
@@ -59,11 +61,12 @@ integers_are_plain!(u8, u16, u32, u64, i32, i64);
 // SAFETY: an array has no bytes beside those of its elements.
 unsafe impl<T: Plain, const N: usize> Plain for [T; N] {}
 
-/// The value at a kernel address, or zero where that is not mapped.
+/// Reads the value at a kernel address. Returns zero if the address is not mapped.
 #[inline(always)]
 pub fn read<T: Plain>(address: u64) -> T {
     let mut value = MaybeUninit::<T>::uninit();
-    // A branch on the result would give the verifier a known zero to follow through every loop.
+    // The result is ignored on purpose. A branch on it would give the verifier an extra state, with
+    // a known zero, to follow through every loop.
     // SAFETY: the helper checks the address and writes zeros on failure. Any bytes are a `T`.
     unsafe {
         generated::bpf_probe_read_kernel(
@@ -75,13 +78,13 @@ pub fn read<T: Plain>(address: u64) -> T {
     }
 }
 
-/// The pointer at a kernel address, or null.
+/// Reads the pointer at a kernel address. Returns null if the address is not mapped.
 #[inline(always)]
 pub fn follow(address: u64) -> u64 {
     read(address)
 }
 
-/// Copies bytes from a kernel address; zeros where that is not mapped.
+/// Copies bytes from a kernel address. Writes zeros if the address is not mapped.
 #[inline(always)]
 pub fn copy(to: &mut [u8], from: u64) {
     // SAFETY: the helper checks `from` and writes only within `to`.
@@ -115,7 +118,7 @@ pub fn copy_value<T: Copy>(to: &mut T, from: &T) {
     unsafe { generated::bpf_probe_read_kernel(to.cast(), size_of::<T>() as u32, from.cast()) };
 }
 
-/// An argument of a system call; at its exit, the first is the result.
+/// Reads argument `n` of a system call. At an exit tracepoint, argument 0 is the result.
 #[inline(always)]
 pub fn syscall_arg(ctx: &TracePointContext, n: usize) -> u64 {
     // SAFETY: the helper checks the address.
@@ -134,7 +137,7 @@ pub trait Access {
     fn get<T: Plain>(address: u64) -> T;
 }
 
-/// Through a helper call. Works from any hook.
+/// Reads through a BPF helper call, which works from any hook.
 pub struct Probed;
 
 impl Access for Probed {
@@ -144,7 +147,8 @@ impl Access for Probed {
     }
 }
 
-/// By a plain load. Only for pointers that derive from an fentry hook's typed arguments.
+/// Reads with a plain load instruction. The verifier allows this only for pointers that derive from
+/// the typed arguments of an fentry hook.
 pub struct Direct;
 
 impl Access for Direct {

@@ -1,7 +1,8 @@
-//! Cgroups and processes coming and going.
+//! Tracks the creation and removal of cgroups, and the forks and exits of processes.
 //!
 //! Hooks: the raw tracepoints `cgroup_mkdir`, `cgroup_rmdir`, `sched_process_fork` and
-//! `sched_process_exit`. Output: `CGROUP_RECORDS`, and the sets of what is watched.
+//! `sched_process_exit`. Output: `CGROUP_RECORDS`, and updates to `WATCHED_CGROUPS` and
+//! `WATCHED_PROCESSES`.
 
 use agent_common::{
     Loss,
@@ -25,7 +26,7 @@ use crate::{
 #[map]
 static CGROUP_RECORDS: RingBuf = RingBuf::with_byte_size(256 << 10, 0);
 
-/// The paths of the watched subtrees, so that one that is made anew is watched from its start.
+/// The paths of the watched subtrees, so that a subtree that is recreated is watched at once.
 #[map]
 static WATCHED_PATHS: HashMap<[u8; NAME_LEN], u8> = HashMap::with_max_entries(256, 0);
 
@@ -54,7 +55,7 @@ fn cgroup_removed(ctx: RawTracePointContext) {
     announce(cgroup, id, 0);
 }
 
-/// The bit that this cgroup's id carries, if it is in a tree that the agent follows.
+/// Returns the bit that is set in this cgroup's id, or `None` if the agent ignores its tree.
 #[inline(always)]
 fn hierarchy_bit(cgroup: Cgroup) -> Option<u64> {
     match read::<u32>(follow(cgroup.0 + at!(task.cgroup_root)) + at!(task.hierarchy_id)) {
@@ -66,7 +67,7 @@ fn hierarchy_bit(cgroup: Cgroup) -> Option<u64> {
 
 #[inline(always)]
 fn announce(cgroup: Cgroup, id: u64, parent: u64) {
-    // A cgroup that finds the ring full is found by a scan, so this ring needs no shares.
+    // If the ring is full, the agent finds the cgroup by a scan, so this ring needs no rate limit.
     // SAFETY: the record is made of integers.
     let Some(mut slot) = (unsafe { ring::reserve::<CgroupRecord>(&CGROUP_RECORDS) }) else {
         return lose(Loss::CgroupRingFull);
@@ -80,10 +81,12 @@ fn announce(cgroup: Cgroup, id: u64, parent: u64) {
     slot.submit();
 }
 
-/// Attached only when the agent watches its own children.
+/// Watches the new child of a watched process. It is attached only when the agent watches its own
+/// children.
 #[raw_tracepoint]
 fn process_forked(ctx: RawTracePointContext) {
-    let (parent, child) = (Task(ctx.arg(0)), Task(ctx.arg(1)));
+    let parent = Task(ctx.arg(0));
+    let child = Task(ctx.arg(1));
     let pid = child.process_id();
     let inherits = WATCHED_PROCESSES.get_ptr(parent.process_id()).is_some()
         || parent.visible_pid() == setting!(agent_pid);

@@ -1,7 +1,21 @@
 //! nodescope's kernel programs. `cargo xtask ebpf` builds them into `agent/bpf/`.
 //!
-//! Each subject has one body and a thin entry for each kind of hook. The entries' names are what
-//! the agent attaches by.
+//! Each feature has one implementation, and a thin entry point for each kind of hook (fentry,
+//! kprobe or tracepoint). The agent finds programs, maps and globals by name.
+//!
+//! The programs must pass the verifier of every kernel from Linux 5.10 on, which explains some
+//! unusual code:
+//!
+//! - Kernel pointers are plain `u64` addresses. `at!` gives the offset of a struct member, which
+//!   the agent looks up in BTF before it loads the programs.
+//! - A failed read of kernel memory returns zero, so chains of pointers need no checks.
+//! - Loops have constant bounds. Indexes are read through `opaque` and masked, so that the verifier
+//!   sees their bounds.
+//! - Inlining is explicit, because it decides stack use and how many paths the verifier explores.
+//!
+//! When a full map, a full ring buffer or a rate limit drops a record, `tally::lose` counts it in
+//! the `LOSSES` map.
+#![allow(clippy::inline_always, reason = "the verifier's limits depend on what is inlined")]
 #![cfg_attr(target_arch = "bpf", no_std, no_main, feature(asm_experimental_arch))]
 #![allow(clippy::needless_borrows_for_generic_args, reason = "a copy would overflow the stack")]
 

@@ -1,7 +1,7 @@
-//! OOM kills.
+//! Reports OOM kills.
 //!
-//! Hooks: `oom_kill_process` (fentry or kprobe), which knows whose limit was hit, and the raw
-//! tracepoints `signal_generate` and `mark_victim`, which are enough without it. All three run
+//! Hooks: the raw tracepoints `signal_generate` and `mark_victim` identify the victim. The optional
+//! hook on `oom_kill_process` (fentry or kprobe) adds which cgroup's limit was hit. All three run
 //! in the task whose allocation failed. Output: `KILL_RECORDS`, one for each victim.
 
 use agent_common::{
@@ -25,7 +25,7 @@ use crate::{
     task::{Cgroup, MAX_CGROUP_DEPTH, Task, current_thread},
 };
 
-/// Kills have a ring to themselves, so that no flood of loads can crowd one out.
+/// Kills have their own ring buffer, so that a flood of loads cannot crowd them out.
 #[map]
 static KILL_RECORDS: RingBuf = RingBuf::with_byte_size(1 << 20, 0);
 
@@ -39,23 +39,23 @@ static DECISION: Array<Decision> = Array::with_max_entries(1, 0);
 static SIGNALLED: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 
 const SIGKILL: i32 = 9;
-/// The `siginfo` pointer that stands for "sent by the kernel".
+/// The `siginfo` pointer that means "sent by the kernel".
 const SEND_SIG_PRIV: u64 = 1;
-/// A limit of this many pages or more is the kernel's way to say that there is none.
+/// The kernel represents "no limit" as a limit of at least this many pages.
 const NO_LIMIT: u64 = 1 << 46;
 
 #[fentry]
 fn oom_fentry(ctx: FEntryContext) {
-    decide(ctx.arg(0));
+    record_decision(ctx.arg(0));
 }
 
 #[kprobe]
 fn oom_kprobe(ctx: ProbeContext) {
-    decide(ctx.arg(0).unwrap_or(0));
+    record_decision(ctx.arg(0).unwrap_or(0));
 }
 
 #[inline(always)]
-fn decide(control: u64) {
+fn record_decision(control: u64) {
     let Some(decision) = DECISION.find(&0) else { return };
     field!(decision.time).set(now());
     field!(decision.thread).set(current_thread().into());
@@ -80,8 +80,8 @@ fn oom_victim(ctx: RawTracePointContext) {
     let Some(signalled) = SIGNALLED.find(&0) else { return };
     let victim = Task(signalled.get());
     signalled.set(0);
-    // Some kernels pass the task and some its id. A task that is exiting anyway is marked with
-    // no signal, and is no kill.
+    // Some kernels pass the task, and others pass its id. A task that is already exiting is marked
+    // without a signal, and does not count as a kill.
     let marked: u64 = ctx.arg(0);
     if victim.0 == 0 || (marked != victim.0 && marked != u64::from(victim.thread_id())) {
         debug!(&ctx, "an exiting task was marked as an OOM victim, and not killed");
@@ -132,12 +132,15 @@ fn describe(record: &mut KillRecord, victim: Task, cgroup: u64) {
     }
 }
 
-/// Adds a cgroup to the chain if it is the victim's own, or can have had a part in the kill.
+/// Adds a cgroup to the chain if it is the victim's own, or if its settings can have played a part
+/// in the kill.
 #[inline(never)]
 fn add_link(record: &mut KillRecord, state: u64) {
-    // The count is kept in the record, where the verifier does not follow each value of it.
+    // The count is kept in the record, because the verifier does not explore each value of a number
+    // that is stored there.
     let links = opaque(&record.links) as usize;
-    // The last link of a full chain is tried again for each ancestor, until the limit that was hit.
+    // Once the chain is full, each further ancestor overwrites the last link, until that link is
+    // the cgroup whose limit was hit.
     let index = links.min(CHAIN_LEN - 1);
     let link = &mut record.chain[opaque(&index) % CHAIN_LEN];
     if links >= CHAIN_LEN && link.id == record.decision.limit_cgroup {
@@ -164,5 +167,7 @@ fn add_link(record: &mut KillRecord, state: u64) {
 /// The id of the cgroup that a memory controller's state belongs to.
 #[inline(always)]
 pub fn memcg_id(state: u64) -> u64 {
-    Cgroup::of_state(state).id() | if setting!(memory_v1) == 0 { 0 } else { V1 }
+    let id = Cgroup::of_state(state).id();
+    let hierarchy = if setting!(memory_v1) == 0 { 0 } else { V1 };
+    id | hierarchy
 }

@@ -1,4 +1,8 @@
-//! Token buckets. Each is kept as the time at which it will have paid off what it has spent.
+//! Rate limiting with token buckets.
+//!
+//! A bucket is stored as a single time: the moment at which it will be full again. Taking a token
+//! moves that time `interval` later, and is refused while the time is more than `burst` ahead of
+//! now. This is the generic cell rate algorithm.
 
 use agent_common::change::mix;
 use aya_ebpf::{macros::map, maps::LruHashMap};
@@ -8,11 +12,11 @@ use crate::{
     shared::{Lookup, Shared},
 };
 
-/// By a digest of a cgroup and a [`Bucket`].
+/// The time at which each bucket is full again, keyed by a digest of a cgroup and a [`Bucket`].
 #[map]
 static DEBTS: LruHashMap<u64, u64> = LruHashMap::with_max_entries(4096, 0);
 
-/// Each cgroup has one of each.
+/// The kinds of token bucket. Each cgroup has one of each kind.
 #[derive(Clone, Copy)]
 pub enum Bucket {
     Loads,
@@ -23,26 +27,26 @@ pub enum Bucket {
     KillRing,
 }
 
-/// Takes a token from one of a cgroup's buckets, if there is one.
+/// Takes a token from one of a cgroup's buckets. Returns false if the bucket is empty.
 #[inline(always)]
-pub fn admit(cgroup: u64, bucket: Bucket, interval: u64, tolerance: u64) -> bool {
+pub fn admit(cgroup: u64, bucket: Bucket, interval: u64, burst: u64) -> bool {
     let key = mix(mix(0, cgroup), bucket as u64);
-    match DEBTS.find(&key) {
-        Some(paid_off) => afford(paid_off, interval, tolerance),
-        None => {
-            let _ = DEBTS.insert(key, now() + interval, 0);
-            true
-        }
+    if let Some(full_at) = DEBTS.find(&key) {
+        take_token(full_at, interval, burst)
+    } else {
+        let _ = DEBTS.insert(key, now() + interval, 0);
+        true
     }
 }
 
+/// Takes a token from the bucket whose state is `full_at`. Returns false if the bucket is empty.
 #[inline(always)]
-pub fn afford(paid_off: Shared<u64>, interval: u64, tolerance: u64) -> bool {
+pub fn take_token(full_at: Shared<u64>, interval: u64, burst: u64) -> bool {
     let now = now();
-    let due = paid_off.get();
-    if due > now + tolerance {
+    let due = full_at.get();
+    if due > now + burst {
         return false;
     }
-    paid_off.set(now.max(due) + interval);
+    full_at.set(now.max(due) + interval);
     true
 }

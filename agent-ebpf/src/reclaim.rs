@@ -1,8 +1,8 @@
-//! Memory stalls: the events behind `memory.pressure`.
+//! Measures memory stalls, which are the events behind `memory.pressure`.
 //!
-//! Hooks: `psi_memstall_enter` and `psi_memstall_leave` (fentry or kprobe). With tracepoints
-//! alone, the begin and end of direct and cgroup reclaim, which leave out waits for refaults
-//! and `memory.high` throttling. Output: `STALL_TALLIES`.
+//! Hooks: `psi_memstall_enter` and `psi_memstall_leave` (fentry or kprobe). Where only tracepoints
+//! work, the begin and end of direct and cgroup reclaim; those miss waits for refaults and
+//! `memory.high` throttling. Output: `STALL_TALLIES`.
 
 use agent_common::{
     Loss,
@@ -24,7 +24,8 @@ use crate::{
 
 struct Stall {
     started: u64,
-    /// Pairs a leave with its enter: both get the address of the caller's flags.
+    /// The address of the caller's flags. Both hooks receive it, so it pairs a leave with its
+    /// enter.
     token: u64,
     cgroup: u64,
 }
@@ -33,7 +34,7 @@ struct Stall {
 #[map]
 static STALLS: HashMap<u32, Stall> = HashMap::with_max_entries(Table::Stalls.capacity(), 0);
 
-/// The agent sizes it.
+/// The stall durations of each cgroup. The agent sets the map's size.
 #[map]
 static STALL_TALLIES: PerCpuHashMap<TallyKey, Histogram> = PerCpuHashMap::with_max_entries(1, 0);
 
@@ -72,7 +73,9 @@ fn reclaim_ended(_: RawTracePointContext) {
 #[inline(always)]
 fn enter_unless_nested(token: u64) {
     let bit = at!(stall.in_memstall);
-    if read::<u8>(Task::current().0 + bit / 8) >> (bit % 8) & 1 == 0 {
+    let flags: u8 = read(Task::current().0 + bit / 8);
+    let is_nested = (flags >> (bit % 8)) & 1 != 0;
+    if !is_nested {
         enter(token);
     }
 }

@@ -1,7 +1,7 @@
-//! Writing to the rings that all workloads share.
+//! Writes to the ring buffers that all workloads share.
 //!
-//! The first half of a ring is for whoever comes. In the second half each cgroup gets only a few
-//! records, so one that floods the ring leaves room for the others.
+//! While a ring is less than half full, any cgroup may write to it. Beyond that, each cgroup is
+//! rate-limited, so a cgroup that floods the ring leaves room for the others.
 
 use agent_common::{
     record::{Record, Tagged},
@@ -14,19 +14,19 @@ use aya_ebpf::{
 
 use crate::rate::{self, Bucket};
 
-/// In the second half, a cgroup may write 50 records at once and then 5 a second.
-const INTERVAL_NS: u64 = 200_000_000;
-const TOLERANCE_NS: u64 = 50 * INTERVAL_NS;
+/// Once a ring is half full, a cgroup may write a burst of 50 records and then 5 per second.
+const RECORD_INTERVAL_NS: u64 = 200_000_000;
+const BURST_NS: u64 = 50 * RECORD_INTERVAL_NS;
 
-/// Room for one record, which must be submitted or discarded.
+/// Reserved space for one record, which must be submitted or discarded.
 pub struct Slot<T: 'static>(RingBufEntry<T>);
 
 impl<T> Slot<T> {
-    /// The record still holds whatever bytes the ring had there.
+    /// Returns the record. It is not cleared, so it holds the ring's old bytes.
     #[inline(always)]
     pub fn record(&mut self) -> &mut T {
-        // SAFETY: the slot is this run's until it is submitted. The kernel has initialised its
-        // bytes, and every record is made of integers.
+        // SAFETY: this run of the program owns the slot until it is submitted. The kernel has
+        // initialised the bytes, and every record is made of integers.
         unsafe { self.0.assume_init_mut() }
     }
 
@@ -41,15 +41,17 @@ impl<T> Slot<T> {
     }
 }
 
-/// Whether `cgroup` may write to `ring` now. `bucket` is the one that stands for that ring.
+/// Returns whether `cgroup` may write to `ring` now. `bucket` is the token bucket for that ring.
 #[inline(always)]
 pub fn has_room(ring: &RingBuf, bucket: Bucket, cgroup: u64) -> bool {
-    // One command and its children have nobody to leave room for.
+    // When only one command and its children are watched, no other workload needs the room.
     setting!(scope) == scope::CHILDREN
         || ring.query(BPF_RB_AVAIL_DATA.into()) < ring.query(BPF_RB_RING_SIZE.into()) / 2
-        || rate::admit(cgroup, bucket, INTERVAL_NS, TOLERANCE_NS)
+        || rate::admit(cgroup, bucket, RECORD_INTERVAL_NS, BURST_NS)
 }
 
+/// Reserves space for a record. Returns `None` if the ring is full.
+///
 /// # Safety
 ///
 /// Any bytes must be a valid `T`.
@@ -58,7 +60,7 @@ pub unsafe fn reserve<T: 'static>(ring: &RingBuf) -> Option<Slot<T>> {
     ring.reserve(0).map(Slot)
 }
 
-/// For a ring that holds several types of record.
+/// Reserves space for a record in a ring that holds several types, and writes its tag.
 #[inline(always)]
 pub fn reserve_tagged<T: Record>(ring: &RingBuf) -> Option<Slot<Tagged<T>>> {
     // SAFETY: the structs that cross the kernel boundary are proven to be plain bytes.

@@ -1,7 +1,7 @@
-//! Values in maps, which programs on other CPUs and the agent may be writing at any time.
+//! Access to values in maps, which the agent and programs on other CPUs may write at any time.
 //!
-//! A lookup gives a [`Shared`] and no reference. Its integers are read and written one by one, so a
-//! race can give a stale number and nothing worse.
+//! A lookup returns a [`Shared`] pointer instead of a reference. Its integers are read and written
+//! one at a time, so the worst result of a race is a stale number.
 
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, PerCpuHashMap};
 
@@ -42,11 +42,12 @@ impl<T> Shared<T> {
 
     /// # Safety
     ///
-    /// This run must hold no other reference to the value. It must belong to this thread or this
-    /// CPU, or else be made of integers that the caller can bear to find changed.
+    /// This run of the program must hold no other reference to the value. The value must belong to
+    /// this thread or this CPU, or else consist of integers whose concurrent change the caller
+    /// tolerates.
     #[inline(always)]
     pub unsafe fn borrow<'a>(self) -> &'a mut T {
-        // SAFETY: the caller answers for it.
+        // SAFETY: the caller guarantees the conditions above.
         unsafe { &mut *self.0 }
     }
 }
@@ -66,7 +67,7 @@ impl<T: Plain> Shared<T> {
 }
 
 impl Shared<u64> {
-    /// This is atomic even in a per-CPU map, because one program can preempt another.
+    /// Adds atomically. Even a per-CPU map needs that, because one program can preempt another.
     #[inline(always)]
     pub fn add(self, amount: i64) {
         // SAFETY: the instruction touches only this counter.
@@ -74,7 +75,7 @@ impl Shared<u64> {
     }
 }
 
-/// Looking a value up in any kind of map.
+/// Looks up a value in any kind of map.
 pub trait Lookup<K, V> {
     fn find(&self, key: &K) -> Option<Shared<V>>;
 }

@@ -1,9 +1,9 @@
-//! Sharing a hash map fairly between cgroups.
+//! Shares the capacity of a hash map fairly between cgroups.
 //!
-//! A program cannot search a map for its largest holder, so the holder is stopped as it grows.
-//! A cgroup may add an entry while it holds fewer than are still free in the first three quarters of
-//! the map. One cgroup alone so gets three eighths. The last quarter is kept for cgroups that hold
-//! less than a 128th.
+//! An eBPF program cannot search a map for the cgroup with the most entries and evict one, so the
+//! limit applies on insertion. A cgroup may add an entry while it holds fewer entries than are
+//! still free in the first three quarters of the map. A single cgroup can therefore fill three
+//! eighths. The last quarter is reserved for cgroups that hold less than 1/128 of the map.
 
 use agent_common::change::mix;
 use aya_ebpf::{
@@ -14,16 +14,17 @@ use aya_ebpf::{
 
 use crate::shared::Lookup;
 
-/// Cgroups are counted by a hash of their id, so the counts need no cleaning up. Two cgroups that
-/// get the same counter have one share between them.
+/// The number of counters for each table. Cgroups are counted by a hash of their id, so the counts
+/// need no cleanup. Two cgroups that get the same counter have one share between them.
 const COUNTERS: u32 = 4096;
 
-/// For each table, the entries of each cgroup and then those of all.
+/// The entry counts. Each table has [`COUNTERS`] counts for cgroups, followed by its total.
 #[map]
 static HELD: Array<u64> = Array::with_max_entries(Table::COUNT * (COUNTERS + 1), 0);
 
 const EEXIST: i32 = -17;
 
+/// The maps whose capacity is shared in this way.
 #[derive(Clone, Copy)]
 pub enum Table {
     OpenFiles,
@@ -68,7 +69,7 @@ impl Table {
         if error == EEXIST { Insertion::Exists } else { Insertion::NoRoom }
     }
 
-    /// Returns whether the entry was there. `cgroup` is the one that inserted it.
+    /// Removes an entry, and returns whether it existed. `cgroup` must be the one that inserted it.
     #[inline(always)]
     pub fn remove<K, V>(self, map: &HashMap<K, V>, cgroup: u64, key: &K) -> bool {
         let was_there = map.remove(key).is_ok();
@@ -93,7 +94,8 @@ fn counter_of(cgroup: u64) -> u32 {
 fn has_room(first_counter: u32, capacity: u64, cgroup: u64) -> bool {
     let Some(own) = HELD.find(&(first_counter + counter_of(cgroup))) else { return false };
     let Some(total) = HELD.find(&(first_counter + COUNTERS)) else { return false };
-    // Signed, since a race over a reused key can take one cgroup's count a little below zero.
+    // The comparison is signed, because a race over a reused key can take one cgroup's count a
+    // little below zero.
     let own = own.get() as i64;
     own < (capacity / 128) as i64 || own + (total.get() as i64) < (capacity / 4 * 3) as i64
 }

@@ -1,4 +1,4 @@
-//! Counting in per-CPU maps.
+//! Counters and histograms in per-CPU maps.
 
 use agent_common::{
     Loss,
@@ -18,6 +18,7 @@ use crate::{
 #[map]
 static LOSSES: PerCpuArray<u64> = PerCpuArray::with_max_entries(Loss::ALL.len() as u32, 0);
 
+/// Counts one dropped record or entry.
 #[inline(always)]
 pub fn lose(loss: Loss) {
     if let Some(count) = LOSSES.find(&(loss as u32)) {
@@ -25,12 +26,13 @@ pub fn lose(loss: Loss) {
     }
 }
 
-/// This CPU's tally for a cgroup in the current window, which starts as `zero`.
+/// Returns this CPU's tally for a cgroup in the current window, and creates it from `zero` if
+/// needed. Returns `None`, and counts a loss, if the map is full.
 #[inline(always)]
 pub fn current<T>(map: &PerCpuHashMap<TallyKey, T>, cgroup: u64, zero: &T) -> Option<Shared<T>> {
     let key = TallyKey { cgroup, window: now() >> WINDOW_SHIFT };
     let tally = map.find(&key).or_else(|| {
-        // Another CPU may get there first, so only the second lookup tells.
+        // The insert fails if another CPU got there first, so only the second lookup is conclusive.
         let _ = map.insert(key, zero, BPF_NOEXIST.into());
         map.find(&key)
     });

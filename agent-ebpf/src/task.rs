@@ -1,4 +1,4 @@
-//! Naming a task, and deciding whether the agent watches it.
+//! Identifies a task, and decides whether the agent watches it.
 
 use agent_common::{COMM_LEN, EXECUTABLE_LEN, Process, cgroup::V1, scope};
 use aya_ebpf::{
@@ -13,7 +13,7 @@ use crate::kernel::{copy_string, follow, read};
 #[map]
 pub static WATCHED_CGROUPS: HashMap<u64, u8> = HashMap::with_max_entries(512, 0);
 
-/// The agent's descendants, by process id. The agent sizes it.
+/// The agent's descendants, by process id. The agent sets the map's size.
 #[map]
 pub static WATCHED_PROCESSES: HashMap<u32, u8> = HashMap::with_max_entries(1, 0);
 
@@ -53,7 +53,7 @@ impl Task {
         read(self.0 + at!(task.tgid))
     }
 
-    /// The process id as the agent sees it, or 0 outside the agent's PID namespace.
+    /// The process id in the agent's PID namespace, or 0 for a process outside it.
     #[inline(never)]
     pub fn visible_pid(self) -> u32 {
         let pids = follow(follow(self.0 + at!(task.leader)) + at!(task.pids));
@@ -71,7 +71,7 @@ impl Task {
         0
     }
 
-    /// Fills in `process`, taking the cgroup as given.
+    /// Fills in `process`. The caller supplies the cgroup.
     #[inline(always)]
     pub fn describe(self, cgroup: u64, process: &mut Process) {
         process.cgroup = cgroup;
@@ -81,7 +81,8 @@ impl Task {
         self.executable(&mut process.executable);
     }
 
-    /// Empty for a kernel thread, and for a process that has let go of its memory.
+    /// Copies the executable's base name. The name is empty for a kernel thread, and for a process
+    /// that has already released its memory.
     #[inline(always)]
     fn executable(self, name: &mut [u8; EXECUTABLE_LEN]) {
         name[0] = 0;
@@ -91,7 +92,7 @@ impl Task {
         }
     }
 
-    /// That of its main thread, padded with NULs.
+    /// Copies the name of the process's main thread, padded with NULs.
     #[inline(always)]
     pub fn name(self, name: &mut [u8; COMM_LEN]) {
         *name = [0; COMM_LEN];
@@ -110,10 +111,11 @@ impl Task {
         Cgroup(follow(follow(self.0 + at!(task.cgroups)) + at!(task.unified_cgroup)))
     }
 
-    /// The id of the cgroup that names this task, or 0 if the agent does not watch it.
+    /// The id of the cgroup that this task is reported under, or 0 if the agent does not watch it.
     ///
-    /// On a hybrid host a task is in two trees. The v1 memory tree wins, because limits and
-    /// kills belong to it, unless the task sits at its root or is watched only in the other.
+    /// On a hybrid host a task is in two trees. The v1 memory tree is preferred, because limits and
+    /// kills belong to it. The v2 tree is used if the task is in the v1 root, or is watched only in
+    /// v2.
     #[inline(never)]
     pub fn watched_cgroup(self) -> u64 {
         if setting!(scope) == scope::CHILDREN
@@ -123,8 +125,8 @@ impl Task {
         }
         if setting!(memory_v1) != 0 {
             let cgroup = Cgroup::of_state(self.memory_state());
-            let names_task = setting!(unified) == 0 || cgroup.parent().0 != 0;
-            if names_task && cgroup.is_watched(V1) {
+            let is_usable = setting!(unified) == 0 || cgroup.parent().0 != 0;
+            if is_usable && cgroup.is_watched(V1) {
                 return cgroup.id() | V1;
             }
         }
@@ -143,13 +145,13 @@ impl Cgroup {
         Self(follow(state + at!(task.state_cgroup)))
     }
 
-    /// The inode number of its directory.
+    /// The cgroup's id, which is the inode number of its directory.
     #[inline(always)]
     pub fn id(self) -> u64 {
         read(follow(self.0 + at!(task.cgroup_node)) + at!(task.node_id))
     }
 
-    /// Null at the root.
+    /// Returns the parent, which is null for the root.
     #[inline(always)]
     pub fn parent(self) -> Self {
         match follow(self.0 + at!(task.cgroup_parent_state)) {
@@ -158,7 +160,8 @@ impl Cgroup {
         }
     }
 
-    /// `hierarchy` is the bit that ids in this cgroup's tree carry.
+    /// Returns whether this cgroup is in a watched subtree. `hierarchy` is the bit that is set in
+    /// the ids of its tree.
     #[inline(always)]
     pub fn is_watched(mut self, hierarchy: u64) -> bool {
         if setting!(scope) != scope::CGROUPS {

@@ -1,4 +1,5 @@
-//! The arguments of calls in progress, for the kinds of hook that cannot see them at the exit.
+//! Saves the arguments of calls in progress, for the kinds of hook that cannot see them at the
+//! exit.
 
 use agent_common::{Loss, load::CALLS_IN_PROGRESS};
 use aya_ebpf::{
@@ -19,16 +20,17 @@ pub struct Call {
     pub flags: u32,
 }
 
-/// By thread. Every open passes through it, so it is not shared out like the other maps: the agent
-/// makes room instead, with [`sweep_call`].
+/// The calls in progress, by thread. Every open on the node passes through this map, so it has no
+/// per-cgroup shares. Instead the agent frees entries with [`sweep_call`].
 #[map]
 static CALLS: HashMap<u32, Call> = HashMap::with_max_entries(CALLS_IN_PROGRESS, 0);
 
-/// An open that has taken this long is asleep.
-const SLOW_NS: u64 = 200_000_000;
+/// An open that has taken this long is assumed to be blocked.
+const BLOCKED_CALL_TIMEOUT_NS: u64 = 200_000_000;
 
+/// Saves the arguments of the current thread's call.
 #[inline(always)]
-pub fn remember(dirfd: i32, name: u64, flags: u32) {
+pub fn save(dirfd: i32, name: u64, flags: u32) {
     if !filter::is_for_reading(flags) {
         // The return from this call must not find the arguments of another.
         return drop_leftover();
@@ -43,17 +45,20 @@ pub fn remember(dirfd: i32, name: u64, flags: u32) {
     }
 }
 
+/// Removes and returns the saved arguments of the current thread's call.
 #[inline(always)]
-pub fn recall() -> Option<Call> {
+pub fn take_saved() -> Option<Call> {
     let thread = current_thread();
-    // SAFETY: only this thread writes it.
+    // SAFETY: only this thread writes its entry.
     let call = unsafe { *CALLS.find(&thread)?.borrow() };
     CALLS.remove(thread).ok()?;
     Some(call)
 }
 
-/// The kernel has only a few return probes for a function, and threads that sleep in it can hold
-/// them all. A call that got none is still here at its thread's next call or exit.
+/// Removes the entry of an earlier call whose return was missed, and counts the loss.
+///
+/// The kernel has only a few return probes for a function, and threads that sleep in the function
+/// can hold them all. A call that got none still has its entry at the thread's next call or exit.
 #[inline(always)]
 pub fn drop_leftover() {
     if CALLS.remove(current_thread()).is_ok() {
@@ -61,12 +66,12 @@ pub fn drop_leftover() {
     }
 }
 
-/// Gives up on a thread's call if it is asleep. The agent runs this when the map is crowded.
+/// Drops a thread's call if it is blocked. The agent runs this when the map is nearly full.
 #[raw_tracepoint]
 fn sweep_call(ctx: RawTracePointContext) {
     let thread: u32 = ctx.arg(0);
     if let Some(call) = CALLS.find(&thread)
-        && now() > field!(call.started).get() + SLOW_NS
+        && now() > field!(call.started).get() + BLOCKED_CALL_TIMEOUT_NS
         && CALLS.remove(thread).is_ok()
     {
         lose(Loss::TrackingFull);

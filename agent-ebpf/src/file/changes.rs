@@ -1,7 +1,7 @@
-//! Updates: kubelet's swap of a volume, and a write to, a rename over or a deletion of a file that
-//! was loaded.
+//! Reports config updates: kubelet's swap of a volume, and the writing, replacement or deletion of
+//! a file that was loaded earlier.
 //!
-//! Whoever makes the change need not be watched. Output: `CHANGE_RECORDS`.
+//! The process that makes the change need not be watched. Output: `CHANGE_RECORDS`.
 
 use agent_common::{
     Loss,
@@ -29,7 +29,7 @@ use crate::{
     task::Task,
 };
 
-/// Apart from loads, so that no flood of those can hide a change.
+/// Changes have a ring buffer separate from loads, so that a flood of loads cannot hide a change.
 #[map]
 static CHANGE_RECORDS: RingBuf = RingBuf::with_byte_size(512 << 10, 0);
 
@@ -38,13 +38,13 @@ static CHANGE_RECORDS: RingBuf = RingBuf::with_byte_size(512 << 10, 0);
 pub static KNOWN_PLACES: HashMap<u64, Known> =
     HashMap::with_max_entries(Table::Places.capacity(), 0);
 
-/// One file may report 100 changes at once, and then 20 a second.
-const INTERVAL_NS: u64 = 50_000_000;
-const TOLERANCE_NS: u64 = 100 * INTERVAL_NS;
+/// One file may report a burst of 100 changes, and then 20 per second.
+const CHANGE_INTERVAL_NS: u64 = 50_000_000;
+const BURST_NS: u64 = 100 * CHANGE_INTERVAL_NS;
 /// The longest that a load can take from its open to the agent's list of places.
-const IN_FLIGHT_NS: u64 = 40_000_000_000;
+const MAX_IN_FLIGHT_NS: u64 = 40_000_000_000;
 
-/// `cgroup` is the one whose share of the ring the record takes.
+/// Sends a record to the agent. It counts against `cgroup`'s share of the ring.
 #[inline(always)]
 pub fn send<T: Record>(cgroup: u64, record: &T) {
     publish(cgroup, |slot| copy_value(slot, record));
@@ -83,13 +83,13 @@ pub fn follow_place(place: u64, version: u64, cgroup: u64) -> bool {
 fn sweep_place(ctx: RawTracePointContext) {
     let place: u64 = ctx.arg(0);
     if let Some(known) = KNOWN_PLACES.find(&place)
-        && now() > field!(known.touched).get() + IN_FLIGHT_NS
+        && now() > field!(known.touched).get() + MAX_IN_FLIGHT_NS
     {
         Table::Places.remove(&KNOWN_PLACES, field!(known.cgroup).get(), &place);
     }
 }
 
-/// Runs for every file's release on the node.
+/// Reports a change if the file was open for writing. This runs for every release on the node.
 #[inline(always)]
 pub fn released<A: Access>(file: u64) {
     if A::get::<u32>(file + at!(file.mode)) & FMODE_WRITE != 0 {
@@ -102,38 +102,36 @@ pub fn released<A: Access>(file: u64) {
     }
 }
 
-/// A rename has succeeded, and `from` is about to take the name of `to`.
+/// Handles a successful rename, just before `from` takes the name of `to`.
 #[inline(always)]
 pub fn moved(from: Dentry, to: Dentry) {
-    // A name's padding is not cleared, but it has a NUL.
+    // The bytes after a name's NUL are not cleared, so only `..data` and its NUL are compared.
     let is_data = (read::<u64>(to.name()) ^ DATA).to_ne_bytes()[..7] == [0; 7];
     if !is_data {
         deleted(from);
         return changed(to, from.inode(), how::REPLACED);
     }
-    let (volume, link) = (to.parent(), follow(from.inode() + at!(file.inode_link)));
+
+    let volume = to.parent();
+    let link = follow(from.inode() + at!(file.inode_link));
     let place = volume.volume_place();
     let is_wanted = KNOWN_PLACES.get_ptr(place).is_some() || Task::current().watched_cgroup() != 0;
     if is_wanted && filter::is_config_volume(volume.0) {
         // Not every file system keeps a link's text in the inode.
         let version = if link == 0 { 0 } else { with_name(0, link) };
-        announce_volume(
-            volume,
-            place,
-            version,
-            if to.inode() == 0 { how::POPULATED } else { how::SWAPPED },
-        );
+        let how = if to.inode() == 0 { how::POPULATED } else { how::SWAPPED };
+        announce_volume(volume, place, version, how);
     }
 }
 
-/// The two names are about to get each other's files.
+/// Handles an exchange, just before the two names swap their files.
 #[inline(always)]
 pub fn exchanged(one: Dentry, other: Dentry) {
     changed(one, other.inode(), how::REPLACED);
     changed(other, one.inode(), how::REPLACED);
 }
 
-/// The name is about to lose its file.
+/// Handles the removal of a name, just before it loses its file.
 #[inline(always)]
 pub fn deleted(name: Dentry) {
     changed(name, 0, how::DELETED);
@@ -156,17 +154,18 @@ fn changed(name: Dentry, inode: u64, how: u32) {
     }
 }
 
+/// Marks the place as recently used, and applies its rate limit.
 #[inline(always)]
 fn may_report(known: Shared<Known>) -> bool {
     field!(known.touched).set(now());
-    let may = rate::afford(field!(known.paid_off), INTERVAL_NS, TOLERANCE_NS);
-    if !may {
+    let is_allowed = rate::take_token(field!(known.paid_off), CHANGE_INTERVAL_NS, BURST_NS);
+    if !is_allowed {
         lose(Loss::RateLimited);
     }
-    may
+    is_allowed
 }
 
-/// Returns false if there is no room to follow the volume.
+/// Reports a volume's version and location. Returns false if there is no room to track the volume.
 #[inline(never)]
 pub fn announce_volume(volume: Dentry, place: u64, version: u64, how: u32) -> bool {
     let cgroup = Task::current().watched_cgroup();
@@ -181,6 +180,7 @@ pub fn announce_volume(volume: Dentry, place: u64, version: u64, how: u32) -> bo
         None if follow_place(place, version, cgroup) => {}
         None => return false,
     }
+
     publish(cgroup, |record: &mut VolumeRecord| {
         record.change =
             ChangeRecord { time: now(), place, version, pid: Task::current().visible_pid(), how };
@@ -201,13 +201,15 @@ pub fn announce_volume(volume: Dentry, place: u64, version: u64, how: u32) -> bo
     true
 }
 
-/// A rename or an unlink has succeeded, and only the name that it made or removed is known.
+/// Reports a successful rename or unlink from a system call's tracepoint, where only the name that
+/// was created or removed is known.
 #[inline(always)]
 pub fn renamed(dirfd: i32, name: Name, is_unlink: bool) {
     let Some(scratch) = SCRATCH.find(&0) else { return };
-    // SAFETY: it is this CPU's, and one tracepoint's program never interrupts another's.
+    // SAFETY: the scratch space is per-CPU, and one tracepoint's program never interrupts
+    // another's.
     let scratch = unsafe { scratch.borrow() };
-    if scratch.path.set_name(name).is_none() {
+    if !scratch.path.set_name(name) {
         return;
     }
     if filter::ends_like_config(|back| scratch.path.byte_from_end(back))

@@ -1,4 +1,4 @@
-//! Telling a config load from every other open.
+//! Distinguishes config loads from all other opens.
 
 use agent_common::{
     COMM_LEN,
@@ -12,15 +12,16 @@ use aya_ebpf::{
 use super::path::PathBuffer;
 use crate::kernel::{Access, follow, opaque, read};
 
-/// The automaton compiled from the globs. The agent sizes it.
+/// The automaton compiled from the globs. The agent sets the map's size.
 #[map]
 static FILTER: Array<FilterRow> = Array::with_max_entries(1, 0);
 
-/// The names of the processes whose reads are plumbing: kubelet, the runtimes, the agent.
+/// The names of the infrastructure processes whose reads are ignored: kubelet, the container
+/// runtimes and the agent.
 #[map]
 static IGNORED: HashMap<[u8; COMM_LEN], u8> = HashMap::with_max_entries(64, 0);
 
-/// How much of a name's end the quick test reads.
+/// How many bytes at the end of a name the quick test reads.
 const ENDING_LEN: u32 = 8;
 /// How far below its volume's data directory a file can lie.
 pub const VOLUME_DEPTH: usize = 4;
@@ -42,12 +43,13 @@ fn advance(from: u16, byte: u8) -> u16 {
     FILTER.get((from & step::STATE).into()).map_or(0, |row| row[usize::from(byte)])
 }
 
-/// The quick test: false when the last few bytes of a name rule out every glob.
+/// The quick test. Returns false if the last few bytes of a name rule out every glob.
 #[inline(always)]
 pub fn ends_like_config(byte_from_end: impl Fn(u32) -> Option<u8>) -> bool {
     let mut state = 0;
     for back in 0..ENDING_LEN {
-        // What comes before a slash may be `..`, so only the absolute path can judge it.
+        // The component before a slash may be `..`, so only the absolute path can be tested
+        // further.
         let Some(byte) = byte_from_end(back).filter(|byte| *byte != b'/') else { break };
         state = advance(state, byte);
         if state & step::VIABLE == 0 {
@@ -57,6 +59,7 @@ pub fn ends_like_config(byte_from_end: impl Fn(u32) -> Option<u8>) -> bool {
     true
 }
 
+/// Returns whether the name ends in `..data`.
 #[inline(always)]
 pub fn ends_like_data(name: &PathBuffer) -> bool {
     (0..).zip(*b"atad..").all(|(back, byte)| name.byte_from_end(back) == Some(byte))
@@ -65,7 +68,8 @@ pub fn ends_like_data(name: &PathBuffer) -> bool {
 /// The full test, on the absolute path. It also hashes the path, to save a second pass.
 #[inline(never)]
 pub fn accepts(load: &mut Load, in_volume: bool) -> bool {
-    let (mut state, mut hash) = (0, 0u32);
+    let mut state = 0;
+    let mut hash = 0u32;
     for back in 0..PATH_LEN as u32 {
         let Some(byte) = byte_from_end(load, back) else { break };
         state = advance(state, byte);
@@ -77,7 +81,8 @@ pub fn accepts(load: &mut Load, in_volume: bool) -> bool {
 
 #[inline(always)]
 pub fn byte_from_end(load: &Load, back: u32) -> Option<u8> {
-    // Reading the length twice keeps the compiler from proving the mask needless.
+    // The length is read twice, so that the compiler cannot remove the mask that the verifier
+    // needs.
     if back >= opaque(&load.path_len) {
         return None;
     }
@@ -103,10 +108,13 @@ pub fn is_in_volume<A: Access>(file: u64) -> bool {
     false
 }
 
+/// Returns whether a dentry is the directory of a ConfigMap, Secret or projected volume. Kubelet
+/// keeps those in `kubernetes.io~configmap`, `kubernetes.io~secret` and `kubernetes.io~projected`.
 #[inline(always)]
 pub fn is_config_volume(volume: u64) -> bool {
     let kind = follow(volume + at!(file.dentry_parent));
-    // Secrets get a tmpfs each, and from inside one its mount point cannot be seen.
+    // Each Secret has its own tmpfs, whose mount point is not visible from inside. So the root of a
+    // file system is accepted.
     if kind == volume {
         return true;
     }
@@ -118,9 +126,10 @@ pub fn is_config_volume(volume: u64) -> bool {
             || second == words(b"es.io~pr"))
 }
 
+/// Returns whether a dentry looks like one of kubelet's timestamped data directories.
 #[inline(always)]
 pub fn is_dated_directory<A: Access>(dentry: u64) -> bool {
-    // The length of `..2006_01_02_15_04_05.` and up to ten digits.
+    // The name is `..2006_01_02_15_04_05.` followed by up to ten digits.
     (22..=32).contains(&A::get::<u32>(dentry + at!(file.dentry_name_len)))
         && read::<[u8; 2]>(A::get(dentry + at!(file.dentry_name))) == *b".."
 }

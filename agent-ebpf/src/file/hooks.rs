@@ -1,4 +1,4 @@
-//! The entries of the file probes.
+//! The entry points of the file probes.
 //!
 //! | Kind | Open | Release | Rename | Unlink |
 //! |---|---|---|---|---|
@@ -15,7 +15,7 @@ use aya_ebpf::{
 
 use super::{
     Name, Open,
-    calls::{Call, recall, remember},
+    calls::{self, Call},
     changes, file_of,
     identity::Dentry,
     opened,
@@ -29,7 +29,7 @@ use crate::{
     task::current_thread,
 };
 
-/// When a thread last began an open. It fills a cache line, so that CPUs do not contend.
+/// When a thread last began an open. The struct fills a cache line, so that CPUs do not contend.
 #[repr(C)]
 struct Start {
     thread: u64,
@@ -39,11 +39,11 @@ struct Start {
 
 const START_SLOTS: u32 = 4096;
 
-/// Stands in place of an open's flags, to tell an unlink from a rename.
+/// A marker, saved in place of an open's flags, that distinguishes an unlink from a rename.
 const UNLINK: u32 = 1 << 31;
 
-/// Indexed by thread id, which is far cheaper than a hash map. Two threads that share a slot
-/// cost one of them the duration of its open, and nothing else.
+/// The start times, in an array indexed by thread id, which is far cheaper than a hash map. If two
+/// threads share a slot, the only effect is that the duration of one open is lost.
 #[map]
 static STARTS: Array<Start> = Array::with_max_entries(START_SLOTS, 0);
 
@@ -62,7 +62,7 @@ fn open_fentry(_: FEntryContext) {
     }
 }
 
-/// Verifiers before Linux 6.4 refuse this one.
+/// Verifiers before Linux 6.4 reject this program, and the agent then uses `open_fexit_copying`.
 #[fexit]
 fn open_fexit(ctx: FExitContext) {
     open_returned(&ctx, tail::in_place);
@@ -119,12 +119,16 @@ fn delete_fentry(ctx: FEntryContext) {
 #[kprobe]
 fn open_kprobe(ctx: ProbeContext) {
     let arg = |n| ctx.arg::<u64>(n).unwrap_or(0);
-    remember(arg(0) as i32, follow(arg(1) + at!(file.name)), read(arg(2) + at!(file.open_flags)));
+    calls::save(
+        arg(0) as i32,
+        follow(arg(1) + at!(file.name)),
+        read(arg(2) + at!(file.open_flags)),
+    );
 }
 
 #[kretprobe]
 fn open_kretprobe(ctx: RetProbeContext) {
-    let Some(Call { started, name, dirfd, flags }) = recall() else { return };
+    let Some(Call { started, name, dirfd, flags }) = calls::take_saved() else { return };
     let open = Open { dirfd, name: Name::Kernel(name), flags, result: ctx.ret() };
     opened::<Probed>(open, || tail::of(name), || started);
 }
@@ -151,25 +155,25 @@ fn delete_kprobe(ctx: ProbeContext) {
 
 #[tracepoint]
 fn enter_open(ctx: TracePointContext) {
-    remember(AT_FDCWD, syscall_arg(&ctx, 0), syscall_arg(&ctx, 1) as u32);
+    calls::save(AT_FDCWD, syscall_arg(&ctx, 0), syscall_arg(&ctx, 1) as u32);
 }
 
 #[tracepoint]
 fn enter_openat(ctx: TracePointContext) {
-    remember(syscall_arg(&ctx, 0) as i32, syscall_arg(&ctx, 1), syscall_arg(&ctx, 2) as u32);
+    calls::save(syscall_arg(&ctx, 0) as i32, syscall_arg(&ctx, 1), syscall_arg(&ctx, 2) as u32);
 }
 
 #[tracepoint]
 fn enter_openat2(ctx: TracePointContext) {
     // SAFETY: the helper checks the address. The flags come first in `struct open_how`.
     let flags = unsafe { bpf_probe_read_user(syscall_arg(&ctx, 2) as *const u64) }.unwrap_or(0);
-    remember(syscall_arg(&ctx, 0) as i32, syscall_arg(&ctx, 1), flags as u32);
+    calls::save(syscall_arg(&ctx, 0) as i32, syscall_arg(&ctx, 1), flags as u32);
 }
 
-/// The name is read here and not at entry, where its page may not be mapped yet.
+/// The name is read at the exit, because its page may not be mapped yet at the entry.
 #[tracepoint]
 fn exit_open(ctx: TracePointContext) {
-    let Some(Call { started, name, dirfd, flags }) = recall() else { return };
+    let Some(Call { started, name, dirfd, flags }) = calls::take_saved() else { return };
     let result = match syscall_arg(&ctx, 0) {
         fd if fd as i64 >= 0 => file_of(fd as u32),
         error => error,
@@ -179,28 +183,28 @@ fn exit_open(ctx: TracePointContext) {
 
 #[tracepoint]
 fn enter_rename(ctx: TracePointContext) {
-    remember(AT_FDCWD, syscall_arg(&ctx, 1), 0);
+    calls::save(AT_FDCWD, syscall_arg(&ctx, 1), 0);
 }
 
 #[tracepoint]
 fn enter_renameat(ctx: TracePointContext) {
-    remember(syscall_arg(&ctx, 2) as i32, syscall_arg(&ctx, 3), 0);
+    calls::save(syscall_arg(&ctx, 2) as i32, syscall_arg(&ctx, 3), 0);
 }
 
 #[tracepoint]
 fn enter_unlink(ctx: TracePointContext) {
-    remember(AT_FDCWD, syscall_arg(&ctx, 0), UNLINK);
+    calls::save(AT_FDCWD, syscall_arg(&ctx, 0), UNLINK);
 }
 
 #[tracepoint]
 fn enter_unlinkat(ctx: TracePointContext) {
-    remember(syscall_arg(&ctx, 0) as i32, syscall_arg(&ctx, 1), UNLINK);
+    calls::save(syscall_arg(&ctx, 0) as i32, syscall_arg(&ctx, 1), UNLINK);
 }
 
 /// The exit of a rename or an unlink.
 #[tracepoint]
 fn exit_rename(ctx: TracePointContext) {
-    if let Some(Call { name, dirfd, flags, .. }) = recall()
+    if let Some(Call { name, dirfd, flags, .. }) = calls::take_saved()
         && syscall_arg(&ctx, 0) == 0
     {
         changes::renamed(dirfd, Name::User(name), flags == UNLINK);
@@ -222,7 +226,8 @@ fn enter_exchange(ctx: TracePointContext) {
 fn exit_exchange(ctx: TracePointContext) {
     let thread = current_thread();
     let Some(name) = EXCHANGES.find(&thread) else { return };
-    let (dirfd, name) = (field!(name[0]).get() as i32, field!(name[1]).get());
+    let dirfd = field!(name[0]).get() as i32;
+    let name = field!(name[1]).get();
     if EXCHANGES.remove(thread).is_ok() && syscall_arg(&ctx, 0) == 0 {
         changes::renamed(dirfd, Name::User(name), false);
     }
@@ -233,17 +238,18 @@ fn enter_close(ctx: TracePointContext) {
     closing(syscall_arg(&ctx, 0) as u32);
 }
 
-/// This is how a shell closes a file that it has redirected.
+/// `dup2` closes its target, which is how a shell closes a file that it has redirected.
 #[tracepoint]
 fn enter_dup2(ctx: TracePointContext) {
-    let (from, to) = (syscall_arg(&ctx, 0) as u32, syscall_arg(&ctx, 1) as u32);
+    let from = syscall_arg(&ctx, 0) as u32;
+    let to = syscall_arg(&ctx, 1) as u32;
     if from != to {
         closing(to);
     }
 }
 
-/// Many programs leave their files for the kernel to close. Those on higher descriptors, and
-/// those of a process that a signal ends, wait for the sweep.
+/// Many programs leave their files for the kernel to close at exit. This handles descriptors below
+/// 32. The sweep handles higher ones, and the files of a process that a signal kills.
 #[tracepoint]
 fn enter_exit_group(_: TracePointContext) {
     for fd in 0..32 {

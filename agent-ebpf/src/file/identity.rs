@@ -1,4 +1,5 @@
-//! Which version of which file a load got, whatever it was called and wherever it was mounted.
+//! Identifies the file and the version that a load opened, regardless of the path and the mount
+//! that the process used. [`agent_common::change`] defines places and versions.
 
 use agent_common::{
     Loss,
@@ -22,11 +23,11 @@ use crate::{
     task::current_process,
 };
 
-/// The processes whose exit the agent wants to hear of.
+/// The processes that have loaded a tracked file. Their exits are reported to the agent.
 #[map]
 static READERS: HashMap<u32, Reader> = HashMap::with_max_entries(Table::Readers.capacity(), 0);
 
-/// The version that a process last got, by a digest of the process and the file.
+/// The version that a process last loaded, by a digest of the process and the file.
 #[map]
 static LAST_LOADED: LruHashMap<u64, u64> = LruHashMap::with_max_entries(4096, 0);
 
@@ -51,7 +52,7 @@ impl Dentry {
         Self(follow(self.0 + at!(file.dentry_parent)))
     }
 
-    /// Null where no file has the name.
+    /// The address of the inode, or null if no file has this name.
     #[inline(always)]
     pub fn inode(self) -> u64 {
         follow(self.0 + at!(file.dentry_inode))
@@ -85,7 +86,7 @@ impl Dentry {
         change::place(directory.device(), directory.inode_number(), &words(self.name_end()))
     }
 
-    /// The place of the volume that this is the directory of.
+    /// The place of the volume whose directory this dentry is.
     #[inline(never)]
     pub fn volume_place(self) -> u64 {
         change::place(self.device(), self.inode_number(), &[DATA, 0, 0, 0, 0, 0, 0, 0])
@@ -120,9 +121,9 @@ pub fn file_version(inode: u64) -> u64 {
 #[inline(always)]
 pub fn identify(load: &mut Load, file: u64, in_volume: bool) {
     if in_volume {
-        identify_key(load, file)
+        identify_key(load, file);
     } else {
-        identify_file(load, file)
+        identify_file(load, file);
     }
     count(load);
     if load.place != 0 {
@@ -136,9 +137,11 @@ fn mount_root(file: u64) -> Dentry {
     Dentry(follow(mount + at!(file.mount_root)))
 }
 
+/// Identifies a file in a kubelet volume. Its version is the name of the timestamped directory.
 #[inline(never)]
 fn identify_key(load: &mut Load, file: u64) {
-    let (mut dentry, mount_root) = (Dentry::of_file(file), mount_root(file));
+    let mut dentry = Dentry::of_file(file);
+    let mount_root = mount_root(file);
     for _ in 0..VOLUME_DEPTH {
         load.is_pinned |= u8::from(dentry == mount_root);
         load.key = with_name(load.key, dentry.name_end());
@@ -150,6 +153,7 @@ fn identify_key(load: &mut Load, file: u64) {
     load.is_pinned |= u8::from(dentry == mount_root);
     load.version = with_name(0, dentry.name());
     load.place = dentry.parent().volume_place();
+
     match KNOWN_PLACES.find(&load.place) {
         Some(known) if field!(known.version).get() != NO_FILE || load.is_pinned != 0 => {
             field!(known.touched).set(load.opened);
@@ -162,14 +166,18 @@ fn identify_key(load: &mut Load, file: u64) {
     }
 }
 
+/// Identifies a file outside a kubelet volume.
 #[inline(never)]
 fn identify_file(load: &mut Load, file: u64) {
-    let (dentry, inode) = (Dentry::of_file(file), follow(file + at!(file.inode)));
-    (load.place, load.version) = (dentry.place(), file_version(inode));
+    let dentry = Dentry::of_file(file);
+    let inode = follow(file + at!(file.inode));
+    load.place = dentry.place();
+    load.version = file_version(inode);
     load.is_pinned = (dentry == mount_root(file)).into();
     load.modified = read(inode + at!(file.inode_seconds));
 
-    // A closing writer wakes its readers before it stops counting, so the version has a say too.
+    // A writer that closes the file wakes its watchers before the kernel lowers the count of
+    // writers. So a load is torn only if its version also differs from the last complete one.
     let is_written = read::<i32>(inode + at!(file.inode_writers)) > is_writable(file).into();
     if let Some(known) = KNOWN_PLACES.find(&load.place) {
         field!(known.touched).set(load.opened);
@@ -188,14 +196,15 @@ fn is_writable(file: u64) -> bool {
     read::<u32>(file + at!(file.mode)) & FMODE_WRITE != 0
 }
 
-/// Notices a write by someone else between the open and the release.
+/// Marks the load as torn if another process wrote the file between the open and the release.
 #[inline(always)]
 pub fn recheck(load: &mut Load, file: u64) {
     if load.key == 0
         && file_version(follow(file + at!(file.inode))) != load.version
         && !is_writable(file)
     {
-        (load.is_torn, load.modified) = (1, u64::MAX);
+        load.is_torn = 1;
+        load.modified = u64::MAX;
     }
 }
 
@@ -203,15 +212,15 @@ pub fn recheck(load: &mut Load, file: u64) {
 fn count(load: &mut Load) {
     let key = mix(load.process.cgroup, load.path_hash.into());
     load.nth = 1;
-    match LOAD_COUNTS.find(&key) {
-        Some(count) => {
-            count.add(1);
-            load.nth = count.get();
-        }
-        None => _ = LOAD_COUNTS.insert(key, 1, 0),
+    if let Some(count) = LOAD_COUNTS.find(&key) {
+        count.add(1);
+        load.nth = count.get();
+    } else {
+        let _ = LOAD_COUNTS.insert(key, 1, 0);
     }
 }
 
+/// Records which version the process loaded, and arranges for its exit to be reported.
 #[inline(never)]
 fn note_reader(load: &mut Load) {
     let pid = current_process();
@@ -220,24 +229,27 @@ fn note_reader(load: &mut Load) {
         load.is_first = 1;
         let _ = LAST_LOADED.insert(key, load.version, 0);
     }
+
     if READERS.get_ptr(pid).is_some() {
         return;
     }
     let reader = Reader { cgroup: load.process.cgroup, pid: load.process.pid.into() };
     if Table::Readers.insert(&READERS, reader.cgroup, &pid, &reader) == Insertion::NoRoom {
         lose(Loss::TrackingFull);
-        // A reader whose exit went unseen would be stale for ever.
+        // If its exit were missed, the reader would count as stale forever, so it is not tracked.
         load.place = 0;
     }
 }
 
-/// If the record is lost, the agent finds the exit when it next compares its readers with the map.
+/// Reports the exit of a reader. If the record is lost, the agent notices the exit when it next
+/// compares its readers with the map.
 #[inline(always)]
 pub fn process_exited(pid: u32) {
     let Some(reader) = READERS.find(&pid) else { return };
     let cgroup = field!(reader.cgroup).get();
     let record = ExitRecord { time: now(), pid: field!(reader.pid).get() };
-    // Two threads can both find themselves the last.
+    // Two exiting threads can both appear to be the last. Only the one that removes the entry
+    // reports.
     if Table::Readers.remove(&READERS, cgroup, &pid) {
         changes::send(cgroup, &record);
     }

@@ -1,9 +1,13 @@
-//! Config loads, from the open to the file's release.
+//! Tracks config loads, from the open of a file to its release.
 //!
-//! [`hooks`] has the entries. An open goes through [`filter`], gets its absolute name from
-//! [`path`], may end a [`search`], gets its [`identity`], waits in `OPEN_FILES`, and leaves
-//! through [`report`]. Writes and renames go to [`changes`].
-//! Nothing hooks reads: the file position at release gives the bytes.
+//! [`hooks`] has the entry points. When an open returns, [`filter`] decides whether the file is a
+//! config file, and [`path`] makes its name absolute. A missing file starts or extends a
+//! [`search`], and an existing file may end one. [`identity`] then works out the file's place and
+//! version. The load waits in `OPEN_FILES` until the file is released, and [`report`] sends it to
+//! the agent.
+//!
+//! Writes and renames go to [`changes`]. Reads are not hooked, because the file position at release
+//! gives the number of bytes read.
 
 pub mod calls;
 pub mod changes;
@@ -42,14 +46,14 @@ use crate::{
 static OPEN_FILES: HashMap<u64, LoadRecord> =
     HashMap::with_max_entries(Table::OpenFiles.capacity(), 0);
 
-/// How many of those have an inode number that ends in these bits. Nearly every release finds a
-/// zero here, for a tenth of the cost of a miss in that map.
+/// The number of `OPEN_FILES` entries for each value of the inode number's low bits. Nearly every
+/// release finds a zero here, which costs a tenth as much as a miss in `OPEN_FILES`.
 #[map]
 static OPEN_INODES: Array<u64> = Array::with_max_entries(INODE_SLOTS, 0);
 
 const INODE_SLOTS: u32 = 4096;
 
-/// Room that the 512-byte stack lacks.
+/// Working memory that does not fit on the 512-byte BPF stack.
 #[map]
 static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
 
@@ -74,42 +78,50 @@ struct Open {
     result: u64,
 }
 
-/// Where the name that was opened is.
+/// The address of a file name, in kernel or user memory.
 #[derive(Clone, Copy)]
 pub enum Name {
     Kernel(u64),
     User(u64),
 }
 
-/// Runs for every open on the node, so it turns nearly all of them away before doing any work.
+/// Handles an open that has returned.
+///
+/// This runs for every open on the node, so it rejects nearly all of them with cheap tests first.
+/// `tail` returns the last bytes of the name, if they are cheap to get, and `started` returns the
+/// time at which the open began.
 #[inline(always)]
 fn opened<A: Access>(
     open: Open,
     tail: impl FnOnce() -> Option<u64>,
     started: impl FnOnce() -> u64,
-) -> Option<()> {
+) {
     if !filter::is_for_reading(open.flags) {
-        return None;
+        return;
     }
+
     let failed = open.result >= MAX_ERRNO.wrapping_neg();
     let in_volume = !failed && filter::is_in_volume::<A>(open.result);
     let pod_slot = pod_filter::current_slot();
-    let goes_by_name = !in_volume && pod_slot == pod_filter::NO_SLOT;
-    if goes_by_name
+    let needs_name_match = !in_volume && pod_slot == pod_filter::NO_SLOT;
+    if needs_name_match
         && let Some(tail) = tail()
-        && !filter::ends_like_config(|back| {
-            Some((tail << (8 * back) >> 56) as u8).filter(|byte| *byte != 0)
-        })
+        && !filter::ends_like_config(|back| tail::byte_from_end(tail, back))
     {
-        return None;
+        return;
     }
-    // SAFETY: it is this CPU's, and the kernel never runs two of the programs that use it there
-    // at once.
-    let scratch = unsafe { SCRATCH.find(&0)?.borrow() };
-    scratch.path.set_name(open.name)?;
-    if goes_by_name && !filter::ends_like_config(|back| scratch.path.byte_from_end(back)) {
-        return None;
+
+    let Some(scratch) = SCRATCH.find(&0) else { return };
+    // SAFETY: the scratch space is per-CPU, and the kernel never runs two of the programs that use
+    // it on one CPU at once.
+    let scratch = unsafe { scratch.borrow() };
+    if !scratch.path.set_name(open.name) {
+        return;
     }
+    if needs_name_match && !filter::ends_like_config(|back| scratch.path.byte_from_end(back)) {
+        return;
+    }
+
     scratch.pod_slot = pod_slot;
     scratch.dirfd = open.dirfd;
     scratch.result = open.result;
@@ -117,10 +129,9 @@ fn opened<A: Access>(
     if qualifies(scratch, in_volume) {
         begin(scratch, in_volume);
     }
-    None
 }
 
-/// The full test, which fills in the record as it goes.
+/// Runs the full test of whether the open is a config load, and fills in the record as it goes.
 #[inline(never)]
 fn qualifies(scratch: &mut Scratch, in_volume: bool) -> bool {
     let load = &mut scratch.record.load;
@@ -140,14 +151,25 @@ fn qualifies(scratch: &mut Scratch, in_volume: bool) -> bool {
         || (scratch.pod_slot != pod_filter::NO_SLOT && pod_filter::accepts(load, scratch.pod_slot))
 }
 
-/// Returns false for anything but a regular file or an error.
+/// Resets `load` and fills in the result of the open. Returns false if the open succeeded on
+/// something other than a regular file.
 #[inline(always)]
 fn describe_file(load: &mut Load, result: u64) -> bool {
-    (load.position, load.size, load.inode, load.errno, load.misses) = (0, 0, 0, 0, 0);
-    (load.place, load.key, load.nth, load.is_pinned, load.is_torn, load.is_first) =
-        (0, 0, 0, 0, 0, 0);
+    load.position = 0;
+    load.size = 0;
+    load.inode = 0;
+    load.errno = 0;
+    load.misses = 0;
+    load.place = 0;
+    load.key = 0;
+    load.nth = 0;
+    load.is_pinned = 0;
+    load.is_torn = 0;
+    load.is_first = 0;
     load.ended = load.opened;
-    (load.ending, load.admission) = (ending::FINISHED, admission::UNDECIDED);
+    load.ending = ending::FINISHED;
+    load.admission = admission::UNDECIDED;
+
     if result >= MAX_ERRNO.wrapping_neg() {
         load.errno = result.wrapping_neg() as u32;
         return true;
@@ -165,9 +187,11 @@ fn is_regular(mode: u16) -> bool {
     mode & S_IFMT == S_IFREG
 }
 
+/// Starts to track a load that has passed the filter, or reports it at once if the open failed.
 #[inline(never)]
 fn begin(scratch: &mut Scratch, in_volume: bool) {
-    let (record, file) = (&mut scratch.record, scratch.result);
+    let record = &mut scratch.record;
+    let file = scratch.result;
     let errno = record.load.errno;
     record.load.stem_hash = search::stem_hash(&record.load);
     if errno == ENOENT || errno == ENOTDIR {
@@ -177,16 +201,19 @@ fn begin(scratch: &mut Scratch, in_volume: bool) {
     if errno != 0 {
         return report::send(record);
     }
-    // The address is in use again, so whatever had it was released unseen.
+
+    // If an entry has this address, its file was released without the probe seeing that.
     end(file, ending::UNSEEN);
     identity::identify(&mut record.load, file, in_volume);
     if setting!(parsers) != 0 {
-        (record.load.global_pid, record.load.goroutine) =
-            (current_process(), Registers::calling_goroutine());
-        // A parse can come before the release, and its record goes only if the load's will.
+        record.load.global_pid = current_process();
+        record.load.goroutine = Registers::calling_goroutine();
+        // A parse can happen before the release, and is reported only if its load will be. So the
+        // rate limit is applied now.
         report::admit(&mut record.load);
         tie::opened(&record.load);
     }
+
     count_open(record.load.inode, 1);
     let cgroup = record.load.process.cgroup;
     if Table::OpenFiles.insert(&OPEN_FILES, cgroup, &file, record) != Insertion::Done {
@@ -198,7 +225,7 @@ fn begin(scratch: &mut Scratch, in_volume: bool) {
     }
 }
 
-/// The last reference to any file is going.
+/// Handles the release of the last reference to a file. This runs for every file on the node.
 #[inline(always)]
 fn released<A: Access>(file: u64) {
     let inode: u64 = A::get(file + at!(file.inode));
@@ -216,11 +243,12 @@ fn count_open(inode: u64, change: i64) {
     }
 }
 
-/// Ends the load of `file`, if it is one.
+/// Ends and reports the load of `file`, if that file is being tracked.
 #[inline(always)]
 fn end(file: u64, ending: u8) {
     let Some(record) = OPEN_FILES.find(&file) else { return };
-    // SAFETY: only a sweep can race with the release. Both write the load's end, and either will do.
+    // SAFETY: only a sweep can race with the release. Both write the end of the load, and either
+    // result is acceptable.
     let record = unsafe { record.borrow() };
     record.load.ending = ending;
     if ending != ending::UNSEEN {
@@ -233,13 +261,15 @@ fn end(file: u64, ending: u8) {
     if setting!(parsers) != 0 {
         tie::released(&record.load);
     }
+
     let inode = opaque(&record.load.inode);
     if report::take(&OPEN_FILES, file, record, Table::OpenFiles) {
         count_open(inode, -1);
     }
 }
 
-/// How many descriptors and mappings hold `file`. Linux 6.13 began to store one less.
+/// The number of descriptors and mappings that hold `file`. From Linux 6.13 the kernel stores that
+/// number minus one.
 #[inline(always)]
 fn references(file: u64) -> i64 {
     read::<i64>(file + at!(file.references)).wrapping_add(1 - at!(file.one_reference) as i64)

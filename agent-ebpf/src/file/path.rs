@@ -1,4 +1,4 @@
-//! Making the name that a process opened absolute, in its own mount namespace.
+//! Turns the name that a process opened into an absolute path in the process's mount namespace.
 //!
 //! Positions live in map memory and are masked before each use. That bounds them for the
 //! verifier, and keeps it from exploring each loop once for every value that they could have.
@@ -13,7 +13,7 @@ use crate::{
 
 pub const AT_FDCWD: i32 = -100;
 
-/// Where the name goes. The directories above it are written backwards from here.
+/// The offset of the name in the buffer. Its parent directories are written backwards from here.
 const NAME_AT: usize = 1024;
 const PATH_MAX: usize = 4096;
 /// The power of two that positions are masked with.
@@ -26,16 +26,17 @@ const MAX_DOTS: usize = 8;
 pub struct PathBuffer {
     start: u32,
     end: u32,
-    /// Directories to leave out, one for each leading `../`.
+    /// The number of directories to leave out: one for each leading `../`.
     skip: u32,
-    /// Whether `start` is at the root.
+    /// Whether the path reaches all the way to the root.
     whole: u32,
     text: [u8; SPAN + PATH_LEN],
 }
 
 impl PathBuffer {
+    /// Copies the name into the buffer. Returns false if it is empty or cannot be read.
     #[inline(always)]
-    pub fn set_name(&mut self, name: Name) -> Option<()> {
+    pub fn set_name(&mut self, name: Name) -> bool {
         let room = &mut self.text[NAME_AT..NAME_AT + PATH_MAX];
         let with_nul = match name {
             Name::Kernel(address) => copy_string(room, address),
@@ -43,7 +44,7 @@ impl PathBuffer {
         };
         self.start = NAME_AT as u32;
         self.end = (NAME_AT as i64 + with_nul - 1) as u32;
-        (with_nul > 1).then_some(())
+        with_nul > 1
     }
 
     #[inline(always)]
@@ -65,15 +66,20 @@ impl PathBuffer {
         if self.byte(0) == b'/' {
             return;
         }
+
         self.skip = 0;
         for _ in 0..MAX_DOTS {
             match (self.byte(0), self.byte(1), self.byte(2)) {
                 (b'.', b'/', _) => self.start += 2,
-                (b'.', b'.', b'/') => (self.start, self.skip) = (self.start + 3, self.skip + 1),
+                (b'.', b'.', b'/') => {
+                    self.start += 3;
+                    self.skip += 1;
+                }
                 _ => break,
             }
         }
         self.prepend_slash();
+
         let fs = follow(Task::current().0 + at!(file.task_fs));
         let directory = match dirfd {
             AT_FDCWD => fs + at!(file.fs_cwd),
@@ -82,7 +88,8 @@ impl PathBuffer {
         self.whole = self.prepend_directories(directory, fs + at!(file.fs_root)).into();
     }
 
-    /// Walks from one `struct path` up to another. Returns whether it got there.
+    /// Walks from one `struct path` up to another, and prepends each name. Returns whether it
+    /// reached the root.
     #[inline(always)]
     fn prepend_directories(&mut self, directory: u64, root: u64) -> bool {
         let parts =
@@ -139,7 +146,7 @@ impl PathBuffer {
         load.path_len = len.min(PATH_LEN as u32 - 1);
         load.path_cut = (self.whole == 0 || load.path_len < len).into();
         self.start = self.end - load.path_len;
-        // With its NUL.
+        // The copy includes the path's NUL.
         let from = &self.text[opaque(&self.start) as usize % SPAN..];
         copy(&mut load.path, from.as_ptr() as u64);
     }

@@ -1,4 +1,4 @@
-//! The globs that a pod's annotation adds, for that pod alone.
+//! Matches paths against the extra globs from a pod's annotation, which apply to that pod only.
 
 use agent_common::{
     cgroup::V1,
@@ -15,22 +15,22 @@ use crate::{
     task::{Cgroup, Task},
 };
 
-/// One automaton after another. The agent sizes it.
+/// The pods' automata, in consecutive slots. The agent sets the map's size.
 #[map]
 static POD_FILTER: Array<FilterRow> = Array::with_max_entries(1, 0);
 
-/// Which of them a pod has, by the id of its cgroup.
+/// The slot of each pod's automaton, by the id of the pod's cgroup.
 #[map]
 static POD_SLOTS: HashMap<u64, u32> = HashMap::with_max_entries(512, 0);
 
-/// How many pods have one. While none does, an open costs only this lookup.
+/// How many pods have an automaton. While none does, an open costs only this lookup.
 #[map]
 static POD_SLOTS_IN_USE: Array<u32> = Array::with_max_entries(1, 0);
 
 pub const NO_SLOT: u32 = u32::MAX;
 
-/// How far below its pod's cgroup a process is looked for.
-const DEPTH: usize = 4;
+/// How many ancestors of a process's cgroup are checked for a pod with an automaton.
+const MAX_DEPTH: usize = 4;
 
 #[inline(always)]
 pub fn current_slot() -> u32 {
@@ -43,7 +43,7 @@ fn look_up() -> u32 {
         0 => (Task::current().unified_cgroup(), 0),
         _ => (Cgroup::of_state(Task::current().memory_state()), V1),
     };
-    for _ in 0..DEPTH {
+    for _ in 0..MAX_DEPTH {
         cgroup = cgroup.parent();
         if cgroup.0 == 0 {
             break;

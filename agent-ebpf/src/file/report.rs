@@ -1,5 +1,5 @@
-//! Handing a finished load to the agent: always counted in `LOAD_TALLIES`, and sent through
-//! `LOAD_RECORDS` while its cgroup keeps within its rate.
+//! Reports finished loads to the agent. Every load is counted in `LOAD_TALLIES`. It is also sent
+//! through `LOAD_RECORDS` if its cgroup is within the rate limit.
 
 use agent_common::{
     Loss,
@@ -23,19 +23,19 @@ use crate::{
     tally::{self, NO_DURATIONS, lose},
 };
 
-/// The agent sizes it.
+/// The agent sets this map's size.
 #[map]
 static LOAD_RECORDS: RingBuf = RingBuf::with_byte_size(4096, 0);
 
-/// The agent sizes it.
+/// The agent sets this map's size.
 #[map]
 static LOAD_TALLIES: PerCpuHashMap<TallyKey, LoadTally> = PerCpuHashMap::with_max_entries(1, 0);
 
 static NO_LOADS: LoadTally = LoadTally { results: [0; 5], durations: NO_DURATIONS };
 
-/// A cgroup may have 500 first loads at once, and then 200 a second.
-const FIRST_INTERVAL_NS: u64 = 5_000_000;
-const FIRST_TOLERANCE_NS: u64 = 500 * FIRST_INTERVAL_NS;
+/// A cgroup may report a burst of 500 first loads, and then 200 per second.
+const FIRST_LOAD_INTERVAL_NS: u64 = 5_000_000;
+const FIRST_LOAD_BURST_NS: u64 = 500 * FIRST_LOAD_INTERVAL_NS;
 
 const EPERM: u32 = 1;
 const EACCES: u32 = 13;
@@ -53,25 +53,29 @@ pub fn count_parse_failure(cgroup: u64) {
     }
 }
 
-/// Reports a load that no other program can reach.
+/// Reports a load that is in no shared map, so that no other program can report it too.
 #[inline(never)]
 pub fn send(record: &LoadRecord) {
     report(record, || true);
 }
 
-/// Reports a load and removes it from `map`. A sweep can race with a release, and then only
-/// the one that removes it reports it. Returns whether this was that one.
+/// Reports a load and removes it from `map`. A sweep can race with a release, so only the caller
+/// that removes the entry reports it. Returns whether this call removed it.
 #[inline(never)]
 pub fn take<K>(map: &HashMap<K, LoadRecord>, key: K, record: &LoadRecord, table: Table) -> bool {
     let cgroup = record.load.process.cgroup;
     report(record, || table.remove(map, cgroup, &key))
 }
 
+/// Counts and sends a load if `claim` returns true, which gives this run the sole right to report
+/// it. Returns the result of `claim`.
 #[inline(always)]
 fn report(record: &LoadRecord, claim: impl FnOnce() -> bool) -> bool {
-    // Once claimed, the record's memory may be reused.
+    // These fields are copied first, because the record's memory may be reused once it is claimed.
     let load = &record.load;
-    let (cgroup, errno, ending) = (load.process.cgroup, load.errno, load.ending);
+    let cgroup = load.process.cgroup;
+    let errno = load.errno;
+    let ending = load.ending;
     let duration = load.ended.saturating_sub(load.started);
 
     let is_sent = match load.admission {
@@ -87,6 +91,7 @@ fn report(record: &LoadRecord, claim: impl FnOnce() -> bool) -> bool {
     } else {
         publish::<LoadRecord>(record, claim)
     };
+
     if claimed && let Some(tally) = tally::current(&LOAD_TALLIES, cgroup, &NO_LOADS) {
         match errno {
             0 => field!(tally.results[result::OK]).add(1),
@@ -141,12 +146,14 @@ fn claim_without_record(claim: impl FnOnce() -> bool, loss: Loss) -> bool {
     claimed
 }
 
-/// Staleness depends on a process's first load of a version, so those have a wide lane of their own.
+/// Applies the rate limit. Staleness tracking depends on a process's first load of each version, so
+/// first loads can also draw on a separate, larger bucket.
 #[inline(never)]
 fn is_admitted(load: &Load) -> bool {
-    let (cgroup, interval) = (load.process.cgroup, setting!(load_interval_ns));
+    let cgroup = load.process.cgroup;
+    let interval = setting!(load_interval_ns);
     interval == 0
         || rate::admit(cgroup, Bucket::Loads, interval, setting!(load_burst_ns))
         || (load.is_first != 0
-            && rate::admit(cgroup, Bucket::FirstLoads, FIRST_INTERVAL_NS, FIRST_TOLERANCE_NS))
+            && rate::admit(cgroup, Bucket::FirstLoads, FIRST_LOAD_INTERVAL_NS, FIRST_LOAD_BURST_NS))
 }

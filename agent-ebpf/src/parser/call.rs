@@ -1,4 +1,4 @@
-//! Calls in progress, and reporting them.
+//! Tracks the parser calls in progress, and reports them.
 
 use agent_common::{
     Loss,
@@ -6,7 +6,7 @@ use agent_common::{
 };
 use aya_ebpf::{macros::map, maps::LruHashMap};
 
-use super::tie::{self, Clue, MAX_PARSES};
+use super::tie::{self, LoadKey, MAX_PARSES};
 use crate::{
     file::report,
     kernel::{now, read},
@@ -15,38 +15,38 @@ use crate::{
     task::Task,
 };
 
-/// A goroutine or thread, and the kind of step. Each has at most one call: the outermost.
+/// A goroutine or thread, and the kind of step. Only its outermost call is tracked.
 #[repr(C)]
 pub struct Caller {
-    pub actor: Clue,
+    pub actor: LoadKey,
     pub step: u64,
 }
 
 #[repr(C)]
 pub struct Call {
-    /// How far down the stack it is. For libyaml, the parser's address.
+    /// The call's depth on the stack. For libyaml, this is the parser's address instead.
     pub place: u64,
-    /// What it will return to.
+    /// The address that the call will return to.
     pub return_address: u64,
-    /// The thread's CPU time at its start; 0 when that says nothing of the call.
+    /// The thread's CPU time when the call began; 0 for a goroutine, whose CPU time is unknown.
     pub cpu_ns: u64,
-    /// How its load was found.
-    pub clue: Clue,
+    /// The key under which the call's load was found.
+    pub load_key: LoadKey,
     pub is_reported: u64,
     pub record: ParseRecord,
 }
 
-/// A call that never returns, as after a panic, ages out.
+/// The calls in progress. The LRU map evicts a call that never returns, as after a panic.
 #[map]
 static PARSER_CALLS: LruHashMap<Caller, Call> = LruHashMap::with_max_entries(2048, 0);
 
-/// The scheduler brings CPU time up to date only at its tick.
-const LEAST_FOR_CPU_TIME_NS: u64 = 50_000_000;
+/// Shorter calls get no CPU time, because the scheduler updates that time only at each tick.
+const MIN_DURATION_FOR_CPU_TIME_NS: u64 = 50_000_000;
 
 impl Caller {
     #[inline(always)]
     pub fn call(&mut self) -> Option<&mut Call> {
-        // SAFETY: only this thread or goroutine uses it, and the reference borrows the caller.
+        // SAFETY: only this thread or goroutine uses the entry, and the reference borrows `self`.
         PARSER_CALLS.find(self).map(|call| unsafe { call.borrow() })
     }
 
@@ -64,25 +64,30 @@ impl Caller {
             lose(Loss::TrackingFull);
             return None;
         }
-        let Clue { kind, value, .. } = self.actor;
+
+        let LoadKey { kind, value, .. } = self.actor;
         let call = self.call()?;
-        (call.place, call.is_reported) = (place, 1);
-        // Goroutines share a thread, so its time is not theirs.
+        call.place = place;
+        call.is_reported = 1;
+        // Goroutines share threads, so a thread's CPU time says nothing about one goroutine.
         if kind == tie::THREAD {
             call.cpu_ns = cpu_time();
         }
         call.record.pid = Task::current().visible_pid();
-        (call.record.actor, call.record.function, call.record.started) = (value, function, now());
+        call.record.started = now();
+        call.record.actor = value;
+        call.record.function = function;
         Some(call)
     }
 }
 
 impl Call {
+    /// Links this call to a load, and counts it among that load's parses.
     #[inline(always)]
-    pub fn tie(&mut self, clue: Clue, recent: Shared<tie::Recent>) {
+    pub fn tie(&mut self, load_key: LoadKey, recent: Shared<tie::Recent>) {
         let parses = field!(recent.parses).get() + 1;
         field!(recent.parses).set(parses);
-        self.clue = clue;
+        self.load_key = load_key;
         self.record.load = field!(recent.load).get();
         self.is_reported = field!(recent.is_reported).get().into();
         if self.is_reported != 0 && parses > MAX_PARSES {
@@ -98,23 +103,27 @@ impl Call {
         }
     }
 
-    /// `is_parse` says whether a failure is its load's.
+    /// Ends and reports the call. If `is_parse` is true, a failure counts as a failure of its load.
     #[inline(never)]
     pub fn end(&mut self, how: u8, is_parse: bool) {
-        (self.record.ended, self.record.outcome) = (now(), how);
-        if self.cpu_ns != 0 && self.record.ended - self.record.started >= LEAST_FOR_CPU_TIME_NS {
+        self.record.ended = now();
+        self.record.outcome = how;
+        if self.cpu_ns != 0
+            && self.record.ended - self.record.started >= MIN_DURATION_FOR_CPU_TIME_NS
+        {
             self.record.cpu_ns = cpu_time() - self.cpu_ns;
         }
+
         let fails_load = is_parse && how == outcome::FAILED && self.record.load != 0;
-        match tie::of(&self.clue, self.record.load) {
+        match tie::of(&self.load_key, self.record.load) {
             Some(recent) if fails_load && field!(recent.has_failed).get() == 0 => {
                 field!(recent.has_failed).set(1);
                 self.is_reported = field!(recent.is_reported).get().into();
                 report::count_parse_failure(field!(recent.cgroup).get());
-                tie::prolong(recent);
+                tie::extend_deadline(recent);
             }
-            Some(recent) => tie::prolong(recent),
-            // A later load has taken its place.
+            Some(recent) => tie::extend_deadline(recent),
+            // A later load has replaced this call's load in the map.
             None if fails_load => report::count_parse_failure(Task::current().watched_cgroup()),
             None => {}
         }

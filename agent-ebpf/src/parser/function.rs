@@ -1,7 +1,8 @@
-//! A function's entry and its returns.
+//! Handles the entry and the returns of a probed function.
 //!
-//! A return is paired with its entry by the depth of the stack, which is the same at both. That
-//! tells a call from those nested in it, and from the second entry that follows stack growth.
+//! A return is paired with its entry by the depth of the stack, which is the same at both. The
+//! depth also distinguishes a call from the calls nested in it, and from the second entry that Go
+//! makes after it grows the stack.
 
 use agent_common::parse::{Site, outcome, step, test};
 
@@ -12,12 +13,14 @@ use super::{
 };
 use crate::kernel::now;
 
-/// On arm64 the return address is in a register, so only age tells that a call was abandoned.
-const LONGEST_CALL_NS: u64 = 60_000_000_000;
+/// A call older than this is considered abandoned. On arm64 age is the only sign of that, because
+/// the return address is in a register.
+const CALL_TIMEOUT_NS: u64 = 60_000_000_000;
 
 #[inline(never)]
 pub fn enter(site: &Site, registers: &Registers, caller: &mut Caller) {
-    let (top, stack) = (registers.stack_top(), registers.stack_pointer());
+    let top = registers.stack_top();
+    let stack = registers.stack_pointer();
     let depth = top.wrapping_sub(stack);
     let return_address = user(stack).unwrap_or(0);
     if let Some(outer) = caller.call() {
@@ -26,23 +29,26 @@ pub fn enter(site: &Site, registers: &Registers, caller: &mut Caller) {
         }
         caller.forget();
     }
+
     let length = registers.length(site.length);
-    let mut clue = caller.actor;
-    // A decoder on the stack moves with it.
+    let mut load_key = caller.actor;
+    // A decoder on the stack moves when the stack grows, so it is identified by its depth.
     let decoder = registers.argument(0);
     let decoder = if (stack..top).contains(&decoder) { top - decoder } else { decoder };
     let recent = match site.step & !step::GO {
         step::USER_RELOAD => None,
-        _ => tie::find(&mut clue, length, decoder),
+        _ => tie::find(&mut load_key, length, decoder),
     };
-    // A function that the user named may do its own loading, so it is followed regardless.
+    // A function that the user named may load the file itself, so it is tracked even without a
+    // load.
     if recent.is_none() && site.step & !step::GO == step::PARSE {
         return;
     }
+
     let Some(call) = caller.begin(site.function, depth) else { return };
     call.return_address = return_address;
     if let Some(recent) = recent {
-        call.tie(clue, recent);
+        call.tie(load_key, recent);
     }
     call.announce();
 }
@@ -51,7 +57,7 @@ pub fn enter(site: &Site, registers: &Registers, caller: &mut Caller) {
 fn is_still_running(call: &Call, stack_top: u64) -> bool {
     let has_its_frame = cfg!(bpf_target_arch = "aarch64")
         || user(stack_top.wrapping_sub(call.place)) == Some(call.return_address);
-    has_its_frame && now() < call.record.started + LONGEST_CALL_NS
+    has_its_frame && now() < call.record.started + CALL_TIMEOUT_NS
 }
 
 #[inline(never)]
@@ -64,15 +70,16 @@ pub fn leave(site: &Site, registers: &Registers, caller: &mut Caller) {
         && let Some(recent) = tie::latest(&actor)
         && field!(recent.load).get() >= call.record.started
     {
-        call.clue = actor;
+        call.load_key = actor;
         call.record.load = field!(recent.load).get();
     }
-    call.end(judge(site, registers), kind != step::USER_RELOAD);
+    call.end(outcome_of(site, registers), kind != step::USER_RELOAD);
     caller.forget();
 }
 
+/// Returns the [`outcome`] of a call, from its result registers.
 #[inline(always)]
-pub fn judge(site: &Site, registers: &Registers) -> u8 {
+pub fn outcome_of(site: &Site, registers: &Registers) -> u8 {
     let result = registers.result(site.result);
     let failed = match site.test {
         test::STREAM_ERROR if result != 0 && is_end_of_file(registers.result(site.result + 1)) => {
@@ -88,8 +95,11 @@ pub fn judge(site: &Site, registers: &Registers) -> u8 {
     if failed { outcome::FAILED } else { outcome::OK }
 }
 
-/// `io.EOF` points to the string "EOF" in the binary's own pages, which may not be resident. A
-/// parser's errors have just been built, so theirs are.
+/// Returns whether a Go error is `io.EOF`.
+///
+/// An unreadable error counts as `io.EOF`. That error points to the string "EOF" in the binary's
+/// own pages, which may not be resident. A parser's errors have just been built, so their pages
+/// are.
 #[inline(always)]
 fn is_end_of_file(error: u64) -> bool {
     user::<[u64; 2]>(error).is_none_or(|[text, len]| {

@@ -1,8 +1,8 @@
-//! Parsers in workloads.
+//! Times the parser calls in workloads, and reports their results.
 //!
-//! Hook: ordinary uprobes, on entries and on each return instruction. A return probe would
-//! rewrite the stack, which crashes Go programs. Output: parse records in `LOAD_RECORDS`, and
-//! `HITS`, by which the agent finds a probe that fires too often.
+//! Hooks: ordinary uprobes, on a function's entry and on each of its return instructions. A
+//! uretprobe would rewrite the stack, which crashes Go programs. Output: parse records in
+//! `LOAD_RECORDS`, and `HITS`, which lets the agent find a probe that fires too often.
 
 mod call;
 mod function;
@@ -20,13 +20,14 @@ use aya_ebpf::{
     programs::ProbeContext,
 };
 
-use self::{call::Caller, registers::Registers, tie::Clue};
+use self::{call::Caller, registers::Registers, tie::LoadKey};
 use crate::{
     shared::Lookup,
     task::{Task, current_process, current_thread},
 };
 
-/// Shared by all CPUs: beside the cost of the trap, contention on it is nothing.
+/// The hit count of each probed function. All CPUs share it, because contention is negligible next
+/// to the cost of the uprobe's trap.
 #[map]
 static HITS: Array<u64> = Array::with_max_entries(SLOTS, 0);
 
@@ -37,16 +38,20 @@ fn parser_site(ctx: ProbeContext) {
     if let Some(hits) = HITS.find(&site.slot.into()) {
         hits.add(1);
     }
+
     let registers = Registers { address: ctx.as_ptr() as u64, is_go: site.step & step::GO != 0 };
-    let (kind, value) = match registers.is_go {
-        true => (tie::GOROUTINE, registers.goroutine()),
-        false => (tie::THREAD, current_thread().into()),
+    let (kind, value) = if registers.is_go {
+        (tie::GOROUTINE, registers.goroutine())
+    } else {
+        (tie::THREAD, current_thread().into())
     };
     let step = site.step & !step::GO;
     let mut caller =
-        Caller { actor: Clue { process: current_process(), kind, value }, step: step.into() };
+        Caller { actor: LoadKey { process: current_process(), kind, value }, step: step.into() };
+
     match (site.action, step) {
-        // A known parser does nothing without a load, which only a watched process has.
+        // A known parser is ignored unless it follows a load, and only watched processes have
+        // loads. So this case needs no check of the cgroup.
         (action::ENTER, step::PARSE) => function::enter(&site, &registers, &mut caller),
         (action::ENTER, _) => match Task::current().watched_cgroup() {
             0 => {}

@@ -1,4 +1,4 @@
-//! A workload's registers and stack, as a uprobe or a system call sees them.
+//! Reads a workload's registers and stack from a uprobe or a system call.
 
 use agent_common::parse::NO_REGISTER;
 use aya_ebpf::helpers::{
@@ -9,8 +9,8 @@ use aya_ebpf::helpers::{
 use super::tie::UNKNOWN_LENGTH;
 use crate::kernel::{Plain, read};
 
-/// Each is a word's index in `struct pt_regs`. The lists hold four bits for each register, first
-/// register lowest.
+/// The indexes of registers among the words of `struct pt_regs`. `GO` and `C` list the argument
+/// registers, with four bits for each and the first register in the lowest bits.
 #[cfg(bpf_target_arch = "x86_64")]
 mod index {
     /// rax, rbx, rcx, rdi, rsi, r8, r9, r10, r11.
@@ -31,7 +31,7 @@ mod index {
     pub const STACK: u64 = 31;
 }
 
-/// The value at an address in the current process. `None` where that is not resident.
+/// Reads a value from the current process. Returns `None` if its page is not resident.
 #[inline(always)]
 pub fn user<T: Plain>(address: u64) -> Option<T> {
     // SAFETY: the helper checks the address, and any bytes are a `T`.
@@ -45,7 +45,7 @@ pub struct Registers {
 }
 
 impl Registers {
-    /// The goroutine that is making the current system call; rubbish outside Go.
+    /// The goroutine that is making the current system call. The value is meaningless outside Go.
     #[inline(always)]
     pub fn calling_goroutine() -> u64 {
         // SAFETY: the helpers have no preconditions.
@@ -61,7 +61,7 @@ impl Registers {
     #[inline(always)]
     pub fn argument(self, number: u8) -> u64 {
         let order = if self.is_go { index::GO } else { index::C };
-        self.word(order >> (4 * (number & 15)) & 15)
+        self.word((order >> (4 * (number & 15))) & 15)
     }
 
     /// The length of a parser's input, from the argument that holds it.
@@ -85,7 +85,7 @@ impl Registers {
         self.word(index::STACK)
     }
 
-    /// What places on the stack are measured from. Go moves a stack when it grows, and then only
+    /// The address that stack depths are measured from. Go moves a stack when it grows, and only
     /// distances from its top stay the same.
     #[inline(always)]
     pub fn stack_top(self) -> u64 {

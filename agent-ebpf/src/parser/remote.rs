@@ -1,4 +1,4 @@
-//! viper's reads from Consul and etcd, as loads.
+//! Reports viper's reads from Consul and etcd as loads.
 
 use agent_common::{
     load::{Load, LoadRecord, REMOTE_ENDPOINT_AT, REMOTE_ERRNO, REMOTE_PATH_AT},
@@ -8,9 +8,9 @@ use aya_ebpf::{helpers::bpf_probe_read_user_buf, macros::map, maps::LruHashMap};
 
 use super::{
     call::Caller,
-    function::judge,
+    function::outcome_of,
     registers::{Registers, user},
-    tie::{self, Clue},
+    tie::{self, LoadKey},
 };
 use crate::{
     file::report,
@@ -21,31 +21,37 @@ use crate::{
 
 /// The reads in progress, by goroutine.
 #[map]
-static REMOTE_LOADS: LruHashMap<Clue, LoadRecord> = LruHashMap::with_max_entries(256, 0);
+static REMOTE_LOADS: LruHashMap<LoadKey, LoadRecord> = LruHashMap::with_max_entries(256, 0);
 
-/// The function takes a provider, whose first three members are strings: its kind, its endpoint
-/// and the key's path. The fourth, a keyring, is not read.
+/// Starts a remote load.
+///
+/// The probed function takes a provider, whose first three members are strings: its kind, its
+/// endpoint and the key's path. The fourth member, a keyring, is not read.
 #[inline(never)]
 pub fn enter(registers: &Registers, caller: &Caller, cgroup: u64) {
     // SAFETY: all zeros is a valid value of a struct of integers.
     static EMPTY: LoadRecord = unsafe { core::mem::zeroed() };
     let _ = REMOTE_LOADS.insert(&caller.actor, &EMPTY, 0);
     let Some(record) = REMOTE_LOADS.find(&caller.actor) else { return };
-    // SAFETY: only this goroutine uses it.
+    // SAFETY: only this goroutine uses the entry.
     let load = unsafe { &mut record.borrow().load };
+
     let provider = registers.argument(2);
     copy_go_string::<REMOTE_ENDPOINT_AT>(load, 0, provider);
     copy_go_string::<128>(load, REMOTE_ENDPOINT_AT, provider + 16);
     copy_go_string::<256>(load, REMOTE_PATH_AT, provider + 32);
+
     Task::current().describe(cgroup, &mut load.process);
-    (load.global_pid, load.goroutine, load.is_remote) =
-        (caller.actor.process, caller.actor.value, 1);
+    load.global_pid = caller.actor.process;
+    load.goroutine = caller.actor.value;
+    load.is_remote = 1;
     load.started = now();
     report::admit(load);
     tie::opened(load);
 }
 
-/// `ROOM` is a power of two, and one byte of it is left for a NUL.
+/// Copies a Go string to offset `at` of the load's path. `ROOM` must be a power of two, and
+/// includes one byte for the NUL.
 #[inline(always)]
 fn copy_go_string<const ROOM: usize>(load: &mut Load, at: usize, string: u64) {
     let [text, len] = user::<[u64; 2]>(string).unwrap_or_default();
@@ -59,15 +65,15 @@ fn copy_go_string<const ROOM: usize>(load: &mut Load, at: usize, string: u64) {
 #[inline(never)]
 pub fn leave(site: &Site, registers: &Registers, caller: &Caller) {
     let Some(record) = REMOTE_LOADS.find(&caller.actor) else { return };
-    // SAFETY: only this goroutine uses it.
+    // SAFETY: only this goroutine uses the entry.
     let record = unsafe { record.borrow() };
     let load = &mut record.load;
     load.ended = now();
     load.opened = load.started;
-    // An error from the parse is the parse's to report.
+    // If the parse ran, an error is reported as a parse failure and not as a failed load.
     let has_parsed =
         tie::of(&caller.actor, load.started).is_some_and(|recent| field!(recent.parses).get() > 0);
-    if judge(site, registers) == outcome::FAILED && !has_parsed {
+    if outcome_of(site, registers) == outcome::FAILED && !has_parsed {
         load.errno = REMOTE_ERRNO;
     }
     tie::released(load);

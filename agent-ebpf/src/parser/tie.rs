@@ -1,8 +1,10 @@
-//! Deciding which load a parse belongs to, if any.
+//! Decides which load a parse belongs to, if any.
 //!
-//! A parse whose input has a known length belongs to a load of a file of that size. One that
-//! reads a stream belongs to the latest load by the same goroutine or thread, while that file is
-//! open, or as its first parse, or as a further document from the same decoder.
+//! A parse whose input has a known length belongs to a recent load of a file of that size.
+//!
+//! A parse that reads a stream belongs to the latest load by the same goroutine or thread, in three
+//! cases: the file is still open, the parse is the load's first, or the same decoder reads a
+//! further document.
 
 use agent_common::{
     load::{Load, admission},
@@ -15,10 +17,10 @@ use crate::{
     shared::{Lookup, Shared},
 };
 
-/// A goroutine, a thread or a length, within one process.
+/// A key for finding a recent load: a goroutine, a thread or a file size, within one process.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Clue {
+pub struct LoadKey {
     pub process: u32,
     pub kind: u32,
     pub value: u64,
@@ -28,15 +30,16 @@ pub const THREAD: u32 = 0;
 pub const GOROUTINE: u32 = 1;
 const LENGTH: u32 = 2;
 
+/// A recent load that parses can still be linked to.
 #[repr(C)]
 pub struct Recent {
-    /// When the load began, which names it within its process.
+    /// When the load began. This identifies the load within its process.
     pub load: u64,
     pub cgroup: u64,
     size: u64,
-    /// When parses stop belonging to it; `OPEN` until it is released.
+    /// The deadline for further parses of this load; `OPEN` until the file is released.
     until: u64,
-    /// The decoder that last read it.
+    /// The decoder that last read the file.
     decoder: u64,
     pub parses: u32,
     /// Whether the agent gets a record of the load, and so wants those of its parses.
@@ -44,21 +47,22 @@ pub struct Recent {
     pub has_failed: u16,
 }
 
-/// Not an `Option`, whose unset payload the compiler may read and the verifier may not.
+/// Marks an input of unknown length. An `Option` would not do: the compiler may read the
+/// uninitialised payload of a `None`, which the verifier rejects.
 pub const UNKNOWN_LENGTH: u64 = u64::MAX;
 const OPEN: u64 = u64::MAX;
-/// A file of many documents gets no spans beyond this many.
+/// The most parses that are reported for one load, such as a file of many documents.
 pub const MAX_PARSES: u32 = 32;
 /// A shorter input matches a file's size by chance too easily.
-const TELLING_LENGTH: u64 = 16;
+const MIN_MATCH_LENGTH: u64 = 16;
 
 #[map]
-static RECENT: LruHashMap<Clue, Recent> = LruHashMap::with_max_entries(4096, 0);
+static RECENT: LruHashMap<LoadKey, Recent> = LruHashMap::with_max_entries(4096, 0);
 
 #[inline(always)]
-fn clues(load: &Load) -> [Clue; 3] {
+fn keys_of(load: &Load) -> [LoadKey; 3] {
     [(THREAD, load.process.thread.into()), (GOROUTINE, load.goroutine), (LENGTH, load.size)]
-        .map(|(kind, value)| Clue { process: load.global_pid, kind, value })
+        .map(|(kind, value)| LoadKey { process: load.global_pid, kind, value })
 }
 
 #[inline(never)]
@@ -73,10 +77,11 @@ pub fn opened(load: &Load) {
         is_reported: (load.admission == admission::SEND).into(),
         has_failed: 0,
     };
-    let [thread, goroutine, length] = &clues(load);
+    let [thread, goroutine, length] = &keys_of(load);
     let _ = RECENT.insert(thread, &recent, 0);
     let _ = RECENT.insert(goroutine, &recent, 0);
-    // Each size takes an entry of its own, so a flood of loads would push out other workloads'.
+    // Each size takes its own entry, so a flood of loads would evict the entries of other
+    // workloads. Only loads within the rate limit are therefore stored by size.
     if load.admission == admission::SEND {
         let _ = RECENT.insert(length, &recent, 0);
     }
@@ -84,27 +89,27 @@ pub fn opened(load: &Load) {
 
 #[inline(never)]
 pub fn released(load: &Load) {
-    for clue in &clues(load) {
-        if let Some(recent) = of(clue, load.started) {
+    for key in &keys_of(load) {
+        if let Some(recent) = of(key, load.started) {
             field!(recent.until).set(now() + TIE_WINDOW_NS);
         }
     }
 }
 
-/// What is known of `load`, while it is still the latest with this clue.
+/// Returns the load that began at time `load`, if it is still the latest one with this key.
 #[inline(always)]
-pub fn of(clue: &Clue, load: u64) -> Option<Shared<Recent>> {
-    latest(clue).filter(|recent| field!(recent.load).get() == load)
+pub fn of(key: &LoadKey, load: u64) -> Option<Shared<Recent>> {
+    latest(key).filter(|recent| field!(recent.load).get() == load)
 }
 
 #[inline(always)]
-pub fn latest(clue: &Clue) -> Option<Shared<Recent>> {
-    RECENT.find(clue)
+pub fn latest(key: &LoadKey) -> Option<Shared<Recent>> {
+    RECENT.find(key)
 }
 
-/// The load that a parse by `actor` belongs to. `actor` becomes the clue that found it.
+/// Finds the load that a parse by `actor` belongs to, and sets `actor` to the key that matched.
 #[inline(always)]
-pub fn find(actor: &mut Clue, length: u64, decoder: u64) -> Option<Shared<Recent>> {
+pub fn find(actor: &mut LoadKey, length: u64, decoder: u64) -> Option<Shared<Recent>> {
     let time = now();
     let is_current = |recent: &Shared<Recent>| time <= field!(recent.until).get();
     let own = latest(actor).filter(is_current);
@@ -120,13 +125,13 @@ pub fn find(actor: &mut Clue, length: u64, decoder: u64) -> Option<Shared<Recent
     own.filter(|recent| field!(recent.size).get() == length).or_else(|| {
         actor.kind = LENGTH;
         actor.value = length;
-        latest(actor).filter(|recent| length >= TELLING_LENGTH && is_current(recent))
+        latest(actor).filter(|recent| length >= MIN_MATCH_LENGTH && is_current(recent))
     })
 }
 
-/// Leaves time for another parse of the same input.
+/// Extends the load's deadline, to allow another parse of the same input.
 #[inline(always)]
-pub fn prolong(recent: Shared<Recent>) {
+pub fn extend_deadline(recent: Shared<Recent>) {
     let until = field!(recent.until);
     until.set(until.get().max(now() + TIE_WINDOW_NS));
 }
