@@ -108,8 +108,9 @@ pub fn is_in_volume<A: Access>(file: u64) -> bool {
     false
 }
 
-/// Returns whether a dentry is the directory of a ConfigMap, Secret or projected volume. Kubelet
-/// keeps those in `kubernetes.io~configmap`, `kubernetes.io~secret` and `kubernetes.io~projected`.
+/// Returns whether a dentry is the directory of a `ConfigMap`, `Secret` or projected volume.
+/// Kubelet keeps those in `kubernetes.io~configmap`, `kubernetes.io~secret` and
+/// `kubernetes.io~projected`.
 #[inline(always)]
 pub fn is_config_volume(volume: u64) -> bool {
     let kind = follow(volume + at!(file.dentry_parent));

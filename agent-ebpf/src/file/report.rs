@@ -53,7 +53,7 @@ pub fn count_parse_failure(cgroup: u64) {
     }
 }
 
-/// Reports a load that is in no shared map, so that no other program can report it too.
+/// Reports a load that no other program can access, and so needs no claim.
 #[inline(never)]
 pub fn send(record: &LoadRecord) {
     report(record, || true);

@@ -88,7 +88,7 @@ pub fn outcome_of(site: &Site, registers: &Registers) -> u8 {
         test::ERROR | test::STREAM_ERROR => result != 0,
         test::NONZERO => result as i32 != 0,
         test::ZERO => result as i32 == 0,
-        test::NEGATIVE => (result as i32) < 0,
+        test::NEGATIVE => (result as i32).is_negative(),
         test::NULL => result == 0,
         _ => return outcome::ENDED,
     };

@@ -3,6 +3,10 @@
 //! Hooks: ordinary uprobes, on a function's entry and on each of its return instructions. A
 //! uretprobe would rewrite the stack, which crashes Go programs. Output: parse records in
 //! `LOAD_RECORDS`, and `HITS`, which lets the agent find a probe that fires too often.
+#![expect(
+    clippy::trivially_copy_pass_by_ref,
+    reason = "passing a `Site` by value would change the code that the verifiers have accepted"
+)]
 
 mod call;
 mod function;
