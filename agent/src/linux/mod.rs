@@ -1,6 +1,7 @@
-//! What several sources need of Linux: its clock, `/proc`, mounts, cgroups and ELF files.
+//! The Linux interfaces that several sources use: the clock, `/proc`, mounts, cgroups and ELF
+//! files.
 //!
-//! Nothing here starts a worker or knows a probe.
+//! Nothing here starts a worker or depends on a probe.
 
 pub mod binary;
 pub mod cgroup;

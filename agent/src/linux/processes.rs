@@ -1,5 +1,5 @@
-//! Processes, from `/proc`. Reading a process's files can block while it is short of memory, so
-//! only workers call these functions.
+//! Reads information about processes from `/proc`. Reading a process's files can block while the
+//! process is short of memory, so only workers call these functions.
 
 use std::{
     cmp::Reverse,
@@ -18,41 +18,52 @@ use rustix::{
     process::{Pid, PidfdFlags, pidfd_open},
 };
 
-/// More than an event lists, since some will be its victims.
-const KEPT: usize = 10;
+/// The most processes that [`largest`] returns. It is more than an event lists, because some of
+/// them will turn out to be the event's victims.
+const MAX_LARGEST: usize = 10;
 
-/// The processes at or below a cgroup, each with its own cgroup. `bit` is what ids in this tree
-/// carry. `on_progress` is called for each cgroup.
+/// Lists the processes in a cgroup and its descendants, each with the id of its own cgroup.
+///
+/// `bit` is the bit that is set in the ids of this tree. `on_progress` is called for each cgroup.
 pub fn members(directory: PathBuf, bit: u64, on_progress: impl Fn()) -> Vec<(CgroupId, u32)> {
-    let (mut directories, mut members) = (vec![directory], Vec::new());
+    let mut directories = vec![directory];
+    let mut members = Vec::new();
     while let Some(directory) = directories.pop() {
         on_progress();
-        let Ok(id) = directory.metadata().map(|directory| CgroupId(directory.ino() | bit)) else {
-            continue;
-        };
+        let Ok(metadata) = directory.metadata() else { continue };
+        let id = CgroupId(metadata.ino() | bit);
+
         let pids = fs::read_to_string(directory.join("cgroup.procs")).unwrap_or_default();
-        // One outside the agent's PID namespace is listed as 0.
-        members.extend(
-            pids.lines().filter_map(|pid| Some((id, pid.parse().ok().filter(|pid| *pid != 0)?))),
-        );
-        let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-        directories.extend(
-            entries
-                .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-                .map(|entry| entry.path()),
-        );
+        for pid in pids.lines().filter_map(|line| line.parse::<u32>().ok()) {
+            // A process outside the agent's PID namespace is listed as 0.
+            if pid != 0 {
+                members.push((id, pid));
+            }
+        }
+
+        let Ok(entries) = fs::read_dir(directory) else { continue };
+        for entry in entries.flatten() {
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                directories.push(entry.path());
+            }
+        }
     }
     members
 }
 
+/// Returns the processes with the most resident memory in a cgroup's subtree, largest first.
 pub fn largest(directory: PathBuf, on_progress: impl Fn()) -> Vec<ProcessSize> {
-    let resident = |pid: u32| {
+    let mut sizes = Vec::new();
+    for (_, pid) in members(directory, 0, &on_progress) {
         on_progress();
-        Some(Process::new(pid as i32).ok()?.statm().ok()?.resident).filter(|pages| *pages > 0)
-    };
-    let pids = members(directory, 0, &on_progress).into_iter().map(|(_, pid)| pid);
-    let mut sizes: Vec<_> = pids.filter_map(|pid| Some((Reverse(resident(pid)?), pid))).collect();
+        if let Some(pages) = resident_pages(pid)
+            && pages > 0
+        {
+            sizes.push((Reverse(pages), pid));
+        }
+    }
     sizes.sort_unstable();
+
     let described = sizes.into_iter().filter_map(|(Reverse(pages), pid)| {
         Some(ProcessSize {
             pid: Some(pid),
@@ -61,27 +72,35 @@ pub fn largest(directory: PathBuf, on_progress: impl Fn()) -> Vec<ProcessSize> {
             rss_bytes: Bytes(pages * procfs::page_size()),
         })
     });
-    described.take(KEPT).collect()
+    described.take(MAX_LARGEST).collect()
+}
+
+fn resident_pages(pid: u32) -> Option<u64> {
+    let process = Process::new(pid as i32).ok()?;
+    Some(process.statm().ok()?.resident)
 }
 
 pub fn comm(pid: u32) -> Option<String> {
-    Some(text(fs::read(format!("/proc/{pid}/comm")).ok()?.strip_suffix(b"\n")?))
+    let line = fs::read(format!("/proc/{pid}/comm")).ok()?;
+    Some(text(line.strip_suffix(b"\n")?))
 }
 
-/// `None` once it has ended, even if its parent has yet to notice.
+/// Returns when a process started, in clock ticks since boot. Returns `None` once the process has
+/// exited, even if it is still a zombie.
 pub fn start_time(pid: u32) -> Option<u64> {
     let stat = Process::new(pid as i32).ok()?.stat().ok()?;
-    (stat.state != 'Z' || stat.num_threads > 1).then_some(stat.starttime)
+    // The main thread can be a zombie while other threads still run.
+    let has_exited = stat.state == 'Z' && stat.num_threads <= 1;
+    if has_exited { None } else { Some(stat.starttime) }
 }
 
 pub fn exists(pid: u32) -> bool {
-    let pid = Pid::from_raw(pid as i32);
-    pid.is_some_and(|pid| {
-        rustix::process::getpriority_process(Some(pid)) != Err(rustix::io::Errno::SRCH)
-    })
+    let Some(pid) = Pid::from_raw(pid as i32) else { return false };
+    rustix::process::getpriority_process(Some(pid)) != Err(rustix::io::Errno::SRCH)
 }
 
-/// A descriptor that stands for this process and no later one. `None` if it has gone.
+/// Opens a descriptor that refers to this process, even if its id is reused later. Returns `None`
+/// if the process no longer exists.
 pub fn pidfd(pid: u32) -> Option<OwnedFd> {
     pidfd_open(Pid::from_raw(pid as i32)?, PidfdFlags::empty()).ok()
 }

@@ -1,4 +1,4 @@
-//! Whose per-user limits a process draws on.
+//! Finds the user whose per-user limits apply to a process.
 
 use std::{
     fs,
@@ -6,7 +6,8 @@ use std::{
     os::fd::{AsRawFd, FromRawFd},
 };
 
-/// Its effective user or, from inside a user namespace, whoever made the outermost one.
+/// Returns the process's effective user or, inside a user namespace, the creator of the outermost
+/// namespace.
 pub fn charged_user(pid: u32) -> Option<u32> {
     let mut user = effective_user(pid)?;
     // A kernel without user namespaces has no such file.
@@ -22,15 +23,20 @@ fn effective_user(pid: u32) -> Option<u32> {
     // The process's name is in this file too, and need not be UTF-8.
     let status = fs::read(format!("/proc/{pid}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);
-    status.split_once("\nUid:")?.1.split_whitespace().nth(1)?.parse().ok()
+    // The line lists the real, effective, saved and file system ids.
+    let (_, ids) = status.split_once("\nUid:")?;
+    ids.split_whitespace().nth(1)?.parse().ok()
 }
 
-/// `None` for the agent's own namespace.
+/// Opens the parent of a user namespace. Returns `None` for the agent's own namespace.
 fn parent_of(namespace: &File) -> Option<File> {
     // SAFETY: this request takes no argument.
     let parent = unsafe { libc::ioctl(namespace.as_raw_fd(), libc::NS_GET_PARENT) };
+    if parent < 0 {
+        return None;
+    }
     // SAFETY: the descriptor is new, so nothing else owns it.
-    (parent >= 0).then(|| unsafe { File::from_raw_fd(parent) })
+    Some(unsafe { File::from_raw_fd(parent) })
 }
 
 fn owner_of(namespace: &File) -> Option<u32> {
@@ -38,5 +44,5 @@ fn owner_of(namespace: &File) -> Option<u32> {
     // SAFETY: this request writes one `uid_t`.
     let result =
         unsafe { libc::ioctl(namespace.as_raw_fd(), libc::NS_GET_OWNER_UID, &raw mut owner) };
-    (result == 0).then_some(owner)
+    if result == 0 { Some(owner) } else { None }
 }

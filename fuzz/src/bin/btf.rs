@@ -1,4 +1,4 @@
-//! The kernel's type information.
+//! Fuzzes the reader of BTF, the kernel's type information.
 #![no_main]
 
 #[path = "../../../agent/src/source/bpf/btf.rs"]

@@ -1,4 +1,4 @@
-//! A whole binary: its headers, symbols, build information and code.
+//! Fuzzes the inspection of a whole binary: its headers, symbols, build information and code.
 #![no_main]
 
 #[allow(dead_code, unused_imports)]
@@ -6,9 +6,8 @@
 mod binary;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    for function in
-        binary::inspect(&bytes, &["main.parse", "parse_in_c"]).unwrap_or_default().functions
-    {
+    let inspected = binary::inspect(&bytes, &["main.parse", "parse_in_c"]).unwrap_or_default();
+    for function in inspected.functions {
         for binary::Exit::Return(at) | binary::Exit::TailCall(at) in function.exits {
             assert!((function.entry..bytes.len() as u64).contains(&at));
         }

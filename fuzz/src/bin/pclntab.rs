@@ -1,4 +1,4 @@
-//! Go's table of functions, without an ELF file around it.
+//! Fuzzes the reader of Go's function table, without an ELF file around the table.
 #![no_main]
 
 #[allow(dead_code, unused_imports)]

@@ -1,4 +1,4 @@
-//! What the Go toolchain records about a build, in the format of Go 1.18 on.
+//! Reads the build information that the Go toolchain embeds, in the format of Go 1.18 and later.
 
 use super::{
     elf::Elf,
@@ -10,10 +10,11 @@ const FLAGS_AT: usize = 15;
 const HAS_INLINE_STRINGS: u8 = 2;
 const HEADER_LEN: usize = 32;
 const MAX_LEN: u64 = 256 << 10;
+const MAX_VERSION_LEN: usize = 24;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct GoBuild {
-    /// Such as `go1.24.3`.
+    /// The toolchain's version, such as `go1.24.3`.
     pub version: String,
     /// Lines of tab-separated fields: the modules, then the build's settings.
     pub modules: String,
@@ -21,10 +22,8 @@ pub struct GoBuild {
 
 pub fn read(reader: &mut Reader, elf: &Elf) -> Result<Option<GoBuild>, Error> {
     let Some(section) = elf.section(".go.buildinfo") else { return Ok(None) };
-    Ok(parse(
-        reader
-            .bytes(section.range.start, (section.range.end - section.range.start).min(MAX_LEN))?,
-    ))
+    let len = (section.range.end - section.range.start).min(MAX_LEN);
+    Ok(parse(reader.bytes(section.range.start, len)?))
 }
 
 fn parse(bytes: &[u8]) -> Option<GoBuild> {
@@ -32,9 +31,12 @@ fn parse(bytes: &[u8]) -> Option<GoBuild> {
         return None;
     }
     let (version, rest) = string(bytes.get(HEADER_LEN..)?)?;
-    // It becomes a label, and may go on to list experiments.
-    let version =
-        version.iter().take(24).take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'.');
+    // The version becomes a metric label, so its length and characters are restricted. This also
+    // drops the list of experiments that may follow it.
+    let version = version
+        .iter()
+        .take(MAX_VERSION_LEN)
+        .take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'.');
     let modules = string(rest).map_or(&[][..], |(modules, _)| modules);
     Some(GoBuild {
         version: version.map(|byte| char::from(*byte)).collect(),
@@ -42,17 +44,22 @@ fn parse(bytes: &[u8]) -> Option<GoBuild> {
     })
 }
 
-/// A string after its length as a varint, and what follows it.
+/// Splits off a string that is prefixed with its length as a varint. Returns the string and the
+/// remaining bytes.
 fn string(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
-    let (len, rest) = bytes.split_at(bytes.iter().take(4).position(|byte| byte & 0x80 == 0)? + 1);
-    rest.split_at_checked(len.iter().rev().fold(0, |len, byte| len << 7 | usize::from(byte & 0x7f)))
+    // The last byte of a varint has its top bit clear.
+    let last = bytes.iter().take(4).position(|byte| byte & 0x80 == 0)?;
+    let (varint, rest) = bytes.split_at(last + 1);
+    let len = varint.iter().rev().fold(0, |len, byte| (len << 7) | usize::from(byte & 0x7f));
+    rest.split_at_checked(len)
 }
 
 impl GoBuild {
     /// The version of a module that was linked in.
     pub fn dependency(&self, path: &str) -> Option<&str> {
         self.modules.lines().find_map(|line| {
-            line.strip_prefix("dep\t")?.strip_prefix(path)?.strip_prefix('\t')?.split('\t').next()
+            let after_path = line.strip_prefix("dep\t")?.strip_prefix(path)?;
+            after_path.strip_prefix('\t')?.split('\t').next()
         })
     }
 
@@ -69,5 +76,7 @@ impl GoBuild {
 pub fn release(version: &str) -> [u32; 2] {
     let mut numbers =
         version.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse().ok());
-    [(); 2].map(|()| numbers.next().unwrap_or(0))
+    let major = numbers.next().unwrap_or(0);
+    let minor = numbers.next().unwrap_or(0);
+    [major, minor]
 }

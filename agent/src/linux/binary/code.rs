@@ -1,14 +1,16 @@
-//! The ways out of a function, found by decoding all of it. A probe that lands inside an
-//! instruction corrupts the program, so anything that does not decode cleanly is left alone.
+//! Finds a function's exits by decoding all of its instructions.
+//!
+//! A probe in the middle of an instruction corrupts the program, so a function that does not decode
+//! cleanly is not probed.
 
 use std::ops::Range;
 
 use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Instruction};
 
-/// Each costs a descriptor, and time to attach.
+/// The most exits that a function may have. Each one costs a descriptor and time to attach.
 const MAX_EXITS: usize = 64;
 
-/// An instruction, by its offset in the file.
+/// An instruction that leaves a function, with its offset in the file.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Exit {
     Return(u64),
@@ -16,7 +18,8 @@ pub enum Exit {
     TailCall(u64),
 }
 
-/// `code` is the function's bytes, which start at `offset`.
+/// Finds the exits of the function whose bytes are `code`, at `offset` in the file. Returns `None`
+/// if it does not decode cleanly, or has no exits or too many.
 pub fn exits(code: &[u8], offset: u64) -> Option<Vec<Exit>> {
     let extent = offset..offset.checked_add(code.len() as u64)?;
     let exits = if cfg!(target_arch = "aarch64") {
@@ -24,19 +27,27 @@ pub fn exits(code: &[u8], offset: u64) -> Option<Vec<Exit>> {
     } else {
         of_x86_64(code, extent)
     }?;
-    (1..=MAX_EXITS).contains(&exits.len()).then_some(exits)
+    if exits.is_empty() || exits.len() > MAX_EXITS {
+        return None;
+    }
+    Some(exits)
 }
 
 fn of_x86_64(code: &[u8], extent: Range<u64>) -> Option<Vec<Exit>> {
-    let (mut exits, mut starts, mut targets) = (Vec::new(), Vec::new(), Vec::new());
+    let mut exits = Vec::new();
+    let mut starts = Vec::new();
+    let mut targets = Vec::new();
     let mut decoder = Decoder::with_ip(64, code, extent.start, DecoderOptions::NONE);
     let mut instruction = Instruction::default();
     while decoder.can_decode() {
         decoder.decode_out(&mut instruction);
-        let (at, target) = (instruction.ip(), instruction.near_branch_target());
+        if instruction.is_invalid() {
+            return None;
+        }
+        let at = instruction.ip();
+        let target = instruction.near_branch_target();
         starts.push(at);
         match instruction.flow_control() {
-            _ if instruction.is_invalid() => return None,
             FlowControl::Return if instruction.code() == Code::Retnq => {
                 exits.push(Exit::Return(at));
             }
@@ -49,26 +60,39 @@ fn of_x86_64(code: &[u8], extent: Range<u64>) -> Option<Vec<Exit>> {
             _ => {}
         }
     }
+
     // Data among the code, or a wrong start, shows as a jump into the middle of an instruction.
-    targets.iter().all(|target| starts.binary_search(target).is_ok()).then_some(exits)
+    if targets.iter().any(|target| starts.binary_search(target).is_err()) {
+        return None;
+    }
+    Some(exits)
 }
 
 fn of_arm64(code: &[u8], extent: Range<u64>) -> Option<Vec<Exit>> {
     /// `ret`, and its two forms that authenticate the address.
     const RETURNS: [u32; 3] = [0xd65f_03c0, 0xd65f_0bff, 0xd65f_0fff];
     const BRANCH: u32 = 0b00_0101;
+
     let (words, rest) = code.as_chunks();
-    let exits = extent.clone().step_by(4).zip(words).filter_map(|(at, word)| {
-        match u32::from_le_bytes(*word) {
-            word if RETURNS.contains(&word) => Some(Exit::Return(at)),
-            word if word >> 26 == BRANCH => {
-                let target = at.wrapping_add_signed(i64::from((word << 6) as i32 >> 4));
-                (!extent.contains(&target)).then_some(Exit::TailCall(at))
+    if !rest.is_empty() || !extent.start.is_multiple_of(4) {
+        return None;
+    }
+
+    let mut exits = Vec::new();
+    for (at, word) in extent.clone().step_by(4).zip(words) {
+        let word = u32::from_le_bytes(*word);
+        if RETURNS.contains(&word) {
+            exits.push(Exit::Return(at));
+        } else if word >> 26 == BRANCH {
+            // The low 26 bits are a signed distance in words. The shifts convert it to bytes.
+            let distance = (word << 6) as i32 >> 4;
+            let target = at.wrapping_add_signed(distance.into());
+            if !extent.contains(&target) {
+                exits.push(Exit::TailCall(at));
             }
-            _ => None,
         }
-    });
-    (rest.is_empty() && extent.start.is_multiple_of(4)).then(|| exits.collect())
+    }
+    Some(exits)
 }
 
 #[cfg(test)]

@@ -1,5 +1,5 @@
-//! ELF headers and symbol tables. `object` gives the layouts, but its own readers want whole
-//! tables in memory.
+//! Reads ELF headers and symbol tables. The `object` crate provides only the struct layouts,
+//! because its own readers need whole tables in memory.
 
 use std::ops::Range;
 
@@ -14,7 +14,7 @@ use super::{
 };
 
 const MAX_HEADERS: u64 = 1024;
-const MAX_SECTION_NAMES: u64 = 64 << 10;
+const MAX_SECTION_NAME_BYTES: u64 = 64 << 10;
 
 pub struct Elf {
     segments: Vec<ProgramHeader64<Le>>,
@@ -24,16 +24,26 @@ pub struct Elf {
 
 pub struct Section {
     pub address: u64,
-    /// In the file.
+    /// The section's offsets in the file.
     pub range: Range<u64>,
 }
 
+/// The wanted names that the symbol tables contain.
+pub struct Symbols {
+    /// The functions that the file defines.
+    pub defined: Vec<Symbol>,
+    /// The indexes of the names that the file imports.
+    pub imported: Vec<usize>,
+}
+
+/// Returns a section's offsets in the file.
 fn extent(section: &SectionHeader64<Le>) -> Range<u64> {
     let start = section.sh_offset.get(Le);
     start..start.saturating_add(section.sh_size.get(Le))
 }
 
 impl Elf {
+    /// Reads the headers. Returns `None` unless this is a 64-bit ELF file for this CPU.
     pub fn read(reader: &mut Reader) -> Result<Option<Self>, Error> {
         let header: FileHeader64<Le> = match reader.value(0) {
             Err(Error::Malformed) => return Ok(None),
@@ -41,11 +51,14 @@ impl Elf {
         };
         let machine = if cfg!(target_arch = "aarch64") { elf::EM_AARCH64 } else { elf::EM_X86_64 };
         let ident = header.e_ident;
-        if (ident.magic, ident.class, ident.data, header.e_machine.get(Le))
-            != (elf::ELFMAG, elf::ELFCLASS64, elf::ELFDATA2LSB, machine)
-        {
+        let is_native = ident.magic == elf::ELFMAG
+            && ident.class == elf::ELFCLASS64
+            && ident.data == elf::ELFDATA2LSB
+            && header.e_machine.get(Le) == machine;
+        if !is_native {
             return Ok(None);
         }
+
         let table = |at: u64, count: u16, size: usize| {
             at..at.saturating_add(u64::from(count).min(MAX_HEADERS) * size as u64)
         };
@@ -58,10 +71,11 @@ impl Elf {
             sections: reader.table(sections).collect::<Result<_, _>>()?,
             section_names: Vec::new(),
         };
-        if let Some(names) = elf.sections.get(usize::from(header.e_shstrndx.get(Le).0)).map(extent)
-        {
-            elf.section_names =
-                reader.bytes(names.start, (names.end - names.start).min(MAX_SECTION_NAMES))?.into();
+
+        let names_index = usize::from(header.e_shstrndx.get(Le).0);
+        if let Some(names) = elf.sections.get(names_index).map(extent) {
+            let len = (names.end - names.start).min(MAX_SECTION_NAME_BYTES);
+            elf.section_names = reader.bytes(names.start, len)?.into();
         }
         Ok(Some(elf))
     }
@@ -78,7 +92,8 @@ impl Elf {
             .map(|section| Section { address: section.sh_addr.get(Le), range: extent(section) })
     }
 
-    /// Where in the file `size` bytes of code are, if the loader maps them all as executable.
+    /// Returns the file offset of the `size` bytes at `address`, if they are all in one executable
+    /// segment.
     pub fn code_offset(&self, address: u64, size: u64) -> Option<u64> {
         let is_code = |segment: &&ProgramHeader64<Le>| {
             segment.p_type.get(Le) == elf::PT_LOAD
@@ -86,13 +101,15 @@ impl Elf {
         };
         self.segments.iter().filter(is_code).find_map(|segment| {
             let within = address.checked_sub(segment.p_vaddr.get(Le))?;
-            segment.p_offset.get(Le).checked_add(within).filter(|_| {
-                within.checked_add(size).is_some_and(|end| end <= segment.p_filesz.get(Le))
-            })
+            if within.checked_add(size)? > segment.p_filesz.get(Le) {
+                return None;
+            }
+            segment.p_offset.get(Le).checked_add(within)
         })
     }
 
-    /// The pointer at an offset within a section. Some linkers leave it to a relocation.
+    /// Reads the pointer at an offset within a section. Some linkers store zero there, and put the
+    /// value in a relocation.
     pub fn pointer(
         &self,
         reader: &mut Reader,
@@ -100,11 +117,11 @@ impl Elf {
         within: u64,
     ) -> Result<u64, Error> {
         let stored = reader.value::<U64<Le>>(section.range.start.saturating_add(within))?.get(Le);
-        for table in self
-            .sections
-            .iter()
-            .filter(|table| stored == 0 && table.sh_type.get(Le) == elf::SHT_RELA)
-        {
+        if stored != 0 {
+            return Ok(stored);
+        }
+
+        for table in self.sections.iter().filter(|table| table.sh_type.get(Le) == elf::SHT_RELA) {
             for relocation in reader.table::<Rela64<Le>>(extent(table)) {
                 let relocation = relocation?;
                 if relocation.r_offset.get(Le) == section.address.wrapping_add(within) {
@@ -112,16 +129,13 @@ impl Elf {
                 }
             }
         }
-        Ok(stored)
+        Ok(0)
     }
 
-    /// The wanted functions that it defines, and those that it imports.
-    pub fn symbols(
-        &self,
-        reader: &mut Reader,
-        names: &[&str],
-    ) -> Result<(Vec<Symbol>, Vec<usize>), Error> {
-        let (mut defined, mut imported) = (Vec::<Symbol>::new(), Vec::new());
+    /// Looks for `names` in the symbol tables.
+    pub fn symbols(&self, reader: &mut Reader, names: &[&str]) -> Result<Symbols, Error> {
+        let mut defined: Vec<Symbol> = Vec::new();
+        let mut imported = Vec::new();
         for kind in [elf::SHT_DYNSYM, elf::SHT_SYMTAB] {
             let Some(table) = self.sections.iter().find(|table| table.sh_type.get(Le) == kind)
             else {
@@ -129,14 +143,18 @@ impl Elf {
             };
             let strings =
                 self.sections.get(table.sh_link.get(Le) as usize).ok_or(Error::Malformed)?;
-            let places = reader.find_names(extent(strings), names)?;
-            for symbol in
-                reader.table::<Sym64<Le>>(extent(table)).take_while(|_| !places.is_empty())
-            {
+            let name_offsets = reader.find_names(extent(strings), names)?;
+            if name_offsets.is_empty() {
+                continue;
+            }
+
+            for symbol in reader.table::<Sym64<Le>>(extent(table)) {
                 let symbol = symbol?;
-                let Some(name) = name_at(&places, symbol.st_name.get(Le)) else { continue };
+                let Some(name) = name_at(&name_offsets, symbol.st_name.get(Le)) else { continue };
                 if symbol.st_shndx.get(Le) == elf::SHN_UNDEF {
-                    imported.extend((!imported.contains(&name)).then_some(name));
+                    if !imported.contains(&name) {
+                        imported.push(name);
+                    }
                 } else if symbol.st_type() == elf::STT_FUNC
                     && defined.iter().all(|known| known.name != name)
                 {
@@ -148,6 +166,6 @@ impl Elf {
                 }
             }
         }
-        Ok((defined, imported))
+        Ok(Symbols { defined, imported })
     }
 }

@@ -1,7 +1,7 @@
-//! Finding functions in a workload's binaries.
+//! Finds functions in a workload's binaries.
 //!
-//! The bytes are not to be trusted. They are read through a small window under a budget, never
-//! mapped, and an offset is returned only for an instruction that was decoded.
+//! A binary is untrusted input. It is never mapped, but read through a small buffer, with limits on
+//! bytes and time. An offset is returned only if an instruction was decoded there.
 
 mod build_info;
 mod code;
@@ -18,28 +18,28 @@ pub use self::{
 };
 use self::{elf::Elf, reader::Reader};
 
-/// Larger than any parser's own code.
-const MAX_FUNCTION: u64 = 256 << 10;
+/// The size limit for a function, which is larger than any parser's own code.
+const MAX_FUNCTION_BYTES: u64 = 256 << 10;
 
 #[derive(Debug, Default)]
 pub struct Binary {
     pub go: Option<GoBuild>,
     pub functions: Vec<Function>,
-    /// Which of the wanted names it takes from a library.
+    /// The indexes of the wanted names that the binary imports from a library.
     pub imports: Vec<usize>,
 }
 
-/// Offsets are from the start of the file.
+/// A function that was found. Its offsets are from the start of the file.
 #[derive(Debug)]
 pub struct Function {
-    /// Its place among the wanted names.
+    /// The index of its name in the list of wanted names.
     pub name: usize,
     pub is_go: bool,
     pub entry: u64,
     pub exits: Vec<Exit>,
 }
 
-/// A wanted name, and where its code is once loaded.
+/// The index of a wanted name, and the virtual address and size of its code.
 #[derive(Debug, PartialEq)]
 pub struct Symbol {
     name: usize,
@@ -47,7 +47,7 @@ pub struct Symbol {
     size: u64,
 }
 
-/// Returns `None` for anything but a Go program for this CPU.
+/// Reads Go's build information. Returns `None` unless the file is a Go program for this CPU.
 pub fn go_build(source: &dyn Source) -> Result<Option<GoBuild>, Error> {
     let reader = &mut Reader::new(source);
     match Elf::read(reader)? {
@@ -56,33 +56,29 @@ pub fn go_build(source: &dyn Source) -> Result<Option<GoBuild>, Error> {
     }
 }
 
-/// Anything that is not a program for this CPU has nothing in it.
+/// Looks for the functions called `names`. The result is empty unless the file is an ELF file for
+/// this CPU.
 pub fn inspect(source: &dyn Source, names: &[&str]) -> Result<Binary, Error> {
     let reader = &mut Reader::new(source);
     let Some(elf) = Elf::read(reader)? else { return Ok(Binary::default()) };
     let go = build_info::read(reader, &elf)?;
-    let of_go = match go {
-        Some(_) => pclntab::find(reader, &elf, names)?,
-        None => Vec::new(),
-    };
-    let (of_c, imports) = elf.symbols(reader, names)?;
+    let go_symbols = if go.is_some() { pclntab::find(reader, &elf, names)? } else { Vec::new() };
+    let elf_symbols = elf.symbols(reader, names)?;
+
+    let from_go = go_symbols.iter().map(|symbol| (symbol, true));
+    let from_elf = elf_symbols.defined.iter().map(|symbol| (symbol, false));
     let mut functions: Vec<Function> = Vec::new();
-    // An unstripped Go binary lists its Go functions in both tables.
-    for (symbol, is_go) in
-        of_go.iter().map(|symbol| (symbol, true)).chain(of_c.iter().map(|symbol| (symbol, false)))
-    {
+    for (symbol, is_go) in from_go.chain(from_elf) {
+        // An unstripped Go binary lists its Go functions in both tables. They are taken from Go's.
         let is_go_name = go.is_some() && names[symbol.name].contains('.');
-        if is_go != is_go_name || functions.iter().any(|known| known.name == symbol.name) {
+        let is_duplicate = functions.iter().any(|known| known.name == symbol.name);
+        if is_go != is_go_name || is_duplicate || symbol.size > MAX_FUNCTION_BYTES {
             continue;
         }
-        let Some(entry) =
-            elf.code_offset(symbol.address, symbol.size).filter(|_| symbol.size <= MAX_FUNCTION)
-        else {
-            continue;
-        };
+        let Some(entry) = elf.code_offset(symbol.address, symbol.size) else { continue };
         if let Some(exits) = code::exits(reader.bytes(entry, symbol.size)?, entry) {
             functions.push(Function { name: symbol.name, is_go, entry, exits });
         }
     }
-    Ok(Binary { go, functions, imports })
+    Ok(Binary { go, functions, imports: elf_symbols.imported })
 }

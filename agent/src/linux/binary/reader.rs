@@ -1,4 +1,4 @@
-//! Reading a file in bounded memory and time.
+//! Reads an untrusted file in bounded memory and time.
 
 use std::{
     fs::File,
@@ -11,10 +11,12 @@ use std::{
 use memchr::memmem::Finder;
 use object::Pod;
 
-const WINDOW: u64 = 64 << 10;
-const MAX_READ: u64 = 1 << 20;
-const MAX_TOTAL: u64 = 512 << 20;
-const MAX_TIME: Duration = Duration::from_secs(20);
+const WINDOW_BYTES: u64 = 64 << 10;
+const MAX_READ_BYTES: u64 = 1 << 20;
+const MAX_TOTAL_BYTES: u64 = 512 << 20;
+const TIMEOUT: Duration = Duration::from_secs(20);
+/// A search for names stops after this many matches per name, on average.
+const MAX_MATCHES_PER_NAME: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -27,7 +29,7 @@ pub enum Error {
 }
 
 pub trait Source {
-    /// Fills as much of `buffer` as there is, and returns how much that was.
+    /// Reads into `buffer` from `offset`, and returns the number of bytes read.
     fn fill(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
 }
 
@@ -43,6 +45,7 @@ impl Source for &[u8] {
     }
 }
 
+/// A buffered reader that fails once it has read too much or for too long.
 pub struct Reader<'a> {
     source: &'a dyn Source,
     window: Vec<u8>,
@@ -57,23 +60,38 @@ impl<'a> Reader<'a> {
     }
 
     pub fn bytes(&mut self, offset: u64, len: u64) -> Result<&[u8], Error> {
-        let end = offset.checked_add(len).filter(|_| len <= MAX_READ).ok_or(Error::Malformed)?;
-        if offset < self.window_at || end > self.window_at.saturating_add(self.window.len() as u64)
-        {
-            let size = len.max(WINDOW);
-            self.total += size;
-            if self.total > MAX_TOTAL || self.started.elapsed() > MAX_TIME {
-                return Err(Error::TooCostly);
-            }
-            self.window.resize(size as usize, 0);
-            let filled = self.source.fill(&mut self.window, offset);
-            self.window.truncate(*filled.as_ref().unwrap_or(&0));
-            self.window_at = offset;
-            filled?;
+        if len > MAX_READ_BYTES {
+            return Err(Error::Malformed);
         }
-        self.window
-            .get((offset - self.window_at) as usize..(end - self.window_at) as usize)
-            .ok_or(Error::Malformed)
+        let end = offset.checked_add(len).ok_or(Error::Malformed)?;
+        let window_end = self.window_at.saturating_add(self.window.len() as u64);
+        if offset < self.window_at || end > window_end {
+            self.refill(offset, len.max(WINDOW_BYTES))?;
+        }
+
+        let in_window = (offset - self.window_at) as usize..(end - self.window_at) as usize;
+        self.window.get(in_window).ok_or(Error::Malformed)
+    }
+
+    /// Replaces the window with up to `size` bytes from `offset`. A failed read leaves it empty.
+    fn refill(&mut self, offset: u64, size: u64) -> Result<(), Error> {
+        self.total += size;
+        if self.total > MAX_TOTAL_BYTES || self.started.elapsed() > TIMEOUT {
+            return Err(Error::TooCostly);
+        }
+
+        self.window.resize(size as usize, 0);
+        self.window_at = offset;
+        match self.source.fill(&mut self.window, offset) {
+            Ok(filled) => {
+                self.window.truncate(filled);
+                Ok(())
+            }
+            Err(error) => {
+                self.window.clear();
+                Err(error.into())
+            }
+        }
     }
 
     pub fn value<T: Pod>(&mut self, offset: u64) -> Result<T, Error> {
@@ -82,15 +100,15 @@ impl<'a> Reader<'a> {
         Ok(*value)
     }
 
-    /// The values in a table, one after another.
+    /// Iterates over the values in a table.
     pub fn table<T: Pod>(&mut self, table: Range<u64>) -> impl Iterator<Item = Result<T, Error>> {
         let size = size_of::<T>() as u64;
         (0..(table.end.saturating_sub(table.start)) / size)
             .map(move |index| self.value(table.start + index * size))
     }
 
-    /// Calls `found` with the place and the number of each needle in `range`, in no fixed order,
-    /// until it returns false.
+    /// Calls `found` with the offset and the index of each needle that occurs in `range`, in no
+    /// fixed order, until `found` returns false.
     pub fn search(
         &mut self,
         range: Range<u64>,
@@ -99,40 +117,44 @@ impl<'a> Reader<'a> {
     ) -> Result<(), Error> {
         let finders: Vec<_> = needles.iter().map(Finder::new).collect();
         let overlap = needles.iter().map(Vec::len).max().unwrap_or(0) as u64;
-        for start in range.clone().step_by(WINDOW as usize) {
-            let chunk = self.bytes(start, (range.end - start).min(WINDOW + overlap))?;
+        for start in range.clone().step_by(WINDOW_BYTES as usize) {
+            let chunk = self.bytes(start, (range.end - start).min(WINDOW_BYTES + overlap))?;
             for (number, finder) in finders.iter().enumerate() {
-                if !finder
-                    .find_iter(chunk)
-                    .take_while(|at| (*at as u64) < WINDOW)
-                    .all(|at| found(start + at as u64, number))
-                {
-                    return Ok(());
+                // A match that starts in the overlap belongs to the next chunk.
+                for at in finder.find_iter(chunk).take_while(|at| (*at as u64) < WINDOW_BYTES) {
+                    if !found(start + at as u64, number) {
+                        return Ok(());
+                    }
                 }
             }
         }
         Ok(())
     }
 
-    /// Where each name lies in a table of NUL-terminated strings, as an offset from its start.
-    /// A linker may store one name as the end of another.
+    /// Finds `names` in a table of NUL-terminated strings. Returns sorted pairs of an offset in the
+    /// table and an index into `names`.
+    ///
+    /// A name can match more than once, because a linker may store one name as the suffix of
+    /// another.
     pub fn find_names(
         &mut self,
         table: Range<u64>,
         names: &[&str],
     ) -> Result<Vec<(u64, usize)>, Error> {
         let needles: Vec<_> = names.iter().map(|name| [name.as_bytes(), b"\0"].concat()).collect();
-        let mut places = Vec::new();
+        let mut offsets = Vec::new();
         self.search(table.clone(), &needles, |at, name| {
-            places.push((at - table.start, name));
-            places.len() < 16 * names.len()
+            offsets.push((at - table.start, name));
+            offsets.len() < MAX_MATCHES_PER_NAME * names.len()
         })?;
-        places.sort_unstable();
-        Ok(places)
+        offsets.sort_unstable();
+        Ok(offsets)
     }
 }
 
-/// The number of the name at `offset`, among what [`Reader::find_names`] found.
-pub fn name_at(places: &[(u64, usize)], offset: u32) -> Option<usize> {
-    places.binary_search_by_key(&u64::from(offset), |(at, _)| *at).ok().map(|index| places[index].1)
+/// Returns the index of the name at `offset`, given the result of [`Reader::find_names`].
+pub fn name_at(offsets: &[(u64, usize)], offset: u32) -> Option<usize> {
+    let position = offsets.binary_search_by_key(&u64::from(offset), |(at, _)| *at).ok()?;
+    let (_, name) = offsets[position];
+    Some(name)
 }

@@ -1,3 +1,5 @@
+//! Tests the inspection of binaries with a small ELF file, both intact and damaged.
+
 use std::fs::File;
 
 use proptest::{prelude::*, sample::Index};
@@ -10,6 +12,7 @@ const CODE_AT: u64 = 120;
 const RETURN: &[u8] =
     if cfg!(target_arch = "aarch64") { b"\xc0\x03\x5f\xd6" } else { b"\x90\x90\x90\xc3" };
 
+/// Encodes pairs of a value and its size in bytes, in little-endian order.
 fn bytes(fields: &[(u64, usize)]) -> Vec<u8> {
     fields.iter().flat_map(|(value, size)| value.to_le_bytes().into_iter().take(*size)).collect()
 }
@@ -38,14 +41,16 @@ fn program() -> Vec<u8> {
     ]
     .concat();
     let symbol = bytes(&[(1, 4), (0x12, 2), (1, 2), (TEXT + CODE_AT, 8), (4, 8)]);
-    // Each with its name's offset in the first, and its type.
+    // Each entry is the offset of the section's name in the first section, its type and its
+    // content.
     let sections = [
         (0, 3, b"\0parse_in_c\0.gopclntab\0.go.buildinfo\0".into()),
         (12, 1, function_table()),
         (23, 1, build),
         (0, 2, symbol),
     ];
-    let (mut body, mut headers) = (RETURN.repeat(2), Vec::new());
+    let mut body = RETURN.repeat(2);
+    let mut headers = Vec::new();
     for (name, kind, content) in sections {
         let at = CODE_AT + body.len() as u64;
         headers.extend(bytes(&[
@@ -121,12 +126,14 @@ fn an_endless_file_runs_out_of_budget() {
 #[test]
 fn a_name_that_straddles_two_windows_is_found_once() {
     let table = [&vec![0; (64 << 10) - 4][..], b"absent\0"].concat();
-    let places = Reader::new(&table.as_slice()).find_names(0..table.len() as u64, &NAMES).unwrap();
-    assert_eq!(places, [((64 << 10) - 4, 2)]);
+    let offsets = Reader::new(&table.as_slice()).find_names(0..table.len() as u64, &NAMES).unwrap();
+    assert_eq!(offsets, [((64 << 10) - 4, 2)]);
 }
 
 fn damaged(mut bytes: Vec<u8>, damage: Vec<(Index, u8)>) -> Vec<u8> {
-    damage.into_iter().for_each(|(place, byte)| *place.get_mut(&mut bytes) = byte);
+    for (index, byte) in damage {
+        *index.get_mut(&mut bytes) = byte;
+    }
     bytes
 }
 
@@ -138,12 +145,15 @@ proptest! {
     #![proptest_config(ProptestConfig::with_cases(2000))]
 
     #[test]
-    fn whatever_the_damage_each_return_reported_is_one(damage in damage()) {
+    fn every_return_reported_in_a_damaged_file_is_a_return_instruction(damage in damage()) {
         let bytes = damaged(program(), damage);
         for function in inspect(&bytes.as_slice(), &NAMES).unwrap_or_default().functions {
             for exit in function.exits {
                 if let Exit::Return(at) = exit {
-                    prop_assert!(at >= function.entry && bytes[at as usize..].iter().take(15).any(|byte| Some(byte) == RETURN.last()));
+                    // An x86 instruction has at most 15 bytes.
+                    let mut instruction = bytes[at as usize..].iter().take(15);
+                    prop_assert!(at >= function.entry);
+                    prop_assert!(instruction.any(|byte| Some(byte) == RETURN.last()));
                 }
             }
         }
@@ -152,7 +162,8 @@ proptest! {
     #[test]
     fn a_damaged_function_table_gives_each_name_at_most_once(damage in damage()) {
         let bytes = damaged(function_table(), damage);
-        let found = pclntab::functions(&mut Reader::new(&bytes.as_slice()), 0..bytes.len() as u64, TEXT, &NAMES);
+        let table = 0..bytes.len() as u64;
+        let found = pclntab::functions(&mut Reader::new(&bytes.as_slice()), table, TEXT, &NAMES);
         prop_assert!(found.unwrap_or_default().len() <= 1);
     }
 }

@@ -12,7 +12,7 @@ pub use self::{
     tree::Tree,
 };
 
-/// The cgroup has just gone, or has no memory controller.
+/// Returns whether an error means that the cgroup was just removed, or has no memory controller.
 pub fn is_absence(error: &io::Error) -> bool {
     matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::NODEV))
 }

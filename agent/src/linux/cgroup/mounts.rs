@@ -1,4 +1,4 @@
-//! Finding the cgroup trees.
+//! Finds where the cgroup trees are mounted.
 
 use std::{
     os::unix::fs::MetadataExt,
@@ -25,13 +25,14 @@ impl Mounts {
     pub fn find() -> Result<Self> {
         let me = Process::myself().context("cannot read /proc; mount it")?;
         let mounts = Table::of("self").mounts;
-        let memory = |controllers: &[String]| controllers.iter().any(|name| name == "memory");
-        let hierarchy = me.cgroups()?.into_iter().find(|cgroup| memory(&cgroup.controllers));
+        let has_memory = |controllers: &[String]| controllers.iter().any(|name| name == "memory");
+        let hierarchy = me.cgroups()?.into_iter().find(|cgroup| has_memory(&cgroup.controllers));
         let v1 = |name: &str| {
             widest(&mounts, |mount| {
                 mount.kind == "cgroup" && mount.options.split(',').any(|option| option == name)
             })
         };
+
         let found = Self {
             cpu_v1: v1("cpu"),
             cpuset_v1: v1("cpuset"),
@@ -45,18 +46,17 @@ impl Mounts {
         Ok(found)
     }
 
-    /// Each tree's mount point, and the bit that its ids carry.
+    /// Returns each tree's mount point, and the bit that is set in the ids of its cgroups.
     pub fn trees(&self) -> impl Iterator<Item = (&Path, u64)> {
         let v1 = self.memory_v1.iter().map(|(mount, _)| (mount.as_path(), V1));
         self.unified.iter().map(|mount| (mount.as_path(), 0)).chain(v1)
     }
 
-    /// The ids that a path has now: one for each tree that it exists in.
+    /// Returns the current ids of a cgroup path: one for each tree in which the path exists.
     pub fn ids(&self, path: &Path) -> impl Iterator<Item = CgroupId> {
         self.trees().filter_map(move |(mount, bit)| {
-            let directory =
-                under(mount, path).metadata().ok().filter(|directory| directory.is_dir())?;
-            Some(CgroupId(directory.ino() | bit))
+            let metadata = under(mount, path).metadata().ok()?;
+            if metadata.is_dir() { Some(CgroupId(metadata.ino() | bit)) } else { None }
         })
     }
 
@@ -65,13 +65,15 @@ impl Mounts {
         self.ids(Path::new("/")).all(|id| id.0 & !V1 == 1)
     }
 
-    /// A cgroup's path, given as that or as its directory under a mount point.
+    /// Normalizes a cgroup that is given either by its path or by its directory under a mount
+    /// point.
     pub fn cgroup_path(&self, given: &Path) -> PathBuf {
         let inside = self.trees().find_map(|(mount, _)| given.strip_prefix(mount).ok());
         Path::new("/").join(inside.unwrap_or(given)).components().collect()
     }
 
-    /// A path's directory in each tree, with the bit that its ids carry. The memory tree comes first.
+    /// Returns a path's directory in each tree, with that tree's id bit. The memory tree comes
+    /// first.
     pub fn directories(&self, path: &Path) -> Vec<(PathBuf, u64)> {
         let mut directories: Vec<_> =
             self.trees().map(|(mount, bit)| (under(mount, path), bit)).collect();
@@ -79,23 +81,25 @@ impl Mounts {
         directories
     }
 
-    /// Where the cgroup with this id and path has its files.
+    /// Returns the directory of the cgroup with this id and path.
     pub fn directory(&self, id: CgroupId, path: &Path) -> Option<PathBuf> {
         self.trees().find(|(_, bit)| *bit == id.0 & V1).map(|(mount, _)| under(mount, path))
     }
 }
 
+/// Joins an absolute cgroup path to a mount point.
 pub fn under(mount: &Path, path: &Path) -> PathBuf {
     mount.join(path.strip_prefix("/").unwrap_or(path))
 }
 
-/// Of several mounts of one tree, the one that shows most of it. A container has its own corner
-/// at `/sys/fs/cgroup`, and sees the host's mount as rooted at `/../..`.
+/// Returns the mount point that shows the largest part of a tree. A container has only its own
+/// subtree at `/sys/fs/cgroup`, and sees the host's mount as rooted at a path like `/../..`.
 fn widest(mounts: &[Mount], is_tree: impl Fn(&Mount) -> bool) -> Option<PathBuf> {
     let depth = |mount: &&Mount| -> i32 {
         mount.root.iter().map(|part| if part == ".." { -1 } else { 1 }).sum()
     };
-    Some(mounts.iter().filter(|mount| is_tree(mount)).min_by_key(depth)?.point.clone())
+    let widest = mounts.iter().filter(|mount| is_tree(mount)).min_by_key(depth)?;
+    Some(widest.point.clone())
 }
 
 #[cfg(test)]

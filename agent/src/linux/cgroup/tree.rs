@@ -1,4 +1,4 @@
-//! Which cgroups exist. Probes announce each change; a scan fills in what they could not.
+//! Tracks which cgroups exist. The probes report each change, and a scan finds what they missed.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -16,12 +16,13 @@ use super::{Mounts, is_absence};
 
 const MAX_CGROUPS: usize = 20_000;
 
+/// The cgroups in the watched subtrees, and their ancestors.
 pub struct Tree {
     mounts: Mounts,
     /// The roots of the watched subtrees.
     roots: Vec<PathBuf>,
     paths: HashMap<CgroupId, PathBuf>,
-    /// How many of them each workload has made.
+    /// The number of cgroups in `paths` that each workload has created.
     held: HashMap<Holder, usize>,
     /// Whether the last scan could read every directory.
     is_complete: bool,
@@ -48,10 +49,12 @@ impl Tree {
         self.mounts.directory(id, self.path(id)?)
     }
 
+    /// Returns whether `inner` is `outer` or one of its descendants.
     pub fn holds(&self, outer: CgroupId, inner: CgroupId) -> bool {
-        self.path(outer)
-            .zip(self.path(inner))
-            .is_some_and(|(outer, inner)| inner.starts_with(outer))
+        match (self.path(outer), self.path(inner)) {
+            (Some(outer), Some(inner)) => inner.starts_with(outer),
+            _ => false,
+        }
     }
 
     pub fn is_root_of_watch(&self, id: CgroupId) -> bool {
@@ -77,23 +80,29 @@ impl Tree {
         self.is_complete
     }
 
-    /// Walks the mounts, and returns how they differ from what was known. Parents come first.
+    /// Walks the mounted trees, and returns the cgroups that are new or gone. A new parent comes
+    /// before its children.
     pub fn scan(&mut self) -> Vec<Fact> {
         self.scan_with(subdirectories)
     }
 
     fn scan_with(&mut self, list: impl Fn(&Path) -> io::Result<Vec<(u64, OsString)>>) -> Vec<Fact> {
         let root = Path::new("/");
-        let mut waiting: Vec<_> =
+        let mut pending: Vec<_> =
             self.mounts.ids(root).map(|id| (id, None, root.to_owned())).collect();
-        // What lies below these is unknown, and must not be taken for gone.
+        // The directories that could not be listed. The cgroups below them must not be treated as
+        // removed.
         let mut unlisted = Vec::new();
-        if waiting.len() < self.mounts.trees().count() {
+        if pending.len() < self.mounts.trees().count() {
             unlisted.push(root.to_owned());
         }
-        let (mut facts, mut seen) = (Vec::new(), HashSet::new());
-        while let Some((id, parent, path)) = waiting.pop() {
-            facts.extend(self.add(id, parent, path.clone()));
+
+        let mut facts = Vec::new();
+        let mut seen = HashSet::new();
+        while let Some((id, parent, path)) = pending.pop() {
+            if let Some(found) = self.add(id, parent, path.clone()) {
+                facts.push(found);
+            }
             if !self.paths.contains_key(&id) {
                 continue;
             }
@@ -101,11 +110,12 @@ impl Tree {
             let Some(directory) = self.mounts.directory(id, &path) else { continue };
             match list(&directory) {
                 Ok(children) => {
-                    waiting.extend(children.into_iter().map(|(inode, name)| {
-                        (CgroupId(inode | id.0 & V1), Some(id), path.join(name))
-                    }))
+                    for (inode, name) in children {
+                        let child = CgroupId(inode | (id.0 & V1));
+                        pending.push((child, Some(id), path.join(name)));
+                    }
                 }
-                // It has vanished under the walk, and so has no children.
+                // The cgroup was removed during the walk, so it has no children.
                 Err(error) if is_absence(&error) => {}
                 Err(error) => {
                     tracing::debug!("cannot list {}: {error}", directory.display());
@@ -115,15 +125,21 @@ impl Tree {
         }
         self.losses.add(Loss::UnreadableCgroup, unlisted.len() as u64);
         self.is_complete = unlisted.is_empty();
+
+        facts.extend(self.remove_unseen(&seen, &unlisted));
+        facts
+    }
+
+    /// Removes the cgroups that a scan did not see, except those below the `unlisted` directories.
+    fn remove_unseen(&mut self, seen: &HashSet<CgroupId>, unlisted: &[PathBuf]) -> Vec<Fact> {
         let is_gone = |id, path: &Path| {
             !seen.contains(id) && !unlisted.iter().any(|above| path.starts_with(above))
         };
         let mut gone: Vec<_> =
             self.paths.iter().filter(|(id, path)| is_gone(*id, path)).map(|(id, _)| *id).collect();
-        // Ids grow, so this puts children first.
+        // A child has a higher id than its parent, so this puts children first.
         gone.sort_unstable_by(|a, b| b.cmp(a));
-        facts.extend(gone.into_iter().filter_map(|id| self.removed(id)));
-        facts
+        gone.into_iter().filter_map(|id| self.removed(id)).collect()
     }
 
     fn add(&mut self, id: CgroupId, parent: Option<CgroupId>, path: PathBuf) -> Option<Fact> {
@@ -132,12 +148,13 @@ impl Tree {
         if self.paths.contains_key(&id) || !(watched || is_ancestor) {
             return None;
         }
-        // A workload may make no more cgroups than it leaves for the others.
+        // A workload may hold no more entries than remain free for the others.
         let holder = holder_of(&path);
         if self.held.get(&holder).copied().unwrap_or(0) + self.paths.len() >= MAX_CGROUPS {
             self.losses.add(Loss::TooManyCgroups, 1);
             return None;
         }
+
         *self.held.entry(holder).or_default() += 1;
         let found = CgroupFound { id, parent, path: text(path.as_os_str().as_bytes()), watched };
         self.paths.insert(id, path);
@@ -149,7 +166,7 @@ fn holder_of(path: &Path) -> Holder {
     Holder::of_maker(&path.to_string_lossy())
 }
 
-/// The inode and the name of each.
+/// Lists the inode number and the name of each subdirectory.
 fn subdirectories(directory: &Path) -> io::Result<Vec<(u64, OsString)>> {
     let mut found = Vec::new();
     for entry in fs::read_dir(directory)? {
@@ -200,9 +217,12 @@ mod tests {
         let mut tree = Tree::new(mounts, vec!["/".into()], Arc::default());
         assert_eq!(tree.scan().len(), 4);
 
-        let out_of_descriptors = |directory: &Path| match directory.ends_with("shop") {
-            true => Err(rustix::io::Errno::MFILE.into()),
-            false => subdirectories(directory),
+        let out_of_descriptors = |directory: &Path| {
+            if directory.ends_with("shop") {
+                Err(rustix::io::Errno::MFILE.into())
+            } else {
+                subdirectories(directory)
+            }
         };
         assert_eq!(tree.scan_with(out_of_descriptors), []);
         assert_eq!((tree.is_complete(), tree.losses.get(Loss::UnreadableCgroup)), (false, 1));

@@ -1,4 +1,4 @@
-//! Mounts: which there are, and reaching a file without keeping one busy.
+//! Reads mount tables, and gives access to a file without keeping its mount busy.
 
 mod node;
 #[allow(unsafe_code)]

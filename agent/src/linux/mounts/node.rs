@@ -10,8 +10,10 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::Table;
 
-/// The mounts of the first process. Keeping its table open keeps its namespace alive, which costs
-/// nothing for this one process, and would for any workload.
+/// The mounts of PID 1.
+///
+/// An open `mountinfo` file keeps its mount namespace alive. That is harmless for PID 1, but would
+/// leak the namespace of a workload.
 #[derive(Default)]
 pub struct NodeMounts {
     file: Option<File>,
@@ -19,12 +21,13 @@ pub struct NodeMounts {
 }
 
 impl NodeMounts {
-    /// The table as it was last read. Whatever is found in it must be checked.
+    /// Returns the table as it was last read. It may be out of date, so callers must verify what
+    /// they find in it.
     pub fn cached(&self) -> Arc<Table> {
         self.table.clone()
     }
 
-    /// The table as it is now. It is read only if it has changed.
+    /// Returns the current table. The file is read again only if the mounts have changed.
     pub fn current(&mut self) -> Arc<Table> {
         if self.file.as_ref().is_none_or(has_changed) {
             if self.file.is_none() {
@@ -41,7 +44,7 @@ impl NodeMounts {
     }
 }
 
-/// Asking resets the answer.
+/// Returns whether the mounts have changed since the last call.
 fn has_changed(table: &File) -> bool {
     poll(&mut [PollFd::new(table, PollFlags::PRI)], Some(&Timespec::default())) != Ok(0)
 }
