@@ -1,4 +1,4 @@
-//! A [`Task`] for code that runs on another module's worker, and so cannot name its type.
+//! A type-erased [`Task`], for code that runs on another module's worker and cannot name its type.
 
 use model::{Fact, Holder, Loss};
 

@@ -1,4 +1,4 @@
-//! One worker's queues, and what its threads are doing.
+//! The state that a worker's handle and threads share: the queues, and what each thread is doing.
 
 use std::{
     collections::BTreeMap,
@@ -11,8 +11,9 @@ use tokio::sync::oneshot;
 
 use super::{Finished, Spec, Work, lock};
 
-/// A holder whose jobs have hung this many threads is not served until some return.
-const MAX_STUCK_FOR_HOLDER: usize = 4;
+/// Once a holder's jobs have hung this many threads, its further jobs are dropped until one of
+/// those threads returns.
+const MAX_STUCK_THREADS_PER_HOLDER: usize = 4;
 
 pub struct Shared<W: Work> {
     pub spec: Spec,
@@ -25,14 +26,14 @@ pub struct Shared<W: Work> {
 }
 
 pub struct State<W: Work> {
-    /// By serial number.
+    /// The queued jobs, by serial number.
     pub jobs: FairMap<u64, W::Job>,
     pub answers: Vec<W::Answer>,
     /// The number of the thread that serves the queue.
     pub serving: u64,
     /// What that thread is doing.
     pub step: Option<Step>,
-    /// The steps that have missed their deadline, by the number of their thread.
+    /// The steps that have timed out, by the number of their thread.
     pub stuck: BTreeMap<u64, Step>,
     pub is_closed: bool,
     submitted: u64,
@@ -41,12 +42,14 @@ pub struct State<W: Work> {
     pub finished: Option<oneshot::Sender<()>>,
 }
 
+/// The part of a job that the timeout applies to.
 #[derive(Clone)]
 pub struct Step {
     pub holder: Holder,
-    /// What it waits for, such as a file's name.
+    /// What the step is waiting for, such as a file's name.
     pub subject: String,
-    /// `None` while it waits for the engine and not for a file.
+    /// When the timeout last restarted. It is `None` while the thread waits for the engine to
+    /// collect answers, which has no timeout.
     pub began: Option<Instant>,
 }
 
@@ -152,6 +155,6 @@ impl<W: Work> State<W> {
 
     pub fn has_too_many_stuck(&self, holder: Holder) -> bool {
         let own = self.stuck.values().filter(|step| step.holder == holder);
-        holder != Holder::NODE && own.count() >= MAX_STUCK_FOR_HOLDER
+        holder != Holder::NODE && own.count() >= MAX_STUCK_THREADS_PER_HOLDER
     }
 }

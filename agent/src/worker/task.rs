@@ -1,4 +1,4 @@
-//! What a piece of work can tell its worker.
+//! The interface through which running work reports progress and answers to its worker.
 
 use std::{fmt::Display, sync::Arc, time::Instant};
 
@@ -27,15 +27,17 @@ impl<W: Work> Task<W> {
         self.thread
     }
 
-    /// Says what the thread is about to wait for, and starts its deadline afresh.
+    /// Records what the thread is about to wait for, and restarts its timeout.
     ///
-    /// Returns false if it must leave that alone: another thread still hangs on it, which is
-    /// counted, or this thread has been replaced.
+    /// Returns false if the caller must skip `subject`. That happens if this thread has been
+    /// replaced, if another thread is still hung on the same subject, or if the holder has hung too
+    /// many threads. The last two count as timeouts.
     #[must_use]
     pub fn begin(&self, subject: impl Display) -> bool {
         if !self.progress() {
             return false;
         }
+
         let subject = subject.to_string();
         let mut state = lock(&self.shared.state);
         let holder = state.step.as_ref().map_or(Holder::NODE, |step| step.holder);
@@ -45,6 +47,7 @@ impl<W: Work> Task<W> {
             self.shared.count_timeout();
             return false;
         }
+
         if state.serving == self.thread
             && let Some(step) = &mut state.step
         {
@@ -53,7 +56,7 @@ impl<W: Work> Task<W> {
         true
     }
 
-    /// Charges the steps that follow to a workload. A job is charged to whoever submitted it.
+    /// Charges the following steps to a workload. By default, a job is charged to its submitter.
     pub fn charge(&self, holder: Holder) {
         let mut state = lock(&self.shared.state);
         if state.serving == self.thread
@@ -63,7 +66,7 @@ impl<W: Work> Task<W> {
         }
     }
 
-    /// Starts the deadline afresh. Returns false if this thread has been replaced.
+    /// Restarts the timeout. Returns false if this thread has been replaced.
     pub fn progress(&self) -> bool {
         let mut state = lock(&self.shared.state);
         let was_stuck = state.stuck.remove(&self.thread);
@@ -72,6 +75,7 @@ impl<W: Work> Task<W> {
             step.began = Some(Instant::now());
         }
         drop(state);
+
         if let Some(step) = was_stuck {
             let name = self.shared.spec.name;
             tracing::info!("the {name} worker no longer waits for {}", Printable(&step.subject));
@@ -79,7 +83,9 @@ impl<W: Work> Task<W> {
         is_serving
     }
 
-    /// Waits while the answers are full. Those of a replaced thread were counted as lost, and are.
+    /// Queues an answer, and blocks while the queue of answers is full.
+    ///
+    /// The answer of a replaced thread is dropped, because its job was already counted as lost.
     pub fn answer(&self, answer: W::Answer) {
         let mut state = lock(&self.shared.state);
         if state.serving != self.thread {

@@ -1,9 +1,11 @@
+//! Tests how workers handle hung jobs, full queues and uncollected answers.
+
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use super::*;
 
-const LONG: Duration = Duration::from_secs(3600);
-const QUEUE: usize = 8;
+const TIMEOUT: Duration = Duration::from_hours(1);
+const QUEUE_LEN: usize = 8;
 
 /// Answers each job with its subject, once the test lets it.
 #[derive(Clone)]
@@ -13,7 +15,8 @@ struct Echo {
 
 struct Job {
     subject: String,
-    /// Told when the job has begun. The job then waits for the other end to be dropped.
+    /// The job signals on the sender when it has begun. It then blocks until the receiver's other
+    /// end is dropped.
     hang: Option<(Sender<()>, Receiver<()>)>,
 }
 
@@ -23,8 +26,8 @@ impl Work for Echo {
 
     const SPEC: Spec = Spec {
         name: "echo",
-        queue: QUEUE,
-        timeout: LONG,
+        queue: QUEUE_LEN,
+        timeout: TIMEOUT,
         queue_full: Loss::VolumesQueueFull,
         timed_out: Some(Loss::VolumeTimedOut),
     };
@@ -40,26 +43,26 @@ impl Work for Echo {
     }
 
     fn successor(&self) -> Option<Self> {
-        self.is_replaceable.then(|| self.clone())
+        if self.is_replaceable { Some(self.clone()) } else { None }
     }
 }
 
-struct Bench {
+struct Fixture {
     workers: Workers,
     worker: Worker<Echo>,
 }
 
-impl Bench {
+impl Fixture {
     fn new(is_replaceable: bool) -> Self {
         let workers = Workers::default();
         Self { worker: workers.start(Echo { is_replaceable }), workers }
     }
 
-    fn ask(&self, holder: u64, subject: &str) {
+    fn submit(&self, holder: u64, subject: &str) {
         self.worker.submit(Holder(holder), Job { subject: subject.into(), hang: None });
     }
 
-    /// The job hangs until the result is dropped.
+    /// Submits a job that hangs until the returned sender is dropped.
     fn hang(&self, holder: u64, subject: &str) -> Sender<()> {
         let (begun, has_begun) = channel();
         let (hold, release) = channel();
@@ -70,11 +73,11 @@ impl Bench {
     }
 
     fn pass_the_deadline(&self) {
-        self.workers.check(Instant::now() + LONG);
+        self.workers.check(Instant::now() + TIMEOUT);
     }
 
     fn answers(&self) -> Vec<String> {
-        assert!(self.worker.wait_until_idle(Duration::from_secs(60)));
+        assert!(self.worker.wait_until_idle(Duration::from_mins(1)));
         self.worker.answers()
     }
 
@@ -89,73 +92,75 @@ impl Bench {
 
 #[test]
 fn a_hung_job_costs_its_own_answer_and_is_reported_until_it_returns() {
-    let bench = Bench::new(true);
-    let hold = bench.hang(1, "/hung");
-    bench.ask(1, "/fine");
-    bench.ask(2, "/hung");
-    bench.pass_the_deadline();
-    assert_eq!(bench.answers(), ["/fine"]);
-    assert_eq!(bench.stuck_on(), ["/hung"]);
-    assert_eq!(bench.lost(Loss::VolumeTimedOut), 2);
+    let fixture = Fixture::new(true);
+    let hold = fixture.hang(1, "/hung");
+    fixture.submit(1, "/fine");
+    fixture.submit(2, "/hung");
+    fixture.pass_the_deadline();
+    assert_eq!(fixture.answers(), ["/fine"]);
+    assert_eq!(fixture.stuck_on(), ["/hung"]);
+    assert_eq!(fixture.lost(Loss::VolumeTimedOut), 2);
 
     drop(hold);
-    while !bench.stuck_on().is_empty() {
+    while !fixture.stuck_on().is_empty() {
         std::thread::yield_now();
     }
-    bench.ask(2, "/hung");
-    assert_eq!(bench.answers(), ["/hung"]);
+    fixture.submit(2, "/hung");
+    assert_eq!(fixture.answers(), ["/hung"]);
 }
 
 #[test]
 fn a_workload_whose_files_all_hang_takes_few_threads() {
-    let bench = Bench::new(true);
+    let fixture = Fixture::new(true);
     let mut holds = Vec::new();
     for number in 0..4 {
-        holds.push(bench.hang(1, &number.to_string()));
-        bench.pass_the_deadline();
+        holds.push(fixture.hang(1, &number.to_string()));
+        fixture.pass_the_deadline();
     }
-    bench.ask(1, "one more");
-    bench.ask(2, "another's");
-    assert_eq!(bench.answers(), ["another's"]);
-    assert_eq!(bench.lost(Loss::VolumeTimedOut), 5);
+    fixture.submit(1, "one more");
+    fixture.submit(2, "another's");
+    assert_eq!(fixture.answers(), ["another's"]);
+    assert_eq!(fixture.lost(Loss::VolumeTimedOut), 5);
 }
 
 #[test]
 fn a_full_queue_costs_only_the_workload_that_filled_it() {
-    let bench = Bench::new(true);
-    let hold = bench.hang(1, "first");
-    (0..100).for_each(|_| bench.ask(1, "flood"));
-    bench.ask(2, "quiet");
+    let fixture = Fixture::new(true);
+    let hold = fixture.hang(1, "first");
+    for _ in 0..100 {
+        fixture.submit(1, "flood");
+    }
+    fixture.submit(2, "quiet");
     drop(hold);
-    assert_eq!(bench.answers()[..3], ["first", "quiet", "flood"]);
-    assert_eq!(bench.lost(Loss::VolumesQueueFull), 101 - QUEUE as u64);
+    assert_eq!(fixture.answers()[..3], ["first", "quiet", "flood"]);
+    assert_eq!(fixture.lost(Loss::VolumesQueueFull), 101 - QUEUE_LEN as u64);
 }
 
 #[test]
 fn an_output_that_hangs_is_reported_and_keeps_its_order() {
-    let bench = Bench::new(false);
-    let hold = bench.hang(2, "a");
-    bench.ask(2, "b");
-    bench.ask(1, "c");
-    bench.pass_the_deadline();
-    assert_eq!(bench.stuck_on(), ["a"]);
+    let fixture = Fixture::new(false);
+    let hold = fixture.hang(2, "a");
+    fixture.submit(2, "b");
+    fixture.submit(1, "c");
+    fixture.pass_the_deadline();
+    assert_eq!(fixture.stuck_on(), ["a"]);
     drop(hold);
-    assert_eq!(bench.answers(), ["a", "b", "c"]);
-    assert_eq!((bench.stuck_on().len(), bench.lost(Loss::VolumeTimedOut)), (0, 0));
+    assert_eq!(fixture.answers(), ["a", "b", "c"]);
+    assert_eq!((fixture.stuck_on().len(), fixture.lost(Loss::VolumeTimedOut)), (0, 0));
 }
 
 #[test]
 fn uncollected_answers_pause_a_worker_and_none_is_lost() {
-    let bench = Bench::new(true);
+    let fixture = Fixture::new(true);
     for _ in 0..1025 {
-        bench.worker.submit_blocking(Holder(1), Job { subject: "a".into(), hang: None });
+        fixture.worker.submit_blocking(Holder(1), Job { subject: "a".into(), hang: None });
     }
     let is_paused =
-        || lock(&bench.worker.0.state).step.as_ref().is_some_and(|step| step.began.is_none());
+        || lock(&fixture.worker.0.state).step.as_ref().is_some_and(|step| step.began.is_none());
     while !is_paused() {
         std::thread::yield_now();
     }
-    bench.pass_the_deadline();
-    assert_eq!((bench.stuck_on().len(), bench.worker.answers().len()), (0, 1024));
-    assert_eq!(bench.answers().len(), 1);
+    fixture.pass_the_deadline();
+    assert_eq!((fixture.stuck_on().len(), fixture.worker.answers().len()), (0, 1024));
+    assert_eq!(fixture.answers().len(), 1);
 }

@@ -1,4 +1,4 @@
-//! The thread that serves a worker's queue, and replacing it when it hangs.
+//! Runs the thread that serves a worker's queue, and replaces that thread when it hangs.
 
 use std::{sync::Arc, thread, time::Instant};
 
@@ -9,8 +9,8 @@ use super::{
     state::{Shared, State, Step},
 };
 
-/// Beyond this many hung threads, a worker gets no new one until some return.
-const MAX_STUCK: usize = 32;
+/// With this many hung threads, a worker gets no replacement thread until one returns.
+const MAX_STUCK_THREADS: usize = 32;
 
 enum Next<J> {
     Job(J),
@@ -45,6 +45,7 @@ impl<W: Work> Shared<W> {
                 }
                 Next::End => break,
             }
+
             task.progress();
             let mut state = lock(&self.state);
             if state.serving != task.thread() {
@@ -53,6 +54,7 @@ impl<W: Work> Shared<W> {
             state.step = None;
             self.for_callers.notify_all();
         }
+
         drop(work);
         if let Some(finished) = lock(&self.state).finished.take() {
             let _ = finished.send(());
@@ -85,11 +87,11 @@ impl<W: Work> Shared<W> {
     }
 }
 
-/// What the supervisor needs of a worker, whatever its types.
+/// The supervisor's view of a worker, independent of its job and answer types.
 pub trait Supervised: Send + Sync {
     fn status(&self) -> WorkerStatus;
 
-    /// Deals with a thread that has missed its deadline.
+    /// Reports the serving thread if it has timed out, and replaces it if possible.
     fn check(self: Arc<Self>, now: Instant);
 }
 
@@ -108,18 +110,20 @@ impl<W: Work> Supervised for Shared<W> {
         let mut state = lock(&self.state);
         let is_late = |step: &&Step| step.began.is_some_and(|began| now >= began + timeout);
         let Some(step) = state.step.as_ref().filter(is_late).cloned() else { return };
+
         let thread = state.serving;
-        let is_news = state.stuck.insert(thread, step.clone()).is_none();
-        if state.stuck.len() < MAX_STUCK
+        let is_newly_stuck = state.stuck.insert(thread, step.clone()).is_none();
+        if state.stuck.len() < MAX_STUCK_THREADS
             && let Some(successor) = state.successor.take()
         {
             self.spawn(&mut state, successor);
             self.for_callers.notify_all();
             self.count_timeout();
         }
+
         // The log is a worker too, so nothing may be logged under the lock.
         drop(state);
-        if is_news {
+        if is_newly_stuck {
             tracing::warn!(
                 "the {name} worker has waited over {timeout:?} for {}; check the disk, server or pipe behind it",
                 Printable(&step.subject)

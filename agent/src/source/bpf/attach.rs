@@ -1,4 +1,4 @@
-//! Attaching a probe by the cheapest kind of hook that the kernel accepts.
+//! Attaches each probe with the cheapest kind of hook that the kernel accepts.
 
 use std::{cell::OnceCell, collections::BTreeMap, fs, io};
 
@@ -19,13 +19,14 @@ use super::{
 };
 use crate::linux::privileges;
 
-/// Attaches probes. Use it on a thread of its own, which it may move to a new mount namespace.
+/// Attaches probes. Use it on a dedicated thread, because it may move that thread to a new mount
+/// namespace.
 pub struct Attacher<'a> {
     ebpf: &'a mut Ebpf,
     layout: &'a KernelLayout,
-    /// The kind that the user asked for.
+    /// The only kind of hook to use, if the user chose one.
     only: Option<HookKind>,
-    /// Large, and needed only for fentry.
+    /// The kernel's BTF. It is parsed on first use, because it is large and only fentry needs it.
     btf: OnceCell<Result<Btf, aya::BtfError>>,
 }
 
@@ -45,6 +46,7 @@ impl<'a> Attacher<'a> {
         if let Some(obstacle) = plan.obstacle {
             return failed(obstacle.into());
         }
+
         let mut kinds = Vec::new();
         for part in &plan.parts {
             match self.attach_part(probe, part) {
@@ -55,6 +57,7 @@ impl<'a> Attacher<'a> {
                 }
             }
         }
+
         let hook = kinds.last().copied();
         let mut other_hooks = BTreeMap::new();
         for (part, kind) in plan.parts.iter().zip(kinds) {
@@ -65,11 +68,13 @@ impl<'a> Attacher<'a> {
         ProbeStatus { probe, hook, other_hooks, problem: None }
     }
 
-    /// An error says what went wrong with each alternative, and what to do.
+    /// Attaches the first alternative that works. The error says what went wrong with each
+    /// alternative, and what to do.
     fn attach_part(&mut self, probe: Probe, part: &Part) -> Result<HookKind, String> {
         // A part with a single alternative has no choice to override.
-        let only = self.only.filter(|_| part.alternatives.len() > 1);
-        let (mut problems, mut rejections) = (Vec::new(), Vec::new());
+        let only = if part.alternatives.len() > 1 { self.only } else { None };
+        let mut problems = Vec::new();
+        let mut rejections = Vec::new();
         for (kind, hooks) in &part.alternatives {
             if only.is_some_and(|only| only != *kind) {
                 continue;
@@ -78,19 +83,22 @@ impl<'a> Attacher<'a> {
                 return Ok(*kind);
             };
             tracing::debug!("the {probe} probe cannot use {} hooks: {error:#}", kind.name());
-            rejections.extend(verifier_log(&error));
+            if let Some(log) = verifier_log(&error) {
+                rejections.push(log);
+            }
             problems.push(format!("{}: {error}: {}", kind.name(), error.root_cause()));
             self.unload(hooks);
         }
+
         if rejections.iter().any(|log| is_lockdown(log)) {
             return Err("kernel lockdown forbids eBPF programs to read the kernel's memory; boot with lockdown=integrity".into());
         }
-        let advice = match only {
-            _ if !rejections.is_empty() => {
-                "the kernel's verifier rejected the program; report this with the output of `--log-level debug`"
-            }
-            Some(_) => "try `--hooks auto`",
-            None => privilege_advice(),
+        let advice = if !rejections.is_empty() {
+            "the kernel's verifier rejected the program; report this with the output of `--log-level debug`"
+        } else if only.is_some() {
+            "try `--hooks auto`"
+        } else {
+            privilege_advice()
         };
         Err(format!("{}; {advice}", problems.join("; ")))
     }
@@ -103,6 +111,7 @@ impl<'a> Attacher<'a> {
         }
     }
 
+    /// Attaches a hook's program. If the name has the form `a|b`, `b` is tried when `a` fails.
     fn attach_either(&mut self, (names, site): Hook) -> Result<()> {
         let Some((first, second)) = names.split_once('|') else {
             return self.attach_one((names, site));
@@ -120,27 +129,30 @@ impl<'a> Attacher<'a> {
         };
         let program =
             self.ebpf.program_mut(name).with_context(|| format!("there is no program `{name}`"))?;
-        let (attached, target) = match (program, site) {
+
+        let target = match site {
+            Site::Function(target) | Site::RawTracepoint(target) | Site::Syscall(target) => target,
+            Site::OnDemand | Site::Uprobe => name,
+        };
+        let attached = match (program, site) {
             (Program::FEntry(program), Site::Function(function)) => {
-                (program.load(function, btf()?).and_then(|()| program.attach().map(drop)), function)
+                program.load(function, btf()?).and_then(|()| program.attach().map(drop))
             }
             (Program::FExit(program), Site::Function(function)) => {
-                (program.load(function, btf()?).and_then(|()| program.attach().map(drop)), function)
+                program.load(function, btf()?).and_then(|()| program.attach().map(drop))
             }
             (Program::KProbe(program), Site::Function(function)) => {
-                (attach_kprobe(program, function), function)
+                attach_kprobe(program, function)
             }
             (Program::RawTracePoint(program), Site::RawTracepoint(point)) => {
-                (once(program.load()).and_then(|()| program.attach(point).map(drop)), point)
+                ignore_already_loaded(program.load()).and_then(|()| program.attach(point).map(drop))
             }
-            (Program::RawTracePoint(program), Site::OnDemand) => (program.load(), name),
-            (Program::UProbe(program), Site::Uprobe) => (program.load(), name),
+            (Program::RawTracePoint(program), Site::OnDemand) => program.load(),
+            (Program::UProbe(program), Site::Uprobe) => program.load(),
             (Program::TracePoint(program), Site::Syscall(point)) => {
                 ensure_tracefs().context("cannot mount tracefs")?;
-                (
-                    once(program.load()).and_then(|()| program.attach("syscalls", point).map(drop)),
-                    point,
-                )
+                ignore_already_loaded(program.load())
+                    .and_then(|()| program.attach("syscalls", point).map(drop))
             }
             _ => bail!("the program `{name}` is of the wrong type for its hook"),
         };
@@ -149,7 +161,7 @@ impl<'a> Attacher<'a> {
 }
 
 fn attach_kprobe(program: &mut KProbe, function: &str) -> Result<(), ProgramError> {
-    once(program.load())?;
+    ignore_already_loaded(program.load())?;
     let Err(error) = program.attach(function, 0) else { return Ok(()) };
     let symbols = fs::read_to_string("/proc/kallsyms").unwrap_or_default();
     match renamed_by_lto(&symbols, function) {
@@ -158,8 +170,10 @@ fn attach_kprobe(program: &mut KProbe, function: &str) -> Result<(), ProgramErro
     }
 }
 
-/// ThinLTO gives a static function a suffix, as in `__fput.llvm.123`, and leaves its arguments
-/// alone. GCC's suffixes, such as `.isra.0`, mean that the arguments have changed.
+/// Finds the symbol of a function that LTO has renamed, if there is exactly one.
+///
+/// LLVM's thin LTO adds a suffix to a static function, as in `__fput.llvm.123`, and keeps its
+/// arguments. GCC's suffixes, such as `.isra.0`, mean that the arguments have changed.
 fn renamed_by_lto<'a>(kallsyms: &'a str, function: &str) -> Option<&'a str> {
     let names = kallsyms.lines().filter_map(|line| line.split(' ').nth(2));
     let mut renamed = names.filter(|name| {
@@ -167,15 +181,17 @@ fn renamed_by_lto<'a>(kallsyms: &'a str, function: &str) -> Option<&'a str> {
         suffix.is_some_and(|suffix| suffix.bytes().all(|digit| digit.is_ascii_digit()))
     });
     let only = renamed.next()?;
-    renamed.next().is_none().then_some(only)
+    if renamed.next().is_some() { None } else { Some(only) }
 }
 
-/// `None` for a refusal for want of privilege, which comes before the verifier has anything to say.
+/// Returns the verifier's log from a failed load. Returns `None` if the load failed for lack of
+/// privilege, which happens before the verifier runs.
 fn verifier_log(error: &anyhow::Error) -> Option<String> {
     let Some(ProgramError::LoadError { verifier_log, .. }) = error.downcast_ref() else {
         return None;
     };
-    Some(verifier_log.to_string()).filter(|log| !log.is_empty())
+    let log = verifier_log.to_string();
+    if log.is_empty() { None } else { Some(log) }
 }
 
 /// Under `lockdown=confidentiality` the verifier acts as if this helper did not exist.
@@ -185,15 +201,16 @@ fn is_lockdown(verifier_log: &str) -> bool {
         .any(|complaint| verifier_log.contains(complaint))
 }
 
-/// A program that serves several hooks is loaded for the first.
-fn once(loaded: Result<(), ProgramError>) -> Result<(), ProgramError> {
+/// Ignores the error that a program is already loaded. A program with several hooks is loaded only
+/// for the first.
+fn ignore_already_loaded(loaded: Result<(), ProgramError>) -> Result<(), ProgramError> {
     match loaded {
         Err(ProgramError::AlreadyLoaded) => Ok(()),
         other => other,
     }
 }
 
-/// Detaches it too. It is no error that it was never loaded.
+/// Detaches and unloads a program, if it is loaded.
 fn unload(program: &mut Program) {
     let _ = match program {
         Program::FEntry(program) => program.unload(),
@@ -205,20 +222,20 @@ fn unload(program: &mut Program) {
     };
 }
 
-/// System-call tracepoints are found by ids that only tracefs gives. Where it is not mounted,
-/// this mounts it for the calling thread alone.
+/// Mounts tracefs for the calling thread alone, unless it is already mounted. System-call
+/// tracepoints are attached by ids that only tracefs provides.
 fn ensure_tracefs() -> io::Result<()> {
-    const PLACES: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
-    if PLACES.iter().any(|place| fs::exists(format!("{place}/events")).unwrap_or(false)) {
+    const MOUNT_POINTS: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
+    if MOUNT_POINTS.iter().any(|point| fs::exists(format!("{point}/events")).unwrap_or(false)) {
         return Ok(());
     }
-    // SAFETY: only unsharing the descriptor table could invalidate anything, and this keeps it.
+    // SAFETY: only unsharing the descriptor table could invalidate anything, and `NEWNS` does not.
     unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }?;
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
-    Ok(mount("tracefs", PLACES[0], "tracefs", MountFlags::RDONLY, None)?)
+    Ok(mount("tracefs", MOUNT_POINTS[0], "tracefs", MountFlags::RDONLY, None)?)
 }
 
-/// What to do about a refusal by the kernel, going by the capabilities that the agent has.
+/// Returns advice for when the kernel refuses a request, based on the agent's capabilities.
 pub fn privilege_advice() -> &'static str {
     let held = privileges::held();
     if held.contains(CapabilitySet::SYS_ADMIN) {
@@ -235,7 +252,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_one_function_that_lto_has_renamed_is_taken_for_another() {
+    fn a_function_renamed_by_lto_is_found_only_if_it_is_unique() {
         let kallsyms = "\
 0000000000000000 T ____fput.llvm.1
 0000000000000000 t __pfx___fput.llvm.42

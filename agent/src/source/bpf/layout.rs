@@ -1,4 +1,4 @@
-//! What the running kernel's BTF says about the structs that the probes use.
+//! Looks up the offsets that the probes need in the running kernel's BTF.
 
 use agent_common::layout::{
     BinaryLayout, FileLayout, InotifyLayout, Layout, MemoryLayout, ParserLayout, StallLayout,
@@ -31,7 +31,7 @@ pub struct KernelLayout {
 impl KernelLayout {
     pub fn new(btf: &Btf) -> Self {
         let find = |member: &str| {
-            member.split('|').find_map(|query| answer(btf, query)).ok_or_else(|| member.to_owned())
+            member.split('|').find_map(|query| look_up(btf, query)).ok_or_else(|| member.to_owned())
         };
         let mut missing = Vec::new();
         let offsets = Layout {
@@ -46,7 +46,7 @@ impl KernelLayout {
         Self { offsets, missing }
     }
 
-    /// The member that keeps a probe with these needs from working.
+    /// Returns a member that the kernel lacks and that one of these groups needs.
     pub fn missing_member(&self, needs: &[Group]) -> Option<&str> {
         self.missing
             .iter()
@@ -66,7 +66,8 @@ fn or_zeros<T: FromZeros>(
     })
 }
 
-fn answer(btf: &Btf, query: &str) -> Option<u32> {
+/// Evaluates one query from [`agent_common::layout`], such as `file.f_pos` or `sizeof upid`.
+fn look_up(btf: &Btf, query: &str) -> Option<u32> {
     match query.split_once(' ') {
         None => btf.bit_offset(query).map(|bits| bits / 8),
         Some(("bit", path)) => btf.bit_offset(path),

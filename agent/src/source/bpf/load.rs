@@ -1,4 +1,4 @@
-//! Loading the eBPF object, with its globals and maps filled in.
+//! Loads the eBPF object, and fills in its globals and maps.
 
 use std::{fs, os::unix::fs::MetadataExt};
 
@@ -25,10 +25,12 @@ pub fn load(plan: &Plan, layout: &KernelLayout) -> Result<Ebpf> {
         pid_namespace: pid_namespace.ino() as u32,
         ..plan.settings
     };
+
     let log_level = if tracing::enabled!(tracing::Level::DEBUG) { u8::MAX } else { 0 };
     let mut loader = EbpfLoader::new();
     loader
-        // The object has no relocations, so the copy of the kernel's BTF can go at once.
+        // The object has no CO-RE relocations, so the loader's copy of the kernel's BTF can be
+        // freed at once.
         .btf(None)
         .override_global("LAYOUT", layout.offsets.as_bytes(), true)
         .override_global("SETTINGS", settings.as_bytes(), true)
@@ -36,6 +38,7 @@ pub fn load(plan: &Plan, layout: &KernelLayout) -> Result<Ebpf> {
     for (map, size) in &plan.map_sizes {
         loader.map_max_entries(map, *size);
     }
+
     let mut ebpf = loader.load(OBJECT)?;
     for fill in &plan.fills {
         fill(&mut ebpf)?;

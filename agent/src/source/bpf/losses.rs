@@ -1,4 +1,4 @@
-//! What the probes have lost, as they count it in the kernel.
+//! Reads the loss counters that the probes keep in the kernel.
 
 use agent_common::Loss as InKernel;
 use anyhow::Result;

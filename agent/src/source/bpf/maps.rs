@@ -1,4 +1,4 @@
-//! Reading and writing the probes' maps.
+//! Helpers for reading and writing the probes' maps.
 
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -10,7 +10,7 @@ use aya::{
 use model::{Loss, Losses};
 use zerocopy::IntoBytes;
 
-/// The most records that one turn takes from a ring, so that a flood cannot starve the rest.
+/// The most records that one call takes from a ring, so that a flood cannot starve other work.
 const MAX_BATCH: usize = 4096;
 
 /// A ring buffer that the probes write records to.
@@ -21,7 +21,7 @@ impl Ring {
         take(ebpf, name).map(Self)
     }
 
-    /// Takes the waiting records. One that `decode` refuses is counted as lost.
+    /// Takes the waiting records. A record that `decode` rejects is counted as lost.
     pub fn drain<T>(&mut self, losses: &Losses, decode: impl Fn(&[u8]) -> Option<T>) -> Vec<T> {
         let mut decoded = Vec::new();
         for _ in 0..MAX_BATCH {
@@ -42,7 +42,7 @@ impl AsFd for Ring {
     }
 }
 
-/// Fills a set of names, each padded with NULs.
+/// Inserts names into a set, each padded with NULs. Names that do not fit are skipped.
 pub fn fill_set<'a, const LEN: usize>(
     ebpf: &mut Ebpf,
     map: &str,
@@ -51,7 +51,9 @@ pub fn fill_set<'a, const LEN: usize>(
     let mut set: HashMap<_, [u8; LEN], u8> =
         ebpf.map_mut(map).context("no such map")?.try_into()?;
     for name in names.filter(|name| name.len() < LEN) {
-        set.insert(std::array::from_fn(|index| name.get(index).copied().unwrap_or(0)), 1, 0)?;
+        let mut key = [0; LEN];
+        key[..name.len()].copy_from_slice(name);
+        set.insert(key, 1, 0)?;
     }
     Ok(())
 }
@@ -61,7 +63,8 @@ pub fn take<T: TryFrom<aya::maps::Map, Error = aya::maps::MapError>>(
     ebpf: &mut Ebpf,
     name: &str,
 ) -> Result<T> {
-    Ok(ebpf.take_map(name).with_context(|| format!("there is no map `{name}`"))?.try_into()?)
+    let map = ebpf.take_map(name).with_context(|| format!("there is no map `{name}`"))?;
+    Ok(map.try_into()?)
 }
 
 /// Lets a struct that is proven to be plain bytes be a map's key or value.

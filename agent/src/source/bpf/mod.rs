@@ -1,7 +1,7 @@
 //! Loads the eBPF object, attaches its programs, and gives access to its maps.
 //!
-//! This module knows no subject. Each source adds its probes and settings to a [`Plan`], and later
-//! takes its own maps from the [`Bpf`] that was loaded with that plan.
+//! This module is independent of any feature. Each source adds its probes and settings to a
+//! [`Plan`], and later takes its entry maps from the [`Bpf`] that was loaded with that plan.
 
 mod attach;
 mod btf;
@@ -41,7 +41,7 @@ pub use self::{
     uprobes::{Uprobe, Uprobes},
 };
 
-/// The probes in the kernel. Dropping it detaches them all.
+/// The probes that are loaded in the kernel. Dropping this value detaches them all.
 #[derive(Default)]
 pub struct Bpf {
     statuses: Vec<ProbeStatus>,
@@ -51,7 +51,7 @@ pub struct Bpf {
 
 struct Loaded {
     ebpf: Ebpf,
-    /// By program name, until a source takes them.
+    /// The uprobe programs by name, until a source takes them.
     uprobes: HashMap<&'static str, Uprobes>,
     programs: Arc<Programs>,
     losses: KernelLosses,
@@ -62,20 +62,21 @@ impl Bpf {
     /// Attaches as many probes as the kernel allows. `hooks` restricts them to one kind of hook.
     pub fn start(plan: &Plan, hooks: Option<HookKind>) -> Self {
         Self::try_start(plan, hooks).unwrap_or_else(|error| {
-            let failed = |own: &ProbePlan| ProbeStatus::failed(own.probe, format!("{error:#}"));
+            let failed = |entry: &ProbePlan| ProbeStatus::failed(entry.probe, format!("{error:#}"));
             Self { statuses: plan.probes.iter().map(failed).collect(), loaded: None }
         })
     }
 
     fn try_start(plan: &Plan, hooks: Option<HookKind>) -> Result<Self> {
         let (mut ebpf, statuses) = load_and_attach(plan, hooks)?;
-        // This needs every map, so it comes before any is taken.
+        // Loading the uprobe programs needs every map, so it comes before any map is taken.
         let mut uprobes = HashMap::new();
         for name in plan.probes.iter().flat_map(ProbePlan::uprobe_programs) {
             if let Ok(loaded) = Uprobes::new(&ebpf, name) {
                 uprobes.insert(name, loaded);
             }
         }
+
         let programs = Arc::new(Programs::of(&ebpf, uprobes.values()));
         let losses = KernelLosses::take(&mut ebpf)?;
         let logger = if tracing::enabled!(tracing::Level::DEBUG) {
@@ -96,7 +97,8 @@ impl Bpf {
 
     /// Lets a source take the maps of a probe, whether or not that probe is attached.
     ///
-    /// Returns `None` if nothing is loaded, or if `take_maps` fails. The probe then shows as failed.
+    /// Returns `None` if nothing is loaded, or if `take_maps` fails. The probe then shows as
+    /// failed.
     pub fn open<T>(
         &mut self,
         probe: Probe,
@@ -105,7 +107,7 @@ impl Bpf {
         match take_maps(&mut self.loaded.as_mut()?.ebpf) {
             Ok(taken) => Some(taken),
             Err(error) => {
-                if let Some(status) = self.statuses.iter_mut().find(|own| own.probe == probe) {
+                if let Some(status) = self.statuses.iter_mut().find(|entry| entry.probe == probe) {
                     *status = ProbeStatus::failed(probe, format!("{error:#}"));
                 }
                 None
@@ -136,7 +138,7 @@ impl Bpf {
         self.loaded.as_ref().map(|loaded| loaded.programs.clone()).unwrap_or_default()
     }
 
-    /// Passes on what the programs have lost, and what they have logged.
+    /// Copies the programs' loss counts to `losses`, and forwards their log messages.
     pub fn collect_diagnostics(&mut self, losses: &Losses) {
         let Some(loaded) = &mut self.loaded else { return };
         loaded.losses.copy_to(losses);
@@ -146,20 +148,23 @@ impl Bpf {
     }
 }
 
-/// Tries a plan's probes, and detaches them again. Meanwhile they watch only the caller's children.
+/// Tests which of a plan's probes attach, and detaches them again. While attached, they watch only
+/// the caller's children.
 pub fn survey(mut plan: Plan, hooks: Option<HookKind>) -> Result<Vec<ProbeStatus>> {
     plan.settings.scope = agent_common::scope::CHILDREN;
     let (_, statuses) = load_and_attach(&plan, hooks)?;
     Ok(statuses)
 }
 
-/// Fails only when nothing at all can be loaded. Each probe has a status of its own.
+/// Fails only when nothing at all can be loaded. Each probe has a status of its entry.
 fn load_and_attach(plan: &Plan, hooks: Option<HookKind>) -> Result<(Ebpf, Vec<ProbeStatus>)> {
     let layout = plan.layout.as_ref().map_err(|problem| anyhow!("{problem}"))?;
     let mut ebpf = load::load(plan, layout).map_err(|error| {
         tracing::debug!("{error:#}");
         anyhow!("cannot load eBPF programs: {}; {}", error.root_cause(), privilege_advice())
     })?;
+
+    // Attaching may move its thread to a new mount namespace, so it gets a thread of its own.
     let probes = &plan.probes;
     let attach_all = || {
         let mut attacher = Attacher::new(&mut ebpf, layout, hooks);

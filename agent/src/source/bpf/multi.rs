@@ -1,7 +1,8 @@
-//! Attaching many uprobes through one link, which Linux offers from 6.6 and aya does not.
+//! Attaches many uprobes through one link. Linux supports this from 6.6, but aya does not.
 //!
-//! Removing an ordinary uprobe takes tens of milliseconds under a lock that all share, so a few
-//! probed binaries would keep the agent from exiting in time. A link costs one such wait, unshared.
+//! Removing an ordinary uprobe takes tens of milliseconds under a global lock, so a few probed
+//! binaries would keep the agent from exiting in time. Removing a link takes one such wait for all
+//! its probes, without that lock.
 
 use std::{
     ffi::{CStr, CString},
@@ -24,11 +25,11 @@ use super::load::OBJECT;
 
 const LICENSE: &CStr = c"Dual MIT/GPL";
 
-/// A second copy of a uprobe program, loaded for such links.
+/// A second copy of a uprobe program, loaded for use with multi-uprobe links.
 pub struct MultiProgram(OwnedFd);
 
 impl MultiProgram {
-    /// It shares the maps of `ebpf`, which must still hold them all.
+    /// Loads the copy. It shares the maps of `ebpf`, which must still hold them all.
     pub fn load(ebpf: &Ebpf, name: &str) -> Result<Self> {
         let mut object = Object::parse(OBJECT)?;
         let maps = std::mem::take(&mut object.maps);
@@ -44,6 +45,7 @@ impl MultiProgram {
         let text = object.functions.keys().map(|(section, _)| *section).collect();
         object.relocate_maps(descriptors, &text)?;
         object.relocate_calls(&text)?;
+
         let function = object
             .programs
             .get(name)
@@ -55,21 +57,29 @@ impl MultiProgram {
             let load = unsafe { &mut attributes.__bindgen_anon_3 };
             load.prog_type = bpf_prog_type::BPF_PROG_TYPE_KPROBE as u32;
             load.expected_attach_type = BPF_TRACE_UPROBE_MULTI as u32;
-            (load.insns, load.insn_cnt) = (instructions.as_ptr() as u64, instructions.len() as u32);
+            load.insns = instructions.as_ptr() as u64;
+            load.insn_cnt = instructions.len() as u32;
             load.license = LICENSE.as_ptr() as u64;
         })?;
-        let this = Self(program);
-        // An older kernel loads the program all the same. A newer one gets as far as finding
-        // that the root is no file.
-        let refusal = |pid| this.attach(Path::new("/"), pid, &[0], &[0]).err()?.raw_os_error();
-        ensure!(refusal(0) == Some(libc::EBADF), "the kernel has no links for many uprobes");
-        // The first kernels with such links took a process's id to mean only its main thread. The
-        // change that mended this also began to refuse negative ids.
+        let program = Self(program);
+        program.check_kernel_support()?;
+        Ok(program)
+    }
+
+    /// Tests the kernel's multi-uprobe links, by the errors that it returns for invalid requests.
+    fn check_kernel_support(&self) -> Result<()> {
+        let errno_for = |pid| self.attach(Path::new("/"), pid, &[0], &[0]).err()?.raw_os_error();
+
+        // An older kernel loads the program too. Only a kernel with these links gets as far as
+        // finding that `/` is not a regular file.
+        ensure!(errno_for(0) == Some(libc::EBADF), "the kernel has no links for many uprobes");
+        // The first kernels with these links applied a process id only to the main thread. The fix
+        // for that also began to reject negative ids.
         ensure!(
-            refusal(u32::MAX) == Some(libc::EINVAL),
+            errno_for(u32::MAX) == Some(libc::EINVAL),
             "its links miss a process's other threads"
         );
-        Ok(this)
+        Ok(())
     }
 
     pub fn descriptor(&self) -> BorrowedFd<'_> {
@@ -101,17 +111,19 @@ impl MultiProgram {
     }
 }
 
-/// For the commands that only read their attributes, and return a descriptor.
+/// Calls `bpf(2)`. Use it only for commands that do not write to their attributes, and that return
+/// a descriptor.
 fn bpf(command: bpf_cmd, fill: impl FnOnce(&mut bpf_attr)) -> io::Result<OwnedFd> {
     // SAFETY: all zeros is a valid value of a union of integers.
     let mut attributes: bpf_attr = unsafe { std::mem::zeroed() };
     fill(&mut attributes);
     // SAFETY: the kernel checks every pointer in the attributes, and writes through none.
-    match unsafe {
+    let result = unsafe {
         libc::syscall(libc::SYS_bpf, command as u32, &raw const attributes, size_of::<bpf_attr>())
-    } {
-        -1 => Err(io::Error::last_os_error()),
-        // SAFETY: the descriptor is new, and ours.
-        fd => Ok(unsafe { OwnedFd::from_raw_fd(fd as i32) }),
+    };
+    if result == -1 {
+        return Err(io::Error::last_os_error());
     }
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(result as i32) })
 }

@@ -1,4 +1,5 @@
-//! What the sources want of the eBPF object, gathered before it is loaded.
+//! Collects the probes, settings and map sizes that the sources need, before the eBPF object is
+//! loaded.
 
 use std::fs;
 
@@ -21,15 +22,16 @@ pub struct Plan {
     pub(super) probes: Vec<ProbePlan>,
     pub(super) map_sizes: Vec<(&'static str, u32)>,
     pub(super) fills: Vec<Fill>,
-    /// The error says why the kernel's BTF is of no use.
+    /// The kernel's offsets, or the reason why its BTF cannot be used.
     pub(super) layout: Result<KernelLayout, String>,
 }
 
-/// Tells which functions the running kernel has.
+/// Looks up which functions the running kernel has.
 pub struct KernelFunctions<'a>(Option<Btf<'a>>);
 
 impl Plan {
-    /// `describe` runs while the kernel's BTF is in memory. That takes megabytes, so it is not kept.
+    /// Creates a plan, which `describe` fills in while the kernel's BTF is in memory. The BTF takes
+    /// megabytes, so it is freed afterwards.
     pub fn new(describe: impl FnOnce(&mut Self, &KernelFunctions)) -> Self {
         let bytes = fs::read(BTF_PATH);
         let btf = match &bytes {
@@ -59,7 +61,8 @@ impl Plan {
         self.map_sizes.push((map, size));
     }
 
-    /// Has `fill` write to maps after the object is loaded, and before any program is attached.
+    /// Registers `fill` to write to maps after the object is loaded and before any program is
+    /// attached.
     pub fn fill_maps(&mut self, fill: impl Fn(&mut Ebpf) -> Result<()> + 'static) {
         self.fills.push(Box::new(fill));
     }

@@ -1,4 +1,5 @@
-//! How a source describes a probe: which programs attach where, for each kind of hook.
+//! The types with which a source describes a probe: which programs attach where, for each kind of
+//! hook.
 
 use model::{HookKind, Probe};
 
@@ -12,30 +13,33 @@ pub enum Site {
     RawTracepoint(&'static str),
     /// The tracepoint of a system call.
     Syscall(&'static str),
-    /// Nowhere. The source runs the program itself, with `Bpf::run_for_each`.
+    /// The program is not attached. The source runs it with `Bpf::run_for_each`.
     OnDemand,
-    /// In workloads' binaries, later. The source gets the program from `Bpf::take_uprobes`.
+    /// The program is attached later, in workloads' binaries. The source gets it from
+    /// `Bpf::take_uprobes`.
     Uprobe,
 }
 
-/// A program's name, and its site. In a name `a|b`, `b` is for the kernels that refuse `a`.
+/// A program's name and its site. In a name `a|b`, `b` is the fallback for kernels that reject `a`.
 pub type Hook = (&'static str, Site);
 
 pub struct ProbePlan {
     pub probe: Probe,
     /// The kernel structs that its programs read.
     pub needs: &'static [Group],
-    /// In the order of attaching. A part that removes entries from a map comes before the part that
-    /// adds them, so that none is left behind. The last part gives the probe its kind of hook.
+    /// The parts, in the order in which they are attached. A part that removes entries from a map
+    /// comes before the part that adds them, so that no entry leaks. The last part determines the
+    /// probe's kind of hook.
     pub parts: Vec<Part>,
-    /// Why it must not be attached, if the source knows a reason.
+    /// The reason why the probe must not be attached, if the source knows one.
     pub obstacle: Option<&'static str>,
 }
 
-/// One thing that a probe has to see. Each part uses the first of its alternatives that attaches.
+/// One kind of event that a probe must observe. It uses the first of its alternatives that
+/// attaches.
 pub struct Part {
     pub name: &'static str,
-    /// Cheapest first.
+    /// The ways to hook the event, cheapest first.
     pub alternatives: Vec<(HookKind, Vec<Hook>)>,
 }
 
@@ -79,7 +83,8 @@ impl Part {
     }
 }
 
-/// Hooks on system calls: those of every architecture, and then the old calls that only x86 has.
+/// Builds hooks on system calls from pairs of a program and a tracepoint. `on_x86` lists the legacy
+/// calls that only x86 has.
 pub fn syscalls(everywhere: &[[&'static str; 2]], on_x86: &[[&'static str; 2]]) -> Vec<Hook> {
     let old = if cfg!(target_arch = "x86_64") { on_x86 } else { &[] };
     everywhere.iter().chain(old).map(|&[program, point]| (program, Site::Syscall(point))).collect()

@@ -1,4 +1,4 @@
-//! What the kernel has counted of each program's runs.
+//! Reads the kernel's statistics on each program's runs.
 
 use std::{
     fs,
@@ -10,7 +10,8 @@ use model::ProgramCost;
 
 use super::uprobes::Uprobes;
 
-/// The loaded programs. Any thread can ask for their statistics, so a scrape costs the engine's none.
+/// The loaded programs. Any thread can read their statistics, so a metrics scrape takes no time on
+/// the engine's thread.
 #[derive(Default)]
 pub struct Programs(Vec<(String, OwnedFd)>);
 
@@ -34,7 +35,8 @@ impl Programs {
         Self(programs)
     }
 
-    /// Runs and times are all zero until the kernel is told to keep statistics.
+    /// Returns each program's cost. Runs and times are zero until the kernel's BPF statistics are
+    /// enabled.
     pub fn costs(&self) -> Vec<ProgramCost> {
         self.0.iter().filter_map(|(name, descriptor)| cost(name, descriptor)).collect()
     }

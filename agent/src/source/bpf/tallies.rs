@@ -1,4 +1,4 @@
-//! Reading the per-CPU counts as what is new since the last reading.
+//! Reads the per-CPU counters, and returns their increase since the last read.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -13,15 +13,16 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::maps::{Plain, take};
 
-/// What each map may take, however many CPUs there are.
+/// The memory budget of each map, across all CPUs.
 const MAX_BYTES: usize = 2 << 20;
-/// Iterating a BPF map is expensive even when it is empty, so an idle one is left for this long.
+/// Iterating a BPF map is expensive even when it is empty, so an idle map is not read again for
+/// this long.
 const IDLE_INTERVAL: Duration = Duration::from_millis(900);
 
 /// A per-CPU map by cgroup and time window, whose values are made of nothing but 64-bit counters.
 pub struct Tallies<T: FromBytes + IntoBytes + Copy + 'static> {
     map: PerCpuHashMap<MapData, Plain<TallyKey>, Plain<T>>,
-    /// What has been reported of each window that is still in the map.
+    /// The totals already reported for each cgroup and window that is still in the map.
     reported: HashMap<(u64, u64), Vec<u64>>,
     idle_until: Moment,
 }
@@ -48,7 +49,8 @@ impl<T: FromBytes + IntoBytes + Immutable + Copy> Tallies<T> {
         if now < self.idle_until {
             return Vec::new();
         }
-        // A probe that took its key just before a window's end may still be about to write.
+        // A probe that computed its key just before a window ended may still be about to write, so
+        // a window stays open for half a window longer.
         let oldest_open = now.0.saturating_sub(1 << (WINDOW_SHIFT - 1)) >> WINDOW_SHIFT;
         let mut increases = Vec::new();
         for (Plain(key), per_cpu) in self.map.iter().flatten().collect::<Vec<_>>() {
@@ -63,10 +65,13 @@ impl<T: FromBytes + IntoBytes + Immutable + Copy> Tallies<T> {
             {
                 increases.push((CgroupId(key.cgroup), tally));
             }
+
+            // An entry that stays in the map is read again, so its total must be remembered.
             if key.window >= oldest_open || self.map.remove(&Plain(key)).is_err() {
                 self.reported.insert((key.cgroup, key.window), total);
             }
         }
+
         if increases.is_empty() {
             self.idle_until = now + IDLE_INTERVAL;
         }

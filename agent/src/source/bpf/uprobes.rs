@@ -21,11 +21,11 @@ use super::multi::MultiProgram;
 pub struct Uprobes {
     name: &'static str,
     program: UProbe,
-    /// `None` before Linux 6.6.
+    /// The copy of the program for multi-uprobe links; `None` before Linux 6.6.
     multi: Option<MultiProgram>,
 }
 
-/// Detached when dropped.
+/// An attached uprobe, or a group of them. Dropping it detaches them.
 #[expect(dead_code, reason = "held for their drops")]
 pub enum Uprobe {
     One(UProbeLink),
@@ -58,13 +58,16 @@ impl Uprobes {
             let link = multi.attach(file, pid.unwrap_or(0), &offsets, &cookies)?;
             return Ok(vec![Uprobe::Many(link)]);
         }
-        // Each call has a handle of its own, so that no thread waits for another that hangs here.
+        // Each call uses its own handle, so that a thread that hangs here blocks no other thread.
         let mut program = uprobe_program(self.program.info()?, self.name)?;
         let mut links = Vec::new();
         for &(offset, cookie) in points {
             let point = UProbeAttachPoint { location: offset.into(), cookie: Some(cookie) };
-            let scope = pid.and_then(NonZeroU32::new).map(UProbeScope::OneProcess);
-            let link = program.attach(point, file, scope.unwrap_or(UProbeScope::AllProcesses))?;
+            let scope = match pid.and_then(NonZeroU32::new) {
+                Some(pid) => UProbeScope::OneProcess(pid),
+                None => UProbeScope::AllProcesses,
+            };
+            let link = program.attach(point, file, scope)?;
             links.push(Uprobe::One(program.take_link(link)?));
         }
         Ok(links)
