@@ -31,6 +31,7 @@ struct Row {
 
 /// Something that a kernel cannot do. Nothing else is skipped.
 struct Gap {
+    /// The text for the table's last column.
     what: &'static str,
     /// The tests fail if this attaches after all, or if any other does not.
     probe: Option<&'static str>,
@@ -38,7 +39,7 @@ struct Gap {
 }
 
 const NO_COOKIES: Gap = Gap {
-    what: "time parses, which takes Linux 5.15",
+    what: "parses are not seen, because parser probes need Linux 5.15",
     probe: Some("parsers"),
     tests: &["parsers::", "discovery::", "harm::", "trace::it_attaches_to_parsers"],
 };
@@ -68,7 +69,7 @@ fn rows() -> [Row; 7] {
             "7.3",
             on("7.3"),
             every_hook("fentry"),
-            const { &[cannot("run an fentry program that it has [preempted](#preemption)")] as &[_] },
+            const { &[cannot("[preemption](#preemption) can hide a load from fentry")] as &[_] },
         ),
         row("6.1", on("6.1"), every_hook("fentry"), &[]),
         row("6.12", on("6.12"), every_hook("fentry"), &[]),
@@ -77,26 +78,26 @@ fn rows() -> [Row; 7] {
             on("5.10"),
             every_hook("auto"),
             const {
-                &[NO_COOKIES, cannot("time stalls with fentry, so `auto` takes a kprobe for those")]
+                &[NO_COOKIES, cannot("fentry cannot time stalls, so `auto` uses a kprobe for them")]
             },
         ),
         row(
             "arm64",
             on("6.1-arm64"),
             vec![("kprobe", [&of_arm64[..], &in_go].concat()), ("tracepoint", of_arm64)],
-            const { &[cannot("use fentry, which takes Linux 6.4 there")] },
+            const { &[cannot("fentry needs Linux 6.4 on arm64")] },
         ),
         row(
             "cgroup-v1",
             Guest { cgroup_v1: true, ..on("6.1") },
             ["fentry", "kprobe", "tracepoint"].map(|hooks| (hooks, vec!["cgroup_v1::"])).into(),
-            const { &[cannot("give pressure, or the kernel's share of memory")] },
+            const { &[cannot("pressure and kernel memory are not seen")] },
         ),
         row(
             "no-psi",
             Guest { boot_flags: "psi=0".into(), ..on("6.12") },
             vec![("fentry", vec!["without_psi::", "kills::"])],
-            const { &[cannot("give pressure")] },
+            const { &[cannot("pressure is not seen")] },
         ),
     ]
 }
@@ -120,19 +121,16 @@ impl Row {
         script + "[ -z \"$failed\" ]"
     }
 
-    /// Its line of the table, if it passed when it last ran.
+    /// Returns the row's line of the table, or `None` unless the row passed when it last ran.
     fn line(&self, sh: &Shell) -> Option<String> {
         let read = |name| sh.read_file(self.share().join(name)).ok();
         read("status").filter(|status| status.trim() == "0")?;
-        let counts = read("counts")?;
-        let runs = self
-            .runs
-            .iter()
-            .zip(counts.lines())
-            .map(|((hooks, _), count)| format!("{hooks} {count}"));
+        let kernel = read("kernel")?;
+        let hooks: Vec<_> = self.runs.iter().map(|(hooks, _)| *hooks).collect();
+        let hooks = hooks.join(", ");
         let gaps: Vec<_> = self.gaps.iter().map(|gap| gap.what).collect();
-        let (kernel, runs) = (read("kernel")?, runs.collect::<Vec<_>>().join(", "));
-        Some(format!("| {} | {} | {runs} | {} |\n", self.name, kernel.trim(), gaps.join("; ")))
+        let gaps = gaps.join("; ");
+        Some(format!("| {} | {} | {hooks} | passed | {gaps} |\n", self.name, kernel.trim()))
     }
 }
 
@@ -173,9 +171,8 @@ pub fn run(sh: &Shell, Args { rows: wanted }: Args) -> Result<()> {
     let Some(lines) = all.iter().map(|row| row.line(sh)).collect::<Option<String>>() else {
         return Ok(());
     };
-    let table = format!(
-        "| Row | Kernel | Tests passed on each kind of hook | It cannot |\n|---|---|---|---|\n{lines}"
-    );
+    let header = "| Row | Kernel | Hook kinds tested | Result | Limitations |";
+    let table = format!("{header}\n|---|---|---|---|---|\n{lines}");
     let page = sh.read_file(PAGE)?;
     let (start, end) =
         page.find(MARKS[0]).zip(page.find(MARKS[1])).context("the page has lost its marks")?;
