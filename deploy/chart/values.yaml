@@ -1,54 +1,60 @@
-# The objects are named after the release and the chart. These replace the chart's part, or the whole.
+# Objects are named after the release and the chart. nameOverride replaces the chart's part of that
+# name, and fullnameOverride replaces the whole name.
 nameOverride: ""
 fullnameOverride: ""
 
 image:
-  # No image is published. Build one with `cargo xtask image`, and push it where your nodes can pull.
+  # No image is published. Build one with `cargo xtask image`, and push it to your own registry.
   repository: localhost/nodescope
-  # By default the chart's appVersion.
+  # Defaults to the chart's appVersion.
   tag: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# Where to send spans, such as jaeger.observability:4317.
+# The OTLP collector that receives spans, such as jaeger.observability:4317.
 otlpEndpoint: ""
 
-# Looking into workloads: config parsers, Go runtimes, heap profiles, inotify use and ConfigMap keys.
-# This takes privileges as strong as root's. Without it the agent has only BPF and PERFMON.
+# Turns on the features that inspect workloads: parser probes, Go advice, heap profiles, inotify
+# counts and ConfigMap keys. They need privileges as strong as root's. If this is false, the agent
+# gets only the capabilities BPF and PERFMON. See "Privileges" in docs/start/kubernetes.md.
 parserProbes: true
 
 api:
-  # Watch this node's pods for their owners, ConfigMaps and annotations.
+  # Watch this node's pods, to learn their owners, ConfigMaps and annotations.
   enabled: true
-  # Post Events on pods.
+  # Post Kubernetes Events on pods.
   events: true
-  # Read a ConfigMap when its volume changes, so that one edit is one trace.
+  # Read a ConfigMap when its volume changes, so that all updates from one edit share one trace.
   configMaps: true
 
-# More keys for the settings file: any flag of `nodescope run`, such as `stale_after: 5m`.
+# Extra keys for the agent's settings file. Each flag of `nodescope run` has a key, such as
+# `stale_after: 5m`.
 settings: {}
+# Extra environment variables, volumes and mounts for the agent's container.
 env: []
 extraVolumes: []
 extraVolumeMounts: []
-# SYS_RESOURCE before Linux 5.11. SYS_ADMIN where fentry does not attach and parserProbes is off.
+# Add SYS_RESOURCE before Linux 5.11. Add SYS_ADMIN if parserProbes is false and the kernel does not
+# support fentry hooks.
 extraCapabilities: []
 
+# The port for /metrics, /status, /healthz and /readyz.
 port: 9464
 
 host:
-  # The journal, which outlives the agent's pod.
+  # The node's directory for the journal, which outlives the agent's pod.
   stateDir: /var/lib/nodescope
-  # Holds kubelet's pods/ and containers/.
+  # The node's directory that contains kubelet's pods/ and containers/ log directories.
   logDir: /var/log
 
-# The runtime's default profile forbids looking at other processes, so by default this is
-# Unconfined with parserProbes, and left to the runtime without.
+# The AppArmor profile. If empty, it is Unconfined when parserProbes is true, because the runtime's
+# default profile forbids inspecting other processes. Otherwise the runtime chooses the profile.
 appArmor: ""
-# container_t may neither load eBPF programs nor read the host's directories.
+# The usual SELinux type, container_t, may not load eBPF programs or read host directories.
 seLinuxOptions:
   type: spc_t
 
-# Room for 2,500 containers, or 128 CPUs: see docs/reference/performance.md.
+# Enough for a node with 2,500 containers or with 128 CPUs. See docs/reference/performance.md.
 resources:
   requests:
     cpu: 20m
@@ -56,34 +62,37 @@ resources:
   limits:
     memory: 192Mi
 
-# This class also makes the agent nearly the last to be killed when the node runs out of memory.
+# This class also makes the agent one of the last processes to be killed when the node runs out of
+# memory.
 priorityClassName: system-node-critical
-# A ResourceQuota for that class, without which GKE admits no such pod outside kube-system.
+# Create a ResourceQuota for that class. Without one, GKE rejects the pods outside kube-system.
 priorityQuota: true
 tolerations:
   - operator: Exists
 nodeSelector:
   kubernetes.io/os: linux
-# Fargate, virtual nodes and other architectures than amd64 and arm64 are always left out.
+# The chart always adds rules that exclude Fargate nodes, virtual nodes, and architectures other
+# than amd64 and arm64.
 affinity: {}
 podAnnotations: {}
 podLabels: {}
 
-# These two need the Prometheus Operator.
+# podMonitor and prometheusRule need the Prometheus Operator.
 podMonitor:
   enabled: false
   interval: 15s
-  # As in a PodMonitor's endpoint, for an agent with `tls_cert` or `token_file` in its settings.
+  # These two are copied to the PodMonitor's endpoint. Set them if the agent's settings have
+  # `tls_cert` or `token_file`.
   tlsConfig: {}
   authorization: {}
   labels: {}
 prometheusRule:
   enabled: false
-  # Where your copy of this repository can be browsed. Each alert then gets a `runbook_url`.
+  # The URL where your copy of this repository can be browsed. If set, each alert gets a `runbook_url`.
   runbookBaseUrl: ""
   labels: {}
 
-# The dashboard, as a ConfigMap for Grafana's sidecar.
+# Install the dashboard as a ConfigMap, for Grafana's dashboard sidecar to load.
 dashboard:
   enabled: false
   labels:
@@ -91,12 +100,12 @@ dashboard:
 
 networkPolicy:
   enabled: false
-  # Who may scrape. With none, nobody can.
+  # The peers that may scrape the agent. If the list is empty, nobody can.
   from:
     - namespaceSelector:
         matchLabels:
           kubernetes.io/metadata.name: monitoring
-  # DNS, the API server and OTLP.
+  # The agent's outgoing traffic: DNS, the API server and OTLP.
   egress:
     - ports:
         - {port: 53, protocol: UDP}
