@@ -27,7 +27,8 @@ const BATCH_LEN: u64 = 8192;
 /// pointer size.
 fn signatures() -> [Vec<u8>; 2] {
     let quantum = if cfg!(target_arch = "aarch64") { 4 } else { 1 };
-    [0xf0, 0xf1].map(|version| vec![version, 0xff, 0xff, 0xff, 0, 0, quantum, 8])
+    // The newer version comes first, because a search that fails reads the whole section.
+    [0xf1, 0xf0].map(|version| vec![version, 0xff, 0xff, 0xff, 0, 0, quantum, 8])
 }
 
 pub fn find(reader: &mut Reader, elf: &Elf, names: &[&str]) -> Result<Vec<Symbol>, Error> {
@@ -53,24 +54,34 @@ fn locate(reader: &mut Reader, elf: &Elf) -> Result<Option<Section>, Error> {
     else {
         return Ok(None);
     };
-    let mut from = section.range.start;
-    loop {
-        let mut next = None;
-        reader.search(from..section.range.end, &signatures(), |at, _| {
-            // The first match ends the search.
-            next = Some(at);
-            false
-        })?;
-        let Some(at) = next else { return Ok(None) };
-        // The names follow the header, allowing for alignment.
-        if (HEADER_LEN..=2 * HEADER_LEN).contains(&header(reader, at)?[NAMES]) {
-            return Ok(Some(Section {
-                address: section.address.wrapping_add(at - section.range.start),
-                range: at..section.range.end,
-            }));
+    for signature in signatures() {
+        let mut from = section.range.start;
+        while let Some(at) = first_match(reader, from..section.range.end, &signature)? {
+            // The names follow the header, allowing for alignment.
+            if (HEADER_LEN..=2 * HEADER_LEN).contains(&header(reader, at)?[NAMES]) {
+                return Ok(Some(Section {
+                    address: section.address.wrapping_add(at - section.range.start),
+                    range: at..section.range.end,
+                }));
+            }
+            from = at + 1;
         }
-        from = at + 1;
     }
+    Ok(None)
+}
+
+/// A search for several needles reports them in no fixed order, so this takes only one.
+fn first_match(
+    reader: &mut Reader,
+    range: Range<u64>,
+    needle: &[u8],
+) -> Result<Option<u64>, Error> {
+    let mut first = None;
+    reader.search(range, &[needle.to_vec()], |at, _| {
+        first = Some(at);
+        false
+    })?;
+    Ok(first)
 }
 
 fn header(reader: &mut Reader, at: u64) -> Result<[u64; 9], Error> {

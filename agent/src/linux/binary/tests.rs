@@ -33,6 +33,10 @@ fn function_table() -> Vec<u8> {
 
 /// A cgo program with one function of each kind.
 fn program() -> Vec<u8> {
+    program_with(function_table())
+}
+
+fn program_with(function_table: Vec<u8>) -> Vec<u8> {
     let build = [
         &b"\xff Go buildinf:\x08\x02"[..],
         &[0; 16],
@@ -45,7 +49,7 @@ fn program() -> Vec<u8> {
     // content.
     let sections = [
         (0, 3, b"\0parse_in_c\0.gopclntab\0.go.buildinfo\0".into()),
-        (12, 1, function_table()),
+        (12, 1, function_table),
         (23, 1, build),
         (0, 2, symbol),
     ];
@@ -104,6 +108,16 @@ fn go_and_c_functions_are_found_with_the_build() {
         (&*go.version, go.dependency("x/y"), go.dependency("x")),
         ("go1.24.3", Some("v1.2.3"), None)
     );
+}
+
+#[test]
+fn data_that_resembles_an_older_header_does_not_hide_the_function_table() {
+    let mut decoy = function_table()[..8].to_vec();
+    decoy[0] = 0xf0;
+    let program = program_with([function_table(), decoy, vec![0; 72]].concat());
+
+    let binary = inspect(&program.as_slice(), &NAMES).unwrap();
+    assert!(binary.functions.iter().any(|function| function.is_go));
 }
 
 #[test]
