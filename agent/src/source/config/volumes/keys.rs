@@ -139,9 +139,17 @@ impl Contents {
     /// Returns `None` if the file cannot be read, or is larger than `bytes_left`.
     fn hash_file(&self, directory: &File, path: &Path, bytes_left: &mut u64) -> Option<u64> {
         let file = open(directory, path.file_name()?.as_ref(), OFlags::empty())?;
+        if file.metadata().ok()?.len() > *bytes_left {
+            return None;
+        }
+        // The file can grow after that check. Whatever is read is charged, even if it is of no use.
+        let allowed = *bytes_left;
         let mut content = Vec::new();
-        file.take(*bytes_left + 1).read_to_end(&mut content).ok()?;
-        *bytes_left = bytes_left.checked_sub(content.len() as u64)?;
+        let read = file.take(allowed + 1).read_to_end(&mut content);
+        *bytes_left = allowed.saturating_sub(content.len() as u64);
+        if read.ok()? as u64 > allowed {
+            return None;
+        }
         Some(self.hasher.hash_one(&content[..]))
     }
 
@@ -287,6 +295,14 @@ fn walk(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_file_that_is_longer_than_its_size_says_uses_up_the_budget() {
+        let directory = File::open("/proc/self").unwrap();
+        let mut bytes_left = 10;
+        let hash = Contents::default().hash_file(&directory, "maps".as_ref(), &mut bytes_left);
+        assert_eq!((hash, bytes_left), (None, 0));
+    }
 
     #[test]
     fn a_pod_with_too_many_keys_is_refused_and_leaves_room_for_another() {
