@@ -186,7 +186,7 @@ pub fn tests(hooks: &str, arguments: &[impl AsRef<str>]) -> String {
     // The tests' shared agent outlives them, and would go on watching the next run.
     format!(
         "echo '--hooks {hooks}'
-         \"$TESTS\" --list {arguments} | grep -c ': test$' >> /share/counts
+         \"$TESTS\" --list {arguments} | grep ': test$' > /dev/null
          TEST_HOOKS={hooks} \"$TESTS\" --nocapture --color never --test-threads 1 {arguments}
          while /run/busybox killall -q nodescope; do sleep 1; done"
     )
