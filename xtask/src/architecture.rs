@@ -40,7 +40,8 @@ impl Architecture {
     /// Installs what a build on the other architecture needs. Returns the variable that tells cargo
     /// of the linker, with its value.
     pub fn install_cross_tools(self, sh: &Shell) -> Result<(String, PathBuf)> {
-        let (target, system) = (self.target(), format!("{}-linux-gnu", self.machine()));
+        let target = self.target();
+        let system = format!("{}-linux-gnu", self.machine());
         let compiler = format!("gcc-{}", system.replace('_', "-"));
         let linker = debian::require(sh, &format!("{system}-gcc"), &compiler)?;
         let headers = format!("libc6-dev-{}-cross", self.name());

@@ -33,12 +33,14 @@ pub fn root(sh: &Shell) -> Result<PathBuf> {
 /// Builds what the tests run, puts it among those files, and tells a guest's shell where each is.
 pub fn prelude(sh: &Shell) -> Result<String> {
     let (variable, linker) = Architecture::Arm64.install_cross_tools(sh)?;
-    let (_linker, target) = (sh.push_env(variable, linker), Architecture::Arm64.target());
+    let _linker = sh.push_env(variable, linker);
+    let target = Architecture::Arm64.target();
     let built = cargo::build(
         sh,
         &["--target", &target, "--bins", "--example", "actor", "--test", "guest"],
     )?;
-    let (directory, go) = (sh.create_dir(root(sh)?.join("opt"))?, tools::go(sh)?);
+    let directory = sh.create_dir(root(sh)?.join("opt"))?;
+    let go = tools::go(sh)?;
     for (name, package) in
         [("new", "./minimal"), ("parsers", "./parsers"), ("service", "./service")]
     {

@@ -84,7 +84,8 @@ fn jaeger_page(sh: &Shell) -> Result<PathBuf> {
     tools::cached(sh, "jaeger-page", |directory| {
         let old = tools::conda(sh, "jaeger-1.31", &["jaeger-all-in-one=1.31"])?
             .join("bin/jaeger-all-in-one");
-        let (busybox, _directory) = (tools::busybox(sh)?, sh.push_dir(directory));
+        let busybox = tools::busybox(sh)?;
+        let _directory = sh.push_dir(directory);
         Ok(cmd!(sh, "unshare --map-root-user --net sh -ec {FETCH} {old} {busybox}")
             .env_remove("http_proxy")
             .quiet()

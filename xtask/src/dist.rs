@@ -14,7 +14,8 @@ const COMPLETIONS: [(&str, &str); 3] = [
 ];
 
 pub fn run(sh: &Shell) -> Result<()> {
-    let (agent, out) = (cargo::build_static(sh, "release")?, root().join("target/dist"));
+    let agent = cargo::build_static(sh, "release")?;
+    let out = root().join("target/dist");
     sh.remove_path(&out)?;
     let archive = tarball(sh, Architecture::HOST, &agent, &agent, &out)?;
     let checksum = tools::checksum_line(sh, &archive)?;
@@ -43,7 +44,8 @@ pub fn tarball(
     for (shell, path) in COMPLETIONS {
         sh.write_file(top.join(path), cmd!(sh, "{agent} completions {shell}").output()?.stdout)?;
     }
-    let (_out, archive) = (sh.push_dir(out), format!("{name}.tar.gz"));
+    let _out = sh.push_dir(out);
+    let archive = format!("{name}.tar.gz");
     cmd!(sh, "tar --sort=name --owner=0 --group=0 --numeric-owner -czf {archive} {name}").run()?;
     sh.remove_path(top)?;
     Ok(out.join(archive))

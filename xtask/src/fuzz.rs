@@ -21,7 +21,8 @@ pub struct Args {
 }
 
 pub fn run(sh: &Shell, args: Args) -> Result<()> {
-    let (out, host) = (root().join("target/fuzz"), cmd!(sh, "rustc --print host-tuple").read()?);
+    let out = root().join("target/fuzz");
+    let host = cmd!(sh, "rustc --print host-tuple").read()?;
     // Naming the target keeps the flags off build scripts.
     cmd!(sh, "cargo build --locked --package fuzz --target {host} --target-dir {out}")
         .env("RUSTFLAGS", FLAGS)

@@ -16,7 +16,8 @@ pub const NAME: &str = concat!("localhost/nodescope:", env!("CARGO_PKG_VERSION")
 const MEDIA_TYPE: &str = "application/vnd.oci.image";
 
 pub fn run(sh: &Shell) -> Result<()> {
-    let (agents, archive) = (cargo::build_releases(sh)?, root().join("target/nodescope-image.tar"));
+    let agents = cargo::build_releases(sh)?;
+    let archive = root().join("target/nodescope-image.tar");
     of_agent(&agents, &archive)?;
     let names: Vec<_> = agents.iter().map(|(architecture, _)| architecture.name()).collect();
     println!("{} holds {NAME} for {}", archive.display(), names.join(" and "));
@@ -44,12 +45,14 @@ pub struct Image<'a> {
 /// Writes one index of these images. The same programs give the same bytes.
 pub fn write(name: &str, images: &[Image], archive: &Path) -> Result<()> {
     let mut layout = Layout(Builder::new(File::create(archive)?));
-    let (mut manifests, mut for_docker) = (Vec::new(), Vec::new());
+    let mut manifests = Vec::new();
+    let mut for_docker = Vec::new();
     for image in images {
         let [config, layer] = layout.add_contents(image)?;
         // Without containerd's image store, `docker load` knows no indexes and takes one image.
         if image.architecture == Architecture::HOST {
-            let (config, layer) = (blob_path(&config), blob_path(&layer));
+            let config = blob_path(&config);
+            let layer = blob_path(&layer);
             for_docker.push(json!({"Config": config, "RepoTags": [name], "Layers": [layer]}));
         }
         let mut manifest =

@@ -44,7 +44,8 @@ pub fn fetch(sh: &Shell, release: &str) -> Result<Kernel> {
         if !directory.join("lib").exists() {
             std::os::unix::fs::symlink("usr/lib", directory.join("lib"))?;
         }
-        let (depmod, version) = (debian::require(sh, "depmod", "kmod")?, version(sh, directory)?);
+        let depmod = debian::require(sh, "depmod", "kmod")?;
+        let version = version(sh, directory)?;
         Ok(cmd!(sh, "{depmod} -b {directory} {version}").run()?)
     })?;
     let version = version(sh, &root)?;

@@ -37,8 +37,8 @@ fn one_edit_is_one_trace_on_every_agent_with_each_reload_and_whoever_is_stale() 
     kubectl(
         "create configmap settings --from-literal 'app.yaml=level: info' --from-literal other=1",
     );
-    let (read, once) =
-        ("read /etc/app/app.yaml", "read line < /etc/app/app.yaml; exec busybox sleep 1d");
+    let read = "read /etc/app/app.yaml";
+    let once = "read line < /etc/app/app.yaml; exec busybox sleep 1d";
     apply(&mounting(
         "web",
         &[("viper", "", service(&[read, "watch"])), ("late", "", service(&[read, "reload-late"]))],
@@ -46,7 +46,7 @@ fn one_edit_is_one_trace_on_every_agent_with_each_reload_and_whoever_is_stale() 
     apply(&mounting("legacy", &[("once", "", once.into()), ("pinned", "app.yaml", once.into())]));
     shell("kubectl -n nodescope rollout status ds/second-nodescope --timeout 5m");
     kubectl("wait --for=condition=Ready pod/web pod/legacy --timeout 5m");
-    wait_for("viper to watch", || (kubectl("logs web viper").lines().count() == 2).then_some(()));
+    wait_until("viper to watch", || kubectl("logs web viper").lines().count() == 2);
     patiently("the probes", || {
         shell("kubectl -n nodescope logs ds/nodescope").contains("/usr/bin/service").then_some(())
     });
@@ -111,9 +111,7 @@ fn one_edit_is_one_trace_on_every_agent_with_each_reload_and_whoever_is_stale() 
 
     edit("level: [");
     cluster.wait_for_alert("NodescopeConfigParseFailed", "web");
-    wait_for("an Event", || {
-        kubectl("describe pod web").contains("ConfigParseFailed").then_some(())
-    });
+    wait_until("an Event", || kubectl("describe pod web").contains("ConfigParseFailed"));
     assert!(kubectl("describe pod legacy").contains("ConfigStale"));
 
     // kubelet reads every volume on each round, and the runtime a file for each container.

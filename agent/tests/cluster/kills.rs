@@ -23,10 +23,8 @@ fn a_leaking_pod_is_warned_of_and_its_kill_reaches_the_pod_jaeger_and_an_alert()
 
     cluster.wait_for_alert("NodescopeOOMKill", "leaky");
     cluster.wait_for_alert("NodescopeOOMComing", "leaky");
-    let (warning, kill) = (
-        cluster.wait_for_event("oom.warning", "leaky"),
-        cluster.wait_for_event("oom.kill", "leaky"),
-    );
+    let warning = cluster.wait_for_event("oom.warning", "leaky");
+    let kill = cluster.wait_for_event("oom.kill", "leaky");
     assert_eq!(cluster.events("oom.kill", "leaky").len(), 1);
     let names = ["namespace", "pod", "container", "trace_id"];
     assert_eq!(pick(&warning, &names), pick(&kill, &names));
@@ -99,7 +97,7 @@ fn every_kind_of_kill_is_counted_and_named() {
         let seen = || {
             kubectl(&format!("get pod {name} -o jsonpath={{.status.containerStatuses[0].{field}}}"))
         };
-        wait_for(name, || [kills.to_string(), "OOMKilled".into()].contains(&seen()).then_some(()));
+        wait_until(name, || [kills.to_string(), "OOMKilled".into()].contains(&seen()));
 
         let series = format!(
             r#"nodescope_oom_kills_total{{namespace="shop",pod="{name}",container="app"}}"#

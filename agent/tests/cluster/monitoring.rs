@@ -36,7 +36,7 @@ fn every_query_of_the_dashboard_returns_data() {
             .replace("$namespace", ".*")
             .replace("$pod", ".*")
             .replace("$__rate_interval", "1m");
-        wait_for(&query, || {
+        wait_until(&query, || {
             let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
             let answer = cluster
                 .prometheus
@@ -46,7 +46,6 @@ fn every_query_of_the_dashboard_returns_data() {
                 .iter()
                 .flat_map(|series| series["values"].as_array().unwrap())
                 .any(|point| point[1] != "NaN")
-                .then_some(())
         });
     }
     kubectl("delete pod --all --wait=false");

@@ -62,12 +62,14 @@ impl ApiServer {
         let port = listener.local_addr().unwrap().port();
         let server = Self { credentials: certificates(), port, script: Arc::default() };
         let list = json!({"metadata": {"resourceVersion": "1"}, "items": pods}).to_string();
-        let (directory, script) = (server.credentials.clone(), server.script.clone());
+        let directory = server.credentials.clone();
+        let script = server.script.clone();
         thread::spawn(move || {
             for socket in listener.incoming().flatten() {
                 let stream =
                     StreamOwned::new(ServerConnection::new(tls(&directory)).unwrap(), socket);
-                let (list, script) = (list.clone(), script.clone());
+                let list = list.clone();
+                let script = script.clone();
                 thread::spawn(move || serve(stream, &list, &script));
             }
         });

@@ -78,7 +78,13 @@ pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
     }
 }
 
-/// The status and body of an answer, or `None` if there is none yet.
+/// Polls `condition` until it is true, with the same timeout as [`wait_for`].
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    wait_for(what, || condition().then_some(()));
+}
+
+/// Returns the status and body of the response, or `None` if the server does not respond yet.
 pub fn get(url: &str, accept: &str) -> Option<(u16, String)> {
     let request =
         ureq::get(url).header("accept", accept).config().http_status_as_error(false).build();

@@ -26,7 +26,8 @@ struct Bystander {
 impl Bystander {
     /// It tries a missing name first, so it needs room in every table.
     fn new() -> Self {
-        let (cgroup, top) = (Cgroup::new("quiet"), directory(&[("app.yaml", "1")]));
+        let cgroup = Cgroup::new("quiet");
+        let top = directory(&[("app.yaml", "1")]);
         let actor = take_steps(&cgroup, &format!("read {top}/app.toml read {top}/app.yaml"));
         Self { actor, cgroup, path: top + "/app.yaml" }
     }
@@ -43,7 +44,8 @@ impl Bystander {
 #[test]
 fn ten_thousand_files_that_are_written_read_and_deleted_cost_only_their_workload_and_are_forgotten()
 {
-    let (agent, flood) = (light(&[]), Cgroup::new("flood"));
+    let agent = light(&[]);
+    let flood = Cgroup::new("flood");
     let before = Bystander::new();
     let top = directory(&[("app.yaml", "1")]);
     let mut flooder = flood.start("obey");
@@ -87,7 +89,8 @@ fn a_workload_that_fills_the_open_files_the_searches_or_the_readers_leaves_room(
 #[test]
 fn a_workload_that_fills_the_rings_leaves_room_and_its_own_lost_exit_is_found() {
     let agent = Agent::start(&["--load-rate", "0", "--stale-after", "2s"]);
-    let (flood, victims) = (Cgroup::new("flood"), Cgroup::new("victims").limited(200));
+    let flood = Cgroup::new("flood");
+    let victims = Cgroup::new("victims").limited(200);
     victims.set("memory.oom.group", 1);
     let top = directory(&[("app.yaml", "1"), ("code", "")]);
     let reader = take_steps(&flood, &format!("read {top}/app.yaml"));
@@ -95,7 +98,8 @@ fn a_workload_that_fills_the_rings_leaves_room_and_its_own_lost_exit_is_found() 
     fs::write(format!("{top}/app.yaml"), "22").unwrap();
     agent.wait_for_event("config.stale", &flood.path);
 
-    let (quiet, victim) = (Cgroup::new("parser"), Cgroup::new("victim").limited(8));
+    let quiet = Cgroup::new("parser");
+    let victim = Cgroup::new("victim").limited(8);
     let binary = workload("new");
     let (bystander, parser) = agent.while_stopped(|| {
         victims.die("children 700 cd / allocate 400");
@@ -122,7 +126,9 @@ fn a_workload_that_fills_the_rings_leaves_room_and_its_own_lost_exit_is_found() 
 
 #[test]
 fn a_workload_whose_threads_all_stall_leaves_room_for_anothers_stalls() {
-    let (agent, flood, quiet) = (light(&[]), Cgroup::new("flood"), Cgroup::new("quiet"));
+    let agent = light(&[]);
+    let flood = Cgroup::new("flood");
+    let quiet = Cgroup::new("quiet");
     let mut flooder = flood.start("threads 1700 allocate-at-gate 1 say ready wait open-gate wait");
     flooder.line();
     flood.set("memory.high", 4 * MIB);
@@ -138,15 +144,16 @@ fn a_workload_whose_threads_all_stall_leaves_room_for_anothers_stalls() {
 #[test]
 fn a_sidecar_that_rewrites_a_thousand_loaded_files_pushes_no_kill_out_of_the_journal() {
     let agent = light(&["--journal-max-size", "256Ki", "--load-rate", "0"]);
-    let (victim, app) = (Cgroup::new("victim").limited(8), Cgroup::new("app"));
+    let victim = Cgroup::new("victim").limited(8);
+    let app = Cgroup::new("app");
     victim.die("allocate 16");
     let top = directory(&[]);
     app.act(&format!("write-each {top}/ 1000"));
     let _reader = take_steps(&app, &format!("read-each {top}/ 1000"));
-    wait_for("the journal to turn over", || {
+    wait_until("the journal to turn over", || {
         app.act(&format!("write-each {top}/ 1000"));
         std::thread::sleep(std::time::Duration::from_secs(5));
-        (agent.dropped("journal", "evicted") > 3000.0).then_some(())
+        agent.dropped("journal", "evicted") > 3000.0
     });
     assert!(agent.explain(&victim.path).contains("the kernel killed actor"));
 }
@@ -161,7 +168,8 @@ fn threads_that_sleep_in_open_are_counted_and_recovered_from() {
     };
 
     // Ten of them take every return probe that the kernel has for the function.
-    let (agent, flood) = (start("kprobe"), Cgroup::new("sleepers"));
+    let agent = start("kprobe");
+    let flood = Cgroup::new("sleepers");
     let sleepers = take_steps(&flood, &format!("threads 10 read {fifo}"));
     agent.wait_for_loss("kernel", "return_missed");
     // Each of these leaves its arguments behind, and together they would fill the map.
@@ -176,7 +184,7 @@ fn threads_that_sleep_in_open_are_counted_and_recovered_from() {
     let agent = start("tracepoint");
     // Each open takes a descriptor before it sleeps, and one process may have only 1,024.
     let _sleepers = take_steps(&flood, &format!("children 3 threads 700 read {fifo}"));
-    wait_for("room", || (agent.dropped("kernel", "tracking_full") > 1000.0).then_some(()));
+    wait_until("room", || agent.dropped("kernel", "tracking_full") > 1000.0);
     Bystander::new().assert_is_served(&agent);
 }
 
@@ -184,7 +192,8 @@ fn threads_that_sleep_in_open_are_counted_and_recovered_from() {
 fn a_deleted_file_leaves_nobody_stale_with_any_kind_of_hook() {
     for hooks in ["fentry", "kprobe", "tracepoint"] {
         let flags = ["--hooks", hooks, "--parser-probes", "false", "--stale-after", "2s"];
-        let (agent, reader) = (Agent::start_with(Agent::command(), &flags), Bystander::new());
+        let agent = Agent::start_with(Agent::command(), &flags);
+        let reader = Bystander::new();
         reader.assert_is_served(&agent);
         fs::remove_file(&reader.path).unwrap();
         agent.wait_for_event("config.fresh", &reader.cgroup.path);
@@ -251,14 +260,15 @@ fn a_config_map_with_hundreds_of_keys_is_followed_and_one_with_thousands_is_refu
     for (count, keys, stale) in [(600, json!(["0"]), 1), (4100, json!(null), 0)] {
         let names: Vec<_> = (0..count).map(|key| key.to_string()).collect();
         let mut files: Vec<_> = names.iter().map(|name| (name.as_str(), "old")).collect();
-        let (cgroup, volume) = (Cgroup::new("keys"), Volume::new("uid", "configmap", &files));
+        let cgroup = Cgroup::new("keys");
+        let volume = Volume::new("uid", "configmap", &files);
         let _reader =
             take_steps(&cgroup, &format!("read {} read {}", volume.file("0"), volume.file("1")));
         agent.wait_for_event("config.load", &cgroup.path);
         files[0].1 = "new";
         let [_, swapped] = volume.swap(&files);
         assert_eq!(agent.wait_for_event("config.update", &cgroup.path)["keys"], keys);
-        agent.wait_until(swapped + std::time::Duration::from_secs(10));
+        agent.wait_for_clock(swapped + std::time::Duration::from_secs(10));
         assert_eq!(agent.all_events("config.stale", &cgroup.path).len(), stale);
     }
     assert!(agent.dropped("volumes", "too_large") > 0.0 && agent.log().contains("more keys than"));
@@ -271,8 +281,9 @@ mod slow {
     #[test]
     fn a_workload_with_more_probed_processes_than_fit_leaves_room_for_another() {
         let agent = Agent::start(&["--probe", "parse:load_settings:fails=negative"]);
-        let (flood, quiet, program) =
-            (Cgroup::new("flood"), Cgroup::new("quiet"), workload("yaml_reader"));
+        let flood = Cgroup::new("flood");
+        let quiet = Cgroup::new("quiet");
+        let program = workload("yaml_reader");
         let mut before = Parser::start(&agent, &quiet, &program);
         let script = format!("exec 3<&0; for n in $(seq 520); do {program} <&3 & done; wait");
         let _flooders = Running::start(flood.command("sh").args(["-c", &script]));
@@ -286,7 +297,8 @@ mod slow {
         const INSTANCES: &str = "/proc/sys/fs/inotify/max_user_instances";
         let usual = fs::read_to_string(INSTANCES).unwrap();
         fs::write(INSTANCES, "8192").unwrap();
-        let (flood, quiet) = (Cgroup::new("flood"), Cgroup::new("quiet"));
+        let flood = Cgroup::new("flood");
+        let quiet = Cgroup::new("quiet");
         let mut flooder =
             Running::start(flood.actor("children 4200 watch /scratch say done wait").uid(4244));
         flooder.line();

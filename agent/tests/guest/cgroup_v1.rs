@@ -22,7 +22,8 @@ fn usage_limits_and_loads_are_known() {
 fn a_kill_is_counted_after_its_cgroup_has_gone() {
     let agent = Agent::shared();
     let cgroup = Cgroup::new("v1").limited(32);
-    let (pid, path) = (cgroup.die("allocate 64"), cgroup.path.clone());
+    let pid = cgroup.die("allocate 64");
+    let path = cgroup.path.clone();
     drop(cgroup);
     let kill = agent.only_event("oom.kill", &path);
     assert_eq!(
@@ -48,7 +49,8 @@ fn swap_is_room_only_for_a_cgroup_whose_swappiness_is_not_zero() {
     shell(
         "modprobe zram; echo 256M > /sys/block/zram0/disksize; mkswap -q /dev/zram0; swapon /dev/zram0",
     );
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("v1").limited(32));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("v1").limited(32);
     let actor = cgroup.start("allocate 20 wait");
     for (swappiness, ratios) in [(60, 0.05..0.1), (0, 0.6..0.7)] {
         cgroup.set("memory.swappiness", swappiness);

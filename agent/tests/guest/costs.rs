@@ -28,7 +28,7 @@ fn a_glob_whose_automaton_explodes_is_refused_cheaply_and_off_the_engines_thread
     let refuse = |index: usize| {
         let _pod = node.child(&format!("pod{}", pods[index].uid));
         let is_refused = || agent.log().matches("ignoring nodescope/include").count() > index;
-        wait_for("the refusal", || is_refused().then_some(()));
+        wait_until("the refusal", || is_refused());
     };
     let [engine, first] = spent(&|| refuse(0));
     let [_, replicas] = spent(&|| (1..3).for_each(refuse));
@@ -39,7 +39,8 @@ fn a_glob_whose_automaton_explodes_is_refused_cheaply_and_off_the_engines_thread
     assert_eq!(agent.dropped("kubernetes", "globs_refused"), 3.0);
 
     let pod = node.child(&format!("pod{}", pods[3].uid));
-    let (container, path) = (pod.child("app"), directory(&[("app.rules", "")]) + "/app.rules");
+    let container = pod.child("app");
+    let path = directory(&[("app.rules", "")]) + "/app.rules";
     wait_for("a load", || {
         container.act(&format!("read {path}"));
         agent.events("config.load", &pod.path).pop()
@@ -52,7 +53,8 @@ fn readers_that_never_reload_cost_nothing_while_they_stay_stale() {
         Agent::start(&["--parser-probes", "false", "--load-rate", "0", "--stale-after", "5s"]);
     let names: Vec<_> = (0..400).map(|key| format!("{key}.yaml")).collect();
     let mut files: Vec<_> = names.iter().map(|name| (name.as_str(), "old")).collect();
-    let (cgroup, volume) = (Cgroup::new("workers"), Volume::new("uid", "configmap", &files));
+    let cgroup = Cgroup::new("workers");
+    let volume = Volume::new("uid", "configmap", &files);
     let start_worker = |_| {
         let mut worker = cgroup.start(&format!("read-each {}/ 400 say loaded wait", volume.path));
         worker.line();
@@ -90,7 +92,7 @@ fn fifty_swaps_at_once_on_a_node_with_three_thousand_mounts_all_get_their_keys()
     let reads: String =
         volumes.iter().map(|volume| format!("read {} ", volume.file("a"))).collect();
     let _reader = cgroup.start(&format!("{reads} wait"));
-    wait_for("the loads", || (agent.events("config.load", &cgroup.path).len() == 50).then_some(()));
+    wait_until("the loads", || agent.events("config.load", &cgroup.path).len() == 50);
 
     // On a node with that many mounts, some have always just changed.
     mount(&format!("{top}/0")).unwrap();

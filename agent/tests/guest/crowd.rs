@@ -24,7 +24,8 @@ fn chart_limit_mib() -> u64 {
 
 /// As kubelet makes one: three cgroups, with a sandbox beside the container. Innermost first.
 fn pod(node: &Cgroup) -> [Cgroup; 3] {
-    let (pod, id) = (Pod::new(), Pod::new_container_id());
+    let pod = Pod::new();
+    let id = Pod::new_container_id();
     let own = node.child(&format!("pod{}", pod.uid)).limited(32);
     pod.link("app", &id);
     [own.child(&id).limited(32), own.child(&Pod::new_container_id()), own]
@@ -43,7 +44,8 @@ fn fill_journal(state: &str, victim: &str) {
 
 #[test]
 fn ten_days_of_history_slow_scrapes_and_a_full_journal_fit_in_the_charts_limit() {
-    let (node, own) = (Cgroup::new("kubepods"), Cgroup::new("agent").limited(chart_limit_mib()));
+    let node = Cgroup::new("kubepods");
+    let own = Cgroup::new("agent").limited(chart_limit_mib());
     let pods: Vec<_> = (0..CONTAINERS).map(|_| pod(&node)).collect();
     let nodescope = Agent::command().get_program().to_owned();
     let mut command = own.command("prlimit");

@@ -81,7 +81,7 @@ fn a_read_only_cgroup_tree_and_namespaces_of_its_own_are_enough() {
             .metrics()
             .get("memory_events_total", &[("cgroup", &cgroup.path), ("event", "oom_kill")])
     };
-    wait_for("memory.events", || (kills() == Some(1.0)).then_some(()));
+    wait_until("memory.events", || kills() == Some(1.0));
 }
 
 #[test]

@@ -6,7 +6,9 @@ const PARSER: &str = "gopkg.in/yaml.v3";
 
 #[test]
 fn a_restart_of_an_image_is_covered_from_its_first_instruction() {
-    let (agent, cgroup, image) = (Agent::shared(), Cgroup::new("restart"), Image::of("new"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("restart");
+    let image = Image::of("new");
     drop(Parser::probed_in(agent, &cgroup, &mut image.container(&cgroup).command, &image.program));
     let path = directory(&[("app.yaml", BAD)]) + "/app.yaml";
     agent.while_stopped(|| {
@@ -19,7 +21,9 @@ fn a_restart_of_an_image_is_covered_from_its_first_instruction() {
 
 #[test]
 fn so_is_a_restart_of_a_program_that_a_package_installed() {
-    let (agent, cgroup, copy) = (Agent::shared(), Cgroup::new("packaged"), workload("new"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("packaged");
+    let copy = workload("new");
     let directory_in_usr = format!("/usr/lib/{}", unique("package"));
     shell(&format!("mkdir {directory_in_usr}; cp {copy} {directory_in_usr}"));
     let program = directory_in_usr + "/new";
@@ -31,7 +35,8 @@ fn so_is_a_restart_of_a_program_that_a_package_installed() {
 
 #[test]
 fn a_child_that_outlives_its_parent_is_probed() {
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("daemon"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("daemon");
     let private = directory(&[]);
     shell(&format!("cp /usr/lib/*/libyaml-0.so.2 {private}"));
     let script = format!(
@@ -47,8 +52,10 @@ fn a_child_that_outlives_its_parent_is_probed() {
 
 #[test]
 fn a_library_loaded_later_in_another_mount_namespace_is_probed() {
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("dlopen"));
-    let (private, script) = (directory(&[]), workload("yaml_reader.py"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("dlopen");
+    let private = directory(&[]);
+    let script = workload("yaml_reader.py");
     let script = format!(
         "mount -t tmpfs tmpfs {private}; cp /usr/lib/*/libyaml-0.so.2 {private}; LD_LIBRARY_PATH={private} exec python3 {script}"
     );
@@ -60,7 +67,9 @@ fn a_library_loaded_later_in_another_mount_namespace_is_probed() {
 
 #[test]
 fn containers_of_one_image_share_one_set_of_probes() {
-    let (agent, cgroup, image) = (Agent::shared(), Cgroup::new("replicas"), Image::of("new"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("replicas");
+    let image = Image::of("new");
     let replicas = [(); 2].map(|()| {
         let mut command = image.container(&cgroup).command;
         let mut replica = Parser::probed_in(agent, &cgroup, &mut command, &image.program);
@@ -72,10 +81,12 @@ fn containers_of_one_image_share_one_set_of_probes() {
 
 #[test]
 fn a_first_run_that_outruns_the_probes_is_counted() {
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("first"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("first");
     let missed =
         || agent.metrics().get("dropped_total", &[("reason", "not_attached_yet")]).unwrap();
-    let (before, path) = (missed(), directory(&[("app.yaml", BAD)]) + "/app.yaml");
+    let before = missed();
+    let path = directory(&[("app.yaml", BAD)]) + "/app.yaml";
     agent.process.signal(rustix::process::Signal::STOP);
     let mut program = Running::start(&mut cgroup.command(workload("new")));
     std::io::Write::write_all(program.stdin.as_mut().unwrap(), format!("{path}\n").as_bytes())
@@ -86,5 +97,5 @@ fn a_first_run_that_outruns_the_probes_is_counted() {
         pick(&agent.only_event("config.load", &cgroup.path), &["error", "parse"]),
         json!([null, null])
     );
-    wait_for("the count", || (missed() == before + 1.0).then_some(()));
+    wait_until("the count", || missed() == before + 1.0);
 }

@@ -21,7 +21,9 @@ fn doctor(command: &mut Command, flags: &str) -> (Option<i32>, BTreeMap<String, 
 
 #[test]
 fn all_is_well_on_a_node_with_pods_and_a_collector_and_each_fault_has_a_fix() {
-    let (pod, node, _jaeger) = (Pod::new(), Cgroup::new("kubepods"), Jaeger::start());
+    let pod = Pod::new();
+    let node = Cgroup::new("kubepods");
+    let _jaeger = Jaeger::start();
     let _cgroup = node.child(&format!("pod{}", pod.uid));
     pod.link("app", &Pod::new_container_id());
     let (status, verdicts) = doctor(&mut Agent::command(), "--otlp-endpoint 127.0.0.1");

@@ -34,32 +34,27 @@ fn a_state_directory_that_is_corrupt_full_or_read_only_costs_only_the_journal_an
         shell(&fault);
         let before = agent.dropped("journal", "write_failed");
         agent.assert_works();
-        wait_for("the loss", || (agent.dropped("journal", "write_failed") > before).then_some(()));
+        wait_until("the loss", || agent.dropped("journal", "write_failed") > before);
         shell(&cure);
     }
     agent.assert_works();
-    wait_for("the journal", || {
-        Agent::command()
-            .args(["explain", "--state-dir", &state])
-            .output()
-            .unwrap()
-            .status
-            .success()
-            .then_some(())
+    wait_until("the journal", || {
+        Agent::command().args(["explain", "--state-dir", &state]).output().unwrap().status.success()
     });
 }
 
 #[test]
 fn a_step_of_the_wall_clock_moves_times_and_nothing_else() {
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("stepped"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("stepped");
     let path = directory(&[("app.yaml", "a")]) + "/app.yaml";
     for (index, step) in ["1 day ago", "1 day"].into_iter().enumerate() {
         shell(&format!("date -s '{step}'"));
-        wait_for("the step", || {
+        wait_until("the step", || {
             let apart = time_of(&agent.status())
                 .duration_since(SystemTime::now())
                 .unwrap_or_else(|early| early.duration());
-            (apart < Duration::from_secs(60)).then_some(())
+            apart < Duration::from_secs(60)
         });
         let before = SystemTime::now();
         cgroup.act(&format!("read {path}"));
@@ -77,7 +72,8 @@ fn a_step_of_the_wall_clock_moves_times_and_nothing_else() {
 
 #[test]
 fn a_reused_process_id_and_cgroup_name_are_a_new_victim_of_the_same_workload() {
-    let (agent, path) = (Agent::shared(), format!("/{}", unique("reused")));
+    let agent = Agent::shared();
+    let path = format!("/{}", unique("reused"));
     let pids = [8, 12].map(|limit| {
         let cgroup = Cgroup::at(path.clone()).limited(limit);
         let mut actor = cgroup.actor("allocate 32");
@@ -100,11 +96,12 @@ fn a_reused_process_id_and_cgroup_name_are_a_new_victim_of_the_same_workload() {
 fn a_killed_agent_leaves_no_probe_behind() {
     let newest = || aya::programs::loaded_programs().flatten().map(|program| program.id()).max();
     let before = newest();
-    let (agent, cgroup) = (Agent::start(&[]), Cgroup::new("probed"));
+    let agent = Agent::start(&[]);
+    let cgroup = Cgroup::new("probed");
     let mut service = Parser::start(&agent, &cgroup, &workload("new"));
     assert!(newest() > before);
     agent.process.signal(Signal::KILL);
-    wait_for("the programs to go", || (newest() <= before).then_some(()));
+    wait_until("the programs to go", || newest() <= before);
     assert!(
         service.ask(&format!("{}/app.yaml", directory(&[("app.yaml", GOOD)]))).starts_with("ok")
     );
@@ -119,13 +116,15 @@ fn a_blocked_standard_output_holds_up_nothing() {
         directory(&[("app.yaml", "a")])
     ));
     agent.explain(&cgroup.path);
-    wait_for("the loss", || (agent.dropped("events", "queue_full") > 0.0).then_some(()));
+    wait_until("the loss", || agent.dropped("events", "queue_full") > 0.0);
     assert!(agent.stop().success());
 }
 
 #[test]
 fn a_workload_that_is_frozen_or_stuck_in_reclaim_holds_up_nothing() {
-    let (agent, frozen, stuck) = (Agent::shared(), Cgroup::new("frozen"), Cgroup::new("stuck"));
+    let agent = Agent::shared();
+    let frozen = Cgroup::new("frozen");
+    let stuck = Cgroup::new("stuck");
     let _service = Parser::start(agent, &frozen, &workload("new"));
     frozen.set("cgroup.freeze", 1);
     stuck.set("memory.high", 4 * MIB);
@@ -145,10 +144,8 @@ fn hostile_names_stay_text_everywhere() {
     let cgroup = std::path::Path::new(&outer.file("")).join(OsStr::from_bytes(&longest));
     fs::create_dir(&cgroup).unwrap();
     let top = std::path::PathBuf::from(directory(&[]));
-    let (program, file) = (
-        top.join(OsStr::from_bytes(&[HOSTILE, b"\n"].concat())),
-        top.join(OsStr::from_bytes(&[HOSTILE, b"\n.yaml"].concat())),
-    );
+    let program = top.join(OsStr::from_bytes(&[HOSTILE, b"\n"].concat()));
+    let file = top.join(OsStr::from_bytes(&[HOSTILE, b"\n.yaml"].concat()));
     fs::copy(crate::harness::program("ACTOR"), &program)
         .and_then(|_| fs::write(&file, ""))
         .unwrap();
@@ -171,7 +168,7 @@ fn hostile_names_stay_text_everywhere() {
         agent.wait_for_event("config.load", &outer.path)["path"],
         format!("{}/{text}\n.yaml", top.display())
     );
-    wait_for("the journal", || agent.ask(&["events"]).contains(&outer.path).then_some(()));
+    wait_until("the journal", || agent.ask(&["events"]).contains(&outer.path));
     for shown in [agent.ask(&["events"]), agent.ask(&["explain", &outer.path])] {
         assert!(shown.contains(r"\u{1b}[2J\xff'\n[") && !shown.contains('\u{1b}'), "{shown}");
     }

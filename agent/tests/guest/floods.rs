@@ -9,8 +9,8 @@ use crate::harness::*;
 #[test]
 fn with_its_ring_and_its_map_full_every_load_is_delivered_or_counted_and_no_kill_is_lost() {
     let agent = Agent::start(&["--load-rate", "0", "--parser-probes", "false"]);
-    let (cgroup, path) =
-        (Cgroup::new("flood").limited(16), directory(&[("app.yaml", "a")]) + "/app.yaml");
+    let cgroup = Cgroup::new("flood").limited(16);
+    let path = directory(&[("app.yaml", "a")]) + "/app.yaml";
     agent.process.signal(Signal::STOP);
     let script = format!(
         "ulimit -n 2000; exec \"$ACTOR\" repeat 1100 hold {path} repeat 13900 read {path} allocate 32"
@@ -21,14 +21,14 @@ fn with_its_ring_and_its_map_full_every_load_is_delivered_or_counted_and_no_kill
     agent.wait_for_event("oom.kill", &cgroup.path);
     let counted =
         || agent.metrics().get("config_loads_total", &[("cgroup", &cgroup.path), ("result", "ok")]);
-    wait_for("the count", || (counted() == Some(15_000.0)).then_some(()));
+    wait_until("the count", || counted() == Some(15_000.0));
     let dropped =
         || agent.dropped("kernel", "load_ring_full") + agent.dropped("events", "queue_full");
     let delivered = || {
         fs::read_to_string(format!("{}/events", agent.directory)).unwrap().matches(&path).count()
             as f64
     };
-    wait_for("the sum", || (delivered() + dropped() == 15_000.0).then_some(()));
+    wait_until("the sum", || delivered() + dropped() == 15_000.0);
     assert!(
         agent.dropped("kernel", "load_ring_full") > 0.0
             && agent.dropped("kernel", "tracking_full") > 0.0
@@ -37,7 +37,8 @@ fn with_its_ring_and_its_map_full_every_load_is_delivered_or_counted_and_no_kill
 
 #[test]
 fn a_workload_that_floods_opens_paths_execs_and_cgroups_hides_no_other() {
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("flooder"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("flooder");
     let top = directory(&[("app.yaml", "a")]);
     (0..1500).for_each(|number| fs::write(format!("{top}/{number}.yaml"), "").unwrap());
     let nested = cgroup.file("nested");
@@ -51,9 +52,7 @@ fn a_workload_that_floods_opens_paths_execs_and_cgroups_hides_no_other() {
     ];
     let before = agent.dropped("kernel", "rate_limited");
     let flooders = floods.map(|script| Running::start(cgroup.command("sh").args(["-c", &script])));
-    wait_for("the flood", || {
-        (agent.dropped("kernel", "rate_limited") > before + 5000.0).then_some(())
-    });
+    wait_until("the flood", || agent.dropped("kernel", "rate_limited") > before + 5000.0);
     agent.assert_works();
 
     drop(flooders);
@@ -61,5 +60,5 @@ fn a_workload_that_floods_opens_paths_execs_and_cgroups_hides_no_other() {
         (0..3).for_each(|number| _ = fs::remove_dir(format!("{nested}{number}")));
         fs::remove_dir(cgroup.file("")).and_then(|()| fs::create_dir(cgroup.file(""))).ok()
     });
-    agent.wait_until(SystemTime::now());
+    agent.wait_for_clock(SystemTime::now());
 }

@@ -46,14 +46,16 @@ fn assert_is_replaced(mut agent: Agent) {
     ]);
     let victim = Cgroup::new("victim").limited(8);
     victim.die("allocate 16");
-    wait_for("the journal", || agent.ask(&["events"]).contains(&victim.path).then_some(()));
+    wait_until("the journal", || agent.ask(&["events"]).contains(&victim.path));
     drop(successor);
 }
 
 #[test]
 fn a_binary_on_a_fuse_server_that_never_answers_is_left_alone() {
-    let (agent, cgroup) = (Agent::start(&[]), Cgroup::new("fuse"));
-    let (backing, mount) = (workload("new"), directory(&[]));
+    let agent = Agent::start(&[]);
+    let cgroup = Cgroup::new("fuse");
+    let backing = workload("new");
+    let mount = directory(&[]);
     shell(&format!(
         "modprobe fuse; bindfs {} {mount} >/dev/null",
         backing.strip_suffix("/new").unwrap()
@@ -61,9 +63,7 @@ fn a_binary_on_a_fuse_server_that_never_answers_is_left_alone() {
     let hung = start_and_hang(&agent, &cgroup, &format!("{mount}/new"), &backing);
 
     agent.wait_for_loss("parsers", "remote_file_system");
-    wait_for("the log", || {
-        agent.log().contains(&format!("not reading \"{mount}/new\"")).then_some(())
-    });
+    wait_until("the log", || agent.log().contains(&format!("not reading \"{mount}/new\"")));
     Parser::start(&agent, &cgroup, &workload("new")).assert_tells_apart("", PARSER, GOOD, BAD);
     assert_is_replaced(agent);
     drop((hung.1, hung.0));
@@ -72,8 +72,10 @@ fn a_binary_on_a_fuse_server_that_never_answers_is_left_alone() {
 
 #[test]
 fn a_read_of_a_binary_that_hangs_costs_that_binary_and_shows() {
-    let (agent, cgroup) = (Agent::start(&[]), Cgroup::new("hung"));
-    let (earlier, path) = (workload("new"), workload("old"));
+    let agent = Agent::start(&[]);
+    let cgroup = Cgroup::new("hung");
+    let earlier = workload("new");
+    let path = workload("old");
     let probed = Parser::start(&agent, &cgroup, &earlier);
     let links = || agent.descriptors().iter().filter(|info| info.contains("link_type")).count();
     let before = links();
@@ -84,14 +86,15 @@ fn a_read_of_a_binary_that_hangs_costs_that_binary_and_shows() {
     assert_eq!(doctor(&agent), ("warn".into(), format!("the binaries worker waits for {path}")));
     assert!(agent.log().contains(&format!("the binaries worker has waited over 10s for {path};")));
     drop(probed);
-    wait_for("the probes to come off", || (links() < before).then_some(()));
+    wait_until("the probes to come off", || links() < before);
     Parser::start(&agent, &cgroup, &workload("new")).assert_tells_apart("", PARSER, GOOD, BAD);
     assert_is_replaced(agent);
 }
 
 #[test]
 fn a_read_of_a_volume_that_hangs_costs_its_keys_and_no_others() {
-    let (agent, cgroup) = (Agent::start(&["--parser-probes", "false"]), Cgroup::new("volumes"));
+    let agent = Agent::start(&["--parser-probes", "false"]);
+    let cgroup = Cgroup::new("volumes");
     let fine = Volume::new("fine", "configmap", &[("a", "1"), ("b", "1")]);
     let _reader = cgroup.start(&format!("read {} wait", fine.file("a")));
     agent.wait_for_event("config.load", &cgroup.path);
@@ -104,7 +107,7 @@ fn a_read_of_a_volume_that_hangs_costs_its_keys_and_no_others() {
     let stuck = || agent.metrics().get("worker_stuck", &[("worker", "volumes")]);
     assert!(stuck() == Some(1.0) && agent.log().contains("/pods/hung/volumes/"));
     drop(hang);
-    wait_for("the thread to return", || (stuck() == Some(0.0)).then_some(()));
+    wait_until("the thread to return", || stuck() == Some(0.0));
 }
 
 #[test]
@@ -130,7 +133,7 @@ fn a_stopped_engine_fails_the_health_check_starves_the_watchdog_and_fires_the_al
     let trace = |request| assert_eq!(unsafe { libc::ptrace(request, engine, 0, 0) }, 0);
     trace(libc::PTRACE_SEIZE);
     trace(libc::PTRACE_INTERRUPT);
-    wait_for("the health check", || (agent.get("/healthz", "*/*").0 == 503).then_some(()));
+    wait_until("the health check", || agent.get("/healthz", "*/*").0 == 503);
     systemd.set_nonblocking(true).unwrap();
     while heard().is_some() {}
     let last_tick = || agent.metrics().bare("engine_last_tick_timestamp_seconds").unwrap();
@@ -169,8 +172,8 @@ fn a_log_that_nobody_reads_holds_up_nothing() {
     let victim = Cgroup::new("victim").limited(8);
     victim.die("allocate 16");
     agent.wait_for_metric("oom_kills_total", &victim.path, |kills| kills == 1.0);
-    wait_for("the report", || {
-        (agent.metrics().get("worker_stuck", &[("worker", "log")]) == Some(1.0)).then_some(())
+    wait_until("the report", || {
+        agent.metrics().get("worker_stuck", &[("worker", "log")]) == Some(1.0)
     });
     assert!(agent.stop().success());
 }

@@ -33,9 +33,11 @@ fn assert_parses(program: &mut Running) {
 
 #[test]
 fn binaries_that_are_copied_run_and_deleted_fill_neither_memory_nor_a_disk_nor_keep_a_mount() {
-    let (agent, binary) = (Agent::shared(), large_binary());
+    let agent = Agent::shared();
+    let binary = large_binary();
     for mount in ["mount -t tmpfs tmpfs".into(), disk(80)] {
-        let (cgroup, top) = (Cgroup::new("ci").limited(128), directory(&[]));
+        let cgroup = Cgroup::new("ci").limited(128);
+        let top = directory(&[]);
         shell(&format!("{mount} {top}"));
         for round in 0..10 {
             let copy = format!("{top}/{round}");
@@ -56,15 +58,17 @@ fn binaries_that_are_copied_run_and_deleted_fill_neither_memory_nor_a_disk_nor_k
             drop(program);
             shell(&format!("umount {top}"));
         });
-        wait_for("the memory", || (cgroup.stat("shmem") == 0).then_some(()));
-        wait_for("the disk", || shell("losetup").is_empty().then_some(()));
+        wait_until("the memory", || cgroup.stat("shmem") == 0);
+        wait_until("the disk", || shell("losetup").is_empty());
         assert_eq!(agent.all_events("oom.kill", &cgroup.path).len(), 0);
     }
 }
 
 #[test]
 fn a_containers_layer_is_freed_while_its_replica_lives_and_the_image_once_that_has_gone() {
-    let (agent, cgroup, image) = (Agent::shared(), Cgroup::new("layers"), Image::of("new"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("layers");
+    let image = Image::of("new");
     shell(&format!("fallocate -l 40M {}", image.file()));
     let mut containers = [(); 2].map(|()| image.container(&cgroup));
     let [first, mut second] = containers
@@ -85,7 +89,9 @@ fn a_containers_layer_is_freed_while_its_replica_lives_and_the_image_once_that_h
 
 #[test]
 fn a_binary_that_is_overwritten_meets_no_old_probe_even_while_the_agent_stands_still() {
-    let (agent, cgroup, path) = (Agent::shared(), Cgroup::new("overwritten"), workload("new"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("overwritten");
+    let path = workload("new");
     let predecessor = Parser::start(agent, &cgroup, &path);
     let mut successor = agent.while_stopped(|| {
         drop(predecessor);
@@ -104,14 +110,16 @@ fn a_binary_that_is_overwritten_meets_no_old_probe_even_while_the_agent_stands_s
 
 #[test]
 fn a_writer_of_an_images_layer_waits_until_its_probes_are_off() {
-    let (agent, cgroup, image) = (Agent::shared(), Cgroup::new("layer"), Image::of("new"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("layer");
+    let image = Image::of("new");
     drop(Parser::probed_in(agent, &cgroup, &mut image.container(&cgroup).command, &image.program));
     let script =
         format!("cat {}/old > {1}; exec {1}", program("WORKLOADS").display(), image.file());
     let mut successor = agent.while_stopped(|| {
         let successor = Running::start(cgroup.command("sh").args(["-ec", &script]));
         let is_waiting = || fs::read_to_string("/proc/locks").unwrap().contains("BREAKER");
-        wait_for("the writer to wait", || is_waiting().then_some(()));
+        wait_until("the writer to wait", || is_waiting());
         successor
     });
     assert_parses(&mut successor);
@@ -119,7 +127,9 @@ fn a_writer_of_an_images_layer_waits_until_its_probes_are_off() {
 
 #[test]
 fn a_program_that_replaces_itself_under_one_process_id_meets_no_old_probe() {
-    let (agent, cgroup, path) = (Agent::shared(), Cgroup::new("updater"), workload("new"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("updater");
+    let path = workload("new");
     let mut updater = Parser::start(agent, &cgroup, &path).process;
     updater.tell(&format!(
         "exec cat {}/old > {path}; echo written; exec {path}",
@@ -179,19 +189,18 @@ fn busy_node(cgroup: &Cgroup) -> Vec<String> {
     }
 
     let is_freed = || cgroup.stat("shmem") == 0 && used_bytes(&on_disk) < 4 * MIB;
-    wait_for("the builds to be freed", || is_freed().then_some(()));
+    wait_until("the builds to be freed", || is_freed());
     told.push(Command::new("umount").args([&memory, &on_disk]).status().unwrap().to_string());
-    wait_for("the image to be freed", || {
-        (used_bytes("/scratch") < before + 150 * MIB).then_some(())
-    });
-    wait_for("the disk to be released", || shell("losetup").is_empty().then_some(()));
+    wait_until("the image to be freed", || used_bytes("/scratch") < before + 150 * MIB);
+    wait_until("the disk to be released", || shell("losetup").is_empty());
     told
 }
 
 #[test]
 fn a_busy_node_fares_the_same_with_and_without_the_agent() {
     let top = Cgroup::new("busy");
-    let (alone, watched) = (top.child("alone").limited(160), top.child("watched").limited(160));
+    let alone = top.child("alone").limited(160);
+    let watched = top.child("watched").limited(160);
     let run_both = || {
         let expected = busy_node(&alone);
         let agent = Agent::start(&["--cgroup", &watched.path]);
@@ -218,5 +227,5 @@ fn a_busy_node_fares_the_same_with_and_without_the_agent() {
                 .any(|sign| target.contains(sign))
         })
     };
-    wait_for("the agent to hold nothing", || held().is_none().then_some(()));
+    wait_until("the agent to hold nothing", || held().is_none());
 }

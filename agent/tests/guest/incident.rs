@@ -15,9 +15,10 @@ const MARKER: &str = "zz9-plural-z-alpha";
 
 /// Accepts every export over HTTP, and keeps the bytes.
 fn collector() -> (String, Arc<Mutex<Vec<u8>>>) {
-    let (listener, received) =
-        (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Mutex<Vec<u8>>>::default());
-    let (address, kept) = (format!("http://{}", listener.local_addr().unwrap()), received.clone());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let received = Arc::<Mutex<Vec<u8>>>::default();
+    let address = format!("http://{}", listener.local_addr().unwrap());
+    let kept = received.clone();
     thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
             let mut request = Vec::new();
@@ -35,12 +36,15 @@ fn collector() -> (String, Arc<Mutex<Vec<u8>>>) {
 
 #[test]
 fn explain_names_the_update_the_storm_and_the_kill_in_order_and_no_output_has_content() {
-    let ((endpoint, spans), recording) = (collector(), directory(&[]) + "/recording");
+    let (endpoint, spans) = collector();
+    let recording = directory(&[]) + "/recording";
     let flags = format!(
         "--otlp-endpoint {endpoint} --otlp-protocol http/protobuf --record {recording} --hash-secrets --log-level debug"
     );
     let mut agent = Agent::start(&flags.split(' ').collect::<Vec<_>>());
-    let (pod, id, node) = (Pod::new(), Pod::new_container_id(), Cgroup::new("kubepods"));
+    let pod = Pod::new();
+    let id = Pod::new_container_id();
+    let node = Cgroup::new("kubepods");
     let outer = node.child(&format!("pod{}", pod.uid)).limited(64);
     let cgroup = outer.child(&id);
     pod.link("app", &id);
@@ -59,7 +63,7 @@ fn explain_names_the_update_the_storm_and_the_kill_in_order_and_no_output_has_co
     service.ask(&format!("read {}", secret.file("key.yaml")));
     service.ask(&format!("read {}", volume.file("app.yaml")));
     service.ask("leak-on-reload");
-    agent.wait_until(SystemTime::now() + Duration::from_secs(5));
+    agent.wait_for_clock(SystemTime::now() + Duration::from_secs(5));
     for level in 1..=20 {
         volume.swap(&[("app.yaml", &settings(level))]);
         thread::sleep(Duration::from_millis(200));
@@ -93,7 +97,7 @@ fn explain_names_the_update_the_storm_and_the_kill_in_order_and_no_output_has_co
     assert_eq!(agent.metrics().get("config_updates_total", &[("namespace", "shop")]), Some(21.0));
 
     let sent = || String::from_utf8_lossy(&spans.lock().unwrap()).into_owned();
-    wait_for("the incident's span", || sent().contains("oom.config_update.path").then_some(()));
+    wait_until("the incident's span", || sent().contains("oom.config_update.path"));
     let served = [agent.metrics().0, agent.status().to_string()];
     drop(service);
     assert!(agent.stop().success());

@@ -7,7 +7,9 @@ use crate::harness::*;
 #[test]
 fn a_leaker_is_named_when_another_process_is_refused_an_instance() {
     const USER: u32 = 4242;
-    let (agent, leaky, victim) = (Agent::shared(), Cgroup::new("leaky"), Cgroup::new("victim"));
+    let agent = Agent::shared();
+    let leaky = Cgroup::new("leaky");
+    let victim = Cgroup::new("victim");
     let mut leaker =
         Running::start(leaky.actor("repeat 128 watch /scratch say full wait").uid(USER));
     leaker.line();
@@ -38,7 +40,8 @@ fn a_leaker_is_named_when_another_process_is_refused_an_instance() {
 #[test]
 fn running_out_of_watches_is_told_and_running_out_of_descriptors_is_not() {
     const WATCHES: &str = "/proc/sys/fs/inotify/max_user_watches";
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("watches"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("watches");
     let script = "ulimit -n 8; exec \"$0\" repeat 20 watch /scratch";
     assert!(
         cgroup
@@ -63,7 +66,9 @@ fn running_out_of_watches_is_told_and_running_out_of_descriptors_is_not() {
 #[test]
 fn an_overflow_is_counted_once_against_the_queues_owner() {
     const QUEUE: &str = "/proc/sys/fs/inotify/max_queued_events";
-    let (agent, cgroup, top) = (Agent::shared(), Cgroup::new("overflow"), directory(&[]));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("overflow");
+    let top = directory(&[]);
     let usual = fs::read_to_string(QUEUE).unwrap();
     fs::write(QUEUE, "8").unwrap();
     let mut actor = cgroup.start(&format!("watch {top} say watching wait"));
@@ -81,7 +86,8 @@ fn an_overflow_is_counted_once_against_the_queues_owner() {
 
 #[test]
 fn instances_are_charged_to_the_effective_user_or_to_the_owner_of_a_user_namespace() {
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("users"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("users");
     let mut leaker = cgroup.start("effective-user 4245 repeat 100 watch /scratch say full wait");
     leaker.line();
     // The same user makes a namespace, in which the process then becomes another user.

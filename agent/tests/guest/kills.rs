@@ -76,7 +76,8 @@ fn under_a_parents_limit_the_victim_and_the_trigger_can_differ() {
     // Now and then the kernel kills the asker too, before the victim's pages are free.
     let (parent, a, b, holder, asker) = wait_for("a kill that the asker survives", || {
         let parent = Cgroup::new("parent").limited(128);
-        let (a, b) = (parent.child("a"), parent.child("b"));
+        let a = parent.child("a");
+        let b = parent.child("b");
         let mut holder = a.start("allocate 100 say full wait");
         holder.line();
         let mut asker = b.start("allocate 50 say alive wait");

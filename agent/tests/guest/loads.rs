@@ -12,7 +12,8 @@ const YAML: &str = "level: debug\n";
 
 /// The loads that the actor's steps give, in a cgroup of their own.
 fn loads_of(steps: &str) -> Vec<Value> {
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("loads"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("loads");
     cgroup.act(steps);
     agent.all_events("config.load", &cgroup.path)
 }
@@ -27,7 +28,8 @@ fn count(agent: &Agent, cgroup: &Cgroup, result: &str) -> Option<f64> {
 
 #[test]
 fn a_stock_program_reading_a_file_is_one_load() {
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("stock"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("stock");
     let path = directory(&[("app.yaml", YAML)]) + "/app.yaml";
     let before = SystemTime::now();
     let mut md5sum = Running::start(cgroup.command("md5sum").arg(&path));
@@ -84,7 +86,8 @@ fn a_long_path_keeps_its_end_and_says_that_it_was_cut() {
 
 #[test]
 fn an_unreadable_file_is_permission_denied() {
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("denied"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("denied");
     let path = directory(&[("app.yaml", YAML)]) + "/app.yaml";
     shell(&format!("chmod 000 {path}"));
     assert!(cgroup.actor(&format!("read {path}")).uid(1000).status().unwrap().success());
@@ -101,7 +104,8 @@ fn search_path() -> String {
 
 #[test]
 fn a_search_that_finds_its_file_is_one_good_load() {
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("search"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("search");
     let path = directory(&[("app.yaml", YAML)]) + "/app.yaml";
     cgroup.act(&format!("{} read {path}", search_path()));
     let load = agent.only_event("config.load", &cgroup.path);
@@ -116,7 +120,8 @@ fn a_search_that_finds_its_file_is_one_good_load() {
 #[test]
 fn a_search_that_finds_nothing_is_one_not_found_even_if_the_process_lives_on() {
     for ending in ["", "wait"] {
-        let (agent, cgroup) = (Agent::shared(), Cgroup::new("search"));
+        let agent = Agent::shared();
+        let cgroup = Cgroup::new("search");
         let _actor = cgroup.start(&format!("{} {ending}", search_path()));
         let load = agent.only_event("config.load", &cgroup.path);
         assert_eq!(
@@ -152,7 +157,8 @@ fn other_opens_are_not_loads() {
 
 #[test]
 fn a_load_on_a_thread_names_the_process() {
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("thread"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("thread");
     let pid = cgroup.act(&format!("in-thread read {}/app.yaml", directory(&[("app.yaml", YAML)])));
     assert_eq!(
         pick(&agent.only_event("config.load", &cgroup.path), &["pid", "comm"]),
@@ -168,7 +174,8 @@ fn bytes_are_unknown_after_pread() {
 
 #[test]
 fn a_redirected_file_is_followed_to_its_last_close() {
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("redirect"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("redirect");
     let script = format!("md5sum < {}/app.yaml; true", directory(&[("app.yaml", YAML)]));
     Running::start(cgroup.command("sh").args(["-c", &script])).ended();
     assert_eq!(agent.only_event("config.load", &cgroup.path)["bytes"], YAML.len());
@@ -182,7 +189,8 @@ fn a_file_left_for_the_exit_to_close_ends_there() {
 
 #[test]
 fn a_file_that_stays_open_is_reported_once_within_five_seconds() {
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("held"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("held");
     let actor = cgroup.start(&format!("hold {}/app.yaml wait", directory(&[("app.yaml", YAML)])));
     let load = agent.wait_for_event("config.load", &cgroup.path);
     assert_eq!(pick(&load, &["bytes", "still_open"]), json!([YAML.len(), true]));
@@ -196,7 +204,8 @@ fn a_file_that_stays_open_is_reported_once_within_five_seconds() {
 
 #[test]
 fn a_file_on_overlayfs_in_another_mount_namespace_has_the_path_that_its_reader_sees() {
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("overlay"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("overlay");
     let top = directory(&[
         ("lower/etc/app.yaml", YAML),
         ("upper/.keep", ""),
@@ -229,7 +238,8 @@ fn any_file_in_a_kubelet_volume_is_config_unless_kubelet_reads_it() {
     let steps = format!("cd {volume} read level read a/b/c read {top}/{}", files[2]);
     assert_eq!(paths_of(&steps), [format!("{volume}/level"), format!("{volume}/a/b/c")]);
 
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("kubelet"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("kubelet");
     for name in ["kubelet", "kubelite"] {
         fs::copy("/usr/bin/md5sum", format!("{top}/{name}")).unwrap();
         let mut kubelet = cgroup.command(format!("{top}/{name}"));
@@ -240,7 +250,8 @@ fn any_file_in_a_kubelet_volume_is_config_unless_kubelet_reads_it() {
 
 #[test]
 fn the_executable_is_named_where_the_name_of_the_process_is_cut() {
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("executable"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("executable");
     let top = directory(&[("app.yaml", "")]);
     for name in ["kube-controller-manager", "short"] {
         fs::copy("/usr/bin/md5sum", format!("{top}/{name}")).unwrap();
@@ -256,7 +267,8 @@ fn the_executable_is_named_where_the_name_of_the_process_is_cut() {
 
 #[test]
 fn a_flood_is_counted_exactly_and_reported_in_part() {
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("flood"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("flood");
     let dropped = || -> f64 {
         let metrics = agent.metrics();
         ["kernel", "engine"]
@@ -268,7 +280,8 @@ fn a_flood_is_counted_exactly_and_reported_in_part() {
             .iter()
             .sum()
     };
-    let (dropped_before, started) = (dropped(), SystemTime::now());
+    let dropped_before = dropped();
+    let started = SystemTime::now();
     cgroup.act(&format!("repeat 3000 read {}/app.yaml", directory(&[("app.yaml", YAML)])));
     let allowed = 100.0 + 10.0 * started.elapsed().unwrap().as_secs_f64();
     let events = agent.all_events("config.load", &cgroup.path).len() as f64;
@@ -279,7 +292,8 @@ fn a_flood_is_counted_exactly_and_reported_in_part() {
 
 #[test]
 fn a_throttled_disk_shows_in_the_duration() {
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("slow"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("slow");
     let path = directory(&[]) + "/big.yaml";
     cold_file(&path, 2);
     cgroup.throttle_reads(1);

@@ -18,7 +18,8 @@ fn doctor_names_lockdown_and_the_agent_still_gives_figures() {
         );
     }
 
-    let (agent, cgroup) = (Agent::start_with(Agent::command(), &[]), Cgroup::new("app"));
+    let agent = Agent::start_with(Agent::command(), &[]);
+    let cgroup = Cgroup::new("app");
     let _app = cgroup.start("allocate 4 wait");
     agent.wait_for_metric("memory_usage_bytes", &cgroup.path, |usage| usage > (4 * MIB) as f64);
 }

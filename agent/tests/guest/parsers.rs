@@ -11,7 +11,8 @@ const DOCUMENTS: &str = "a: 1\n---\nb: 2\n---\nc: 3\n";
 
 #[test]
 fn each_go_library_gives_one_parse_and_tells_failure() {
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("libraries"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("libraries");
     let mut program = Parser::start(agent, &cgroup, &workload("parsers"));
     let yaml = [
         "gopkg.in/yaml.v2",
@@ -44,9 +45,7 @@ fn each_go_library_gives_one_parse_and_tells_failure() {
     let counted = |result| {
         agent.metrics().get("config_loads_total", &[("cgroup", &cgroup.path), ("result", result)])
     };
-    wait_for("the counts", || {
-        (["ok", "parse_failed"].map(counted) == [Some(17.0), Some(16.0)]).then_some(())
-    });
+    wait_until("the counts", || ["ok", "parse_failed"].map(counted) == [Some(17.0), Some(16.0)]);
 
     let (_, load) = program.load("with-requests", GOOD);
     assert_eq!(json!([load["error"], load["parse"]["failed"]]), json!([null, false]));
@@ -55,7 +54,8 @@ fn each_go_library_gives_one_parse_and_tells_failure() {
 
 #[test]
 fn old_and_new_go_are_probed_stripped_as_pie_and_with_cgo() {
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("builds"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("builds");
     for build in
         ["old", "old-pie", "old-cgo", "old-cgo-pie", "new", "new-pie", "new-cgo", "new-cgo-pie"]
     {
@@ -70,7 +70,8 @@ fn old_and_new_go_are_probed_stripped_as_pie_and_with_cgo() {
 
 #[test]
 fn viper_has_its_parses_timed_its_lock_bound_callback_seen_and_its_remote_reads_as_loads() {
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("viper"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("viper");
     let mut service = Parser::start(agent, &cgroup, &workload("service"));
     service.assert_tells_apart("read", "viper", GOOD, BAD);
     service.assert_times_agree("read");
@@ -107,8 +108,8 @@ fn viper_has_its_parses_timed_its_lock_bound_callback_seen_and_its_remote_reads_
 
 #[test]
 fn a_parser_that_recurses_until_its_stack_moves_gives_one_parse_for_each_call() {
-    let (agent, cgroup) =
-        (Agent::start(&["--probe-max-rate", "1000000"]), Cgroup::new("recursing"));
+    let agent = Agent::start(&["--probe-max-rate", "1000000"]);
+    let cgroup = Cgroup::new("recursing");
     let mut program = Parser::start(&agent, &cgroup, &workload("parsers"));
     assert_eq!(program.load("recurse", "go").0, "ok");
     let metrics =
@@ -126,7 +127,8 @@ fn a_parser_that_recurses_until_its_stack_moves_gives_one_parse_for_each_call() 
 #[test]
 fn a_hundred_thousand_parses_are_unharmed_by_probes_that_come_and_go() {
     let agent = Agent::start(&["--probe-max-rate", "100", "--probe-keep", "1s"]);
-    let (cgroup, path) = (Cgroup::new("hammer"), workload("parsers"));
+    let cgroup = Cgroup::new("hammer");
+    let path = workload("parsers");
     let mut program = Parser::start(&agent, &cgroup, &path);
     let count = |text: &str| {
         agent.log().matches(text).count() + agent.ask(&["events"]).matches(text).count()
@@ -149,7 +151,8 @@ fn a_hundred_thousand_parses_are_unharmed_by_probes_that_come_and_go() {
 
 #[test]
 fn a_c_program_under_a_strict_seccomp_filter_has_its_error_placed_and_its_own_function_timed() {
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("confined"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("confined");
     let path = workload("yaml_reader");
     let mut program = Parser::probed_in(agent, &cgroup, &mut cgroup.command(&path), SYSTEM_LIBYAML);
     let parse = program.assert_tells_apart("", "libyaml", DOCUMENTS, BAD);
@@ -174,7 +177,8 @@ fn a_c_program_under_a_strict_seccomp_filter_has_its_error_placed_and_its_own_fu
 
 #[test]
 fn pyyamls_c_loader_is_timed_and_its_error_placed() {
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("python"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("python");
     let mut command = cgroup.command("python3");
     let mut python =
         Parser::probed_in(agent, &cgroup, command.arg(workload("yaml_reader.py")), SYSTEM_LIBYAML);
@@ -184,7 +188,8 @@ fn pyyamls_c_loader_is_timed_and_its_error_placed() {
 
 #[test]
 fn ruby_has_its_parses_end_though_it_keeps_its_parser() {
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("ruby"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("ruby");
     let script = "GC.disable; $stdout.sync = true; STDIN.each_line { |path| puts((YAML.load(File.read(path.chomp)) && 'ok' rescue 'failed')) }";
     let mut command = cgroup.command("ruby");
     let mut ruby = Parser::probed_in(
@@ -198,7 +203,8 @@ fn ruby_has_its_parses_end_though_it_keeps_its_parser() {
 
 #[test]
 fn debians_prometheus_has_its_reloads_parsed_and_timed() {
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("prometheus"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("prometheus");
     let top = directory(&[("prometheus.yml", "")]);
     let mut command = cgroup.command(program("PROMETHEUS"));
     command.args(["--config.file=prometheus.yml", "--web.listen-address=127.0.0.1:9091"]);

@@ -61,7 +61,8 @@ fn in_every_layout_a_container_that_has_come_and_gone_before_its_link_is_named()
 #[test]
 fn of_two_pods_with_one_binary_the_killed_one_is_named_though_it_never_got_a_link() {
     let agent = Agent::shared();
-    let (lucky, unlucky) = (Pod::new(), Pod::new());
+    let lucky = Pod::new();
+    let unlucky = Pod::new();
     let [(living, id), (dying, _)] =
         [&lucky, &unlucky].map(|pod| container(pod, "kubepods/podUID/ID"));
     let _survivor = living[0].start("allocate 8 wait");
@@ -79,7 +80,8 @@ fn of_two_pods_with_one_binary_the_killed_one_is_named_though_it_never_got_a_lin
 
 #[test]
 fn an_agent_in_a_node_with_namespaces_of_its_own_names_its_pods_and_no_others() {
-    let (pod, neighbour) = (Pod::new(), Cgroup::new("neighbour").limited(32));
+    let pod = Pod::new();
+    let neighbour = Cgroup::new("neighbour").limited(32);
     let (cgroups, id) = container(
         &pod,
         "kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-podU_D.slice/cri-containerd-ID.scope",

@@ -6,7 +6,8 @@ const LOADS: f64 = 500.0;
 
 /// The loads seen and the runs skipped, when a reader keeps interrupting a task that opens files.
 fn interrupted(hooks: &str) -> (f64, f64) {
-    let (busy, urgent) = (Cgroup::new("busy"), Cgroup::new("urgent"));
+    let busy = Cgroup::new("busy");
+    let urgent = Cgroup::new("urgent");
     let flags = ["--hooks", hooks, "--parser-probes", "false"];
     let agent = Agent::start_with(Agent::command(), &flags);
     let files = directory(&[("app.yaml", "a: 1"), ("data", "")]);

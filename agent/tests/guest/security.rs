@@ -78,7 +78,8 @@ fn over_tls_only_a_certificate_or_the_token_gets_metrics_and_spans_go_out_with_o
 fn the_endpoints_refuse_writes_and_long_headers_and_outlast_silent_clients() {
     let agent = Agent::shared();
     let ask = |request: String| {
-        let (mut stream, mut answer) = (TcpStream::connect(&agent.address).unwrap(), [0; 12]);
+        let mut stream = TcpStream::connect(&agent.address).unwrap();
+        let mut answer = [0; 12];
         stream.write_all(request.as_bytes()).and_then(|()| stream.read_exact(&mut answer)).unwrap();
         String::from_utf8_lossy(&answer[9..]).into_owned()
     };

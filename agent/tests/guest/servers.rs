@@ -80,8 +80,8 @@ fn jaeger_has_loads_and_kills_under_the_workloads_own_name() {
 fn prometheus_has_the_kill_and_rising_pressure_and_promtool_finds_no_fault() {
     let agent = Agent::shared();
     let prometheus = Prometheus::scraping(&agent.address, &[]);
-    let (victim, thrasher) =
-        (Cgroup::new("victim").limited(32), Cgroup::new("thrasher").limited(24));
+    let victim = Cgroup::new("victim").limited(32);
+    let thrasher = Cgroup::new("thrasher").limited(24);
     let top = directory(&[("app.yaml", "a")]);
     victim.die(&format!("read {top}/app.yaml allocate 64"));
     let of_victim = |name| format!("nodescope_{name}{{cgroup=\"{}\"}}", victim.path);
@@ -129,7 +129,8 @@ fn jaeger_shows_a_stripped_viper_services_hot_reload_and_its_failure() {
             .find(|load| load["error"] == "parse_failed")
     });
     let spans = jaeger.trace(&failed["trace_id"], 4);
-    let (load, parse) = (named(&spans, "config.load"), named(&spans, "config.parse"));
+    let load = named(&spans, "config.load");
+    let parse = named(&spans, "config.parse");
     for child in ["config.open", "config.read", "config.parse"] {
         assert_eq!(named(&spans, child)["references"][0]["spanID"], load["spanID"]);
     }

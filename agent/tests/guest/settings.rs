@@ -30,9 +30,8 @@ fn a_change_or_sighup_reloads_the_filters_and_a_bad_file_keeps_the_old() {
         };
         wait_for("the loads", || Some(endings().join(" ").strip_suffix(" json")?.to_owned()))
     };
-    let logged = |words: &str, count| {
-        wait_for(words, || (agent.log().matches(words).count() == count).then_some(()))
-    };
+    let logged =
+        |words: &str, count| wait_until(words, || agent.log().matches(words).count() == count);
     assert_eq!(seen(), "one yaml");
 
     fs::write(&settings, "include: '*.two'\nexclude: '*.yaml'\nload_rate: 5").unwrap();

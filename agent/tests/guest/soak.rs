@@ -52,11 +52,13 @@ fn keys(map: &MapData) -> usize {
 
 #[test]
 fn churn_leaves_memory_descriptors_maps_and_series_flat_and_every_kill_counted() {
-    let (agent, keeper) = (Agent::start(&[]), Cgroup::new("keeper"));
+    let agent = Agent::start(&[]);
+    let keeper = Cgroup::new("keeper");
     let volume = Volume::new("uid", "configmap", &[("app.yaml", "0")]);
     let path = volume.file("app.yaml");
     let _reader = keeper.start(&format!("read {path} wait"));
-    let (mut footprints, mut killed) = (Vec::new(), BTreeSet::new());
+    let mut footprints = Vec::new();
+    let mut killed = BTreeSet::new();
     for round in 0..ROUNDS {
         let began = std::time::Instant::now();
         for number in 0..CGROUPS {

@@ -15,7 +15,7 @@ fn the_stalls_of_a_thrashing_process_add_up_to_its_pressure() {
         let text = std::fs::read_to_string(cgroup.file("memory.pressure")).unwrap();
         text.lines().next().unwrap().rsplit('=').next().unwrap().parse::<f64>().unwrap() / 1e6
     };
-    wait_for("pressure", || (pressure() > 3.0).then_some(()));
+    wait_until("pressure", || pressure() > 3.0);
     actor.signal(Signal::STOP);
 
     let metrics = wait_for("the sampler", || {

@@ -67,11 +67,13 @@ mod seen {
 
     #[test]
     fn a_reload_five_seconds_after_a_swap_has_that_lag_and_the_updates_trace() {
-        let (agent, cgroup, volume) = (Agent::shared(), Cgroup::new("lag"), config_map("a: 1"));
+        let agent = Agent::shared();
+        let cgroup = Cgroup::new("lag");
+        let volume = config_map("a: 1");
         let (mut reader, path) = Reader::contained(&cgroup, &volume.path);
         settle(agent, &cgroup, &path);
         let [swapping, swapped] = volume.swap(&[("app.yaml", "a: 2")]);
-        agent.wait_until(swapped + Duration::from_secs(5));
+        agent.wait_for_clock(swapped + Duration::from_secs(5));
         let least = swapped.elapsed().unwrap();
         reader.read(&path);
         let most = swapping.elapsed().unwrap();
@@ -82,8 +84,8 @@ mod seen {
             pick(&update, &["path", "volume", "keys", "content_unknown"]),
             json!([volume.path, "settings", ["app.yaml"], null])
         );
-        let (reload, again) =
-            (load_of(agent, &cgroup, &path, 1), load_of(agent, &cgroup, &path, 2));
+        let reload = load_of(agent, &cgroup, &path, 1);
+        let again = load_of(agent, &cgroup, &path, 2);
         assert_eq!(
             (&reload["trace_id"], &again["reload_lag_ns"]),
             (&update["trace_id"], &json!(null))
@@ -95,7 +97,9 @@ mod seen {
 
     #[test]
     fn a_key_mounted_by_sub_path_is_stale_however_often_it_is_read() {
-        let (agent, cgroup, volume) = (Agent::shared(), Cgroup::new("subpath"), config_map("a: 1"));
+        let agent = Agent::shared();
+        let cgroup = Cgroup::new("subpath");
+        let volume = config_map("a: 1");
         let (mut reader, path) = Reader::contained(&cgroup, &volume.file("app.yaml"));
         settle(agent, &cgroup, &path);
         volume.swap(&[("app.yaml", "a: 2")]);
@@ -113,7 +117,8 @@ mod seen {
 
     #[test]
     fn a_write_in_place_and_a_rename_over_are_updates_while_a_reader_lives() {
-        let (agent, cgroup) = (Agent::shared(), Cgroup::new("plain"));
+        let agent = Agent::shared();
+        let cgroup = Cgroup::new("plain");
         let top = directory(&[("app.yaml", "1"), ("next", "333"), ("other.yaml", "1")]);
         let path = format!("{top}/app.yaml");
         cgroup.act(&format!("read {top}/other.yaml"));
@@ -127,10 +132,8 @@ mod seen {
         {
             shell(change);
             reader.read(&path);
-            let (update, reload) = (
-                nth(agent, "config.update", &cgroup, index),
-                load_of(agent, &cgroup, &path, index + 1),
-            );
+            let update = nth(agent, "config.update", &cgroup, index);
+            let reload = load_of(agent, &cgroup, &path, index + 1);
             assert_eq!(pick(&update, &["path", "trace_id"]), json!([path, reload["trace_id"]]));
             assert_eq!(reload["torn"], json!(null));
         }
@@ -139,9 +142,11 @@ mod seen {
 
     #[test]
     fn an_exchange_is_an_update_whichever_name_comes_first() {
-        let (agent, cgroup) = (Agent::shared(), Cgroup::new("exchange"));
+        let agent = Agent::shared();
+        let cgroup = Cgroup::new("exchange");
         let top = directory(&[("app.yaml", "1"), ("next", "333")]);
-        let (path, next) = (format!("{top}/app.yaml"), format!("{top}/next"));
+        let path = format!("{top}/app.yaml");
+        let next = format!("{top}/next");
         let mut reader = Reader::of(&cgroup, &path);
         let mut writer = cgroup.start("obey");
         for (index, names) in [[&path, &next], [&next, &path]].into_iter().enumerate() {
@@ -156,7 +161,8 @@ mod seen {
 
     #[test]
     fn a_reader_that_wakes_between_a_truncation_and_the_write_is_torn() {
-        let (agent, cgroup) = (Agent::shared(), Cgroup::new("torn"));
+        let agent = Agent::shared();
+        let cgroup = Cgroup::new("torn");
         let path = directory(&[("app.yaml", "a: 1")]) + "/app.yaml";
         let mut reader = cgroup.start(&format!("reload-on {path} {path} modify"));
         reader.line();
@@ -171,7 +177,9 @@ mod seen {
 
 #[test]
 fn a_watcher_on_the_file_itself_is_stale_after_the_second_swap() {
-    let (agent, cgroup, volume) = (Agent::shared(), Cgroup::new("watcher"), config_map("a: 1"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("watcher");
+    let volume = config_map("a: 1");
     let path = volume.file("app.yaml");
     let mut reader = cgroup.start(&format!("reload-on {path} {path} delete"));
     reader.line();
@@ -188,12 +196,13 @@ fn a_watcher_on_the_file_itself_is_stale_after_the_second_swap() {
 
 #[test]
 fn a_rotated_certificate_is_stale_until_it_is_read_and_an_untouched_key_never_is() {
-    let (agent, server, bystander) =
-        (Agent::shared(), Cgroup::new("server"), Cgroup::new("bystander"));
+    let agent = Agent::shared();
+    let server = Cgroup::new("server");
+    let bystander = Cgroup::new("bystander");
     let secret = Volume::new("uid", "secret", &[("tls.crt", "one")]);
     let map = Volume::new("uid", "configmap", &[("mine", "same"), ("theirs", "1")]);
-    let (mut reader, _other) =
-        (Reader::of(&server, &secret.file("tls.crt")), Reader::of(&bystander, &map.file("mine")));
+    let mut reader = Reader::of(&server, &secret.file("tls.crt"));
+    let _other = Reader::of(&bystander, &map.file("mine"));
     settle(agent, &bystander, &map.file("mine"));
     map.swap(&[("mine", "same"), ("theirs", "2")]);
     secret.swap(&[("tls.crt", "two")]);
@@ -214,8 +223,10 @@ fn a_rotated_certificate_is_stale_until_it_is_read_and_an_untouched_key_never_is
 
 #[test]
 fn a_rotated_token_is_no_update() {
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("token"));
-    let (volume, last) = (Volume::new("uid", "projected", &[("token", "one")]), config_map("1"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("token");
+    let volume = Volume::new("uid", "projected", &[("token", "one")]);
+    let last = config_map("1");
     let _readers =
         [volume.file("token"), last.file("app.yaml")].map(|path| Reader::of(&cgroup, &path));
     volume.swap(&[("token", "two")]);
@@ -225,7 +236,9 @@ fn a_rotated_token_is_no_update() {
 
 #[test]
 fn a_reload_that_fails_to_parse_is_still_stale_and_says_so() {
-    let (agent, cgroup, volume) = (Agent::shared(), Cgroup::new("unparsed"), config_map(GOOD));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("unparsed");
+    let volume = config_map(GOOD);
     let mut service = Parser::start(agent, &cgroup, &workload("service"));
     service.ask(&format!("read {}", volume.file("app.yaml")));
     service.ask("watch");
@@ -241,7 +254,8 @@ fn a_reload_that_fails_to_parse_is_still_stale_and_says_so() {
 #[test]
 fn of_what_came_before_the_agent_only_a_sub_path_mount_is_reported() {
     let cgroups = ["dead", "dying", "whole"].map(Cgroup::new);
-    let (early, late) = (config_map("1"), config_map("1"));
+    let early = config_map("1");
+    let late = config_map("1");
     let (_dead, path) = Reader::contained(&cgroups[0], &early.file("app.yaml"));
     let _dying = Reader::contained(&cgroups[1], &late.file("app.yaml"));
     let _whole = Reader::contained(&cgroups[2], &early.path);
@@ -259,7 +273,8 @@ fn of_what_came_before_the_agent_only_a_sub_path_mount_is_reported() {
 
 #[test]
 fn a_read_that_triggers_the_next_is_one_storm_with_few_events_and_an_exact_count() {
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("storm"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("storm");
     let path = directory(&[("app.yaml", "a")]) + "/app.yaml";
     let began = SystemTime::now();
     cgroup.act(&format!("reload-on {path} {path} open"));
@@ -273,7 +288,7 @@ fn a_read_that_triggers_the_next_is_one_storm_with_few_events_and_an_exact_count
     );
     let counted =
         || agent.metrics().get("config_loads_total", &[("cgroup", &cgroup.path), ("result", "ok")]);
-    wait_for("the count", || (counted() == Some(3000.0)).then_some(()));
+    wait_until("the count", || counted() == Some(3000.0));
     assert!(agent.events("config.load", &cgroup.path).len() as f64 <= 102.0 + 10.0 * seconds);
 
     // The rate limit is still spent, and must not hide a reload.

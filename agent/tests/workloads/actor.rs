@@ -52,11 +52,13 @@ fn step(words: &mut std::slice::Iter<String>) {
             file.read_to_end(&mut Vec::new()).unwrap();
         }
         "read-each" => {
-            let (stem, count) = (word(), word().parse().unwrap());
+            let stem = word();
+            let count = word().parse().unwrap();
             (0..count).for_each(|number: u32| drain(File::open(format!("{stem}{number}.yaml"))));
         }
         "poll" => {
-            let (path, count) = (word(), word().parse().unwrap());
+            let path = word();
+            let count = word().parse().unwrap();
             for _ in 0..count {
                 thread::sleep(Duration::from_millis(5));
                 drain(File::open(path));
@@ -64,7 +66,8 @@ fn step(words: &mut std::slice::Iter<String>) {
         }
         // Writes, reads and deletes that many files.
         "churn" => {
-            let (stem, count) = (word(), word().parse().unwrap());
+            let stem = word();
+            let count = word().parse().unwrap();
             for number in 0u32..count {
                 let path = format!("{stem}{number}.json");
                 fs::write(&path, "{}").unwrap();
@@ -73,7 +76,8 @@ fn step(words: &mut std::slice::Iter<String>) {
             }
         }
         "write-each" => {
-            let (stem, count) = (word(), word().parse().unwrap());
+            let stem = word();
+            let count = word().parse().unwrap();
             let text = format!("{:?}", Instant::now());
             (0u32..count)
                 .for_each(|number| fs::write(format!("{stem}{number}.yaml"), &text).unwrap());
@@ -97,7 +101,8 @@ fn step(words: &mut std::slice::Iter<String>) {
         }
         "write" => fs::write(word(), "written").unwrap(),
         "timed-read" => {
-            let (path, started) = (word(), Instant::now());
+            let path = word();
+            let started = Instant::now();
             drain(File::open(path));
             println!("{}", started.elapsed().as_nanos());
         }
@@ -132,11 +137,14 @@ fn step(words: &mut std::slice::Iter<String>) {
             }
         }
         "reload-on" => {
-            let (watched, file, mask) = (word(), word(), word());
+            let watched = word();
+            let file = word();
+            let mask = word();
             reload_on(watched, file, mask);
         }
         "repeat" => {
-            let (count, start) = (word().parse().unwrap(), words.clone());
+            let count = word().parse().unwrap();
+            let start = words.clone();
             for _ in 0..count {
                 *words = start.clone();
                 step(words);
@@ -272,7 +280,8 @@ fn huge_pages(bytes: usize) {
 }
 
 fn leak(mib_per_second: f64) -> ! {
-    let (started, mut leaked) = (Instant::now(), 0);
+    let started = Instant::now();
+    let mut leaked = 0;
     loop {
         let due = (started.elapsed().as_secs_f64() * mib_per_second * MIB as f64) as usize;
         allocate(due - leaked);

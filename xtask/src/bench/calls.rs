@@ -34,7 +34,8 @@ pub fn time_all(directory: &Path, batch: u32) -> Result<[f64; 5]> {
     let deep = directory.join(DEEP).join("ordinary.dat");
     fs::create_dir_all(directory.join(DEEP))?;
     [&path, &deep].into_iter().try_for_each(|path| fs::write(path, [0; 64]))?;
-    let (file, (mut from, mut to)) = (File::open(&path)?, pipe()?);
+    let file = File::open(&path)?;
+    let (mut from, mut to) = pipe()?;
     Ok([
         time(batch, || _ = black_box(parent_id())),
         time(batch, || _ = to.write(&[0]).and_then(|_| from.read(&mut [0]))),

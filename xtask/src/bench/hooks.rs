@@ -99,7 +99,8 @@ impl Server {
     /// The server's own time for one request.
     fn work(&mut self) -> Result<f64> {
         const REQUESTS: u32 = 4000;
-        let (before, mut answer) = (self.process.cpu(), [0; 4096]);
+        let before = self.process.cpu();
+        let mut answer = [0; 4096];
         for _ in 0..REQUESTS {
             self.client.write_all(self.request.as_bytes())?;
             let len = self.client.read(&mut answer)?;

@@ -121,7 +121,8 @@ fn in_guest(sh: &Shell, agent: &Path, role: &str, cpus: u32, args: &Args) -> Res
     );
 
     // QEMU cannot count instructions with many CPUs, so that guest gives only memory.
-    let (count_instructions, offline_cpus) = (cpus <= 2, cpus - 1);
+    let count_instructions = cpus <= 2;
+    let offline_cpus = cpus - 1;
     let guest =
         Guest { count_instructions, cpus: 1, offline_cpus, memory: 6144, ..Guest::default() };
     guest.run(sh, &share, &script, Duration::from_hours(1))

@@ -92,7 +92,8 @@ pub fn play(role: &str) -> Result<()> {
     let figures = if role == "calls" {
         calls::time_all(&env::temp_dir(), 20_000)?.to_vec()
     } else {
-        let (path, began) = (env::temp_dir().join("app.yaml"), Instant::now());
+        let path = env::temp_dir().join("app.yaml");
+        let began = Instant::now();
         fs::write(&path, "level: info")?;
         (0..LOADS).try_for_each(|_| fs::read(&path).map(drop))?;
         vec![LOADS.into(), f64::from(LOADS) / began.elapsed().as_secs_f64()]

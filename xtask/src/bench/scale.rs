@@ -80,7 +80,8 @@ pub fn cost(subject: &Subject, port: u16, path: &str, scrapes: u32) -> Result<Co
         anyhow::Ok(get(port, path)?.lines().filter(|line| !line.starts_with('#')).count())
     };
     (0..2).try_for_each(|round| scrape(round).map(drop))?;
-    let (before, began) = (subject.cpu(), std::time::Instant::now());
+    let before = subject.cpu();
+    let began = std::time::Instant::now();
     let series = (0..scrapes).try_fold(0, |_, round| scrape(round))?;
     Ok(Cost {
         cpu: (subject.cpu() - before) / 1e6 / began.elapsed().as_secs_f64(),
@@ -110,8 +111,10 @@ fn within(cgroup: &str, program: &str) -> Command {
 
 /// As kubelet makes one: three cgroups, with a sandbox beside the container.
 pub fn pod(number: usize) -> Result<Subject> {
-    let (uid, id) = (format!("00000000-0000-4000-8000-{number:012x}"), format!("{number:064x}"));
-    let (name, pod) = (format!("service-7c9d8b6f5d-{number:05}"), format!("{ROOT}/pod{uid}"));
+    let uid = format!("00000000-0000-4000-8000-{number:012x}");
+    let id = format!("{number:064x}");
+    let name = format!("service-7c9d8b6f5d-{number:05}");
+    let pod = format!("{ROOT}/pod{uid}");
     let container = format!("{pod}/{id}");
     make(&pod, true)?;
     [&format!("{pod}/{number:f>64}"), &container]

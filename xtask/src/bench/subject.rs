@@ -112,7 +112,8 @@ pub fn until(what: &str, mut holds: impl FnMut() -> bool) -> Result<()> {
 }
 
 pub fn get(port: u16, path: &str) -> Result<String> {
-    let (mut stream, mut answer) = (TcpStream::connect(("127.0.0.1", port))?, String::new());
+    let mut stream = TcpStream::connect(("127.0.0.1", port))?;
+    let mut answer = String::new();
     stream.write_all(
         format!("GET {path} HTTP/1.0\r\nAccept: application/openmetrics-text\r\n\r\n").as_bytes(),
     )?;

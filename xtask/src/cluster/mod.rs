@@ -58,7 +58,8 @@ pub fn run(sh: &Shell, args: Args) -> Result<()> {
         directories.into_iter().chain(env::split_paths(&path)).chain(["/usr/sbin".into()]),
     )?;
 
-    let (xtask, as_root) = (env::current_exe()?, (!tools::is_root()).then_some("--map-root-user"));
+    let xtask = env::current_exe()?;
+    let as_root = (!tools::is_root()).then_some("--map-root-user");
     let isolated =
         cmd!(sh, "unshare {as_root...} --net --pid --kill-child --mount-proc {xtask} cluster --inside --command {command}")
             .env("PATH", path)
@@ -102,7 +103,8 @@ fn guest() -> Guest {
 }
 
 fn inside(sh: &Shell, command: &str) -> Result<()> {
-    let (share, [kubernetes, runtime]) = (root().join("target/guest").join(NAME), programs(sh)?);
+    let share = root().join("target/guest").join(NAME);
+    let [kubernetes, runtime] = programs(sh)?;
     step("control plane", || control_plane::start(sh, &kubernetes, &share))?;
     let script = format!(
         "PATH={kubernetes}:{runtime}/usr/bin:{runtime}/usr/sbin:$PATH CNI_PLUGINS={runtime}/usr/lib/cni {node}",

@@ -65,8 +65,8 @@ pub fn check(sh: &Shell) -> Result<()> {
 
     let promtool = tools::prometheus(sh)?.join("promtool");
     cmd!(sh, "{promtool} test rules deploy/alerts.test.yaml").run()?;
-    let (tests, runbook) =
-        (sh.read_file("deploy/alerts.test.yaml")?, sh.read_file("docs/runbook.md")?);
+    let tests = sh.read_file("deploy/alerts.test.yaml")?;
+    let runbook = sh.read_file("docs/runbook.md")?;
     for line in sh.read_file("deploy/chart/files/alerts.yaml")?.lines() {
         if let Some((_, alert)) = line.split_once("- alert: ") {
             ensure!(tests.contains(alert), "{alert} has no test");

@@ -26,7 +26,8 @@ struct Objects(Vec<Value>);
 
 impl Renderer<'_> {
     fn render(&self, chart: impl AsRef<Path>, values: &Value, flags: &[&str]) -> Result<Objects> {
-        let (helm, chart) = (self.helm, chart.as_ref());
+        let helm = self.helm;
+        let chart = chart.as_ref();
         let template = cmd!(self.sh, "{helm} template release {chart} -n agents -f - {flags...}");
         let yaml = template.stdin(values.to_string()).read()?;
         Ok(Objects(serde_saphyr::from_multiple(&yaml)?))
@@ -89,7 +90,8 @@ fn affinity(chart: &Renderer) -> Result<()> {
 }
 
 fn subchart(chart: &Renderer) -> Result<()> {
-    let (sh, parent) = (chart.sh, chart.sh.create_temp_dir()?);
+    let sh = chart.sh;
+    let parent = chart.sh.create_temp_dir()?;
     let dependency = json!({"name": "nodescope", "version": "*", "condition": "nodescope.enabled"});
     let description = json!({"apiVersion": "v2", "name": "all", "version": "1.0.0", "dependencies": [dependency]});
     sh.write_file(parent.path().join("Chart.yaml"), description.to_string())?;

@@ -46,7 +46,8 @@ pub fn run(sh: &Shell, args: Args) -> Result<()> {
         );
     }
     let agent = cargo::build(sh, &[])?.get("nodescope")?;
-    let (mut outcomes, mut verdicts) = (Vec::new(), Vec::new());
+    let mut outcomes = Vec::new();
+    let mut verdicts = Vec::new();
     for &seed in &args.seeds[..if args.long { 1 } else { args.seeds.len() }] {
         let name = format!("exam-{}{seed}", if args.long { "long-" } else { "" });
         let share = root().join("target/guest").join(&name);

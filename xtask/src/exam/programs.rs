@@ -39,7 +39,8 @@ pub enum Program {
 
 /// Puts every program where [`Program::start`] looks for it.
 pub fn install(sh: &Shell, directory: &Path) -> Result<()> {
-    let (sources, go) = (root().join("xtask/exam"), tools::go(sh)?);
+    let sources = root().join("xtask/exam");
+    let go = tools::go(sh)?;
     cmd!(sh, "{go} build -o {directory}/hold-go {sources}/hold.go")
         .env("CGO_ENABLED", "0")
         .run()?;
@@ -135,7 +136,8 @@ impl Started {
     pub fn demand(&mut self, bytes: u64) -> std::io::Result<()> {
         let filler = |len: u64| std::io::repeat(b'x').take(len);
         while self.given < bytes / UNIT {
-            let (n, mut unit) = (self.given, Vec::new());
+            let n = self.given;
+            let mut unit = Vec::new();
             match self.program {
                 Program::Redis { .. } => {
                     // Its allocator pads anything as large as a unit by a quarter.

@@ -33,7 +33,8 @@ fn predict_linear(past: &[Reading], now: &Reading) -> bool {
     let recent = between(past, now, 30.0, 0.0);
     let mean =
         |of: &dyn Fn(&Reading) -> f64| recent.iter().map(of).sum::<f64>() / recent.len() as f64;
-    let (time, size) = (mean(&|reading| reading.time), mean(&|reading| reading.working_set));
+    let time = mean(&|reading| reading.time);
+    let size = mean(&|reading| reading.working_set);
     let slope = mean(&|reading| (reading.time - time) * (reading.working_set - size))
         / mean(&|reading| (reading.time - time).powi(2));
     size + slope * (now.time + 60.0 - time) > now.limit

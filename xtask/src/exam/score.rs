@@ -24,7 +24,8 @@ pub struct Verdict {
 
 impl Verdict {
     pub fn of_rule(rule: &Rule, outcome: &Outcome) -> Self {
-        let (mut has_warned, mut since) = (false, None);
+        let mut has_warned = false;
+        let mut since = None;
         for (index, now) in outcome.readings.iter().enumerate() {
             since =
                 (rule.fires)(&outcome.readings[..=index], now).then(|| since.unwrap_or(now.time));

@@ -75,14 +75,16 @@ fn play(scenario: &Scenario, seed: u64) -> Result<Outcome> {
     let limit = scenario.limit_mib << 20;
     fs::create_dir(&limited)?;
     fs::write(limited.join("memory.max"), limit.to_string())?;
-    let (started, is_over) = (now(), AtomicBool::new(false));
+    let started = now();
+    let is_over = AtomicBool::new(false);
     let (readings, killed) = thread::scope(|scope| {
         let driver = scope.spawn(|| {
             let driven = drive(scenario, &limited, limit, seed);
             is_over.store(true, Relaxed);
             driven
         });
-        let (mut readings, mut killed) = (Vec::new(), None);
+        let mut readings = Vec::new();
+        let mut killed = None;
         while killed.is_none() {
             let was_over = is_over.load(Relaxed);
             if field(&fs::read_to_string(limited.join("memory.events"))?, "oom_kill ") > 0.0 {
@@ -110,7 +112,8 @@ fn play(scenario: &Scenario, seed: u64) -> Result<Outcome> {
 }
 
 fn drive(scenario: &Scenario, limited: &Path, limit: u64, seed: u64) -> Result<()> {
-    let (mut cgroup, mut sibling) = (limited.to_owned(), None);
+    let mut cgroup = limited.to_owned();
+    let mut sibling = None;
     if scenario.twist == Twist::SharedLimit {
         fs::write(limited.join("cgroup.subtree_control"), "+memory")?;
         ["steady", "growing"].iter().try_for_each(|child| fs::create_dir(limited.join(child)))?;
@@ -133,8 +136,9 @@ fn drive(scenario: &Scenario, limited: &Path, limit: u64, seed: u64) -> Result<(
     }
     let room = (limit - taken) as f64 - read(&cgroup)?.unreclaimable;
 
-    let (began, mut dice, mut twist) =
-        (Instant::now(), fastrand::Rng::with_seed(seed), scenario.twist);
+    let began = Instant::now();
+    let mut dice = fastrand::Rng::with_seed(seed);
+    let mut twist = scenario.twist;
     while began.elapsed().as_secs_f64() < scenario.life {
         let time = began.elapsed().as_secs_f64() / scenario.period;
         if let Twist::Resize(at, factor) = twist
@@ -152,8 +156,9 @@ fn drive(scenario: &Scenario, limited: &Path, limit: u64, seed: u64) -> Result<(
 
 fn read(cgroup: &Path) -> Result<Reading> {
     let file = |name: &str| fs::read_to_string(cgroup.join(name));
-    let (stat, pressure, usage) =
-        (file("memory.stat")?, file("memory.pressure")?, field(&file("memory.current")?, ""));
+    let stat = file("memory.stat")?;
+    let pressure = file("memory.pressure")?;
+    let usage = field(&file("memory.current")?, "");
     let kinds = ["anon ", "shmem ", "sock ", "kernel "].map(|kind| field(&stat, kind));
     Ok(Reading {
         time: now(),

@@ -107,10 +107,8 @@ impl Agent {
 
     /// The story of a cgroup's or a pod's kill, once that is in the journal.
     pub fn explain(&self, cgroup: &str) -> String {
-        wait_for("the journal", || {
-            self.ask(&["events", "--json", "--type", "oom.kill"])
-                .contains(&format!("{cgroup}\""))
-                .then_some(())
+        wait_until("the journal", || {
+            self.ask(&["events", "--json", "--type", "oom.kill"]).contains(&format!("{cgroup}\""))
         });
         self.ask(&["explain", cgroup])
     }
@@ -120,12 +118,12 @@ impl Agent {
         let own = format!(" in process {pid} ");
         let covers = |line: &str| line.contains(&own) || !line.contains(" in process ");
         let is_it = |line: &str| line.contains(" probing ") && line.contains(file) && covers(line);
-        wait_for(file, || self.log().lines().any(is_it).then_some(()));
+        wait_until(file, || self.log().lines().any(is_it));
     }
 
     #[track_caller]
     pub fn wait_for_loss(&self, stage: &str, reason: &str) {
-        wait_for(reason, || (self.dropped(stage, reason) > 0.0).then_some(()));
+        wait_until(reason, || self.dropped(stage, reason) > 0.0);
     }
 
     /// Runs `work` while the agent is stopped, as on a node that gives it no CPU.
@@ -200,14 +198,14 @@ impl Agent {
     }
 
     /// Waits until the engine's clock has passed `time`.
-    pub fn wait_until(&self, time: SystemTime) {
-        wait_for("the agent's clock", || (time_of(&self.status()) > time).then_some(()));
+    pub fn wait_for_clock(&self, time: SystemTime) {
+        wait_until("the agent's clock", || time_of(&self.status()) > time);
     }
 
     /// Like [`Self::events`], but complete: nothing that has happened is still on its way.
     pub fn all_events(&self, kind: &str, cgroup: &str) -> Vec<Value> {
         if kind != "config.load" {
-            self.wait_until(SystemTime::now() + Duration::from_secs(1));
+            self.wait_for_clock(SystemTime::now() + Duration::from_secs(1));
         }
         let marker = Cgroup::new("marker");
         marker.act(&format!("read {}/marker.yaml", directory(&[("marker.yaml", "")])));

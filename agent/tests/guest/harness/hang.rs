@@ -12,7 +12,8 @@ impl Hang {
         // SAFETY: the path is a valid string, and the descriptor is new and ours.
         unsafe {
             let group = libc::fanotify_init(libc::FAN_CLASS_CONTENT | libc::FAN_CLOEXEC, 0);
-            let (add, reads) = (libc::FAN_MARK_ADD, libc::FAN_ACCESS_PERM);
+            let add = libc::FAN_MARK_ADD;
+            let reads = libc::FAN_ACCESS_PERM;
             assert_eq!(libc::fanotify_mark(group, add, reads, libc::AT_FDCWD, path.as_ptr()), 0);
             Self(OwnedFd::from_raw_fd(group))
         }

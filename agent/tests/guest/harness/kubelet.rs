@@ -77,10 +77,8 @@ impl Volume {
 
     /// Returns the times just before and just after the swap.
     pub fn swap(&self, files: &[(&str, &str)]) -> [SystemTime; 2] {
-        let (old, new) = (
-            fs::read_link(self.file("..data")),
-            format!("..2026_01_02_03_04_05.{}", serial() % 4_294_967_291),
-        );
+        let old = fs::read_link(self.file("..data"));
+        let new = format!("..2026_01_02_03_04_05.{}", serial() % 4_294_967_291);
         fs::create_dir(self.file(&new)).unwrap();
         for (key, content) in files {
             fs::write(self.file(&format!("{new}/{key}")), content).unwrap();
