@@ -1,3 +1,5 @@
+//! Helpers for the cluster tests: the installed chart, its servers, and builders for pods.
+
 use std::{
     io::Write,
     process::{Command, Stdio},
@@ -7,8 +9,9 @@ use std::{
 pub use crate::common::{servers::*, *};
 
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/chart");
-/// Where a pod finds the servers that run beside the control plane.
+/// The address at which a pod reaches Jaeger, which runs beside the control plane.
 const COLLECTOR: &str = "10.96.0.1:4317";
+/// The local end of the port forward to the agent.
 const FORWARDED: &str = "127.0.0.1:9464";
 
 pub struct Cluster {
@@ -17,11 +20,11 @@ pub struct Cluster {
     forward: Mutex<Option<Running>>,
 }
 
-/// With the chart installed as it comes, but for a collector, a shorter patience, and a share of
-/// the CPU to make up for emulation.
+/// Returns the cluster, and installs the chart on first use. The chart has its default values,
+/// except for a collector, a shorter `stale_after`, and a CPU request that makes up for emulation.
 pub fn cluster() -> &'static Cluster {
     static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
-        // Never a cluster that someone has in their own kubeconfig.
+        // The tests must never touch a cluster from the user's own kubeconfig.
         assert_eq!(program("KUBECONFIG"), program("TEST_CLUSTER").join("kubeconfig"));
         let cluster = Cluster {
             jaeger: Jaeger::start(),
@@ -36,7 +39,7 @@ pub fn cluster() -> &'static Cluster {
     &CLUSTER
 }
 
-/// No kubelet runs there, so a rollout that counts on this node never ends.
+/// Adds a node without a kubelet. If the chart schedules a pod there, the rollout never ends.
 fn add_fargate_node() {
     const COMPUTE_TYPE: &str = "eks.amazonaws.com/compute-type";
     let labels = json!({COMPUTE_TYPE: "fargate", "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"});
@@ -49,6 +52,7 @@ fn add_fargate_node() {
 }
 
 impl Cluster {
+    /// Installs or upgrades the chart. `values` are more flags for helm.
     pub fn install(&self, values: &str) {
         shell(&format!(
             "helm upgrade --install nodescope {CHART} -n nodescope --create-namespace \
@@ -64,9 +68,9 @@ impl Cluster {
         let mut forward = Command::new("kubectl");
         forward
             .args(["-n", "nodescope", "port-forward", "ds/nodescope", "9464"])
+            .stdout(Stdio::null())
             .stderr(Stdio::null());
-        *self.forward.lock().unwrap() =
-            Some(Running(forward.stdout(Stdio::null()).spawn().unwrap()));
+        *self.forward.lock().unwrap() = Some(Running(forward.spawn().unwrap()));
         self.status();
     }
 
@@ -75,13 +79,13 @@ impl Cluster {
     }
 
     /// Runs `nodescope` in the agent's pod.
-    pub fn ask(&self, arguments: &str) -> String {
+    pub fn nodescope(&self, arguments: &str) -> String {
         shell(&format!("kubectl -n nodescope exec ds/nodescope -- nodescope {arguments}"))
     }
 
-    /// From the journal, for the pods whose names start like this.
+    /// Returns the journal's events of one type, for the pods whose names start with `pod`.
     pub fn events(&self, kind: &str, pod: &str) -> Vec<Value> {
-        let lines = self.ask(&format!("events --json --type {kind}"));
+        let lines = self.nodescope(&format!("events --json --type {kind}"));
         let events = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
         events
             .filter(|event| event["pod"].as_str().is_some_and(|name| name.starts_with(pod)))
@@ -102,17 +106,19 @@ impl Cluster {
     }
 }
 
-/// For checks that cost the node a process each.
+/// Like [`wait_for`], but polls less often. Use it for checks that start a process on the node.
 #[track_caller]
-pub fn patiently<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+pub fn poll_slowly<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
     wait_for(what, || {
-        check().or_else(|| {
+        let found = check();
+        if found.is_none() {
             std::thread::sleep(std::time::Duration::from_secs(3));
-            None
-        })
+        }
+        found
     })
 }
 
+/// Runs kubectl in the namespace `shop`.
 pub fn kubectl(arguments: &str) -> String {
     shell(&format!("kubectl -n shop {arguments}"))
 }
@@ -124,7 +130,7 @@ pub fn apply(object: &Value) {
     assert!(command.ended().success());
 }
 
-/// A container that runs a shell script, in which busybox's programs are at hand.
+/// Describes a container that runs a shell script. The script can use `busybox`.
 pub fn container(name: &str, limit: &str, script: &str) -> Value {
     json!({"name": name, "image": "localhost/apps:1", "args": [script], "resources": {"limits": {"memory": limit}, "requests": {"cpu": "50m"}}})
 }
@@ -138,7 +144,7 @@ pub fn pod(name: &str, containers: &[Value]) -> Value {
     })
 }
 
-/// A script that gives the viper service these orders, and keeps it running.
-pub fn service(orders: &[&str]) -> String {
-    format!("(printf '{}\\n'; busybox sleep 1d) | service", orders.join("\\n"))
+/// Returns a script that sends these commands to the viper service, and keeps the service running.
+pub fn service(commands: &[&str]) -> String {
+    format!("(printf '{}\\n'; busybox sleep 1d) | service", commands.join("\\n"))
 }

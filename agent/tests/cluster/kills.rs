@@ -1,10 +1,10 @@
-//! Warnings and kills.
+//! Tests of OOM warnings and kills in real pods.
 
 use std::collections::BTreeMap;
 
 use crate::harness::*;
 
-/// Eats memory as fast as it can.
+/// A command that allocates 200 MB at once.
 const HOG: &str = "busybox dd if=/dev/zero of=/dev/null bs=200M count=1";
 
 #[test]
@@ -44,7 +44,7 @@ fn a_leaking_pod_is_warned_of_and_its_kill_reaches_the_pod_jaeger_and_an_alert()
     let described = kubectl(&format!("describe pod {}", kill["pod"].as_str().unwrap()));
     println!("{}", described.split_once("Events:").unwrap().1);
     assert!(described.contains("Warning  OOMWarning") && described.contains("Warning  OOMKill"));
-    let story = cluster.ask("explain leaky");
+    let story = cluster.nodescope("explain leaky");
     println!("{story}");
     assert!(story.contains("resources.limits.memory") && story.contains("go tool pprof"));
 }
@@ -52,7 +52,7 @@ fn a_leaking_pod_is_warned_of_and_its_kill_reaches_the_pod_jaeger_and_an_alert()
 #[test]
 fn every_kind_of_kill_is_counted_and_named() {
     let cluster = cluster();
-    // Each dies this many times, counted in a volume that outlives it, and then rests.
+    // The container is killed `times` times and then sleeps. It counts its starts in a volume.
     let dying = |name: &str, times: u32, how: &str| {
         let script = format!(
             "echo >> /data/lives; [ $(busybox wc -l < /data/lives) -gt {times} ] && exec busybox sleep 1d; {how}"
@@ -80,10 +80,12 @@ fn every_kind_of_kill_is_counted_and_named() {
             ],
         ),
     ];
-    // Or the shell's death would end its children before the OOM killer came to them.
+    // Otherwise the shell is PID 1, and its death ends its children before the OOM killer does.
     pods[1]["spec"]["shareProcessNamespace"] = true.into();
     pods[3]["spec"]["restartPolicy"] = "Never".into();
-    pods.iter().for_each(apply);
+    for pod in &pods {
+        apply(pod);
+    }
 
     let expected = BTreeMap::from([
         ("family", (2, 8)),
@@ -92,7 +94,7 @@ fn every_kind_of_kill_is_counted_and_named() {
         ("tmpfs", (3, 3)),
     ]);
     for (name, (kills, victims)) in expected {
-        // What kubelet saw is the truth to compare with.
+        // kubelet's own record is the reference.
         let field = if name == "instant" { "state.terminated.reason" } else { "restartCount" };
         let seen = || {
             kubectl(&format!("get pod {name} -o jsonpath={{.status.containerStatuses[0].{field}}}"))
@@ -107,7 +109,8 @@ fn every_kind_of_kill_is_counted_and_named() {
             f64::from(victims)
         );
         let events = patiently(name, || {
-            Some(cluster.events("oom.kill", name)).filter(|events| events.len() >= kills)
+            let events = cluster.events("oom.kill", name);
+            if events.len() >= kills { Some(events) } else { None }
         });
         assert_eq!(
             events.iter().map(|kill| &kill["container"]).collect::<Vec<_>>(),
@@ -123,11 +126,17 @@ fn every_kind_of_kill_is_counted_and_named() {
     cluster.prometheus.wait_for_value(r#"nodescope_pod_memory_unowned_bytes{pod="tmpfs"} > 20e6"#);
     let sandboxes = cluster
         .prometheus
-        .ask("query", r#"nodescope_memory_usage_bytes{container="",cgroup=~"|.*/pod.*"}"#);
+        .call("query", r#"nodescope_memory_usage_bytes{container="",cgroup=~"|.*/pod.*"}"#);
     assert_eq!(sandboxes.unwrap()["result"], json!([]));
 
-    let kubelets = kubectl("get --raw /api/v1/nodes/node/proxy/metrics/cadvisor");
-    let counts = kubelets.lines().filter(|line| {
+    print_kubelets_oom_count();
+    kubectl("delete pod loop family tmpfs instant --wait=false");
+}
+
+/// Prints how many of the kills cAdvisor counted, for comparison.
+fn print_kubelets_oom_count() {
+    let metrics = kubectl("get --raw /api/v1/nodes/node/proxy/metrics/cadvisor");
+    let counts = metrics.lines().filter(|line| {
         line.starts_with("container_oom_events_total{") && line.contains(r#"namespace="shop""#)
     });
     let counts: Vec<f64> =
@@ -137,5 +146,4 @@ fn every_kind_of_kill_is_counted_and_named() {
         counts.len(),
         counts.iter().sum::<f64>()
     );
-    kubectl("delete pod loop family tmpfs instant --wait=false");
 }

@@ -1,4 +1,4 @@
-//! The chart on a real kubelet, with real Jaeger and Prometheus: `cargo xtask cluster`.
+//! Tests of the chart on a real kubelet, with Jaeger and Prometheus. `cargo xtask cluster` runs them.
 //!
 //! A pod takes long to start in a guest, so the tests share what they can, and run in the order
 //! of their modules' names.

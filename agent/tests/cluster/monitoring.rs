@@ -1,8 +1,41 @@
-//! The dashboard, against what the other tests have left in Prometheus.
+//! Runs the dashboard's queries against the data that the earlier tests left in Prometheus.
 
 use std::{fs, time::SystemTime};
 
 use crate::harness::*;
+
+/// Returns the query of each panel and of each variable.
+fn dashboard_queries() -> Vec<String> {
+    let text = fs::read_to_string(format!("{CHART}/files/dashboard.json")).unwrap();
+    let dashboard: Value = serde_json::from_str(&text).unwrap();
+
+    let mut queries = Vec::new();
+    for panel in dashboard["panels"].as_array().unwrap() {
+        for target in panel["targets"].as_array().into_iter().flatten() {
+            queries.push(target["expr"].as_str().unwrap().to_owned());
+        }
+    }
+    for variable in dashboard["templating"]["list"].as_array().unwrap() {
+        if let Some(query) = variable["query"].as_str()
+            && let Some(arguments) = query.strip_prefix("label_values(")
+            && let Some((selector, _label)) = arguments.rsplit_once(',')
+        {
+            queries.push(selector.to_owned());
+        }
+    }
+    queries
+}
+
+/// Returns whether the query has a point other than NaN in the last 30 minutes.
+fn has_data(prometheus: &Prometheus, query: &str) -> bool {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
+    let endpoint = format!("query_range?start={}&end={now}&step=2", now - 1800);
+    let Some(data) = prometheus.call(&endpoint, query) else { return false };
+    let Some(series) = data["result"].as_array() else { return false };
+
+    let mut points = series.iter().flat_map(|series| series["values"].as_array().unwrap());
+    points.any(|point| point[1] != "NaN")
+}
 
 #[test]
 fn every_query_of_the_dashboard_returns_data() {
@@ -16,37 +49,14 @@ fn every_query_of_the_dashboard_returns_data() {
     apply(&pod("busy", &[busy]));
     cluster.wait_for_alert("NodescopeConfigStorm", "busy");
 
-    let dashboard: Value =
-        serde_json::from_str(&fs::read_to_string(format!("{CHART}/files/dashboard.json")).unwrap())
-            .unwrap();
-    let targets = dashboard["panels"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .flat_map(|panel| panel["targets"].as_array().into_iter().flatten());
-    let variables =
-        dashboard["templating"]["list"].as_array().unwrap().iter().filter_map(|variable| {
-            Some(variable["query"].as_str()?.strip_prefix("label_values(")?.rsplit_once(',')?.0)
-        });
-    let queries: Vec<_> =
-        targets.map(|target| target["expr"].as_str().unwrap()).chain(variables).collect();
+    let queries = dashboard_queries();
     assert!(queries.len() > 15);
     for query in queries {
         let query = query
             .replace("$namespace", ".*")
             .replace("$pod", ".*")
             .replace("$__rate_interval", "1m");
-        wait_until(&query, || {
-            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
-            let answer = cluster
-                .prometheus
-                .ask(&format!("query_range?start={}&end={now}&step=2", now - 1800), &query)?;
-            let series = answer["result"].as_array()?;
-            series
-                .iter()
-                .flat_map(|series| series["values"].as_array().unwrap())
-                .any(|point| point[1] != "NaN")
-        });
+        wait_until(&query, || has_data(&cluster.prometheus, &query));
     }
     kubectl("delete pod --all --wait=false");
 }

@@ -1,10 +1,11 @@
-//! The agent's own pod.
+//! Tests that restart or reinstall the agent's own pod.
 
 use crate::harness::*;
 
+/// Returns the names of the probes that report a problem.
 fn problems(cluster: &Cluster) -> Vec<Value> {
-    let mut status = cluster.status();
-    let probes = status["probes"].as_array_mut().unwrap();
+    let status = cluster.status();
+    let probes = status["probes"].as_array().unwrap();
     probes
         .iter()
         .filter(|probe| !probe["problem"].is_null())
@@ -12,6 +13,7 @@ fn problems(cluster: &Cluster) -> Vec<Value> {
         .collect()
 }
 
+/// Starts a pod that runs out of memory at once, and returns the event for its kill.
 fn kill(cluster: &Cluster, name: &str) -> Value {
     let mut pod = pod(
         name,
@@ -30,7 +32,7 @@ fn the_journal_outlives_the_pod_and_the_fewest_privileges_and_no_api_still_name_
 
     // The new pod's only capabilities are BPF and PERFMON, and its API server never answers.
     cluster.install(r#"--set parserProbes=false --set-json 'env=[{"name":"KUBERNETES_SERVICE_PORT","value":"1"}]'"#);
-    assert!(cluster.ask("explain shop/before").contains("shop/before/app"));
+    assert!(cluster.nodescope("explain shop/before").contains("shop/before/app"));
     assert_eq!(pick(&kill(cluster, "after"), &["namespace", "container"]), json!(["shop", "app"]));
     assert_eq!(problems(cluster), ["kubernetes_api"]);
 }

@@ -1,8 +1,8 @@
-//! A stand-in for the Kubernetes API server, which lists a test's pods and can be told to misbehave.
+//! A fake Kubernetes API server. It lists a test's pods, and a test can script other responses.
 
 use std::{
     collections::VecDeque,
-    io::Read,
+    io::{self, Read},
     net::{TcpListener, TcpStream},
     sync::{Arc, Mutex},
 };
@@ -36,9 +36,10 @@ pub struct Request {
 }
 
 pub enum Answer {
-    /// The pods for a list, and silence for a watch.
+    /// A list request gets the pods. A watch request stays open and gets no events.
     Usual,
     Json(u16, Value),
+    /// A 429 with this `Retry-After`.
     Busy {
         seconds: u64,
     },
@@ -80,7 +81,7 @@ impl ApiServer {
         format!("https://127.0.0.1:{}", self.port)
     }
 
-    /// Gives these answers to the next requests, in order.
+    /// Queues these answers for the next requests, in order.
     pub fn answer_next(&self, answers: Vec<Answer>) {
         self.script.lock().unwrap().answers.extend(answers);
     }
@@ -106,20 +107,20 @@ fn tls(directory: &str) -> Arc<ServerConfig> {
     ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key).unwrap().into()
 }
 
-/// Serves one request, so that the next needs a new handshake.
+/// Serves only one request on a connection, so that the next request needs a new TLS handshake.
 fn serve(
     stream: StreamOwned<ServerConnection, TcpStream>,
     list: &str,
     script: &Mutex<Script>,
-) -> Option<()> {
+) -> io::Result<()> {
     let mut stream = BufReader::new(stream);
     let head = (&mut stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
     let head: Vec<_> = head.collect();
     let header = |name| head.iter().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
     let length = header("content-length: ").parse().unwrap_or(0);
-    stream.read_exact(&mut vec![0; length]).ok()?;
+    stream.read_exact(&mut vec![0; length])?;
 
-    let line = head.first()?.clone();
+    let line = head.first().ok_or(io::ErrorKind::UnexpectedEof)?.clone();
     let is_watch = line.contains("watch=true");
     let mut script = script.lock().unwrap();
     let authorization = header("authorization: ").into();
@@ -127,20 +128,24 @@ fn serve(
     let answer = script.answers.pop_front().unwrap_or(Answer::Usual);
     drop(script);
 
-    let (code, pause, body) = match answer {
+    let (code, retry_after, body) = match answer {
         Answer::Usual if is_watch => {
             let head = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n";
-            stream.get_mut().write_all(head).ok()?;
-            return stream.read_to_end(&mut Vec::new()).ok().map(drop);
+            stream.get_mut().write_all(head)?;
+            // Keep the connection open until the client closes it.
+            stream.read_to_end(&mut Vec::new())?;
+            return Ok(());
         }
         Answer::Usual => (200, 0, list.into()),
         Answer::Json(code, json) => (code, 0, json.to_string()),
         Answer::Busy { seconds } => (429, seconds, "Too many requests".into()),
         Answer::Events(events) => {
-            (200, 0, events.iter().map(|event| format!("{event}\n")).collect())
+            (200, 0, events.iter().map(|event| event.to_string() + "\n").collect())
         }
     };
-    let headers =
-        format!("connection: close\r\nretry-after: {pause}\r\ncontent-length: {}", body.len());
-    write!(stream.get_mut(), "HTTP/1.1 {code} Answer\r\n{headers}\r\n\r\n{body}").ok()
+    let headers = format!(
+        "connection: close\r\nretry-after: {retry_after}\r\ncontent-length: {}",
+        body.len()
+    );
+    write!(stream.get_mut(), "HTTP/1.1 {code} Answer\r\n{headers}\r\n\r\n{body}")
 }

@@ -1,4 +1,4 @@
-//! What the end-to-end tests share: running programs, asking servers, and waiting.
+//! Helpers for all end-to-end tests: running programs, making HTTP requests, and polling.
 #![allow(dead_code, reason = "each suite uses its own part")]
 
 pub mod api;
@@ -18,24 +18,24 @@ use std::{
 pub use serde_json::{Value, json};
 
 pub const MIB: u64 = 1 << 20;
-/// Emulation is slow, and a test that passes never waits this long.
+/// The timeout is long because emulation is slow. A test that passes never waits this long.
 const WAIT_TIMEOUT: Duration = Duration::from_secs(180);
 
-/// A program that `cargo xtask` names in a variable.
+/// Returns the path that `cargo xtask` put in an environment variable.
 pub fn program(variable: &str) -> PathBuf {
     env::var_os(variable)
         .unwrap_or_else(|| panic!("{variable} is not set: use `cargo xtask`"))
         .into()
 }
 
-/// A name that no other test in this boot has.
+/// Returns a name that no other test has used since the machine booted.
 pub fn unique(stem: &str) -> String {
     static NEXT: AtomicU32 = AtomicU32::new(0);
     let uptime = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic).tv_sec;
     format!("{stem}-{uptime}-{}", NEXT.fetch_add(1, Ordering::Relaxed))
 }
 
-/// A new directory on the scratch disk, holding these files.
+/// Creates a directory on the scratch disk with these files, each given as a name and its content.
 pub fn directory(files: &[(&str, &str)]) -> String {
     let directory = format!("{}/{}", env::temp_dir().display(), unique("files"));
     fs::create_dir(&directory).unwrap();
@@ -47,7 +47,7 @@ pub fn directory(files: &[(&str, &str)]) -> String {
     directory
 }
 
-/// A directory with a `token`, an authority, and a `server` and a `client` that it vouches for.
+/// Creates a directory with a `token`, a CA, and `server` and `client` certificates signed by the CA.
 pub fn certificates() -> String {
     let top = directory(&[("token", "sesame\n")]);
     let make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes 2>/dev/null";
@@ -59,6 +59,7 @@ pub fn certificates() -> String {
     top
 }
 
+/// Runs a shell script, asserts that it succeeds, and returns its standard output.
 pub fn shell(script: &str) -> String {
     let output =
         Command::new("sh").args(["-ec", script]).stderr(Stdio::inherit()).output().unwrap();
@@ -66,6 +67,7 @@ pub fn shell(script: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+/// Polls `check` until it returns a value. Panics after [`WAIT_TIMEOUT`].
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
     let started = Instant::now();
@@ -81,7 +83,7 @@ pub fn wait_for<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
 /// Polls `condition` until it is true, with the same timeout as [`wait_for`].
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
-    wait_for(what, || condition().then_some(()));
+    wait_for(what, || if condition() { Some(()) } else { None });
 }
 
 /// Returns the status and body of the response, or `None` if the server does not respond yet.
@@ -89,28 +91,30 @@ pub fn get(url: &str, accept: &str) -> Option<(u16, String)> {
     let request =
         ureq::get(url).header("accept", accept).config().http_status_as_error(false).build();
     let mut response = request.call().ok()?;
-    Some((
-        response.status().as_u16(),
-        response.body_mut().with_config().limit(1 << 30).read_to_string().ok()?,
-    ))
+    let status = response.status().as_u16();
+    let body = response.body_mut().with_config().limit(1 << 30).read_to_string().ok()?;
+    Some((status, body))
 }
 
+/// Returns the parsed body, or `None` unless the response is a 200 with valid JSON.
 pub fn get_json(url: &str) -> Option<Value> {
-    get(url, "*/*")
-        .filter(|(status, _)| *status == 200)
-        .and_then(|(_, body)| serde_json::from_str(&body).ok())
+    let (status, body) = get(url, "*/*")?;
+    if status != 200 {
+        return None;
+    }
+    serde_json::from_str(&body).ok()
 }
 
 pub fn time_of(event: &Value) -> SystemTime {
     humantime::parse_rfc3339(event["time"].as_str().unwrap()).unwrap()
 }
 
-/// The named fields of an event, for comparing several at once.
+/// Returns the named fields of an event as an array, so that one assertion can compare them all.
 pub fn pick(event: &Value, fields: &[&str]) -> Value {
     fields.iter().map(|field| event[field].clone()).collect()
 }
 
-/// A child that does not outlive its test.
+/// A child process that is killed on drop, so that it does not outlive its test.
 pub struct Running(pub Child);
 
 impl Running {
@@ -118,10 +122,12 @@ impl Running {
         Self(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap())
     }
 
-    /// The next line that it prints.
+    /// Reads the next line of the standard output. The line is empty at the end of the output.
     pub fn line(&mut self) -> String {
         let mut line = String::new();
-        BufReader::with_capacity(1, self.0.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        // A larger buffer would read past the line, and those bytes would be lost with the reader.
+        let mut reader = BufReader::with_capacity(1, self.0.stdout.as_mut().unwrap());
+        reader.read_line(&mut line).unwrap();
         line.trim_end().into()
     }
 
@@ -133,7 +139,7 @@ impl Running {
         rustix::process::kill_process(rustix::process::Pid::from_child(&self.0), signal).unwrap();
     }
 
-    /// Waits for it to end, with its input left open.
+    /// Waits for the process to exit. Unlike [`Child::wait`], this leaves its standard input open.
     pub fn ended(&mut self) -> std::process::ExitStatus {
         wait_for("a process to end", || self.0.try_wait().unwrap())
     }

@@ -1,6 +1,6 @@
-//! Real servers, on the loopback of a guest or of a network namespace.
+//! Runs a real Jaeger and a real Prometheus on the loopback of a guest or of a network namespace.
 
-use std::process::Stdio;
+use std::{fmt::Write as _, process::Stdio};
 
 use super::*;
 
@@ -18,13 +18,15 @@ impl Jaeger {
                 .env("COLLECTOR_OTLP_ENABLED", "true")
                 .stderr(Stdio::null()),
         );
-        wait_for("Jaeger", || {
-            get_json("http://127.0.0.1:16686/api/services").zip(get(Self::HTTP, "*/*"))
+        wait_until("Jaeger", || {
+            let query_is_up = get_json("http://127.0.0.1:16686/api/services").is_some();
+            let collector_is_up = get(Self::HTTP, "*/*").is_some();
+            query_is_up && collector_is_up
         });
         Self { _process: process }
     }
 
-    /// The spans of a service's first trace with this operation, once `count` have arrived.
+    /// Waits until a service's first trace with this operation has `count` spans, and returns them.
     pub fn spans(&self, service: &str, operation: &str, count: usize) -> Vec<Value> {
         spans_at(
             &format!("http://127.0.0.1:16686/api/traces?service={service}&operation={operation}"),
@@ -32,27 +34,26 @@ impl Jaeger {
         )
     }
 
+    /// Waits until the trace with this id has `count` spans, and returns them.
     pub fn trace(&self, id: &Value, count: usize) -> Vec<Value> {
         spans_at(&format!("http://127.0.0.1:16686/api/traces/{}", id.as_str().unwrap()), count)
     }
 }
 
-/// A whole trace, once it is complete. Each span gets its `service`, and
-/// its resource's tags among its own.
+/// Waits until `is_complete` accepts the spans of a trace, and returns them.
+///
+/// Each span gets a `service` field, and the tags of its resource are added to its own.
 pub fn trace_with(id: &Value, is_complete: impl Fn(&[Value]) -> bool) -> Vec<Value> {
+    let url = format!("http://127.0.0.1:16686/api/traces/{}", id.as_str().unwrap());
     wait_for("a trace", || {
-        let trace = get_json(&format!(
-            "http://127.0.0.1:16686/api/traces/{}",
-            id.as_str().unwrap()
-        ))?["data"][0]
-            .take();
+        let trace = get_json(&url)?["data"][0].take();
         let mut spans = trace["spans"].as_array()?.clone();
         for span in &mut spans {
             let process = &trace["processes"][span["processID"].as_str()?];
             span["service"] = process["serviceName"].clone();
             span["tags"].as_array_mut()?.extend(process["tags"].as_array()?.iter().cloned());
         }
-        is_complete(&spans).then_some(spans)
+        if is_complete(&spans) { Some(spans) } else { None }
     })
 }
 
@@ -66,13 +67,10 @@ fn spans_at(url: &str, count: usize) -> Vec<Value> {
     })
 }
 
+/// Returns the value of a span's tag, or null if the span has no such tag.
 pub fn tag(span: &Value, key: &str) -> Value {
-    span["tags"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .find(|tag| tag["key"] == key)
-        .map_or(Value::Null, |tag| tag["value"].clone())
+    let tags = span["tags"].as_array().unwrap();
+    tags.iter().find(|tag| tag["key"] == key).map_or(Value::Null, |tag| tag["value"].clone())
 }
 
 pub struct Prometheus {
@@ -80,7 +78,7 @@ pub struct Prometheus {
 }
 
 impl Prometheus {
-    /// `rules` are files of alerts.
+    /// Starts a Prometheus that scrapes `address`. `rules` are the paths of alert rule files.
     pub fn scraping(address: &str, rules: &[&str]) -> Self {
         let config = json!({
             "global": {"scrape_interval": "2s", "evaluation_interval": "2s"},
@@ -90,26 +88,24 @@ impl Prometheus {
         let directory = directory(&[("prometheus.yml", &config.to_string())]);
         let flags = "--config.file=prometheus.yml --storage.tsdb.path=data --web.listen-address=127.0.0.1:9090 --enable-feature=exemplar-storage";
         let mut command = Command::new(program("PROMETHEUS"));
-        Self {
-            _process: Running::start(
-                command.args(flags.split(' ')).current_dir(directory).stderr(Stdio::null()),
-            ),
+        command.args(flags.split(' ')).current_dir(directory).stderr(Stdio::null());
+        Self { _process: Running::start(&mut command) }
+    }
+
+    /// Calls an API endpoint, such as `query`, and returns the `data` of the response.
+    pub fn call(&self, endpoint: &str, query: &str) -> Option<Value> {
+        let separator = if endpoint.contains('?') { '&' } else { '?' };
+        let mut url = format!("http://127.0.0.1:9090/api/v1/{endpoint}{separator}query=");
+        for byte in query.bytes() {
+            write!(url, "%{byte:02x}").unwrap();
         }
+        Some(get_json(&url)?["data"].take())
     }
 
-    /// The data of an API call, such as `query`.
-    pub fn ask(&self, call: &str, query: &str) -> Option<Value> {
-        let join = if call.contains('?') { '&' } else { '?' };
-        let escaped: String = query.bytes().map(|byte| format!("%{byte:02x}")).collect();
-        Some(
-            get_json(&format!("http://127.0.0.1:9090/api/v1/{call}{join}query={escaped}"))?["data"]
-                .take(),
-        )
-    }
-
+    /// Waits until the query has a result, and returns the value of its first series.
     pub fn wait_for_value(&self, query: &str) -> f64 {
         wait_for(query, || {
-            self.ask("query", query)?["result"][0]["value"][1].as_str()?.parse().ok()
+            self.call("query", query)?["result"][0]["value"][1].as_str()?.parse().ok()
         })
     }
 }

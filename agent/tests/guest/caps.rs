@@ -1,22 +1,24 @@
-//! One workload fills a cap in the kernel or the journal. Another must still be served, and the
-//! loss counted. These run in a guest whose idle time passes at once.
+//! Tests in which one workload fills a table in the kernel, or the journal. The agent must still
+//! report on other workloads, and must count what it lost. These tests run in a guest that skips
+//! idle time.
 
 use std::{fs, os::unix::process::CommandExt};
 
 use crate::harness::*;
 
+/// Starts an agent without parser probes, which calls a reader stale after two seconds.
 fn light(flags: &[&str]) -> Agent {
     Agent::start(&[flags, &["--parser-probes", "false", "--stale-after", "2s"]].concat())
 }
 
-/// Takes the steps, and then stays.
+/// Starts an actor and waits until it has run the steps. The actor then stays alive.
 fn take_steps(cgroup: &Cgroup, steps: &str) -> Running {
     let mut actor = Running::start(&mut cgroup.actor(&format!("{steps} say done wait")));
     assert_eq!(actor.line(), "done");
     actor
 }
 
-/// A process that has loaded a file, and stays.
+/// A well-behaved process that has loaded a file and stays alive.
 struct Bystander {
     actor: Running,
     cgroup: Cgroup,
@@ -24,7 +26,7 @@ struct Bystander {
 }
 
 impl Bystander {
-    /// It tries a missing name first, so it needs room in every table.
+    /// The process first tries a file that is missing, so that it needs an entry in every table.
     fn new() -> Self {
         let cgroup = Cgroup::new("quiet");
         let top = directory(&[("app.yaml", "1")]);
@@ -32,10 +34,13 @@ impl Bystander {
         Self { actor, cgroup, path: top + "/app.yaml" }
     }
 
+    /// Asserts that the agent reports the load, and reports the process as stale after a change.
     #[track_caller]
     fn assert_is_served(&self, agent: &Agent) {
         let load = agent.wait_for_event("config.load", &self.cgroup.path);
-        assert_eq!((&load["misses"], load["duration_ns"].is_u64()), (&json!(1), true), "{load}");
+        assert_eq!(load["misses"], 1, "{load}");
+        assert!(load["duration_ns"].is_u64(), "{load}");
+
         shell(&format!("echo 22 > {0}.new; mv {0}.new {0}; sleep 1", self.path));
         assert_eq!(agent.wait_for_event("config.stale", &self.cgroup.path)["pid"], self.actor.id());
     }
@@ -61,9 +66,9 @@ fn ten_thousand_files_that_are_written_read_and_deleted_cost_only_their_workload
         flooder.tell(&format!("read {top}/app.yaml"));
         flooder.line();
         std::thread::sleep(std::time::Duration::from_secs(2));
-        (agent.dropped("kernel", "too_many_files") == refused).then_some(())
+        agent.dropped("kernel", "too_many_files") == refused
     };
-    wait_for("the deleted files to be forgotten", has_room_again);
+    wait_until("the deleted files to be forgotten", has_room_again);
 }
 
 #[test]
@@ -78,7 +83,7 @@ fn a_workload_that_fills_the_open_files_the_searches_or_the_readers_leaves_room(
     for steps in floods {
         let before = agent.dropped("kernel", "tracking_full");
         let flood = Cgroup::new("flood");
-        // The agent would make room by reporting what has been open for long.
+        // A running agent would free entries by reporting the files that have been open for long.
         let (_flooder, quiet) =
             agent.while_stopped(|| (take_steps(&flood, &steps), Bystander::new()));
         quiet.assert_is_served(&agent);
@@ -106,7 +111,7 @@ fn a_workload_that_fills_the_rings_leaves_room_and_its_own_lost_exit_is_found() 
         flood.act(&format!(
             "repeat 1500 map-code {top}/code repeat 2000 read {top}/app.yaml churn {top}/ 6000"
         ));
-        // These use up whatever the flood's share has regained, so that the last exit is lost.
+        // These loads use up any quota that the flood has regained, so that the reader's exit is lost.
         flood.act(&format!("repeat 60 in-child read {top}/app.yaml"));
         drop(reader);
 
@@ -167,12 +172,12 @@ fn threads_that_sleep_in_open_are_counted_and_recovered_from() {
         Agent::start_with(Agent::command(), &flags)
     };
 
-    // Ten of them take every return probe that the kernel has for the function.
+    // Ten sleeping threads use all the return probe instances that the kernel has for the function.
     let agent = start("kprobe");
     let flood = Cgroup::new("sleepers");
     let sleepers = take_steps(&flood, &format!("threads 10 read {fifo}"));
     agent.wait_for_loss("kernel", "return_missed");
-    // Each of these leaves its arguments behind, and together they would fill the map.
+    // Each of these opens leaves its arguments in a map, and together they would fill that map.
     flood.act("repeat 2100 in-child read /dev/null");
     drop(sleepers);
     Bystander::new().assert_is_served(&agent);
@@ -180,7 +185,7 @@ fn threads_that_sleep_in_open_are_counted_and_recovered_from() {
     assert_eq!(agent.dropped("kernel", "tracking_full"), 0.0);
     drop(agent);
 
-    // Tracepoints need no return probe, and there it takes thousands to fill the map.
+    // Tracepoints need no return probe, so thousands of sleeping threads are needed to fill the map.
     let agent = start("tracepoint");
     // Each open takes a descriptor before it sleeps, and one process may have only 1,024.
     let _sleepers = take_steps(&flood, &format!("children 3 threads 700 read {fifo}"));
@@ -232,13 +237,15 @@ fn of_two_agents_with_one_state_directory_only_one_writes_and_the_other_says_so(
     first.explain(&cgroups[1].path);
     let kills = first.ask(&["events", "--type", "oom.kill"]);
     let lines = |cgroup: &Cgroup| kills.lines().filter(|line| line.contains(&cgroup.path)).count();
-    assert_eq!(cgroups.each_ref().map(lines), [1, 1], "{kills}");
+    assert_eq!(lines(&cgroups[0]), 1, "{kills}");
+    assert_eq!(lines(&cgroups[1]), 1, "{kills}");
 }
 
 #[test]
 fn a_limit_thirty_levels_up_is_named_with_its_cause_whatever_limits_lie_between() {
     let agent = light(&[]);
     for between in [None, Some(512)] {
+        // The innermost cgroup comes first, so that children are dropped before their parents.
         let mut chain = vec![Cgroup::new("deep").limited(32)];
         let top = chain[0].path.clone();
         for _ in 0..30 {
@@ -274,7 +281,7 @@ fn a_config_map_with_hundreds_of_keys_is_followed_and_one_with_thousands_is_refu
     assert!(agent.dropped("volumes", "too_large") > 0.0 && agent.log().contains("more keys than"));
 }
 
-/// These start thousands of processes, which takes too long for every run.
+/// These tests start thousands of processes, which takes too long for every run.
 mod slow {
     use super::*;
 

@@ -1,4 +1,4 @@
-//! A hybrid host: the memory controller on cgroup v1, beside an empty v2 tree.
+//! Tests on a hybrid host, which has the memory controller on cgroup v1 beside an empty v2 tree.
 
 use crate::harness::*;
 

@@ -1,11 +1,29 @@
-//! What one workload can make the agent spend. These run in a guest whose clock counts instructions,
-//! so the figures are the same on every host.
+//! Tests of how much CPU one workload can make the agent use. They run in a guest whose clock counts
+//! instructions, so the figures are the same on every host.
 
 use std::{thread::sleep, time::Duration};
 
 use crate::harness::{api::ApiServer, *};
 
 const MILLION: f64 = 1e6;
+
+/// The instructions that two of the agent's threads ran, in millions.
+struct Cost {
+    engine: f64,
+    globs: f64,
+}
+
+impl Cost {
+    fn of(agent: &Agent, work: impl FnOnce()) -> Self {
+        let engine_before = agent.cpu("engine");
+        let globs_before = agent.cpu("globs");
+        work();
+        Self {
+            engine: (agent.cpu("engine") - engine_before) / MILLION,
+            globs: (agent.cpu("globs") - globs_before) / MILLION,
+        }
+    }
+}
 
 #[test]
 fn a_glob_whose_automaton_explodes_is_refused_cheaply_and_off_the_engines_thread() {
@@ -20,18 +38,20 @@ fn a_glob_whose_automaton_explodes_is_refused_cheaply_and_off_the_engines_thread
     api.configure(&mut command);
     let agent = Agent::start_with(command, &["--parser-probes", "false"]);
     let node = Cgroup::new("kubepods");
-    let spent = |work: &dyn Fn()| {
-        let before = ["engine", "globs"].map(|thread| agent.cpu(thread));
-        work();
-        [agent.cpu("engine") - before[0], agent.cpu("globs") - before[1]].map(|ns| ns / MILLION)
-    };
     let refuse = |index: usize| {
         let _pod = node.child(&format!("pod{}", pods[index].uid));
-        let is_refused = || agent.log().matches("ignoring nodescope/include").count() > index;
-        wait_until("the refusal", || is_refused());
+        let refusals = || agent.log().matches("ignoring nodescope/include").count();
+        wait_until("the refusal", || refusals() > index);
     };
-    let [engine, first] = spent(&|| refuse(0));
-    let [_, replicas] = spent(&|| (1..3).for_each(refuse));
+
+    let first_cost = Cost::of(&agent, || refuse(0));
+    let replicas_cost = Cost::of(&agent, || {
+        refuse(1);
+        refuse(2);
+    });
+    let engine = first_cost.engine;
+    let first = first_cost.globs;
+    let replicas = replicas_cost.globs;
     println!(
         "millions of instructions: {first} to refuse, {replicas} for two replicas, {engine} in the engine"
     );
@@ -89,19 +109,21 @@ fn fifty_swaps_at_once_on_a_node_with_three_thousand_mounts_all_get_their_keys()
         mount(&path).unwrap();
     }
     let agent = Agent::start(&["--parser-probes", "false"]);
-    let reads: String =
-        volumes.iter().map(|volume| format!("read {} ", volume.file("a"))).collect();
-    let _reader = cgroup.start(&format!("{reads} wait"));
+    let reads: Vec<_> = volumes.iter().map(|volume| format!("read {}", volume.file("a"))).collect();
+    let _reader = cgroup.start(&format!("{} wait", reads.join(" ")));
     wait_until("the loads", || agent.events("config.load", &cgroup.path).len() == 50);
 
-    // On a node with that many mounts, some have always just changed.
+    // On a node with this many mounts, the mount table changes all the time.
     mount(&format!("{top}/0")).unwrap();
     let before = agent.cpu("volumes");
     agent.while_stopped(|| {
-        volumes.iter().for_each(|volume| _ = volume.swap(&[("a", "2"), ("b", "1")]))
+        for volume in &volumes {
+            volume.swap(&[("a", "2"), ("b", "1")]);
+        }
     });
     let updates = wait_for("the updates", || {
-        Some(agent.events("config.update", &cgroup.path)).filter(|updates| updates.len() == 50)
+        let updates = agent.events("config.update", &cgroup.path);
+        if updates.len() == 50 { Some(updates) } else { None }
     });
     let each = (agent.cpu("volumes") - before) / 50.0 / MILLION;
     rustix::mount::unmount(&top, rustix::mount::UnmountFlags::DETACH).unwrap();

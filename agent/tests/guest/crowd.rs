@@ -1,5 +1,5 @@
-//! `cargo xtask crowd`: the agent within the chart's memory limit, on the largest node at its worst.
-//! It runs in a guest whose idle time passes at once.
+//! Tests that the agent stays within the chart's memory limit on the largest node, in the worst
+//! case. `cargo xtask crowd` runs this in a guest that skips idle time.
 
 use std::{
     fs,
@@ -13,7 +13,7 @@ use crate::harness::*;
 
 const CONTAINERS: usize = 2500;
 const VALUES: &str = include_str!("../../../deploy/chart/values.yaml");
-/// A history has 64 buckets on each scale, and those of the coarsest are this wide.
+/// The width of a bucket on the coarsest scale of a history. Each scale has 64 buckets.
 const BUCKET: Duration = Duration::from_secs(13_108);
 const BUCKETS: usize = 66;
 
@@ -22,7 +22,8 @@ fn chart_limit_mib() -> u64 {
     limit.split_once("Mi").unwrap().0.parse().unwrap()
 }
 
-/// As kubelet makes one: three cgroups, with a sandbox beside the container. Innermost first.
+/// Creates a pod as kubelet does. Returns the cgroups of the container, the sandbox and the pod, in
+/// the order in which they can be removed.
 fn pod(node: &Cgroup) -> [Cgroup; 3] {
     let pod = Pod::new();
     let id = Pod::new_container_id();
@@ -36,10 +37,12 @@ fn fill_journal(state: &str, victim: &str) {
     let now = humantime::format_rfc3339_nanos(std::time::SystemTime::now());
     let event = json!({"type": "config.update", "path": "/etc/app.yaml", "cgroup": victim, "time": now.to_string()});
     let line = format!("{event}\n");
-    let text = "{\"format\":\"nodescope-journal\",\"version\":1}\n".to_owned()
-        + &line.repeat((2 << 20) / line.len() - 40);
-    (1..=16)
-        .for_each(|number| fs::write(format!("{state}/journal-{number:08}.jsonl"), &text).unwrap());
+    let header = "{\"format\":\"nodescope-journal\",\"version\":1}\n";
+    let lines_per_file = (2 << 20) / line.len() - 40;
+    let text = header.to_owned() + &line.repeat(lines_per_file);
+    for number in 1..=16 {
+        fs::write(format!("{state}/journal-{number:08}.jsonl"), &text).unwrap();
+    }
 }
 
 #[test]

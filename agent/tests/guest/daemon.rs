@@ -1,4 +1,4 @@
-//! The daemon as a whole: its scope, its endpoints, its ending, and its recordings.
+//! Tests of the daemon as a whole: its scope, its endpoints, its shutdown and its recordings.
 
 use std::{
     fs,
@@ -71,7 +71,7 @@ fn a_read_only_cgroup_tree_and_namespaces_of_its_own_are_enough() {
     let agent = Agent::start_with(command, &[]);
     let cgroup = Cgroup::new("read-only").limited(32);
     cgroup.die("allocate 64");
-    // The victim lives outside the agent's PID namespace, where its id would name someone else.
+    // The victim is outside the agent's PID namespace, so the agent has no valid PID for it.
     assert_eq!(
         pick(&agent.only_event("oom.kill", &cgroup.path)["victims"][0], &["pid", "comm"]),
         json!([null, "actor"])
@@ -119,10 +119,11 @@ fn sigterm_flushes_and_exits_within_five_seconds_though_the_collector_hangs() {
     let mut actor =
         cgroup.start(&format!("hold {}/app.yaml say held wait", directory(&[("app.yaml", "a")])));
     actor.line();
-    let asked = SystemTime::now();
+
+    let stop_time = SystemTime::now();
     assert!(agent.stop().success());
-    println!("it took {:?}", asked.elapsed().unwrap());
-    assert!(asked.elapsed().unwrap() < Duration::from_secs(5), "{:?}", asked.elapsed());
+    println!("it took {:?}", stop_time.elapsed().unwrap());
+    assert!(stop_time.elapsed().unwrap() < Duration::from_secs(5), "{:?}", stop_time.elapsed());
     assert_eq!(agent.events("config.load", &cgroup.path)[0]["still_open"], true);
 }
 
@@ -217,6 +218,7 @@ fn a_terminal_gets_readable_lines() {
     let cgroup = Cgroup::new("terminal");
     let path = directory(&[("app.yaml", "abc")]) + "/app.yaml";
     let pid = cgroup.act(&format!("read {path}"));
+
     let line = std::iter::repeat_with(|| terminal.line())
         .take(100)
         .find(|line| line.contains(&path))

@@ -1,4 +1,4 @@
-//! Finding binaries to probe. These run with each kind of hook.
+//! Tests of how the agent finds binaries to probe. They run with each kind of hook.
 
 use crate::harness::*;
 
@@ -89,8 +89,7 @@ fn a_first_run_that_outruns_the_probes_is_counted() {
     let path = directory(&[("app.yaml", BAD)]) + "/app.yaml";
     agent.process.signal(rustix::process::Signal::STOP);
     let mut program = Running::start(&mut cgroup.command(workload("new")));
-    std::io::Write::write_all(program.stdin.as_mut().unwrap(), format!("{path}\n").as_bytes())
-        .unwrap();
+    program.tell(&path);
     program.line();
     agent.process.signal(rustix::process::Signal::CONT);
     assert_eq!(

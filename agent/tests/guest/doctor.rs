@@ -1,22 +1,22 @@
-//! `nodescope doctor`.
+//! Tests of `nodescope doctor`.
 
 use std::{collections::BTreeMap, os::unix::process::CommandExt, process::Command};
 
 use crate::harness::{servers::Jaeger, *};
 
-/// Its exit status, and each check's verdict.
+/// Runs `doctor`, and returns its exit code and each check's verdict. Asserts that exactly the
+/// checks that warn or fail suggest a fix.
 fn doctor(command: &mut Command, flags: &str) -> (Option<i32>, BTreeMap<String, Value>) {
     let output = command.args(["doctor", "--json"]).args(flags.split(' ')).output().unwrap();
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
-    let verdicts = report["checks"].as_array().unwrap().iter().map(|check| {
-        assert_eq!(
-            check["fix"].is_string(),
-            check["verdict"] == "warn" || check["verdict"] == "fail",
-            "{check}"
-        );
-        (check["name"].as_str().unwrap().into(), check["verdict"].clone())
-    });
-    (output.status.code(), verdicts.collect())
+
+    let mut verdicts = BTreeMap::new();
+    for check in report["checks"].as_array().unwrap() {
+        let needs_fix = check["verdict"] == "warn" || check["verdict"] == "fail";
+        assert_eq!(check["fix"].is_string(), needs_fix, "{check}");
+        verdicts.insert(check["name"].as_str().unwrap().to_owned(), check["verdict"].clone());
+    }
+    (output.status.code(), verdicts)
 }
 
 #[test]
@@ -37,19 +37,17 @@ fn all_is_well_on_a_node_with_pods_and_a_collector_and_each_fault_has_a_fix() {
 
     let wrong = "--otlp-endpoint 127.0.0.1:4318/elsewhere --otlp-protocol http/protobuf --kubelet-logs /missing --kube-api";
     let (status, verdicts) = doctor(Agent::command().uid(65534), wrong);
-    let names = [
-        "psi",
-        "cgroups",
-        "capabilities",
-        "hooks",
-        "pod_names",
-        "kubernetes_api",
-        "collector",
-        "journal",
-    ];
-    assert_eq!(
-        names.map(|name| verdicts[name].as_str().unwrap()),
-        ["ok", "ok", "fail", "skip", "fail", "fail", "fail", "warn"]
-    );
+    for (name, expected) in [
+        ("psi", "ok"),
+        ("cgroups", "ok"),
+        ("capabilities", "fail"),
+        ("hooks", "skip"),
+        ("pod_names", "fail"),
+        ("kubernetes_api", "fail"),
+        ("collector", "fail"),
+        ("journal", "warn"),
+    ] {
+        assert_eq!(verdicts[name], expected, "{name}");
+    }
     assert_eq!(status, Some(1));
 }

@@ -1,4 +1,4 @@
-//! A node at its worst.
+//! Tests of faults on the node, such as a full disk, a clock step or a frozen workload.
 
 use std::{
     ffi::OsStr,
@@ -13,7 +13,7 @@ use rustix::process::Signal;
 
 use crate::harness::*;
 
-/// Without parser probes an agent starts in half the time.
+/// Starts an agent without parser probes, which takes half the time.
 fn light(flags: &[&str]) -> Agent {
     Agent::start(&[flags, &["--parser-probes", "false"]].concat())
 }
@@ -29,13 +29,13 @@ fn a_state_directory_that_is_corrupt_full_or_read_only_costs_only_the_journal_an
         (format!("! cat /dev/zero > {state}/filler 2>&-"), format!("rm {state}/filler")),
         (format!("mount -o remount,bind,ro {state}"), format!("mount -o remount,bind,rw {state}")),
     ];
-    for (fault, cure) in faults {
+    for (fault, repair) in faults {
         // An open journal would keep the mount from going read-only, and a failed write closes it.
         shell(&fault);
         let before = agent.dropped("journal", "write_failed");
         agent.assert_works();
         wait_until("the loss", || agent.dropped("journal", "write_failed") > before);
-        shell(&cure);
+        shell(&repair);
     }
     agent.assert_works();
     wait_until("the journal", || {
@@ -146,18 +146,11 @@ fn hostile_names_stay_text_everywhere() {
     let top = std::path::PathBuf::from(directory(&[]));
     let program = top.join(OsStr::from_bytes(&[HOSTILE, b"\n"].concat()));
     let file = top.join(OsStr::from_bytes(&[HOSTILE, b"\n.yaml"].concat()));
-    fs::copy(crate::harness::program("ACTOR"), &program)
-        .and_then(|_| fs::write(&file, ""))
-        .unwrap();
+    fs::copy(crate::harness::program("ACTOR"), &program).unwrap();
+    fs::write(&file, "").unwrap();
     let script = "echo 0 > \"$1\"/cgroup.procs; exec \"$0\" allocate 32 < \"$2\"";
-    assert!(
-        !Command::new("sh")
-            .args(["-c", script])
-            .args([&program, &cgroup, &file])
-            .status()
-            .unwrap()
-            .success()
-    );
+    let status = Command::new("sh").args(["-c", script]).args([&program, &cgroup, &file]).status();
+    assert!(!status.unwrap().success());
     fs::remove_dir(&cgroup).unwrap();
 
     let text = "\"\\\u{1b}[2J\\xff'";
@@ -183,7 +176,7 @@ fn hostile_names_stay_text_everywhere() {
 
 #[test]
 fn a_program_that_the_verifier_rejects_costs_only_its_own_probe() {
-    // With this description of the kernel, one program reads a pointer as a number.
+    // Rename two fields in the BTF, so that one BPF program reads a pointer as a number.
     let mut btf = fs::read("/sys/kernel/btf/vmlinux").unwrap();
     for (from, to) in
         [(&b"\0max_events\0"[..], &b"\0MAX"[..]), (b"\0notification_list\0", b"\0max_events\0")]
@@ -199,16 +192,11 @@ fn a_program_that_the_verifier_rejects_costs_only_its_own_probe() {
     let agent = Agent::start_with(command, &["--hooks", "fentry", "--parser-probes", "false"]);
 
     let status = agent.status();
-    let failed: Vec<_> = status["probes"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .filter(|probe| !probe["problem"].is_null())
-        .collect();
-    assert!(
-        matches!(failed[..], [only] if only["probe"] == "inotify" && only["problem"].as_str().unwrap().contains("verifier rejected")),
-        "{failed:?}"
-    );
+    let probes = status["probes"].as_array().unwrap();
+    let failed: Vec<_> = probes.iter().filter(|probe| !probe["problem"].is_null()).collect();
+    assert_eq!(failed.len(), 1, "{failed:?}");
+    assert_eq!(failed[0]["probe"], "inotify", "{failed:?}");
+    assert!(failed[0]["problem"].as_str().unwrap().contains("verifier rejected"), "{failed:?}");
     assert_eq!(agent.metrics().get("probe_attached", &[("probe", "inotify")]), Some(0.0));
     agent.assert_works();
 }

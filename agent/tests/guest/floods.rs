@@ -1,4 +1,4 @@
-//! More than the agent can take: what it loses it counts, and others' data gets through.
+//! Tests that overload the agent. It must count what it drops, and still report on other workloads.
 
 use std::{fs, time::SystemTime};
 
@@ -40,7 +40,9 @@ fn a_workload_that_floods_opens_paths_execs_and_cgroups_hides_no_other() {
     let agent = Agent::shared();
     let cgroup = Cgroup::new("flooder");
     let top = directory(&[("app.yaml", "a")]);
-    (0..1500).for_each(|number| fs::write(format!("{top}/{number}.yaml"), "").unwrap());
+    for number in 0..1500 {
+        fs::write(format!("{top}/{number}.yaml"), "").unwrap();
+    }
     let nested = cgroup.file("nested");
     let floods = [
         format!("exec \"$ACTOR\" repeat 1000000000 read {top}/app.yaml"),
@@ -56,9 +58,12 @@ fn a_workload_that_floods_opens_paths_execs_and_cgroups_hides_no_other() {
     agent.assert_works();
 
     drop(flooders);
-    wait_for("the flood to end", || {
-        (0..3).for_each(|number| _ = fs::remove_dir(format!("{nested}{number}")));
-        fs::remove_dir(cgroup.file("")).and_then(|()| fs::create_dir(cgroup.file(""))).ok()
+    wait_until("the flood to end", || {
+        for number in 0..3 {
+            let _ = fs::remove_dir(format!("{nested}{number}"));
+        }
+        // Only an empty cgroup can be removed. It is created again because its guard removes it too.
+        fs::remove_dir(cgroup.file("")).is_ok() && fs::create_dir(cgroup.file("")).is_ok()
     });
     agent.wait_for_clock(SystemTime::now());
 }

@@ -1,4 +1,5 @@
-//! Something that the agent waits for never answers. That must cost little, and must show.
+//! Tests in which something that the agent waits for never responds. The agent must keep working,
+//! and must report the hang.
 
 use std::{
     io::{Read, Write},
@@ -13,17 +14,18 @@ use crate::harness::{servers::Prometheus, *};
 const PARSER: &str = "gopkg.in/yaml.v3";
 const ALERTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/chart/files/alerts.yaml");
 
-/// The verdict of `doctor` on a running agent, and its words.
+/// Returns the verdict and the detail of `doctor`'s check of a running agent.
 fn doctor(agent: &Agent) -> (String, String) {
     let flags = ["doctor", "--json", "--parser-probes", "false", "--agent", &agent.address];
     let report: Value =
         serde_json::from_slice(&Agent::command().args(flags).output().unwrap().stdout).unwrap();
     let check =
         report["checks"].as_array().unwrap().iter().find(|check| check["name"] == "agent").unwrap();
-    ["verdict", "detail"].map(|field| check[field].as_str().unwrap().to_owned()).into()
+    let text = |field: &str| check[field].as_str().unwrap().to_owned();
+    (text("verdict"), text("detail"))
 }
 
-/// Starts a program while the agent cannot look, and then has every read of `file` hang.
+/// Starts a program and makes every read of `file` hang, both while the agent is stopped.
 fn start_and_hang(agent: &Agent, cgroup: &Cgroup, program: &str, file: &str) -> (Running, Hang) {
     agent.while_stopped(|| {
         let mut running = Running::start(&mut cgroup.command(program));
@@ -33,6 +35,7 @@ fn start_and_hang(agent: &Agent, cgroup: &Cgroup, program: &str, file: &str) -> 
     })
 }
 
+/// Asserts that the agent stops, and that a new agent can take over its port and its journal.
 fn assert_is_replaced(mut agent: Agent) {
     let state = format!("{}/state", agent.directory);
     assert!(agent.stop().success());
@@ -60,13 +63,14 @@ fn a_binary_on_a_fuse_server_that_never_answers_is_left_alone() {
         "modprobe fuse; bindfs {} {mount} >/dev/null",
         backing.strip_suffix("/new").unwrap()
     ));
-    let hung = start_and_hang(&agent, &cgroup, &format!("{mount}/new"), &backing);
+    let (program, hang) = start_and_hang(&agent, &cgroup, &format!("{mount}/new"), &backing);
 
     agent.wait_for_loss("parsers", "remote_file_system");
     wait_until("the log", || agent.log().contains(&format!("not reading \"{mount}/new\"")));
     Parser::start(&agent, &cgroup, &workload("new")).assert_tells_apart("", PARSER, GOOD, BAD);
     assert_is_replaced(agent);
-    drop((hung.1, hung.0));
+    drop(hang);
+    drop(program);
     shell(&format!("umount {mount}"));
 }
 
@@ -119,12 +123,13 @@ fn a_stopped_engine_fails_the_health_check_starves_the_watchdog_and_fires_the_al
     command.args(["-c", "WATCHDOG_PID=$$ exec \"$0\" \"$@\""]).arg(Agent::command().get_program());
     command.env("NOTIFY_SOCKET", socket).env("WATCHDOG_USEC", "8000000");
     let agent = Agent::start_with(command, &["--parser-probes", "false"]);
-    let heard = || {
+    let next_notification = || {
         let mut message = [0; 64];
         let len = systemd.recv(&mut message).ok()?;
         Some(String::from_utf8_lossy(&message[..len]).trim_end().to_owned())
     };
-    assert_eq!([heard().unwrap(), heard().unwrap()], ["READY=1", "WATCHDOG=1"]);
+    assert_eq!(next_notification().unwrap(), "READY=1");
+    assert_eq!(next_notification().unwrap(), "WATCHDOG=1");
     let prometheus = Prometheus::scraping(&agent.address, &[ALERTS]);
     prometheus.wait_for_value("idelta(nodescope_engine_last_tick_timestamp_seconds[1m]) > 0");
 
@@ -135,14 +140,17 @@ fn a_stopped_engine_fails_the_health_check_starves_the_watchdog_and_fires_the_al
     trace(libc::PTRACE_INTERRUPT);
     wait_until("the health check", || agent.get("/healthz", "*/*").0 == 503);
     systemd.set_nonblocking(true).unwrap();
-    while heard().is_some() {}
+    while next_notification().is_some() {}
     let last_tick = || agent.metrics().bare("engine_last_tick_timestamp_seconds").unwrap();
     let stopped_at = last_tick();
     prometheus.wait_for_value(r#"ALERTS{alertname="NodescopeEngineStopped",alertstate="firing"}"#);
-    assert_eq!((heard(), doctor(&agent).0.as_str(), last_tick()), (None, "fail", stopped_at));
+    assert_eq!(
+        (next_notification(), doctor(&agent).0.as_str(), last_tick()),
+        (None, "fail", stopped_at)
+    );
 
     trace(libc::PTRACE_DETACH);
-    wait_for("the watchdog", heard);
+    wait_for("the watchdog", next_notification);
     assert_eq!(agent.get("/healthz", "*/*").0, 200);
 }
 
@@ -183,13 +191,13 @@ fn slow_clients_leave_the_health_check_answering_and_get_whole_bodies() {
     let parent = Cgroup::new("many");
     let _crowd: Vec<_> = (0..200).map(|number| parent.child(&number.to_string())).collect();
     let agent = Agent::start(&["--parser-probes", "false"]);
-    let ask = |_| {
+    let send_request = |_| {
         let mut client = TcpStream::connect(&agent.address).unwrap();
         client.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
         client.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
         client
     };
-    let clients: Vec<_> = (0..100).map(ask).collect();
+    let clients: Vec<_> = (0..100).map(send_request).collect();
     let codes = clients.iter().map(|mut client| {
         let mut start = [0; 12];
         client.read_exact(&mut start).unwrap();
@@ -198,8 +206,10 @@ fn slow_clients_leave_the_health_check_answering_and_get_whole_bodies() {
     let codes: Vec<_> = codes.collect();
     assert_eq!(codes.iter().filter(|code| *code == "503").count(), 4, "{codes:?}");
     assert_eq!(agent.get("/healthz", "*/*").0, 200);
-    for (client, _) in clients.into_iter().zip(codes).filter(|(_, code)| code == "200") {
-        assert!(std::io::read_to_string(client).unwrap().contains("nodescope_build_info{"));
+    for (client, code) in clients.into_iter().zip(codes) {
+        if code == "200" {
+            assert!(std::io::read_to_string(client).unwrap().contains("nodescope_build_info{"));
+        }
     }
     assert_eq!(agent.dropped("http", "busy"), 4.0);
 }

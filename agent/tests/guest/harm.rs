@@ -1,4 +1,5 @@
-//! Workloads fare as they would without the agent: it keeps nothing of theirs alive, and crashes none.
+//! Tests that the agent does not harm workloads. It must not crash them, and must not keep their
+//! files, mounts or namespaces alive.
 
 use std::{fs, process::Command};
 
@@ -13,7 +14,7 @@ fn large_binary() -> String {
     path
 }
 
-/// A new ext4 file system of this many MiB, and the command that mounts it at the given directory.
+/// Creates an ext4 image of this many MiB. Returns its mount command, without the mount point.
 fn disk(mib: u64) -> String {
     let image = directory(&[]) + "/disk";
     shell(&format!(
@@ -50,7 +51,7 @@ fn binaries_that_are_copied_run_and_deleted_fill_neither_memory_nor_a_disk_nor_k
             drop(program);
             fs::remove_file(copy).unwrap();
         }
-        // With the agent stopped, its probes are certain to be there still.
+        // While the agent is stopped, it cannot detach its probes before the unmount.
         let copy = format!("{top}/last");
         fs::copy(&binary, &copy).unwrap();
         let program = Parser::start(agent, &cgroup, &copy);
@@ -70,21 +71,21 @@ fn a_containers_layer_is_freed_while_its_replica_lives_and_the_image_once_that_h
     let cgroup = Cgroup::new("layers");
     let image = Image::of("new");
     shell(&format!("fallocate -l 40M {}", image.file()));
-    let mut containers = [(); 2].map(|()| image.container(&cgroup));
-    let [first, mut second] = containers
-        .each_mut()
-        .map(|container| Parser::probed_in(agent, &cgroup, &mut container.command, &image.program));
+    let mut containers = [image.container(&cgroup), image.container(&cgroup)];
+    let first = Parser::probed_in(agent, &cgroup, &mut containers[0].command, &image.program);
+    let mut second = Parser::probed_in(agent, &cgroup, &mut containers[1].command, &image.program);
+
     shell(&format!("fallocate -l 60M /proc/{}/root/data", first.process.id()));
     let before = used_bytes("/scratch");
     drop(first);
     fs::remove_dir_all(&containers[0].upper).unwrap();
-    let freed = |mib: u64| (used_bytes("/scratch") < before - mib * MIB).then_some(());
-    agent.while_stopped(|| wait_for("the layer to be freed", || freed(55)));
+    let has_freed = |mib: u64| used_bytes("/scratch") < before - mib * MIB;
+    agent.while_stopped(|| wait_until("the layer to be freed", || has_freed(55)));
     second.assert_tells_apart("", PARSER, GOOD, BAD);
 
     drop(second);
     fs::remove_dir_all(&image.layer).unwrap();
-    wait_for("the image to be freed", || freed(90));
+    wait_until("the image to be freed", || has_freed(90));
 }
 
 #[test]
@@ -119,7 +120,7 @@ fn a_writer_of_an_images_layer_waits_until_its_probes_are_off() {
     let mut successor = agent.while_stopped(|| {
         let successor = Running::start(cgroup.command("sh").args(["-ec", &script]));
         let is_waiting = || fs::read_to_string("/proc/locks").unwrap().contains("BREAKER");
-        wait_until("the writer to wait", || is_waiting());
+        wait_until("the writer to wait", is_waiting);
         successor
     });
     assert_parses(&mut successor);
@@ -139,11 +140,15 @@ fn a_program_that_replaces_itself_under_one_process_id_meets_no_old_probe() {
     assert_parses(&mut updater);
 }
 
-/// Builds, restarts, overwrites and unmounts, side by side. Each prints its exit codes.
+/// Runs builds, container restarts, overwrites and unmounts in parallel. Returns their output,
+/// which includes every exit code.
 fn busy_node(cgroup: &Cgroup) -> Vec<String> {
     let binary = large_binary();
     let config = directory(&[("app.yaml", GOOD)]) + "/app.yaml";
-    let [memory, on_disk, plain, unmounted] = [(); 4].map(|()| directory(&[]));
+    let memory = directory(&[]);
+    let on_disk = directory(&[]);
+    let plain = directory(&[]);
+    let unmounted = directory(&[]);
     shell(&format!("mount -t tmpfs tmpfs {memory}; {} {on_disk}", disk(80)));
     let workloads = program("WORKLOADS").display().to_string();
     // Every other run lasts long enough to be probed.
@@ -173,27 +178,27 @@ fn busy_node(cgroup: &Cgroup) -> Vec<String> {
     let before = used_bytes("/scratch");
     let image = Image::of("new");
     shell(&format!("fallocate -l 200M {}", image.file()));
-    let mut told = Vec::new();
+    let mut outputs = Vec::new();
     for _ in 0..6 {
         let mut container = image.container(cgroup);
         let mut app = Running::start(&mut container.command);
         app.tell(&config);
-        told.push(app.line());
+        outputs.push(app.line());
         drop(app.stdin.take());
-        told.push(app.ended().to_string());
+        outputs.push(app.ended().to_string());
         fs::remove_dir_all(container.upper).unwrap();
     }
     fs::remove_dir_all(&image.layer).unwrap();
     for shell in &mut shells {
-        told.push(std::io::read_to_string(shell.stdout.take().unwrap()).unwrap());
+        outputs.push(std::io::read_to_string(shell.stdout.take().unwrap()).unwrap());
     }
 
     let is_freed = || cgroup.stat("shmem") == 0 && used_bytes(&on_disk) < 4 * MIB;
-    wait_until("the builds to be freed", || is_freed());
-    told.push(Command::new("umount").args([&memory, &on_disk]).status().unwrap().to_string());
+    wait_until("the builds to be freed", is_freed);
+    outputs.push(Command::new("umount").args([&memory, &on_disk]).status().unwrap().to_string());
     wait_until("the image to be freed", || used_bytes("/scratch") < before + 150 * MIB);
     wait_until("the disk to be released", || shell("losetup").is_empty());
-    told
+    outputs
 }
 
 #[test]
@@ -208,11 +213,9 @@ fn a_busy_node_fares_the_same_with_and_without_the_agent() {
         (agent, expected)
     };
     // The other tests' agent must have no part in either run.
-    let (agent, told) = Agent::shared().while_stopped(run_both);
-    assert!(
-        told.concat().replace("ok", "").chars().all(|c| !c.is_ascii_digit() || c == '0'),
-        "{told:?}"
-    );
+    let (agent, outputs) = Agent::shared().while_stopped(run_both);
+    let all_codes_are_zero = outputs.concat().chars().all(|c| !c.is_ascii_digit() || c == '0');
+    assert!(all_codes_are_zero, "{outputs:?}");
     let log = agent.log();
     assert!(log.matches(" in process ").count() >= 4 && log.contains("probing \"/app-"), "{log}");
 

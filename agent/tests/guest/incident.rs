@@ -1,8 +1,9 @@
-//! An edit, a reload loop, a leak and a kill, as one story that gives nothing away.
+//! Tests a whole incident: an edit, a reload loop, a leak and a kill. `explain` must connect them,
+//! and no output may contain the content of a config file.
 
 use std::{
     fs,
-    io::Read,
+    io::{Read, Write},
     net::TcpListener,
     sync::{Arc, Mutex},
     thread,
@@ -11,9 +12,10 @@ use std::{
 
 use crate::harness::*;
 
+/// Text in the files, arguments and environment of the workload. No output may contain it.
 const MARKER: &str = "zz9-plural-z-alpha";
 
-/// Accepts every export over HTTP, and keeps the bytes.
+/// Starts an HTTP collector that accepts every export. Returns its URL and the bytes it receives.
 fn collector() -> (String, Arc<Mutex<Vec<u8>>>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let received = Arc::<Mutex<Vec<u8>>>::default();
@@ -25,10 +27,8 @@ fn collector() -> (String, Arc<Mutex<Vec<u8>>>) {
             stream.set_read_timeout(Some(Duration::from_millis(300))).unwrap();
             let _ = stream.read_to_end(&mut request);
             kept.lock().unwrap().extend(request);
-            let _ = std::io::Write::write_all(
-                &mut stream,
-                b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 0\r\n\r\n",
-            );
+            let _ = stream
+                .write_all(b"HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 0\r\n\r\n");
         }
     });
     (address, received)
@@ -73,14 +73,14 @@ fn explain_names_the_update_the_storm_and_the_kill_in_order_and_no_output_has_co
 
     let story = agent.explain(&pod.name);
     println!("{story}");
-    let told = [
+    let in_order = [
         "config.update: volume settings changed: app.yaml",
         "config.storm",
         "oom.warning",
         "Try rolling it back",
-    ]
-    .map(|words| story.find(words).expect(words));
-    assert!(told.is_sorted() && story.contains("no proof of a cause"));
+    ];
+    let positions = in_order.map(|words| story.find(words).expect(words));
+    assert!(positions.is_sorted() && story.contains("no proof of a cause"));
 
     let updates = agent.events("config.update", &outer.path);
     assert_eq!(pick(&updates[20], &["keys", "content_unknown"]), json!([["key.yaml"], null]));
@@ -90,8 +90,8 @@ fn explain_names_the_update_the_storm_and_the_kill_in_order_and_no_output_has_co
         &kill["config_update"],
     ] {
         assert_eq!(pick(link, &["trace_id", "path"]), pick(&updates[0], &["trace_id", "path"]));
-        let [before, after] = ["before", "after"]
-            .map(|side| link[format!("growth_{side}_bytes_per_second")].as_i64().unwrap());
+        let before = link["growth_before_bytes_per_second"].as_i64().unwrap();
+        let after = link["growth_after_bytes_per_second"].as_i64().unwrap();
         assert!(after > MIB as i64 && after > before, "{link}");
     }
     assert_eq!(agent.metrics().get("config_updates_total", &[("namespace", "shop")]), Some(21.0));

@@ -1,4 +1,4 @@
-//! inotify's limits. These run with each kind of hook.
+//! Tests of inotify's limits. They run with each kind of hook.
 
 use std::{fs, os::unix::process::CommandExt};
 
@@ -43,16 +43,9 @@ fn running_out_of_watches_is_told_and_running_out_of_descriptors_is_not() {
     let agent = Agent::shared();
     let cgroup = Cgroup::new("watches");
     let script = "ulimit -n 8; exec \"$0\" repeat 20 watch /scratch";
-    assert!(
-        cgroup
-            .command("sh")
-            .args(["-c", script])
-            .arg(cgroup.actor("").get_program())
-            .uid(4243)
-            .status()
-            .unwrap()
-            .success()
-    );
+    let mut command = cgroup.command("sh");
+    command.args(["-c", script]).arg(cgroup.actor("").get_program()).uid(4243);
+    assert!(command.status().unwrap().success());
 
     let usual = fs::read_to_string(WATCHES).unwrap();
     fs::write(WATCHES, "3").unwrap();
@@ -74,14 +67,14 @@ fn an_overflow_is_counted_once_against_the_queues_owner() {
     let mut actor = cgroup.start(&format!("watch {top} say watching wait"));
     actor.line();
     fs::write(QUEUE, usual).unwrap();
-    (0..20).for_each(|name| fs::write(format!("{top}/{name}"), "").unwrap());
+    for name in 0..20 {
+        fs::write(format!("{top}/{name}"), "").unwrap();
+    }
 
     let metrics = agent.wait_for_metric("inotify_instances", &cgroup.path, |count| count == 1.0);
-    // Tracepoints cannot see it, and then there is no figure.
-    assert_eq!(
-        metrics.of("inotify_queue_overflows_total", &cgroup.path),
-        (hooks() != "tracepoint").then_some(1.0)
-    );
+    // Tracepoints cannot see an overflow, so with them the series is absent.
+    let expected = if hooks() == "tracepoint" { None } else { Some(1.0) };
+    assert_eq!(metrics.of("inotify_queue_overflows_total", &cgroup.path), expected);
 }
 
 #[test]
@@ -102,5 +95,6 @@ fn instances_are_charged_to_the_effective_user_or_to_the_owner_of_a_user_namespa
 
     let event = agent.only_event("inotify.exhausted", &cgroup.path);
     let counts = event["holders"].as_array().unwrap().iter().map(|holder| &holder["count"]);
-    assert_eq!(json!([event["uid"], Vec::from_iter(counts)]), json!([4245, [100, 28]]));
+    assert_eq!(event["uid"], 4245);
+    assert_eq!(counts.collect::<Vec<_>>(), [100, 28]);
 }

@@ -1,4 +1,4 @@
-//! Post-mortems, and the journal that keeps them.
+//! Tests of post-mortems, and of the journal that stores them.
 
 use std::{collections::BTreeSet, fs, io::Write};
 
@@ -10,14 +10,15 @@ use crate::harness::*;
 fn a_hundred_cgroups_that_die_at_once_and_are_removed_are_a_hundred_named_incidents() {
     let agent = Agent::shared();
     let parent = Cgroup::new("brief");
-    let expected = (0..100).map(|n| {
-        let cgroup = parent.child(&n.to_string()).limited(2);
+    let mut expected = BTreeSet::new();
+    for number in 0..100 {
+        let cgroup = parent.child(&number.to_string()).limited(2);
         let pid = cgroup.die("allocate 8");
-        json!([cgroup.path, cgroup.path, 2 * MIB, pid, pid]).to_string()
-    });
-    let expected: BTreeSet<_> = expected.collect();
+        expected.insert(json!([cgroup.path, cgroup.path, 2 * MIB, pid, pid]).to_string());
+    }
+
     let kills = agent.all_events("oom.kill", &parent.path);
-    let told = kills.iter().map(|kill| {
+    let reported = kills.iter().map(|kill| {
         json!([
             kill["cgroup"],
             kill["limit_cgroup"],
@@ -27,7 +28,7 @@ fn a_hundred_cgroups_that_die_at_once_and_are_removed_are_a_hundred_named_incide
         ])
         .to_string()
     });
-    assert_eq!((kills.len(), told.collect::<BTreeSet<_>>()), (100, expected));
+    assert_eq!((kills.len(), reported.collect::<BTreeSet<_>>()), (100, expected));
 }
 
 #[test]
@@ -35,14 +36,10 @@ fn tmpfs_pages_left_by_a_dead_container_are_the_cause_of_its_successors_kill() {
     let agent = Agent::shared();
     let pod = Cgroup::new("pod").limited(64);
     let file = format!("/dev/shm/{}", unique("left"));
-    assert!(
-        pod.child("first")
-            .command("fallocate")
-            .args(["-l", "48M", &file])
-            .status()
-            .unwrap()
-            .success()
-    );
+    let first = pod.child("first");
+    assert!(first.command("fallocate").args(["-l", "48M", &file]).status().unwrap().success());
+    drop(first);
+
     let second = pod.child("second");
     second.die("allocate 32");
     let kill = agent.only_event("oom.kill", &pod.path);
@@ -58,15 +55,8 @@ fn tmpfs_pages_left_by_a_dead_container_are_the_cause_of_its_successors_kill() {
 fn the_last_kill_outlives_sigkill_a_torn_record_and_a_restart() {
     let mut agent = Agent::start(&[]);
     let state = format!("{}/state", agent.directory);
-    let mut follower = Running::start(Agent::command().args([
-        "events",
-        "--follow",
-        "--json",
-        "--type",
-        "oom.kill",
-        "--state-dir",
-        &state,
-    ]));
+    let follow = ["events", "--follow", "--json", "--type", "oom.kill", "--state-dir", &state];
+    let mut follower = Running::start(Agent::command().args(follow));
     let first = Cgroup::new("first").limited(16);
     let pid = first.die("allocate 32");
     assert_eq!(

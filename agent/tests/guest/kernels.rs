@@ -1,4 +1,4 @@
-//! Kernels that are built or booted unlike Debian's.
+//! Tests for kernels that are built or booted differently from Debian's.
 
 use std::{fs, process::Command};
 

@@ -1,4 +1,4 @@
-//! OOM kills. These run with each kind of hook.
+//! Tests of OOM kills. They run with each kind of hook.
 
 use crate::harness::*;
 
@@ -54,7 +54,9 @@ fn a_group_kill_is_one_incident_with_every_victim() {
     let cgroup = Cgroup::new("group").limited(32);
     cgroup.set("memory.oom.group", 1);
     let mut idle: Vec<_> = (0..4).map(|_| cgroup.start("say ready in-thread wait")).collect();
-    idle.iter_mut().for_each(|actor| drop(actor.line()));
+    for actor in &mut idle {
+        actor.line();
+    }
     let mut pids: Vec<u64> = idle.iter().map(|actor| actor.id().into()).collect();
     pids.push(cgroup.die("in-thread allocate 64").into());
 
@@ -65,7 +67,7 @@ fn a_group_kill_is_one_incident_with_every_victim() {
         .iter()
         .map(|victim| victim["pid"].as_u64().unwrap())
         .collect();
-    victims.sort();
+    victims.sort_unstable();
     assert_eq!(victims, pids);
     assert_eq!(agent.metrics().of("oom_kills_total", &cgroup.path), Some(5.0));
 }
@@ -73,18 +75,19 @@ fn a_group_kill_is_one_incident_with_every_victim() {
 #[test]
 fn under_a_parents_limit_the_victim_and_the_trigger_can_differ() {
     let agent = Agent::shared();
-    // Now and then the kernel kills the asker too, before the victim's pages are free.
-    let (parent, a, b, holder, asker) = wait_for("a kill that the asker survives", || {
+    // Sometimes the kernel also kills the process that triggered the kill, before the victim's pages
+    // are free. The test then tries again.
+    let (parent, a, b, holder, trigger) = wait_for("a kill that the trigger survives", || {
         let parent = Cgroup::new("parent").limited(128);
         let a = parent.child("a");
         let b = parent.child("b");
         let mut holder = a.start("allocate 100 say full wait");
         holder.line();
-        let mut asker = b.start("allocate 50 say alive wait");
-        if asker.line() != "alive" {
+        let mut trigger = b.start("allocate 50 say alive wait");
+        if trigger.line() != "alive" {
             return None;
         }
-        Some((parent, a, b, holder, asker))
+        Some((parent, a, b, holder, trigger))
     });
 
     let kill = agent.only_event("oom.kill", &parent.path);
@@ -93,8 +96,9 @@ fn under_a_parents_limit_the_victim_and_the_trigger_can_differ() {
         json!([a.path, parent.path, 128 * MIB, "anon"])
     );
     assert_eq!(kill["victims"][0]["pid"], holder.id());
-    assert_eq!(pick(&kill["trigger"], &["pid", "cgroup"]), json!([asker.id(), b.path]));
-    assert_eq!([0, 1].map(|rank| kill["largest"][rank]["pid"].clone()), [holder.id(), asker.id()]);
+    assert_eq!(pick(&kill["trigger"], &["pid", "cgroup"]), json!([trigger.id(), b.path]));
+    assert_eq!(kill["largest"][0]["pid"], holder.id());
+    assert_eq!(kill["largest"][1]["pid"], trigger.id());
     assert!(
         agent.explain(&a.path).contains(&format!("The victim paid for a request from {}", b.path))
     );

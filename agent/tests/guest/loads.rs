@@ -1,4 +1,4 @@
-//! Config loads. These run with each kind of hook.
+//! Tests of config loads. They run with each kind of hook.
 
 use std::{
     fs,
@@ -10,7 +10,7 @@ use crate::harness::*;
 
 const YAML: &str = "level: debug\n";
 
-/// The loads that the actor's steps give, in a cgroup of their own.
+/// Runs the actor's steps in a new cgroup, and returns the load events.
 fn loads_of(steps: &str) -> Vec<Value> {
     let agent = Agent::shared();
     let cgroup = Cgroup::new("loads");
@@ -20,10 +20,6 @@ fn loads_of(steps: &str) -> Vec<Value> {
 
 fn paths_of(steps: &str) -> Vec<String> {
     loads_of(steps).iter().map(|load| load["path"].as_str().unwrap().to_owned()).collect()
-}
-
-fn count(agent: &Agent, cgroup: &Cgroup, result: &str) -> Option<f64> {
-    agent.metrics().get("config_loads_total", &[("cgroup", &cgroup.path), ("result", result)])
 }
 
 #[test]
@@ -43,7 +39,7 @@ fn a_stock_program_reading_a_file_is_one_load() {
         load["open_ns"].as_u64() > Some(0)
             && load["open_ns"].as_u64() < load["duration_ns"].as_u64()
     );
-    assert_eq!(count(agent, &cgroup, "ok"), Some(1.0));
+    assert_eq!(agent.load_count(&cgroup.path, "ok"), Some(1.0));
     let seconds = agent.metrics().of("config_load_duration_seconds_sum", &cgroup.path);
     assert_eq!(seconds, Some(load["duration_ns"].as_f64().unwrap() / 1e9));
 }
@@ -93,13 +89,18 @@ fn an_unreadable_file_is_permission_denied() {
     assert!(cgroup.actor(&format!("read {path}")).uid(1000).status().unwrap().success());
     let load = agent.only_event("config.load", &cgroup.path);
     assert_eq!(pick(&load, &["path", "error", "bytes"]), json!([path, "permission_denied", null]));
-    assert_eq!(count(agent, &cgroup, "permission_denied"), Some(1.0));
+    assert_eq!(agent.load_count(&cgroup.path, "permission_denied"), Some(1.0));
 }
 
+/// Returns steps that try 30 missing files: three names in each of ten directories.
 fn search_path() -> String {
-    (0..30)
-        .map(|n| format!("read /nowhere/{}/app.{} ", n / 3, ["json", "toml", "yaml"][n % 3]))
-        .collect()
+    let mut steps = Vec::new();
+    for directory in 0..10 {
+        for extension in ["json", "toml", "yaml"] {
+            steps.push(format!("read /nowhere/{directory}/app.{extension}"));
+        }
+    }
+    steps.join(" ")
 }
 
 #[test]
@@ -112,7 +113,7 @@ fn a_search_that_finds_its_file_is_one_good_load() {
     assert_eq!(pick(&load, &["path", "error", "misses"]), json!([path, null, 30]));
     assert_eq!(load["missed_paths"][1], "/nowhere/0/app.toml");
     assert_eq!(
-        (count(agent, &cgroup, "ok"), count(agent, &cgroup, "not_found")),
+        (agent.load_count(&cgroup.path, "ok"), agent.load_count(&cgroup.path, "not_found")),
         (Some(1.0), Some(0.0))
     );
 }
@@ -128,7 +129,7 @@ fn a_search_that_finds_nothing_is_one_not_found_even_if_the_process_lives_on() {
             pick(&load, &["path", "error", "misses"]),
             json!(["/nowhere/0/app.json", "not_found", 30])
         );
-        assert_eq!(count(agent, &cgroup, "not_found"), Some(1.0));
+        assert_eq!(agent.load_count(&cgroup.path, "not_found"), Some(1.0));
     }
 }
 
@@ -137,7 +138,7 @@ fn an_unrelated_file_does_not_hide_a_missing_one() {
     let top = directory(&[("logging.conf", "")]);
     let loads = loads_of(&format!("cd {top} repeat 2 read app.yaml read logging.conf"));
     let mut errors: Vec<_> = loads.iter().map(|load| load["error"].as_str()).collect();
-    errors.sort();
+    errors.sort_unstable();
     assert_eq!(errors, [None, Some("not_found"), Some("not_found")]);
 }
 
@@ -259,8 +260,9 @@ fn the_executable_is_named_where_the_name_of_the_process_is_cut() {
             .ended();
     }
     let loads = agent.all_events("config.load", &cgroup.path);
+    let names: Vec<_> = loads.iter().map(|load| pick(load, &["comm", "executable"])).collect();
     assert_eq!(
-        Vec::from_iter(loads.iter().map(|load| pick(load, &["comm", "executable"]))),
+        names,
         [json!(["kube-controller", "kube-controller-manager"]), json!(["short", null])]
     );
 }
@@ -271,14 +273,10 @@ fn a_flood_is_counted_exactly_and_reported_in_part() {
     let cgroup = Cgroup::new("flood");
     let dropped = || -> f64 {
         let metrics = agent.metrics();
-        ["kernel", "engine"]
-            .map(|stage| {
-                metrics
-                    .get("dropped_total", &[("stage", stage), ("reason", "rate_limited")])
-                    .unwrap()
-            })
-            .iter()
-            .sum()
+        let in_stage = |stage| {
+            metrics.get("dropped_total", &[("stage", stage), ("reason", "rate_limited")]).unwrap()
+        };
+        in_stage("kernel") + in_stage("engine")
     };
     let dropped_before = dropped();
     let started = SystemTime::now();
@@ -286,7 +284,7 @@ fn a_flood_is_counted_exactly_and_reported_in_part() {
     let allowed = 100.0 + 10.0 * started.elapsed().unwrap().as_secs_f64();
     let events = agent.all_events("config.load", &cgroup.path).len() as f64;
     assert!((100.0..=allowed).contains(&events), "{events}");
-    assert_eq!(count(agent, &cgroup, "ok"), Some(3000.0));
+    assert_eq!(agent.load_count(&cgroup.path, "ok"), Some(3000.0));
     assert_eq!(events + dropped() - dropped_before, 3000.0);
 }
 

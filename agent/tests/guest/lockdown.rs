@@ -1,4 +1,4 @@
-//! Kernel lockdown. Nothing undoes it, so this runs last in its guest.
+//! Tests kernel lockdown. Lockdown cannot be turned off again, so this runs last in its guest.
 
 use crate::harness::*;
 

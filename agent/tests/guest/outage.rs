@@ -1,4 +1,4 @@
-//! Long waits, for a guest whose idle time passes at once.
+//! Tests a long outage of the collector. This runs in a guest that skips idle time.
 
 use std::{thread::sleep, time::Duration};
 

@@ -1,4 +1,4 @@
-//! Parses, seen from inside real parsers.
+//! Tests of the probes on real parser libraries.
 
 use std::fs;
 
@@ -45,7 +45,9 @@ fn each_go_library_gives_one_parse_and_tells_failure() {
     let counted = |result| {
         agent.metrics().get("config_loads_total", &[("cgroup", &cgroup.path), ("result", result)])
     };
-    wait_until("the counts", || ["ok", "parse_failed"].map(counted) == [Some(17.0), Some(16.0)]);
+    wait_until("the counts", || {
+        counted("ok") == Some(17.0) && counted("parse_failed") == Some(16.0)
+    });
 
     let (_, load) = program.load("with-requests", GOOD);
     assert_eq!(json!([load["error"], load["parse"]["failed"]]), json!([null, false]));

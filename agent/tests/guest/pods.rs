@@ -1,8 +1,12 @@
-//! Naming pods from kubelet's directories alone. `cargo xtask cluster` does the same with a real one.
+//! Tests that pods are named from kubelet's directories alone. `cargo xtask cluster` tests the same
+//! with a real kubelet.
 
 use crate::harness::*;
 
-/// The cgroups on a path, innermost first, and the container's id.
+/// Creates the cgroups on the path `layout`. Returns them, innermost first, and the container's id.
+///
+/// In `layout`, `UID` stands for the pod's UID, `U_D` for that UID with underscores, and `ID` for
+/// the container's id.
 fn container(pod: &Pod, layout: &str) -> (Vec<Cgroup>, String) {
     let id = Pod::new_container_id();
     let path = layout
@@ -63,8 +67,8 @@ fn of_two_pods_with_one_binary_the_killed_one_is_named_though_it_never_got_a_lin
     let agent = Agent::shared();
     let lucky = Pod::new();
     let unlucky = Pod::new();
-    let [(living, id), (dying, _)] =
-        [&lucky, &unlucky].map(|pod| container(pod, "kubepods/podUID/ID"));
+    let (living, id) = container(&lucky, "kubepods/podUID/ID");
+    let (dying, _) = container(&unlucky, "kubepods/podUID/ID");
     let _survivor = living[0].start("allocate 8 wait");
     lucky.link("app", &id);
     unlucky.make_log("app");
@@ -89,7 +93,7 @@ fn an_agent_in_a_node_with_namespaces_of_its_own_names_its_pods_and_no_others() 
     pod.link("app", &id);
     let node = cgroups.last().unwrap();
     let own = node.child("agent");
-    // As kind does: the node's cgroup is the root of the mount.
+    // As in a kind cluster, the node's cgroup is the root of the cgroup mount.
     let script = format!(
         "mount --bind {} /mnt; umount /sys/fs/cgroup; mount --move /mnt /sys/fs/cgroup; exec \"$0\" \"$@\"",
         node.file("")
@@ -116,13 +120,8 @@ fn an_agent_in_a_node_with_namespaces_of_its_own_names_its_pods_and_no_others() 
         names(&agent.wait_for_event("oom.kill", "/kubelet.slice")),
         json!(["shop", pod.name, "app"])
     );
-    assert_eq!(
-        agent
-            .metrics()
-            .0
-            .lines()
-            .filter(|line| line.starts_with("nodescope_oom_kills_total") && line.ends_with(" 1"))
-            .count(),
-        1
-    );
+    let metrics = agent.metrics();
+    let has_one_kill =
+        |line: &&str| line.starts_with("nodescope_oom_kills_total") && line.ends_with(" 1");
+    assert_eq!(metrics.0.lines().filter(has_one_kill).count(), 1);
 }

@@ -1,10 +1,11 @@
-//! For a guest booted with `preempt=full`.
+//! Tests for a guest booted with `preempt=full`, where a task can be preempted inside a BPF program.
 
 use crate::harness::*;
 
 const LOADS: f64 = 500.0;
 
-/// The loads seen and the runs skipped, when a reader keeps interrupting a task that opens files.
+/// Runs a reader that keeps preempting a task that opens files. Returns the number of loads that
+/// the agent saw, and the number of BPF program runs that the kernel skipped.
 fn interrupted(hooks: &str) -> (f64, f64) {
     let busy = Cgroup::new("busy");
     let urgent = Cgroup::new("urgent");
@@ -20,15 +21,16 @@ fn interrupted(hooks: &str) -> (f64, f64) {
         actor.tell("");
     }
     assert!(both[1].ended().success());
-    // A load is lost only if the end of its open is skipped. The other programs' runs prove nothing.
+
+    // A load is lost only if the program at the end of its open is skipped, so only that one counts.
     let metrics = agent.metrics();
-    let of =
-        |program| metrics.get("bpf_skipped_runs_total", &[("program", program)]).unwrap_or(0.0);
-    let skipped = of("open_fexit");
+    let skipped =
+        metrics.get("bpf_skipped_runs_total", &[("program", "open_fexit")]).unwrap_or(0.0);
     assert!(agent.dropped("kernel", "run_skipped") >= skipped);
     let loads =
         || agent.metrics().get("config_loads_total", &[("cgroup", &urgent.path), ("result", "ok")]);
-    (wait_for("every load", || loads().filter(|seen| seen + skipped >= LOADS)), skipped)
+    let seen = wait_for("every load", || loads().filter(|seen| seen + skipped >= LOADS));
+    (seen, skipped)
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Workloads at their limits that are not about to be killed.
+//! Tests of workloads that are at their limits, but are not about to be killed.
 
 use crate::harness::*;
 
@@ -15,7 +15,7 @@ fn a_large_file_read_three_times_in_a_cgroup_barely_larger_raises_nothing() {
     let cgroup = Cgroup::new("reader").limited(66);
     let path = directory(&[]) + "/data";
     cold_file(&path, 64);
-    // Slowly enough that its usage looks like a leak.
+    // The file is read so slowly that the growing usage looks like a leak.
     cgroup.throttle_reads(8);
     let mut actor = cgroup.start(&format!("repeat 3 read {path} say done wait"));
     actor.line();

@@ -1,4 +1,4 @@
-//! TLS, tokens, limits on connections, and capabilities.
+//! Tests of TLS, tokens, connection limits and capabilities.
 
 use std::{
     fs,
@@ -77,39 +77,49 @@ fn over_tls_only_a_certificate_or_the_token_gets_metrics_and_spans_go_out_with_o
 #[test]
 fn the_endpoints_refuse_writes_and_long_headers_and_outlast_silent_clients() {
     let agent = Agent::shared();
-    let ask = |request: String| {
+    let status_of = |request: String| {
         let mut stream = TcpStream::connect(&agent.address).unwrap();
         let mut answer = [0; 12];
-        stream.write_all(request.as_bytes()).and_then(|()| stream.read_exact(&mut answer)).unwrap();
+        stream.write_all(request.as_bytes()).unwrap();
+        stream.read_exact(&mut answer).unwrap();
         String::from_utf8_lossy(&answer[9..]).into_owned()
     };
-    assert_eq!(ask("POST /metrics HTTP/1.1\r\n\r\n".into()), "405");
-    assert_eq!(ask(format!("GET / HTTP/1.1\r\na: {}", "a".repeat(17 << 10))), "431");
+    assert_eq!(status_of("POST /metrics HTTP/1.1\r\n\r\n".into()), "405");
+    assert_eq!(status_of(format!("GET / HTTP/1.1\r\na: {}", "a".repeat(17 << 10))), "431");
     let mut silent: Vec<_> =
         (0..136).map(|_| TcpStream::connect(&agent.address).unwrap()).collect();
-    assert_eq!(ask("GET /healthz HTTP/1.1\r\n\r\n".into()), "200");
+    assert_eq!(status_of("GET /healthz HTTP/1.1\r\n\r\n".into()), "200");
     assert!(silent[0].read_to_end(&mut Vec::new()).is_ok());
+}
+
+/// Returns the permitted capabilities of the agent's threads. It has one entry if all are equal.
+fn permitted_capabilities(agent: &Agent) -> Vec<u64> {
+    let mut sets = Vec::new();
+    for thread in fs::read_dir(format!("/proc/{}/task", agent.process.id())).unwrap().flatten() {
+        let Ok(status) = fs::read_to_string(thread.path().join("status")) else { continue };
+        let (_, rest) = status.split_once("CapPrm:\t").unwrap();
+        sets.push(u64::from_str_radix(&rest[..16], 16).unwrap());
+    }
+    sets.dedup();
+    sets
 }
 
 #[test]
 fn every_thread_keeps_only_the_capabilities_that_its_features_need() {
-    let held = |agent: &Agent| {
-        let threads = fs::read_dir(format!("/proc/{}/task", agent.process.id())).unwrap().flatten();
-        let statuses =
-            threads.filter_map(|thread| fs::read_to_string(thread.path().join("status")).ok());
-        let mut sets: Vec<_> = statuses
-            .map(|status| {
-                u64::from_str_radix(&status.split_once("CapPrm:\t").unwrap().1[..16], 16).unwrap()
-            })
-            .collect();
-        sets.dedup();
-        sets
-    };
-    let [dac_read_search, sys_chroot, sys_ptrace, sys_admin, lease, perfmon, bpf] =
-        [2, 18, 19, 21, 28, 38, 39].map(|bit| 1u64 << bit);
+    let dac_read_search = 1u64 << 2;
+    let sys_chroot = 1 << 18;
+    let sys_ptrace = 1 << 19;
+    let sys_admin = 1 << 21;
+    let lease = 1 << 28;
+    let perfmon = 1 << 38;
+    let bpf = 1 << 39;
+
     let for_parsers = sys_admin | sys_chroot | lease | perfmon;
-    assert_eq!(held(Agent::shared()), [dac_read_search | sys_ptrace | bpf | for_parsers]);
+    assert_eq!(
+        permitted_capabilities(Agent::shared()),
+        [dac_read_search | sys_ptrace | bpf | for_parsers]
+    );
     let light = start("");
-    assert_eq!(held(&light), [dac_read_search | sys_ptrace | bpf]);
+    assert_eq!(permitted_capabilities(&light), [dac_read_search | sys_ptrace | bpf]);
     light.assert_works();
 }

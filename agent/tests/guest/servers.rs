@@ -1,4 +1,4 @@
-//! What arrives in a real Jaeger and a real Prometheus.
+//! Tests of what arrives in a real Jaeger and a real Prometheus.
 
 use std::{
     io::Write,
@@ -16,7 +16,8 @@ fn named<'a>(spans: &'a [Value], name: &str) -> &'a Value {
     all_named(spans, name).next().unwrap()
 }
 
-/// When the kernel's own log has the kill. A line written now ties the log's clock to the wall's.
+/// Returns the time of the kill according to the kernel log. It writes a line to that log, to
+/// relate the log's clock to the wall clock.
 fn logged_kill(pid: u32) -> SystemTime {
     std::fs::write("/dev/kmsg", "now\n").unwrap();
     let now = SystemTime::now();
@@ -49,8 +50,9 @@ fn jaeger_has_loads_and_kills_under_the_workloads_own_name() {
         // bash reads the file and its clock without starting anything in between.
         let script = format!("a=$EPOCHREALTIME; mapfile < {path}; echo $a $EPOCHREALTIME");
         let clock = Running::start(cgroup.command("bash").args(["-c", &script])).line();
-        let clock = <[_; 2]>::from(clock.split_once(' ').unwrap())
-            .map(|time| SystemTime::UNIX_EPOCH + Duration::from_secs_f64(time.parse().unwrap()));
+        let (before, after) = clock.split_once(' ').unwrap();
+        let parse =
+            |time: &str| SystemTime::UNIX_EPOCH + Duration::from_secs_f64(time.parse().unwrap());
         let pid = cgroup.die("allocate 64");
         let died_at = logged_kill(pid);
 
@@ -64,8 +66,8 @@ fn jaeger_has_loads_and_kills_under_the_workloads_own_name() {
         for child in ["config.open", "config.read"] {
             assert_eq!(named(&spans, child)["references"][0]["spanID"], load["spanID"]);
         }
-        assert_close(start_of(load), clock[0]);
-        assert!(start_of(load) < clock[1] + Duration::from_millis(1));
+        assert_close(start_of(load), parse(before));
+        assert!(start_of(load) < parse(after) + Duration::from_millis(1));
 
         let spans = jaeger.spans(&service, "oom.incident", 1);
         let incident = named(&spans, "oom.incident");
@@ -87,7 +89,7 @@ fn prometheus_has_the_kill_and_rising_pressure_and_promtool_finds_no_fault() {
     let of_victim = |name| format!("nodescope_{name}{{cgroup=\"{}\"}}", victim.path);
     assert_eq!(prometheus.wait_for_value(&of_victim("oom_kills_total")), 1.0);
     let exemplars = prometheus
-        .ask("query_exemplars", &of_victim("config_load_duration_seconds_bucket"))
+        .call("query_exemplars", &of_victim("config_load_duration_seconds_bucket"))
         .unwrap();
     assert_eq!(
         exemplars[0]["exemplars"][0]["labels"]["trace_id"],

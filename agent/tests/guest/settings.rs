@@ -1,4 +1,4 @@
-//! The settings file, while the agent runs.
+//! Tests of changes to the settings file while the agent runs.
 
 use std::fs;
 
@@ -16,10 +16,11 @@ fn a_change_or_sighup_reloads_the_filters_and_a_bad_file_keeps_the_old() {
     ]);
     let settings = format!("{top}/settings");
     let agent = Agent::start(&["--config", &settings, "--parser-probes", "false"]);
+    // Reads three files, and returns the extensions of those that the agent reported.
     let seen = || {
         let cgroup = Cgroup::new("filtered");
         cgroup.act(&format!("cd {top} read a.one read a.two read a.yaml"));
-        // A load is held for a while, so wait for a later one that every filter takes.
+        // The agent reports a load after a delay, so wait for a later load that every filter accepts.
         cgroup.act(&format!("read {}/last.json", directory(&[("last.json", "")])));
         let endings = || -> Vec<String> {
             let loads = agent.events("config.load", &cgroup.path);
@@ -30,22 +31,22 @@ fn a_change_or_sighup_reloads_the_filters_and_a_bad_file_keeps_the_old() {
         };
         wait_for("the loads", || Some(endings().join(" ").strip_suffix(" json")?.to_owned()))
     };
-    let logged =
+    let wait_for_log =
         |words: &str, count| wait_until(words, || agent.log().matches(words).count() == count);
     assert_eq!(seen(), "one yaml");
 
     fs::write(&settings, "include: '*.two'\nexclude: '*.yaml'\nload_rate: 5").unwrap();
-    logged("reloaded the filters", 1);
+    wait_for_log("reloaded the filters", 1);
     assert!(agent.log().contains("restart nodescope to apply the change to load_rate"));
     assert_eq!(seen(), "two");
 
     fs::write(&settings, "\ninclude: '[a'").unwrap();
-    logged(&format!("keeping the old filters: {settings}:2: "), 1);
+    wait_for_log(&format!("keeping the old filters: {settings}:2: "), 1);
     assert_eq!((seen(), agent.dropped("settings", "refused")), ("two".into(), 1.0));
 
     fs::write(&settings, "").unwrap();
-    logged("reloaded the filters", 2);
+    wait_for_log("reloaded the filters", 2);
     agent.process.signal(Signal::HUP);
-    logged("reloaded the filters", 3);
+    wait_for_log("reloaded the filters", 3);
     assert_eq!(seen(), "yaml");
 }

@@ -1,4 +1,5 @@
-//! `cargo xtask soak`, in a guest whose idle time passes at once.
+//! Tests that the agent does not leak while cgroups come and go. `cargo xtask soak` runs this in a
+//! guest that skips idle time.
 
 use std::{collections::BTreeSet, fs, thread::sleep, time::Duration};
 
@@ -8,14 +9,16 @@ use crate::harness::*;
 
 const ROUNDS: usize = 10;
 const CGROUPS: usize = 500;
-/// One cgroup in this many has a kill, and each has this many processes.
+/// One cgroup in this many has a kill.
 const KILL_EVERY: usize = 5;
+/// The number of processes in each cgroup.
 const PROCESSES: usize = 10;
-/// Dead cgroups are remembered for ten minutes, so every round ends with as many as the last.
+/// The agent keeps removed cgroups for ten minutes. With rounds of this length, it has the same
+/// number of them at the end of each round.
 const ROUND: Duration = Duration::from_secs(330);
 const WARM_UP: usize = 3;
 
-/// Resident KiB, descriptors, entries in the maps that evict nothing, and series.
+/// Returns the figures that must not grow: resident KiB, file descriptors, map entries and series.
 fn footprint(agent: &Agent) -> [usize; 4] {
     let pid = agent.process.id();
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
@@ -26,6 +29,7 @@ fn footprint(agent: &Agent) -> [usize; 4] {
     [resident, descriptors, entries(), series]
 }
 
+/// Counts the entries in the BPF hash maps that never evict.
 fn entries() -> usize {
     let hashes = aya::maps::loaded_maps()
         .flatten()
@@ -33,7 +37,7 @@ fn entries() -> usize {
     hashes.map(|map| keys(&MapData::from_id(map.id()).unwrap())).sum()
 }
 
-/// aya wants to know a map's types, and only its keys are needed.
+/// Counts the keys of a map with a raw system call, because aya would need the map's types.
 fn keys(map: &MapData) -> usize {
     use std::os::fd::{AsFd, AsRawFd};
     const GET_NEXT_KEY: u32 = 4;
@@ -45,7 +49,9 @@ fn keys(map: &MapData) -> usize {
         libc::syscall(libc::SYS_bpf, GET_NEXT_KEY, attributes.as_ptr(), size_of_val(&attributes))
     } == 0
     {
-        (attributes[1], count) = (attributes[2], count + 1);
+        // The first call passes no key. Each later call continues from the key just returned.
+        attributes[1] = attributes[2];
+        count += 1;
     }
     count
 }
@@ -83,11 +89,16 @@ fn churn_leaves_memory_descriptors_maps_and_series_flat_and_every_kill_counted()
     }
 
     let kills = agent.ask(&["events", "--json", "--type", "oom.kill"]);
-    let told: BTreeSet<_> = serde_json::Deserializer::from_str(&kills)
+    let reported: BTreeSet<_> = serde_json::Deserializer::from_str(&kills)
         .into_iter::<Value>()
         .map(|kill| kill.unwrap()["cgroup"].as_str().unwrap().to_owned())
         .collect();
-    assert!(told == killed && killed.len() == 1000, "{} of {} kills", told.len(), killed.len());
+    assert!(
+        reported == killed && killed.len() == 1000,
+        "{} of {} kills",
+        reported.len(),
+        killed.len()
+    );
     for later in &footprints[WARM_UP..] {
         for (now, warm) in later.iter().zip(footprints[WARM_UP]) {
             assert!(

@@ -1,4 +1,4 @@
-//! Memory stalls. These run with each kind of hook.
+//! Tests of memory stalls. They run with each kind of hook.
 
 use rustix::process::Signal;
 
@@ -22,11 +22,11 @@ fn the_stalls_of_a_thrashing_process_add_up_to_its_pressure() {
         let metrics = agent.metrics();
         let sampled = metrics
             .get("memory_pressure_seconds_total", &[("cgroup", &cgroup.path), ("kind", "some")]);
-        (sampled == Some(pressure())).then_some(metrics)
+        if sampled == Some(pressure()) { Some(metrics) } else { None }
     });
     let stalled = metrics.of("memory_stall_duration_seconds_sum", &cgroup.path).unwrap();
     println!("memory.pressure says {} s, and the probes {stalled} s", pressure());
-    // The tracepoints see reclaim, and not the waits for refaults that make up the rest.
+    // Tracepoints see only reclaim. They miss the waits for refaults, which are the rest of the time.
     let least = if hooks() == "tracepoint" { 0.05 } else { 0.8 };
     assert!((least..1.2).contains(&(stalled / pressure())));
     assert!(metrics.of("memory_refaults_total", &cgroup.path) > Some(0.0));

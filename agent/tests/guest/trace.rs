@@ -1,4 +1,4 @@
-//! `nodescope trace`.
+//! Tests of `nodescope trace`.
 
 use std::{io::Write, os::unix::process::CommandExt, process::Stdio};
 

@@ -1,4 +1,4 @@
-//! From a change to its readers. Those under `seen` run with each kind of hook.
+//! Tests that follow a config change to its readers. Those in `seen` run with each kind of hook.
 
 use std::{
     fs,
@@ -7,7 +7,7 @@ use std::{
 
 use crate::harness::*;
 
-/// An actor that reads what it is told to.
+/// An actor that reads files on request.
 struct Reader(Running);
 
 impl Reader {
@@ -15,11 +15,14 @@ impl Reader {
         Self::start(cgroup.start("obey"), path)
     }
 
-    /// With a key or a whole volume mounted. Returns the path that it reads, too.
+    /// Starts a reader in a container that mounts `from`, which is one key or a whole volume.
+    /// Also returns the path of the file inside the container.
     fn contained(cgroup: &Cgroup, from: &str) -> (Self, String) {
         let path = directory(&[("app.yaml", "")]) + "/app.yaml";
-        let to = path.strip_suffix(if from.ends_with(".yaml") { "" } else { "/app.yaml" }).unwrap();
-        (Self::start(in_container(cgroup, from, to, &cgroup.actor("obey")), &path), path)
+        let is_key = from.ends_with("/app.yaml");
+        let to = if is_key { &path } else { path.strip_suffix("/app.yaml").unwrap() };
+        let actor = in_container(cgroup, from, to, &cgroup.actor("obey"));
+        (Self::start(actor, &path), path)
     }
 
     fn start(actor: Running, path: &str) -> Self {
@@ -38,11 +41,12 @@ fn config_map(content: &str) -> Volume {
     Volume::new("uid", "configmap", &[("app.yaml", content)])
 }
 
-fn nth(agent: &Agent, kind: &str, cgroup: &Cgroup, index: usize) -> Value {
+fn nth_event(agent: &Agent, kind: &str, cgroup: &Cgroup, index: usize) -> Value {
     wait_for(kind, || agent.events(kind, &cgroup.path).into_iter().nth(index))
 }
 
-/// The reader's own loads, and not those of the programs that set up its container.
+/// Waits for the load of `path` with this index. Filtering by path leaves out the loads of the
+/// programs that set up the container.
 fn load_of(agent: &Agent, cgroup: &Cgroup, path: &str, index: usize) -> Value {
     wait_for(path, || {
         agent
@@ -53,12 +57,12 @@ fn load_of(agent: &Agent, cgroup: &Cgroup, path: &str, index: usize) -> Value {
     })
 }
 
-/// The agent has read the volume once it has reported a load from it.
-fn settle(agent: &Agent, cgroup: &Cgroup, path: &str) {
+/// Waits for the first load from a volume. By then the agent has read the volume's content.
+fn wait_for_first_load(agent: &Agent, cgroup: &Cgroup, path: &str) {
     load_of(agent, cgroup, path, 0);
 }
 
-fn stale_files(agent: &Agent, cgroup: &Cgroup, count: f64) {
+fn wait_for_stale_files(agent: &Agent, cgroup: &Cgroup, count: f64) {
     agent.wait_for_metric("config_stale_files", &cgroup.path, |files| files == count);
 }
 
@@ -71,7 +75,7 @@ mod seen {
         let cgroup = Cgroup::new("lag");
         let volume = config_map("a: 1");
         let (mut reader, path) = Reader::contained(&cgroup, &volume.path);
-        settle(agent, &cgroup, &path);
+        wait_for_first_load(agent, &cgroup, &path);
         let [swapping, swapped] = volume.swap(&[("app.yaml", "a: 2")]);
         agent.wait_for_clock(swapped + Duration::from_secs(5));
         let least = swapped.elapsed().unwrap();
@@ -101,7 +105,7 @@ mod seen {
         let cgroup = Cgroup::new("subpath");
         let volume = config_map("a: 1");
         let (mut reader, path) = Reader::contained(&cgroup, &volume.file("app.yaml"));
-        settle(agent, &cgroup, &path);
+        wait_for_first_load(agent, &cgroup, &path);
         volume.swap(&[("app.yaml", "a: 2")]);
         reader.read(&path);
 
@@ -112,7 +116,7 @@ mod seen {
         );
         assert_eq!(load_of(agent, &cgroup, &path, 1)["reload_lag_ns"], json!(null));
         drop(reader);
-        stale_files(agent, &cgroup, 0.0);
+        wait_for_stale_files(agent, &cgroup, 0.0);
     }
 
     #[test]
@@ -123,16 +127,14 @@ mod seen {
         let path = format!("{top}/app.yaml");
         cgroup.act(&format!("read {top}/other.yaml"));
         let mut reader = Reader::of(&cgroup, &path);
-        for (index, change) in [
+        let changes = [
             format!("echo 22 | tee {top}/other.yaml > {path}"),
             format!("cd {top}; mv next app.yaml"),
-        ]
-        .iter()
-        .enumerate()
-        {
+        ];
+        for (index, change) in changes.iter().enumerate() {
             shell(change);
             reader.read(&path);
-            let update = nth(agent, "config.update", &cgroup, index);
+            let update = nth_event(agent, "config.update", &cgroup, index);
             let reload = load_of(agent, &cgroup, &path, index + 1);
             assert_eq!(pick(&update, &["path", "trace_id"]), json!([path, reload["trace_id"]]));
             assert_eq!(reload["torn"], json!(null));
@@ -151,7 +153,7 @@ mod seen {
         let mut writer = cgroup.start("obey");
         for (index, names) in [[&path, &next], [&next, &path]].into_iter().enumerate() {
             writer.tell(&format!("exchange {} {}", names[0], names[1]));
-            let update = nth(agent, "config.update", &cgroup, index);
+            let update = nth_event(agent, "config.update", &cgroup, index);
             reader.read(&path);
             let reload = load_of(agent, &cgroup, &path, index + 1);
             assert_eq!(pick(&update, &["path", "trace_id"]), json!([path, reload["trace_id"]]));
@@ -190,7 +192,7 @@ fn a_watcher_on_the_file_itself_is_stale_after_the_second_swap() {
     let stale = agent.only_event("config.stale", &cgroup.path);
     assert_eq!(
         pick(&stale, &["reason", "trace_id"]),
-        json!(["not_reloaded", nth(agent, "config.update", &cgroup, 1)["trace_id"]])
+        json!(["not_reloaded", nth_event(agent, "config.update", &cgroup, 1)["trace_id"]])
     );
 }
 
@@ -203,7 +205,7 @@ fn a_rotated_certificate_is_stale_until_it_is_read_and_an_untouched_key_never_is
     let map = Volume::new("uid", "configmap", &[("mine", "same"), ("theirs", "1")]);
     let mut reader = Reader::of(&server, &secret.file("tls.crt"));
     let _other = Reader::of(&bystander, &map.file("mine"));
-    settle(agent, &bystander, &map.file("mine"));
+    wait_for_first_load(agent, &bystander, &map.file("mine"));
     map.swap(&[("mine", "same"), ("theirs", "2")]);
     secret.swap(&[("tls.crt", "two")]);
 
@@ -216,9 +218,9 @@ fn a_rotated_certificate_is_stale_until_it_is_read_and_an_untouched_key_never_is
     assert_eq!(agent.wait_for_event("config.update", &bystander.path)["keys"], json!(["theirs"]));
     assert_eq!(agent.all_events("config.stale", &bystander.path), Vec::<Value>::new());
 
-    stale_files(agent, &server, 1.0);
+    wait_for_stale_files(agent, &server, 1.0);
     reader.read(&secret.file("tls.crt"));
-    stale_files(agent, &server, 0.0);
+    wait_for_stale_files(agent, &server, 0.0);
 }
 
 #[test]
@@ -291,7 +293,7 @@ fn a_read_that_triggers_the_next_is_one_storm_with_few_events_and_an_exact_count
     wait_until("the count", || counted() == Some(3000.0));
     assert!(agent.events("config.load", &cgroup.path).len() as f64 <= 102.0 + 10.0 * seconds);
 
-    // The rate limit is still spent, and must not hide a reload.
+    // The rate limit is still exhausted, but that must not hide a reload.
     let mut reader = Reader::start(cgroup.start(&format!("repeat 200 read {path} obey")), &path);
     fs::write(&path, "bb").unwrap();
     reader.read(&path);

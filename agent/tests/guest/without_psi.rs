@@ -1,4 +1,4 @@
-//! For a guest booted with `psi=0`.
+//! Tests for a guest booted with `psi=0`.
 
 use crate::harness::*;
 

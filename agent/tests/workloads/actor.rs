@@ -1,4 +1,7 @@
-//! A workload for the tests to watch. Its arguments are steps, which it takes in order.
+//! A scriptable workload for the tests to watch.
+//!
+//! Its arguments are steps, which it runs in order, as in `read app.yaml allocate 64 wait`. Some
+//! steps, such as `repeat 3` and `in-child`, apply to the step that follows. [`step`] lists them all.
 
 use std::{
     ffi::CString,
@@ -22,17 +25,23 @@ use rustix::fs::{
 const MIB: usize = 1 << 20;
 const PAGE: usize = 4096;
 
+/// Threads in `allocate-at-gate` wait here until the step `open-gate` runs.
 static GATE: Once = Once::new();
 
 fn main() {
     let words: Vec<_> =
         std::env::args_os().skip(1).flat_map(std::ffi::OsString::into_string).collect();
+    run_steps(&words);
+}
+
+fn run_steps(words: &[String]) {
     let mut words = words.iter();
     while words.len() > 0 {
         step(&mut words);
     }
 }
 
+/// Runs the next step, and consumes its words.
 fn step(words: &mut std::slice::Iter<String>) {
     let mut word = || words.next().expect("a step lacks an argument").as_str();
     match word() {
@@ -51,37 +60,10 @@ fn step(words: &mut std::slice::Iter<String>) {
             let file = Box::leak(Box::new(File::open(word()).unwrap()));
             file.read_to_end(&mut Vec::new()).unwrap();
         }
-        "read-each" => {
-            let stem = word();
-            let count = word().parse().unwrap();
-            (0..count).for_each(|number: u32| drain(File::open(format!("{stem}{number}.yaml"))));
-        }
-        "poll" => {
-            let path = word();
-            let count = word().parse().unwrap();
-            for _ in 0..count {
-                thread::sleep(Duration::from_millis(5));
-                drain(File::open(path));
-            }
-        }
-        // Writes, reads and deletes that many files.
-        "churn" => {
-            let stem = word();
-            let count = word().parse().unwrap();
-            for number in 0u32..count {
-                let path = format!("{stem}{number}.json");
-                fs::write(&path, "{}").unwrap();
-                drain(File::open(&path));
-                fs::remove_file(path).unwrap();
-            }
-        }
-        "write-each" => {
-            let stem = word();
-            let count = word().parse().unwrap();
-            let text = format!("{:?}", Instant::now());
-            (0u32..count)
-                .for_each(|number| fs::write(format!("{stem}{number}.yaml"), &text).unwrap());
-        }
+        "read-each" => read_each(word(), word().parse().unwrap()),
+        "poll" => poll(word(), word().parse().unwrap()),
+        "churn" => churn(word(), word().parse().unwrap()),
+        "write-each" => write_each(word(), word().parse().unwrap()),
         "huge-pages" => huge_pages(word().parse::<usize>().unwrap() * MIB),
         "exchange" => renameat_with(CWD, word(), CWD, word(), RenameFlags::EXCHANGE).unwrap(),
         // SAFETY: the call takes only a number.
@@ -89,15 +71,11 @@ fn step(words: &mut std::slice::Iter<String>) {
         "map-code" => map_code(word()),
         "in-child" => in_child(words),
         "children" => children(word().parse().unwrap(), words),
-        // Each thread takes the next step, which must have one argument, and is not waited for.
+        // Each thread runs the next step, which must have one argument. Nothing joins the threads.
         "threads" => {
             let count = word().parse().unwrap();
-            let own = [word(), word()].map(String::from);
-            for _ in 0..count {
-                let own = own.clone();
-                let small = thread::Builder::new().stack_size(64 << 10);
-                small.spawn(move || step(&mut own.iter())).unwrap();
-            }
+            let next_step = [word(), word()].map(String::from);
+            spawn_threads(count, &next_step);
         }
         "write" => fs::write(word(), "written").unwrap(),
         "timed-read" => {
@@ -107,7 +85,7 @@ fn step(words: &mut std::slice::Iter<String>) {
             println!("{}", started.elapsed().as_nanos());
         }
         "allocate" => allocate(word().parse::<usize>().unwrap() * MIB),
-        // Reserving comes first, since a thread that stalls in `malloc` holds up the others.
+        // Reserve before the gate opens, because a thread that stalls in `malloc` blocks the others.
         "allocate-at-gate" => {
             let memory = reserve(word().parse::<usize>().unwrap() * MIB);
             GATE.wait();
@@ -118,17 +96,8 @@ fn step(words: &mut std::slice::Iter<String>) {
         "thrash" => thrash(word()),
         "say" => println!("{}", word()),
         "wait" => _ = io::stdin().read_line(&mut String::new()),
-        "obey" => {
-            for line in io::stdin().lines() {
-                let words: Vec<_> = line.unwrap().split(' ').map(String::from).collect();
-                let mut words = words.iter();
-                while words.len() > 0 {
-                    step(&mut words);
-                }
-                println!("done");
-            }
-        }
-        // Leaks an instance, and ignores a refusal.
+        "obey" => run_steps_from_stdin(),
+        // Leaks an inotify instance. Errors are ignored, because tests exhaust the limits on purpose.
         "watch" => {
             let path = word();
             if let Ok(instance) = inotify::init(inotify::CreateFlags::empty()) {
@@ -139,8 +108,8 @@ fn step(words: &mut std::slice::Iter<String>) {
         "reload-on" => {
             let watched = word();
             let file = word();
-            let mask = word();
-            reload_on(watched, file, mask);
+            let kind = word();
+            reload_on(watched, file, kind);
         }
         "repeat" => {
             let count = word().parse().unwrap();
@@ -160,7 +129,55 @@ fn step(words: &mut std::slice::Iter<String>) {
     }
 }
 
-/// Takes the next step in a process of its own, which is far cheaper than starting a program.
+/// Writes, reads and deletes `count` files.
+fn churn(stem: &str, count: u32) {
+    for number in 0..count {
+        let path = format!("{stem}{number}.json");
+        fs::write(&path, "{}").unwrap();
+        drain(File::open(&path));
+        fs::remove_file(path).unwrap();
+    }
+}
+
+fn read_each(stem: &str, count: u32) {
+    for number in 0..count {
+        drain(File::open(format!("{stem}{number}.yaml")));
+    }
+}
+
+/// Writes `count` files, with content that differs from that of any earlier call.
+fn write_each(stem: &str, count: u32) {
+    let text = format!("{:?}", Instant::now());
+    for number in 0..count {
+        fs::write(format!("{stem}{number}.yaml"), &text).unwrap();
+    }
+}
+
+fn poll(path: &str, count: u32) {
+    for _ in 0..count {
+        thread::sleep(Duration::from_millis(5));
+        drain(File::open(path));
+    }
+}
+
+fn spawn_threads(count: usize, words: &[String]) {
+    for _ in 0..count {
+        let words = words.to_vec();
+        let builder = thread::Builder::new().stack_size(64 << 10);
+        builder.spawn(move || step(&mut words.iter())).unwrap();
+    }
+}
+
+/// Runs the steps on each line of the standard input, and prints `done` after each line.
+fn run_steps_from_stdin() {
+    for line in io::stdin().lines() {
+        let words: Vec<_> = line.unwrap().split(' ').map(String::from).collect();
+        run_steps(&words);
+        println!("done");
+    }
+}
+
+/// Runs the next step in a forked process, which is much cheaper than starting a program.
 fn in_child(words: &mut std::slice::Iter<String>) {
     // SAFETY: there is only one thread.
     match unsafe { libc::fork() } {
@@ -171,27 +188,27 @@ fn in_child(words: &mut std::slice::Iter<String>) {
         // SAFETY: no status is asked for.
         child => assert_eq!(unsafe { libc::waitpid(child, std::ptr::null_mut(), 0) }, child),
     }
-    // That step must have one argument.
+    // The parent skips that step, which must have exactly one argument.
     words.nth(1);
 }
 
-/// Forks children that take the next step and then stay. It returns once they all have taken it.
+/// Forks children that run the next step and then sleep forever. Returns once all have run it.
 fn children(count: usize, words: &mut std::slice::Iter<String>) {
-    let (mut done, mut tell) = io::pipe().unwrap();
+    let (mut from_children, mut to_parent) = io::pipe().unwrap();
     let mut after = words.clone();
     for _ in 0..count {
         // SAFETY: there is only one thread.
         if unsafe { libc::fork() } == 0 {
             step(words);
-            tell.write_all(&[words.len() as u8]).unwrap();
+            to_parent.write_all(&[words.len() as u8]).unwrap();
             loop {
                 thread::park();
             }
         }
     }
-    // Each child tells how many words its step left.
+    // Each child reports how many words remain after the step, so that the parent can skip it.
     let mut left = vec![0; count];
-    done.read_exact(&mut left).unwrap();
+    from_children.read_exact(&mut left).unwrap();
     while after.len() > left[0].into() {
         after.next();
     }
@@ -215,7 +232,7 @@ fn map_code(path: &str) {
     }
 }
 
-/// Watches once, and then reads the file at each event of one kind, up to 3,000 times.
+/// Adds one inotify watch, and reads `file` again at each event of one kind, up to 3,000 times.
 fn reload_on(watched: &str, file: &str, kind: &str) {
     let kind = match kind {
         "open" => inotify::WatchFlags::OPEN,
@@ -236,14 +253,14 @@ fn reload_on(watched: &str, file: &str, kind: &str) {
     }
 }
 
-/// A failed open is what some tests are after.
+/// Reads a file to its end. A failed open is ignored, because some tests need one.
 fn drain(file: Result<impl Into<File>, impl Sized>) {
     if let Ok(file) = file {
         let _ = io::copy(&mut file.into(), &mut io::sink());
     }
 }
 
-/// The C library calls `openat` even for `open`.
+/// Makes the `open` system call directly, because the C library calls `openat` even for `open`.
 fn legacy_open(path: &str) -> io::Result<File> {
     let path = CString::new(path)?;
     // SAFETY: the path is a valid string.
@@ -290,7 +307,7 @@ fn leak(mib_per_second: f64) -> ! {
     }
 }
 
-/// Walks a mapped file for ever.
+/// Maps a file, and reads each of its pages in an endless loop.
 fn thrash(path: &str) -> ! {
     let file = File::open(path).unwrap();
     let len = file.metadata().unwrap().len() as usize;

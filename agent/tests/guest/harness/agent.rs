@@ -1,3 +1,5 @@
+//! Starts the agent under test, and reads its events, metrics, log and journal.
+
 use std::{
     fs::{self, File},
     process::{Command, ExitStatus},
@@ -12,12 +14,12 @@ use super::{metrics::Metrics, *};
 pub struct Agent {
     pub process: Running,
     pub address: String,
-    /// Holds its `events`, its `log` and its `state`.
+    /// The directory with the agent's `events` file, `log` file and `state` directory.
     pub directory: String,
 }
 
 impl Agent {
-    /// One agent for all the tests that need no flags of their own, since starting is slow.
+    /// Returns the agent that is shared by all tests that need no flags. Starting an agent is slow.
     pub fn shared() -> &'static Self {
         static SHARED: LazyLock<Agent> = LazyLock::new(|| {
             Agent::start(&[
@@ -34,35 +36,34 @@ impl Agent {
         &SHARED
     }
 
+    /// Starts an agent, and asserts that its probes attached as this guest's kernel should allow.
     pub fn start(flags: &[&str]) -> Self {
         let agent = Self::start_with(Self::command(), flags);
+        let unsupported = env::var("TEST_LACKS").unwrap_or_default();
         for probe in agent.status()["probes"].as_array().unwrap() {
-            let lacks = env::var("TEST_LACKS").unwrap_or_default();
-            assert_eq!(
-                probe["problem"].is_null(),
-                !lacks.split(',').any(|name| probe["probe"] == name),
-                "{probe}"
-            );
-            if ["config", "oom", "stalls"].contains(&probe["probe"].as_str().unwrap())
-                && hooks() != "auto"
-            {
+            let name = probe["probe"].as_str().unwrap();
+            let should_attach = !unsupported.split(',').any(|other| other == name);
+            assert_eq!(probe["problem"].is_null(), should_attach, "{probe}");
+
+            if ["config", "oom", "stalls"].contains(&name) && hooks() != "auto" {
                 assert_eq!(probe["hook"], hooks());
             }
         }
         agent
     }
 
-    /// The binary, from the disk, where any user can run it.
+    /// Returns a command for a copy of the binary on the guest's disk, where any user can run it.
     pub fn command() -> Command {
-        assert_in_guest();
         static COPY: LazyLock<String> = LazyLock::new(|| {
             let copy = format!("{}/nodescope", directory(&[]));
             fs::copy(program("NODESCOPE"), &copy).unwrap();
             copy
         });
+        assert_in_guest();
         Command::new(&*COPY)
     }
 
+    /// Starts an agent with `command` and waits until it is ready. This does not check its probes.
     pub fn start_with(mut command: Command, flags: &[&str]) -> Self {
         let directory = directory(&[]);
         shell(&format!("chmod 777 {directory}"));
@@ -75,17 +76,11 @@ impl Agent {
             Self { process: Running::start(&mut command), address: String::new(), directory };
         agent.address = wait_for("the agent to be ready", || {
             assert!(agent.process.try_wait().unwrap().is_none(), "{}", agent.log());
-            Some(
-                agent
-                    .log()
-                    .split_once("metrics are at ")?
-                    .1
-                    .split_once("://")?
-                    .1
-                    .split_once("/metrics")?
-                    .0
-                    .to_owned(),
-            )
+            let log = agent.log();
+            let (_, url) = log.split_once("metrics are at ")?;
+            let (_scheme, rest) = url.split_once("://")?;
+            let (address, _) = rest.split_once("/metrics")?;
+            Some(address.to_owned())
         });
         agent
     }
@@ -94,18 +89,22 @@ impl Agent {
         fs::read_to_string(format!("{}/log", self.directory)).unwrap()
     }
 
-    /// What a command that reads this agent's journal prints, with its lines joined.
-    pub fn ask(&self, args: &[&str]) -> String {
-        let output = Self::command()
-            .args(args)
-            .args(["--state-dir", &format!("{}/state", self.directory)])
-            .output()
-            .unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap().split_whitespace().collect::<Vec<_>>().join(" ")
+    pub fn state_dir(&self) -> String {
+        format!("{}/state", self.directory)
     }
 
-    /// The story of a cgroup's or a pod's kill, once that is in the journal.
+    /// Runs a subcommand on this agent's journal. Returns its output with each run of whitespace
+    /// replaced by one space, so that line wrapping does not matter.
+    pub fn read_journal(&self, args: &[&str]) -> String {
+        let mut command = Self::command();
+        let output = command.args(args).args(["--state-dir", &self.state_dir()]).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+
+        let text = String::from_utf8(output.stdout).unwrap();
+        text.split_whitespace().collect::<Vec<_>>().join(" ")
+    }
+
+    /// Waits until the journal has a kill in this cgroup or pod, and returns the output of `explain`.
     pub fn explain(&self, cgroup: &str) -> String {
         wait_until("the journal", || {
             self.ask(&["events", "--json", "--type", "oom.kill"]).contains(&format!("{cgroup}\""))
@@ -113,12 +112,13 @@ impl Agent {
         self.ask(&["explain", cgroup])
     }
 
-    /// Waits until its log says that a file has been probed, for every process or for this one.
+    /// Waits until the log says that `file` is probed, either in every process or in process `pid`.
     pub fn wait_for_probes(&self, file: &str, pid: u32) {
         let own = format!(" in process {pid} ");
         let covers = |line: &str| line.contains(&own) || !line.contains(" in process ");
-        let is_it = |line: &str| line.contains(" probing ") && line.contains(file) && covers(line);
-        wait_until(file, || self.log().lines().any(is_it));
+        let is_match =
+            |line: &str| line.contains(" probing ") && line.contains(file) && covers(line);
+        wait_until(file, || self.log().lines().any(is_match));
     }
 
     #[track_caller]
@@ -129,27 +129,29 @@ impl Agent {
     /// Runs `work` while the agent is stopped, as on a node that gives it no CPU.
     pub fn while_stopped<T>(&self, work: impl FnOnce() -> T) -> T {
         self.process.signal(Signal::STOP);
-        let done = work();
+        let result = work();
         self.process.signal(Signal::CONT);
-        done
+        result
     }
 
-    /// The id of its thread with this name.
+    /// Returns the id of the agent's thread with this name.
     pub fn thread(&self, name: &str) -> u32 {
-        let threads = fs::read_dir(format!("/proc/{}/task", self.process.id())).unwrap().flatten();
-        let is_it = |thread: &fs::DirEntry| {
-            fs::read_to_string(thread.path().join("comm")).is_ok_and(|own| own.trim_end() == name)
+        let tasks = fs::read_dir(format!("/proc/{}/task", self.process.id())).unwrap();
+        let has_name = |task: &fs::DirEntry| {
+            fs::read_to_string(task.path().join("comm")).is_ok_and(|comm| comm.trim_end() == name)
         };
-        threads.into_iter().find(is_it).unwrap().file_name().to_str().unwrap().parse().unwrap()
+        let task = tasks.flatten().find(has_name).unwrap();
+        task.file_name().to_str().unwrap().parse().unwrap()
     }
 
-    /// A thread's time on a CPU in nanoseconds, which are instructions in a guest that counts those.
+    /// Returns a thread's CPU time in nanoseconds. In a guest that counts instructions, one
+    /// nanosecond is one instruction.
     pub fn cpu(&self, thread: &str) -> f64 {
         let path = format!("/proc/{}/task/{}/schedstat", self.process.id(), self.thread(thread));
         fs::read_to_string(path).unwrap().split(' ').next().unwrap().parse().unwrap()
     }
 
-    /// The text of each of its descriptors' entries in `fdinfo`.
+    /// Returns the `fdinfo` text of each of the agent's file descriptors.
     pub fn descriptors(&self) -> Vec<String> {
         let entries =
             fs::read_dir(format!("/proc/{}/fdinfo", self.process.id())).unwrap().flatten();
@@ -168,6 +170,7 @@ impl Agent {
         Metrics(self.get("/metrics", "*/*").1)
     }
 
+    /// Waits until a cgroup's metric satisfies `is_right`, and returns that whole scrape.
     #[track_caller]
     pub fn wait_for_metric(
         &self,
@@ -176,13 +179,16 @@ impl Agent {
         is_right: impl Fn(f64) -> bool,
     ) -> Metrics {
         wait_for(name, || {
-            Some(self.metrics()).filter(|metrics| metrics.of(name, cgroup).is_some_and(&is_right))
+            let metrics = self.metrics();
+            let value = metrics.of(name, cgroup)?;
+            if is_right(value) { Some(metrics) } else { None }
         })
     }
 
-    /// The events of one type so far, at or below a cgroup.
+    /// Returns the events of one type that have been written so far, for a cgroup or its descendants.
     pub fn events(&self, kind: &str, cgroup: &str) -> Vec<Value> {
         let text = fs::read_to_string(format!("{}/events", self.directory)).unwrap();
+        // The last line may be only partly written.
         let lines =
             text.split_inclusive('\n').filter(|line| line.ends_with('\n') && line.contains(cgroup));
         let events = lines.map(|line| serde_json::from_str::<Value>(line).unwrap());
@@ -202,18 +208,19 @@ impl Agent {
         wait_until("the agent's clock", || time_of(&self.status()) > time);
     }
 
-    /// Like [`Self::events`], but complete: nothing that has happened is still on its way.
+    /// Like [`Self::events`], but first waits until the agent has reported everything up to now.
     pub fn all_events(&self, kind: &str, cgroup: &str) -> Vec<Value> {
         if kind != "config.load" {
             self.wait_for_clock(SystemTime::now() + Duration::from_secs(1));
         }
+        // Once the agent has reported this new load, it has reported the earlier ones too.
         let marker = Cgroup::new("marker");
         marker.act(&format!("read {}/marker.yaml", directory(&[("marker.yaml", "")])));
         self.wait_for_event("config.load", &marker.path);
         self.events(kind, cgroup)
     }
 
-    /// The one event of its type that there is.
+    /// Waits for an event of this type, asserts that there is no second one, and returns it.
     #[track_caller]
     pub fn only_event(&self, kind: &str, cgroup: &str) -> Value {
         self.wait_for_event(kind, cgroup);
@@ -222,11 +229,16 @@ impl Agent {
         events.remove(0)
     }
 
+    /// Returns how many of a cgroup's loads the agent has counted with this result.
+    pub fn load_count(&self, cgroup: &str, result: &str) -> Option<f64> {
+        self.metrics().get("config_loads_total", &[("cgroup", cgroup), ("result", result)])
+    }
+
     pub fn dropped(&self, stage: &str, reason: &str) -> f64 {
         self.metrics().get("dropped_total", &[("stage", stage), ("reason", reason)]).unwrap()
     }
 
-    /// A load and a kill in a new cgroup both get through.
+    /// Asserts that the agent reports both a load and a kill in a new cgroup.
     #[track_caller]
     pub fn assert_works(&self) {
         let cgroup = Cgroup::new("witness").limited(8);

@@ -1,3 +1,5 @@
+//! Creates cgroups for a test, and runs workloads in them.
+
 use std::{
     fs::{self, File},
     io::Write,
@@ -9,7 +11,7 @@ use std::{
 
 use super::*;
 
-/// Removed when dropped, with whatever runs in it.
+/// A cgroup. Dropping it kills its processes and removes it.
 pub struct Cgroup {
     pub path: String,
 }
@@ -38,7 +40,8 @@ impl Cgroup {
     }
 
     pub fn limited(self, mib: u64) -> Self {
-        self.set(if is_v1() { "memory.limit_in_bytes" } else { "memory.max" }, mib * MIB);
+        let file = if is_v1() { "memory.limit_in_bytes" } else { "memory.max" };
+        self.set(file, mib * MIB);
         self
     }
 
@@ -48,10 +51,11 @@ impl Cgroup {
     }
 
     pub fn file(&self, name: &str) -> String {
-        format!("/sys/fs/cgroup{}{}/{name}", if is_v1() { "/memory" } else { "" }, self.path)
+        let mount = if is_v1() { "/sys/fs/cgroup/memory" } else { "/sys/fs/cgroup" };
+        format!("{mount}{}/{name}", self.path)
     }
 
-    /// A line of the kernel's own `memory.stat`, which before Linux 5.13 lags by a few pages.
+    /// Returns a value from `memory.stat`. Before Linux 5.13, that file lags by a few pages.
     pub fn stat(&self, key: &str) -> u64 {
         let stat = fs::read_to_string(self.file("memory.stat")).unwrap();
         stat.lines()
@@ -59,10 +63,11 @@ impl Cgroup {
             .unwrap()
     }
 
-    pub fn set(&self, name: &str, value: impl ToString) {
+    pub fn set(&self, name: &str, value: impl std::fmt::Display) {
         fs::write(self.file(name), value.to_string()).unwrap();
     }
 
+    /// Returns a command whose process joins this cgroup before it executes `program`.
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let procs = File::options().write(true).open(self.file("cgroup.procs")).unwrap();
         let mut command = Command::new(program);
@@ -71,9 +76,10 @@ impl Cgroup {
         command
     }
 
-    /// The actor, with steps separated by spaces.
+    /// Returns a command for `workloads/actor.rs`. `steps` are separated by whitespace.
     pub fn actor(&self, steps: &str) -> Command {
-        // On the disk, where any user can run it, and cached at the test's own expense.
+        // Any user can run a copy on the guest's disk. Its page cache is charged to the test process,
+        // and not to the cgroup under test.
         static ACTOR: LazyLock<String> = LazyLock::new(|| {
             let copy = format!("{}/actor", directory(&[]));
             fs::copy(program("ACTOR"), &copy).unwrap();

@@ -1,4 +1,4 @@
-//! Containers as a runtime makes them: a root of their own, on an overlay of shared layers.
+//! Imitates a container runtime: each container has its own root, an overlay on a shared layer.
 
 use super::*;
 
@@ -10,12 +10,12 @@ pub struct Image {
 
 pub struct Container {
     pub command: Command,
-    /// Its writable layer.
+    /// The container's writable layer.
     pub upper: String,
 }
 
 impl Image {
-    /// With one of the built workloads, which must be static.
+    /// Creates an image with one of the built workloads, which must be linked statically.
     pub fn of(workload: &str) -> Self {
         let image = Self { layer: directory(&[]), program: format!("/{}", unique("app")) };
         fs::copy(program("WORKLOADS").join(workload), image.file()).unwrap();
@@ -27,7 +27,7 @@ impl Image {
         format!("{}{}", self.layer, self.program)
     }
 
-    /// It sees the tests' files at their usual paths.
+    /// Prepares a container. The tests' files under `/scratch` have the same paths inside it.
     pub fn container(&self, cgroup: &Cgroup) -> Container {
         let own = directory(&[("upper/scratch/.keep", ""), ("work/.keep", ""), ("root/.keep", "")]);
         let Self { layer, program } = self;

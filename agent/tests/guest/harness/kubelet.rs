@@ -1,4 +1,4 @@
-//! What kubelet leaves on a node, without kubelet.
+//! Creates the log directories and volumes that kubelet would create on a node.
 
 use std::{
     os::unix::fs::symlink,
@@ -8,6 +8,7 @@ use std::{
 
 use super::*;
 
+/// Returns a number that is different on every call.
 fn serial() -> u128 {
     static NEXT: AtomicU32 = AtomicU32::new(0);
     SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos() << 16
@@ -35,7 +36,7 @@ impl Pod {
         format!("{:064x}", serial())
     }
 
-    /// What is there before a container starts.
+    /// Creates the log file that exists before a container starts, and returns its path.
     pub fn make_log(&self, container: &str) -> String {
         let directory = format!("/var/log/pods/shop_{}_{}/{container}", self.name, self.uid);
         fs::create_dir_all(&directory).unwrap();
@@ -43,7 +44,7 @@ impl Pod {
         directory + "/0.log"
     }
 
-    /// What comes after it has.
+    /// Creates the link with the container's id, which kubelet adds after the container has started.
     pub fn link(&self, container: &str, id: &str) {
         symlink(
             self.make_log(container),
@@ -75,7 +76,8 @@ impl Volume {
         format!("{}/{key}", self.path)
     }
 
-    /// Returns the times just before and just after the swap.
+    /// Replaces the content as kubelet does, by renaming a new `..data` link over the old one.
+    /// Returns the times just before and just after the rename.
     pub fn swap(&self, files: &[(&str, &str)]) -> [SystemTime; 2] {
         let old = fs::read_link(self.file("..data"));
         let new = format!("..2026_01_02_03_04_05.{}", serial() % 4_294_967_291);
@@ -83,10 +85,12 @@ impl Volume {
         for (key, content) in files {
             fs::write(self.file(&format!("{new}/{key}")), content).unwrap();
         }
+
         symlink(&new, self.file("..data_tmp")).unwrap();
         let swapping = SystemTime::now();
         fs::rename(self.file("..data_tmp"), self.file("..data")).unwrap();
         let swapped = SystemTime::now();
+
         for (key, _) in files {
             let _ = symlink(format!("..data/{key}"), self.file(key));
         }
@@ -101,10 +105,7 @@ impl Volume {
 pub fn in_container(cgroup: &Cgroup, from: &str, to: &str, program: &Command) -> Running {
     let script = format!("mount --bind -o ro {from} {to}; exec \"$0\" \"$@\"");
     let mut command = cgroup.command("unshare");
-    Running::start(
-        command
-            .args(["--mount", "sh", "-ec", &script])
-            .arg(program.get_program())
-            .args(program.get_args()),
-    )
+    command.args(["--mount", "sh", "-ec", &script]);
+    command.arg(program.get_program()).args(program.get_args());
+    Running::start(&mut command)
 }

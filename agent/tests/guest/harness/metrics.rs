@@ -1,8 +1,11 @@
+//! Reads values from a scrape of the agent's metrics.
+
 /// One scrape, in the plain text format.
 pub struct Metrics(pub String);
 
 impl Metrics {
-    /// The value of the one series with this name, less its prefix, and at least these labels.
+    /// Returns the value of the series that has at least these labels. `name` is given without the
+    /// `nodescope_` prefix. Panics if several series match.
     pub fn get(&self, name: &str, labels: &[(&str, &str)]) -> Option<f64> {
         let start = format!("nodescope_{name}{{");
         let has_labels = |line: &&str| {
@@ -21,6 +24,7 @@ impl Metrics {
         line.rsplit(' ').next()?.parse().ok()
     }
 
+    /// Returns the value of a cgroup's series.
     pub fn of(&self, name: &str, cgroup: &str) -> Option<f64> {
         self.get(name, &[("cgroup", cgroup)])
     }

@@ -1,4 +1,4 @@
-//! What the tests in a guest share: a running agent, and cgroups to run things in.
+//! Helpers for the tests in a guest: a running agent, and cgroups to run workloads in.
 
 mod agent;
 mod cgroup;
@@ -16,7 +16,7 @@ pub use self::{
     agent::Agent, cgroup::Cgroup, common::*, hang::Hang, image::*, kubelet::*, parser::*,
 };
 
-/// Comes before every agent and every cgroup.
+/// Panics outside a guest. The harness calls this before it starts an agent or creates a cgroup.
 pub fn assert_in_guest() {
     let boot = fs::read_to_string("/proc/cmdline").unwrap();
     assert!(
@@ -30,7 +30,12 @@ pub fn hooks() -> String {
     env::var("TEST_HOOKS").unwrap_or_else(|_| "auto".into())
 }
 
-/// A file of this many MiB, none of it in the page cache.
+/// Creates `app.yaml` with this content in a new directory, and returns its path.
+pub fn app_yaml(content: &str) -> String {
+    directory(&[("app.yaml", content)]) + "/app.yaml"
+}
+
+/// Creates a file of this many MiB that is not in the page cache.
 pub fn cold_file(path: &str, mib: u64) {
     shell(&format!("dd if=/dev/zero of={path} bs=1M count={mib} oflag=direct status=none"));
 }

@@ -1,10 +1,14 @@
+//! Drives workloads that parse config files, and compares their results with the events.
+
+use std::fmt::Write;
+
 use super::*;
 
 pub const GOOD: &str = "server:\n  port: 8080\n  host: example\n";
 /// The third line is indented wrongly.
 pub const BAD: &str = "server:\n    port: 8080\n  host: example\n";
 
-/// A new copy of one of the built workloads, and so a binary that no agent has seen.
+/// Copies one of the built workloads, and returns the path of the copy. No agent has seen that file.
 pub fn workload(name: &str) -> String {
     let copy = format!("{}/{name}", directory(&[]));
     shell(&format!("cp {}/{name} {copy}", program("WORKLOADS").display()));
@@ -13,23 +17,29 @@ pub fn workload(name: &str) -> String {
 
 /// A YAML document with this many keys.
 pub fn large(keys: usize) -> String {
-    (0..keys).map(|key| format!("key{key}: [one, two, three]\n")).collect()
+    let mut document = String::new();
+    for key in 0..keys {
+        writeln!(document, "key{key}: [one, two, three]").unwrap();
+    }
+    document
 }
 
-/// A program that parses what it is asked to, and answers with a line.
+/// A running workload that takes one command on each line of input, and answers with one line.
 pub struct Parser<'a> {
     pub process: Running,
     agent: &'a Agent,
     cgroup: &'a Cgroup,
-    loads: usize,
+    /// How many of the cgroup's load events [`Self::next_load`] skips.
+    loads_seen: usize,
 }
 
 impl<'a> Parser<'a> {
-    /// Returns once the program's own binary is probed.
+    /// Starts `program`, and waits until its own binary is probed.
     pub fn start(agent: &'a Agent, cgroup: &'a Cgroup, program: &str) -> Self {
         Self::probed_in(agent, cgroup, &mut cgroup.command(program), program)
     }
 
+    /// Starts `command`, and waits until `file`, a binary or a library, is probed.
     pub fn probed_in(
         agent: &'a Agent,
         cgroup: &'a Cgroup,
@@ -38,59 +48,65 @@ impl<'a> Parser<'a> {
     ) -> Self {
         let process = Running::start(command);
         agent.wait_for_probes(file, process.id());
-        Self { process, agent, cgroup, loads: agent.events("config.load", &cgroup.path).len() }
+        Self { process, agent, cgroup, loads_seen: agent.events("config.load", &cgroup.path).len() }
     }
 
-    pub fn ask(&mut self, line: &str) -> String {
+    /// Sends a command, and returns the answer.
+    pub fn request(&mut self, line: &str) -> String {
         self.process.tell(line);
         let answer = self.process.line();
         assert!(!answer.is_empty(), "it ended with {}", self.process.ended());
         answer
     }
 
-    /// The next load whose path ends like this.
-    pub fn next_load(&mut self, ending: &str) -> Value {
-        let is_it = |(_, load): &(usize, Value)| load["path"].as_str().unwrap().ends_with(ending);
-        let (index, load) = wait_for(ending, || {
-            self.agent
-                .events("config.load", &self.cgroup.path)
-                .into_iter()
-                .enumerate()
-                .skip(self.loads)
-                .find(is_it)
+    /// Waits for the next load of a path that ends with `suffix`.
+    pub fn next_load(&mut self, suffix: &str) -> Value {
+        let (index, load) = wait_for(suffix, || {
+            let loads = self.agent.events("config.load", &self.cgroup.path);
+            let mut unseen = loads.into_iter().enumerate().skip(self.loads_seen);
+            unseen.find(|(_, load)| load["path"].as_str().unwrap().ends_with(suffix))
         });
-        self.loads = index + 1;
+        self.loads_seen = index + 1;
         load
     }
 
-    /// Has it load this text, after the words in `how`. Returns its answer and the event.
-    pub fn load(&mut self, how: &str, text: &str) -> (String, Value) {
-        let path = directory(&[("app.yaml", text)]) + "/app.yaml";
-        (self.ask(format!("{how} {path}").trim()), self.next_load(&path))
+    /// Writes `text` to a file, and sends `command` followed by the file's path. Returns the
+    /// program's answer and the load event.
+    pub fn load(&mut self, command: &str, text: &str) -> (String, Value) {
+        let path = app_yaml(text);
+        let answer = self.request(format!("{command} {path}").trim());
+        (answer, self.next_load(&path))
     }
 
-    /// Checks that a text that parses and one that does not are each reported as the program saw
-    /// them. Returns the second's parse.
+    /// Asserts that both the program and the agent report that `good` parses and `bad` does not.
+    /// Returns the `parse` field of the event for `bad`.
     #[track_caller]
-    pub fn assert_tells_apart(&mut self, how: &str, parser: &str, good: &str, bad: &str) -> Value {
-        let [_, parse] = [(good, "ok", None), (bad, "failed", Some("parse_failed"))].map(
-            |(text, outcome, error)| {
-                let (answer, load) = self.load(how, text);
-                assert!(answer.starts_with(outcome), "{how}: {answer}");
-                let told = json!([load["error"], load["parse"]["parser"], load["parse"]["failed"]]);
-                assert_eq!(told, json!([error, parser, error.is_some()]), "{how}: {load}");
-                load["parse"].clone()
-            },
-        );
-        parse
+    pub fn assert_parse_results(
+        &mut self,
+        command: &str,
+        parser: &str,
+        good: &str,
+        bad: &str,
+    ) -> Value {
+        let mut check = |text: &str, outcome: &str, error: Option<&str>| {
+            let (answer, load) = self.load(command, text);
+            assert!(answer.starts_with(outcome), "{command}: {answer}");
+
+            let reported = json!([load["error"], load["parse"]["parser"], load["parse"]["failed"]]);
+            assert_eq!(reported, json!([error, parser, error.is_some()]), "{command}: {load}");
+            load["parse"].clone()
+        };
+        check(good, "ok", None);
+        check(bad, "failed", Some("parse_failed"))
     }
 
-    /// Checks the time of a long parse against the nanoseconds that end the program's answer.
+    /// Asserts that the agent and the program measure the same duration for a long parse, within 10%.
+    /// The last word of the program's answer is its own measurement in nanoseconds.
     #[track_caller]
-    pub fn assert_times_agree(&mut self, how: &str) -> Value {
+    pub fn assert_times_agree(&mut self, command: &str) -> Value {
         let mut keys = 2000;
         loop {
-            let (answer, load) = self.load(how, &large(keys));
+            let (answer, load) = self.load(command, &large(keys));
             let own: f64 = answer.rsplit(' ').next().unwrap().parse().unwrap();
             if own >= 1e8 {
                 let seen = load["parse"]["duration_ns"].as_f64().unwrap();
