@@ -17,7 +17,7 @@ impl Architecture {
     pub const ALL: [Self; 2] = [Self::Amd64, Self::Arm64];
     pub const HOST: Self = if cfg!(target_arch = "aarch64") { Self::Arm64 } else { Self::Amd64 };
 
-    /// As Debian and container images spell it.
+    /// The name that Debian and container images use.
     pub fn name(self) -> &'static str {
         match self {
             Self::Amd64 => "amd64",
@@ -25,7 +25,7 @@ impl Architecture {
         }
     }
 
-    /// As `uname -m` and Rust spell it.
+    /// The name that `uname -m` and Rust use.
     pub fn machine(self) -> &'static str {
         match self {
             Self::Amd64 => "x86_64",
@@ -37,8 +37,8 @@ impl Architecture {
         format!("{}-unknown-linux-gnu", self.machine())
     }
 
-    /// Installs what a build on the other architecture needs. Returns the variable that tells cargo
-    /// of the linker, with its value.
+    /// Installs the tools to cross-compile for this architecture. Returns the name and the value of
+    /// the environment variable that selects the linker for cargo.
     pub fn install_cross_tools(self, sh: &Shell) -> Result<(String, PathBuf)> {
         let target = self.target();
         let system = format!("{}-linux-gnu", self.machine());

@@ -1,6 +1,6 @@
-//! What a guest on arm64 needs, since it cannot run the host's programs.
+//! Builds the root file system of an arm64 guest, which cannot run the host's programs.
 
-use std::path::PathBuf;
+use std::{fmt::Write, path::PathBuf};
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
@@ -15,30 +15,29 @@ pub fn is_for(kernel: &str) -> bool {
     kernel.ends_with("-arm64")
 }
 
-/// The guest's files.
+/// Returns the guest's root directory, and unpacks the Debian packages into it on first use.
 pub fn root(sh: &Shell) -> Result<PathBuf> {
     tools::cached(sh, "arm64-root", |directory| {
-        Archive::of(sh, "bookworm", "arm64")?.unpack(
-            sh,
-            &Vec::from_iter(PACKAGES.split(' ')),
-            directory,
-        )?;
-        ["proc", "sys", "dev", "run", "tmp"]
-            .iter()
-            .try_for_each(|name| sh.create_dir(directory.join(name)).map(drop))?;
+        let packages: Vec<_> = PACKAGES.split(' ').collect();
+        Archive::of(sh, "bookworm", "arm64")?.unpack(sh, &packages, directory)?;
+        for name in ["proc", "sys", "dev", "run", "tmp"] {
+            sh.create_dir(directory.join(name))?;
+        }
         Ok(())
     })
 }
 
-/// Builds what the tests run, puts it among those files, and tells a guest's shell where each is.
+/// Builds the tests and their workloads into the guest's root. Returns shell commands that export
+/// their paths.
 pub fn prelude(sh: &Shell) -> Result<String> {
     let (variable, linker) = Architecture::Arm64.install_cross_tools(sh)?;
-    let _linker = sh.push_env(variable, linker);
+    let _env = sh.push_env(variable, linker);
     let target = Architecture::Arm64.target();
     let built = cargo::build(
         sh,
         &["--target", &target, "--bins", "--example", "actor", "--test", "guest"],
     )?;
+
     let directory = sh.create_dir(root(sh)?.join("opt"))?;
     let go = tools::go(sh)?;
     for (name, package) in
@@ -50,10 +49,11 @@ pub fn prelude(sh: &Shell) -> Result<String> {
         );
         build.envs([("GOARCH", "arm64"), ("CGO_ENABLED", "0")]).run()?;
     }
+
     let mut prelude = "export WORKLOADS=/opt\n".to_owned();
     for (variable, name) in [("NODESCOPE", "nodescope"), ("ACTOR", "actor"), ("TESTS", "guest")] {
         sh.copy_file(built.get(name)?, directory.join(name))?;
-        prelude += &format!("export {variable}={}\n", quote(format!("/opt/{name}")));
+        writeln!(prelude, "export {variable}={}", quote(format!("/opt/{name}")))?;
     }
     Ok(prelude)
 }

@@ -1,4 +1,4 @@
-//! Building with cargo, and finding what it built.
+//! Runs cargo, and finds the executables that it built.
 
 use std::{collections::BTreeMap, path::PathBuf};
 
@@ -22,22 +22,21 @@ pub fn build(sh: &Shell, args: &[&str]) -> Result<Built> {
     run(sh, "build", args)
 }
 
-/// The agent with no need of a C library. Only the last step differs from a usual build.
+/// Builds a statically linked agent. Only the final crate is built differently from a usual build.
 pub fn build_static(sh: &Shell, profile: &str) -> Result<PathBuf> {
     link_statically(sh, &["--profile", profile])
 }
 
-/// A static release build for each architecture whose tools can be had, this machine's first.
+/// Builds a static release for each architecture whose tools can be installed. This machine's
+/// architecture comes first.
 pub fn build_releases(sh: &Shell) -> Result<Vec<(Architecture, PathBuf)>> {
     let mut built = vec![(Architecture::HOST, build_static(sh, "release")?)];
     for other in Architecture::ALL.into_iter().filter(|other| *other != Architecture::HOST) {
         match other.install_cross_tools(sh) {
             Ok((variable, linker)) => {
                 let _linker = sh.push_env(variable, linker);
-                built.push((
-                    other,
-                    link_statically(sh, &["--release", "--target", &other.target()])?,
-                ));
+                let binary = link_statically(sh, &["--release", "--target", &other.target()])?;
+                built.push((other, binary));
             }
             Err(error) => eprintln!("warning: leaving out {}: {error:#}", other.name()),
         }
@@ -48,7 +47,7 @@ pub fn build_releases(sh: &Shell) -> Result<Vec<(Architecture, PathBuf)>> {
 fn link_statically(sh: &Shell, args: &[&str]) -> Result<PathBuf> {
     let args = [args, &["--bin", "nodescope", "--", "-Ctarget-feature=+crt-static"]].concat();
     let built = run(sh, "rustc", &args)?.get("nodescope")?;
-    // The next usual build takes that path back.
+    // Copy the binary, because the next usual build overwrites it.
     let copy = built.with_file_name("nodescope-static");
     sh.copy_file(built, &copy)?;
     Ok(copy)

@@ -1,6 +1,6 @@
-//! `cargo xtask demo`: an edit, a reload storm, a warning and a kill, in a guest that stays up.
+//! `cargo xtask demo` shows an edit, a reload storm, a warning and a kill, in a guest that stays up.
 
-use std::{net::TcpListener, path::PathBuf, time::Duration};
+use std::{fmt::Write, net::TcpListener, path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
@@ -16,7 +16,7 @@ const PORTS: [(&str, u16); 3] = [("JAEGER", 16686), ("PROMETHEUS", 9090), ("AGEN
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Stop when the story is over, and make it the recording in docs/
+    /// Stop when the demo is over, and save its recording in docs/
     #[arg(long)]
     record: bool,
 }
@@ -37,17 +37,16 @@ pub fn run(sh: &Shell, Args { record }: Args) -> Result<()> {
     let mut script = paths.map(|(name, path)| format!("export {name}={}\n", quote(path))).concat();
     let mut forwards = Vec::new();
     for (name, own) in PORTS {
+        // Use the same port on the host if it is free, and any free port otherwise.
         let free =
             TcpListener::bind(("127.0.0.1", own)).or_else(|_| TcpListener::bind("127.0.0.1:0"));
         let port = free?.local_addr()?.port();
-        script += &format!("export {name}_AT=127.0.0.1:{port}\n");
+        writeln!(script, "export {name}_AT=127.0.0.1:{port}")?;
         forwards.push((port, own));
     }
-    script += &format!(
-        "{} {}",
-        quote(root().join("xtask/guest/demo")),
-        if record { "stop" } else { "stay" }
-    );
+    let ending = if record { "stop" } else { "stay" };
+    write!(script, "{} {ending}", quote(root().join("xtask/guest/demo")))?;
+
     let guest =
         Guest { one_thread: true, network: Network::Reachable(forwards), ..Guest::default() };
     guest.run(sh, &share, &script, Duration::from_hours(12))?;
@@ -65,12 +64,14 @@ fn prometheus_with_page(sh: &Shell) -> Result<PathBuf> {
         libjs-eonasdan-bootstrap-datetimepicker libjs-jquery libjs-jquery-hotkeys libjs-moment \
         libjs-moment-timezone libjs-mustache libjs-popper.js libjs-rickshaw node-mustache";
     tools::cached(sh, "prometheus-page", |directory| {
-        debian::unpack(sh, &Vec::from_iter(PACKAGES.split(' ')), directory)
+        debian::unpack(sh, &PACKAGES.split(' ').collect::<Vec<_>>(), directory)
     })
 }
 
-/// A Jaeger that is built from its Go module has no web page, and conda-forge's has no OTLP. So the
-/// second is asked for its page, in a network namespace of its own, and the first serves that.
+/// Returns a directory with Jaeger's web UI.
+///
+/// A Jaeger built from its Go module has no UI, and conda-forge's Jaeger has no OTLP. So this runs
+/// conda-forge's in a private network namespace and downloads its UI, for the other one to serve.
 fn jaeger_page(sh: &Shell) -> Result<PathBuf> {
     const FETCH: &str = r#"
         "$1" ip link set lo up

@@ -1,4 +1,4 @@
-//! `cargo xtask dist`: a release tarball, laid out to be unpacked over `/usr/local`.
+//! `cargo xtask dist` builds a release tarball that can be unpacked over `/usr/local`.
 
 use std::path::{Path, PathBuf};
 
@@ -44,6 +44,7 @@ pub fn tarball(
     for (shell, path) in COMPLETIONS {
         sh.write_file(top.join(path), cmd!(sh, "{agent} completions {shell}").output()?.stdout)?;
     }
+
     let _out = sh.push_dir(out);
     let archive = format!("{name}.tar.gz");
     cmd!(sh, "tar --sort=name --owner=0 --group=0 --numeric-owner -czf {archive} {name}").run()?;

@@ -1,4 +1,4 @@
-//! `cargo xtask fuzz`: libFuzzer on the readers of bytes that the agent cannot trust.
+//! `cargo xtask fuzz` runs libFuzzer on the agent's parsers of untrusted input.
 
 use std::process::Command;
 
@@ -13,9 +13,9 @@ const FLAGS: &str = "-Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-leve
     -Cllvm-args=-sanitizer-coverage-inline-8bit-counters -Cllvm-args=-sanitizer-coverage-pc-table \
     -Cllvm-args=-sanitizer-coverage-trace-compares -Ccodegen-units=1 -Copt-level=2 -Cdebug-assertions";
 
-#[derive(clap::Args)]
+#[derive(Clone, Copy, clap::Args)]
 pub struct Args {
-    /// How long each target runs. They run side by side
+    /// How long each target runs. The targets run in parallel
     #[arg(long, default_value_t = 600)]
     seconds: u64,
 }
@@ -23,10 +23,11 @@ pub struct Args {
 pub fn run(sh: &Shell, args: Args) -> Result<()> {
     let out = root().join("target/fuzz");
     let host = cmd!(sh, "rustc --print host-tuple").read()?;
-    // Naming the target keeps the flags off build scripts.
+    // With an explicit `--target`, cargo does not apply the flags to build scripts.
     cmd!(sh, "cargo build --locked --package fuzz --target {host} --target-dir {out}")
         .env("RUSTFLAGS", FLAGS)
         .run()?;
+
     let mut fuzzers = Vec::new();
     for target in TARGETS {
         let corpus = sh.create_dir(out.join("corpus").join(target))?;
@@ -41,12 +42,13 @@ pub fn run(sh: &Shell, args: Args) -> Result<()> {
         ];
         fuzzers.push((target, fuzzer.args(limits).spawn()?));
     }
-    let failed: Vec<_> = fuzzers
-        .into_iter()
-        .filter_map(|(target, mut fuzzer)| {
-            (!fuzzer.wait().is_ok_and(|status| status.success())).then_some(target)
-        })
-        .collect();
+
+    let mut failed = Vec::new();
+    for (target, mut fuzzer) in fuzzers {
+        if !fuzzer.wait().is_ok_and(|status| status.success()) {
+            failed.push(target);
+        }
+    }
     ensure!(failed.is_empty(), "{failed:?} failed; the inputs are in {}", out.display());
     Ok(())
 }

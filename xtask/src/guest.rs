@@ -1,4 +1,7 @@
-//! Running a script in a QEMU guest that sees the host's files.
+//! Runs a script in a QEMU guest.
+//!
+//! The guest sees the host's files read-only, a writable directory of the host at `/share`, and an
+//! empty disk at `/scratch`. It reads its script from `/share`, and writes the exit status there.
 
 use std::{
     fmt,
@@ -38,11 +41,11 @@ pub struct Guest {
     /// Drive the clock by instructions on one CPU, so that idle time passes at once
     #[arg(long)]
     pub count_instructions: bool,
-    /// More for the kernel's command line, such as psi=0
+    /// More flags for the kernel's command line, such as psi=0
     #[arg(long, default_value = "")]
     pub boot_flags: String,
 
-    /// The kernel sizes its per-CPU memory for these too.
+    /// CPUs that exist but stay offline. The kernel allocates per-CPU memory for them too.
     #[arg(skip)]
     pub offline_cpus: u32,
     #[arg(skip)]
@@ -53,9 +56,10 @@ pub struct Guest {
 pub enum Network {
     #[default]
     None,
-    /// It can connect out, and this port is forwarded. Only for a network namespace of our own.
+    /// The guest can connect out, and this port is forwarded to it. Use this only inside a private
+    /// network namespace.
     Open(u16),
-    /// It can only be reached: each of these ports on the host's loopback leads to one of its own.
+    /// The guest cannot connect out. Each pair forwards a port on the host's loopback to a guest port.
     Reachable(Vec<(u16, u16)>),
 }
 
@@ -79,14 +83,14 @@ impl Guest {
     const KERNEL: &str = "6.12";
     const MEMORY: u32 = 2048;
 
-    /// A directory for one guest, which sees it as `/share`.
+    /// Creates an empty directory for one guest, which sees it as `/share`.
     pub fn share(sh: &Shell, name: &str) -> Result<PathBuf> {
         let share = root().join("target/guest").join(name);
         sh.remove_path(&share)?;
         Ok(sh.create_dir(share)?)
     }
 
-    /// QEMU, mkfs and the kernel.
+    /// Installs and returns QEMU, mkfs and the kernel.
     pub fn install(&self, sh: &Shell) -> Result<(PathBuf, PathBuf, Kernel)> {
         let qemu = if arm64::is_for(&self.kernel) {
             debian::require(sh, "qemu-system-aarch64", "qemu-system-arm")?
@@ -104,6 +108,7 @@ impl Guest {
         cmd!(sh, "{mkfs} -q -O ^has_journal,^metadata_csum,^uninit_bg -N 65536 {disk}")
             .quiet()
             .run()?;
+
         let prelude = format!(
             "set -e\nexport PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/scratch TMPDIR=/scratch\n\
              export MODPROBE_OPTIONS='-d {}'\ncd /scratch\n",
@@ -117,7 +122,7 @@ impl Guest {
             ("ttyS0", "/".into())
         };
         let online = if self.count_instructions { 1 } else { self.cpus };
-        // `nodescope.guest` is how the tests know that they may kill and trace at will.
+        // `nodescope.guest` tells the tests that they may cause OOM kills and trace the whole node.
         let mut boot = format!(
             "console={console} loglevel=1 panic=-1 mitigations=off maxcpus={online} nodescope.guest {}",
             self.boot_flags
@@ -129,7 +134,7 @@ impl Guest {
             format!("local,path={},security_model=none,multidevs=remap,{options}", path.display())
         };
 
-        let boot = cmd!(sh, "timeout --foreground")
+        let command = cmd!(sh, "timeout --foreground")
             .arg(limit.as_secs().to_string())
             .arg(qemu)
             .args("-nodefaults -no-reboot -display none -serial stdio".split(' '))
@@ -142,9 +147,10 @@ impl Guest {
             .args(["-drive", &format!("file={},format=raw,if=virtio,cache=unsafe", disk.display())])
             .args(["-virtfs", &export(&files, "mount_tag=host,readonly=on")])
             .args(["-virtfs", &export(share, "mount_tag=share")]);
-        let ran = relay(boot.into(), &share.file_name().unwrap_or_default().to_string_lossy());
+        let ran = relay(command.into(), &share.file_name().unwrap_or_default().to_string_lossy());
         sh.remove_path(disk)?;
         ran.with_context(|| format!("the guest failed, or ran for more than {limit:?}"))?;
+
         let status = sh
             .read_file(share.join("status"))
             .context("the guest stopped before its script ended")?;
@@ -162,9 +168,11 @@ impl Guest {
             Network::None => "none".into(),
             Network::Open(port) => format!("{USER},hostfwd=tcp::{port}-:{port}"),
             Network::Reachable(ports) => {
-                ports.iter().fold(format!("{USER},restrict=on"), |text, (host, own)| {
-                    format!("{text},hostfwd=tcp:127.0.0.1:{host}-:{own}")
-                })
+                let mut options = vec![format!("{USER},restrict=on")];
+                for (host, guest) in ports {
+                    options.push(format!("hostfwd=tcp:127.0.0.1:{host}-:{guest}"));
+                }
+                options.join(",")
             }
         }
     }
@@ -189,8 +197,10 @@ impl Guest {
     }
 }
 
-/// With a thread for each CPU, QEMU 7 can run a breakpoint that the kernel has already taken out of
-/// its own code, which a real CPU never does.
+/// The error for a guest that crashed because of a bug in QEMU.
+///
+/// With a thread for each CPU, QEMU 7 can run a breakpoint that the kernel has already removed from
+/// its own code. A real CPU never does that.
 #[derive(Debug)]
 pub struct Misemulated;
 
@@ -200,14 +210,14 @@ impl fmt::Display for Misemulated {
     }
 }
 
-/// Shows a guest's console under its name, since several may run at once.
+/// Runs QEMU, and prints each console line with the guest's name, since several may run at once.
 fn relay(mut qemu: Command, name: &str) -> Result<()> {
     let mut qemu = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
     let mut has_misemulated = false;
     for line in BufReader::new(qemu.stdout.take().context("no console")?).split(b'\n') {
         let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
         has_misemulated |= line.contains("Oops: int3");
-        // Whoever counts the tests looks for this at the start of a line.
+        // Tools that count tests look for this text at the start of a line, so it gets no prefix.
         if line.starts_with("test result:") {
             println!("{line}");
         } else if !line.is_empty() {

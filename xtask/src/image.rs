@@ -1,4 +1,4 @@
-//! `cargo xtask image`: OCI images, made with no container engine.
+//! `cargo xtask image` builds OCI images without a container engine.
 
 use std::{
     fs::{self, File},
@@ -42,7 +42,7 @@ pub struct Image<'a> {
     pub arguments: &'a [&'a str],
 }
 
-/// Writes one index of these images. The same programs give the same bytes.
+/// Writes an archive with one index of these images. The output is reproducible.
 pub fn write(name: &str, images: &[Image], archive: &Path) -> Result<()> {
     let mut layout = Layout(Builder::new(File::create(archive)?));
     let mut manifests = Vec::new();
@@ -60,6 +60,7 @@ pub fn write(name: &str, images: &[Image], archive: &Path) -> Result<()> {
         manifest["platform"] = json!({"os": "linux", "architecture": image.architecture.name()});
         manifests.push(manifest);
     }
+
     let mut index = layout.add_document("index", json!({"manifests": manifests}))?;
     index["annotations"] = json!({
         "io.containerd.image.name": name,

@@ -1,4 +1,4 @@
-//! A Debian kernel for guests, with an initramfs that mounts the host's files.
+//! Fetches a Debian kernel for guests, and builds an initramfs that mounts the host's files.
 
 use std::path::{Path, PathBuf};
 
@@ -11,7 +11,7 @@ use crate::{
     tools,
 };
 
-/// What `guest/init` needs to reach the host's files and the scratch disk.
+/// The modules that `guest/init` needs to reach the host's files and the scratch disk.
 const BOOT_MODULES: [&str; 7] =
     ["virtio_pci", "virtio_blk", "9pnet_virtio", "9p", "overlay", "crc32c_generic", "ext4"];
 
@@ -24,7 +24,7 @@ pub struct Kernel {
     pub root: PathBuf,
 }
 
-/// The newest build of a release such as `6.12`, or `6.1-arm64`.
+/// Fetches the newest build of a release such as `6.12` or `6.1-arm64`.
 pub fn fetch(sh: &Shell, release: &str) -> Result<Kernel> {
     let root = tools::cached(sh, &format!("linux-{release}"), |directory| {
         let (series, architecture) = release.split_once('-').unwrap_or((release, "amd64"));
@@ -38,8 +38,8 @@ pub fn fetch(sh: &Shell, release: &str) -> Result<Kernel> {
         let build = format!(r"{series}\.[0-9]+[-+.0-9deb]*-{architecture}");
         let image = archive
             .newest(sh, &format!("^linux-(image-{build}-unsigned|binary-unsigned-{build})$"))?;
-        let [base, modules] =
-            ["base", "modules"].map(|part| image.replace("binary-unsigned", part));
+        let base = image.replace("binary-unsigned", "base");
+        let modules = image.replace("binary-unsigned", "modules");
         archive.unpack(sh, &[&image, &base, &modules], directory)?;
         if !directory.join("lib").exists() {
             std::os::unix::fs::symlink("usr/lib", directory.join("lib"))?;
@@ -48,6 +48,7 @@ pub fn fetch(sh: &Shell, release: &str) -> Result<Kernel> {
         let version = version(sh, directory)?;
         Ok(cmd!(sh, "{depmod} -b {directory} {version}").run()?)
     })?;
+
     let version = version(sh, &root)?;
     let recipe = tools::digest(format!("{version}{BOOT_MODULES:?}{INIT}"));
     let initramfs =
@@ -59,6 +60,7 @@ pub fn fetch(sh: &Shell, release: &str) -> Result<Kernel> {
             };
             pack_initramfs(sh, &root, &version, &own, directory)
         })?;
+
     let places =
         [format!("boot/vmlinuz-{version}"), format!("lib/modules/{version}/vmlinuz.unsigned")];
     let image = places
@@ -91,13 +93,15 @@ fn pack_initramfs(
 
     let modprobe = debian::require(sh, "modprobe", "kmod")?;
     let order = cmd!(sh, "{modprobe} -d {kernel} -S {version} --show-depends -a {BOOT_MODULES...}")
-        // Not every kernel has them all.
+        // Some kernels lack some of these modules.
         .ignore_status()
         .read()?;
     let mut modules: Vec<&str> = Vec::new();
     for module in order.lines().filter_map(|line| line.strip_prefix("insmod ")?.split(' ').next()) {
         if !modules.contains(&module) {
-            let unpack = if module.ends_with(".xz") { "xzcat" } else { "cat" };
+            let is_compressed =
+                Path::new(module).extension().is_some_and(|extension| extension == "xz");
+            let unpack = if is_compressed { "xzcat" } else { "cat" };
             let plain = cmd!(sh, "{busybox} {unpack} {module}").output()?.stdout;
             sh.write_file(format!("modules/{:02}.ko", modules.len()), plain)?;
             modules.push(module);

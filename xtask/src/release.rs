@@ -1,4 +1,4 @@
-//! `cargo xtask release`: every file of a release, in one directory. It publishes nothing.
+//! `cargo xtask release` builds every file of a release into one directory. It publishes nothing.
 
 use std::path::Path;
 
@@ -40,10 +40,10 @@ fn bill_of_materials(sh: &Shell, path: &Path) -> Result<()> {
     let flags =
         ["--format=json", "--spec-version=1.5", "--no-build-deps", "--override-filename", NAME];
     cmd!(sh, "{tool}/bin/cargo-cyclonedx cyclonedx {flags...}").run()?;
-    // The tool names the workspace's own crates by where they were built.
+    // The tool identifies the workspace's crates by their absolute paths, which must not be published.
     let bill = sh.read_file(format!("agent/{NAME}.json"))?;
     sh.write_file(path, bill.replace(&root().display().to_string(), "/nodescope"))?;
-    // It writes a file into each crate's directory.
+    // The tool writes a file into each crate's directory.
     for directory in sh.read_dir(root())?.into_iter().filter(|entry| entry.is_dir()) {
         sh.remove_path(directory.join(format!("{NAME}.json")))?;
     }

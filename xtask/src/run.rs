@@ -1,4 +1,4 @@
-//! `cargo xtask run`.
+//! `cargo xtask run` builds the agent and runs it as root.
 
 use std::{os::unix::process::CommandExt, process::Command};
 
@@ -29,6 +29,8 @@ pub fn run(sh: &Shell, args: Args) -> Result<()> {
         }
         command.arg(&agent);
     }
-    Err(command.arg("run").args(args.flags).exec())
-        .with_context(|| format!("cannot start {}", command.get_program().display()))
+
+    // `exec` returns only if it fails.
+    let error = command.arg("run").args(args.flags).exec();
+    Err(error).with_context(|| format!("cannot start {}", command.get_program().display()))
 }

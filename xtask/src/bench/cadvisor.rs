@@ -1,5 +1,6 @@
-//! cAdvisor's cost on the cgroups of [`super::scale`]. It is the one inside kubelet, so what kubelet
-//! costs with no containers is measured too. This runs in the guest.
+//! Measures cAdvisor's cost on the cgroups of [`super::scale`]. This runs in the guest.
+//!
+//! cAdvisor runs inside kubelet, so kubelet's cost with no containers is measured too.
 
 use std::{
     fs::{self, File},
@@ -19,8 +20,8 @@ const KUBELET_PORT: u16 = 10255;
 const PATH: &str = "/metrics/cadvisor";
 
 pub fn measure(containers: usize) -> Result<()> {
-    scale::make(scale::ROOT, true)?;
-    let [_containerd, kubelet] = kubelet()?;
+    scale::create_cgroup(scale::ROOT, true)?;
+    let [_containerd, kubelet] = start_kubelet()?;
     let idle = cost(&kubelet, r#"id="/pods""#)?;
     let _processes = (0..containers).map(scale::pod).collect::<Result<Vec<_>>>()?;
     let full = cost(&kubelet, &format!("{:064x}", containers - 1))?;
@@ -31,7 +32,7 @@ pub fn measure(containers: usize) -> Result<()> {
     Ok(())
 }
 
-/// Once a scrape mentions `last`.
+/// Waits until a scrape contains `last`, the id of the newest cgroup, and then measures kubelet.
 fn cost(kubelet: &Subject, last: &str) -> Result<Cost> {
     until("cAdvisor", || {
         sleep(Duration::from_secs(10));
@@ -40,8 +41,9 @@ fn cost(kubelet: &Subject, last: &str) -> Result<Cost> {
     scale::cost(kubelet, KUBELET_PORT, PATH, 4)
 }
 
-/// It has no pods of its own. Calling ours the runtime's has cAdvisor watch them.
-fn kubelet() -> Result<[Subject; 2]> {
+/// Starts containerd and a kubelet with no pods. `--runtime-cgroups` makes cAdvisor watch the
+/// benchmark's cgroups.
+fn start_kubelet() -> Result<[Subject; 2]> {
     let containerd = Subject::start(
         Command::new("containerd").args(["--root", "/scratch/containerd"]).stderr(Stdio::null()),
     )?;
@@ -60,5 +62,6 @@ fn kubelet() -> Result<[Subject; 2]> {
         std::os::unix::net::UnixStream::connect("/run/containerd/containerd.sock").is_ok()
     })?;
     let log = File::create("/share/kubelet.log")?;
-    Ok([containerd, Subject::start(Command::new("kubelet").args(flags.split(' ')).stderr(log))?])
+    let kubelet = Subject::start(Command::new("kubelet").args(flags.split(' ')).stderr(log))?;
+    Ok([containerd, kubelet])
 }

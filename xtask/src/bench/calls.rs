@@ -1,4 +1,4 @@
-//! Timing system calls.
+//! Times system calls, and formats the results as a Markdown table.
 
 use std::{
     fs::{self, File},
@@ -14,26 +14,31 @@ use anyhow::Result;
 pub const NAMES: [&str; 5] =
     ["getppid", "pipe write and read", "read", "open and close", "the same, six directories down"];
 
-/// An open's own cost grows with its path, and a tracer's share of it falls.
+/// An open with a longer path costs more by itself, so a tracer adds a smaller share to it.
 const DEEP: &str = "var/lib/shop/data/2026";
 
-/// Nanoseconds for one call: the median of several batches, so that a passing task does not count.
+/// Returns the nanoseconds for one call. It takes the median of several batches, so that another
+/// task that runs briefly does not change the result.
 pub fn time(batch: u32, mut call: impl FnMut()) -> f64 {
     let mut batches = [(); 9].map(|()| {
         let began = Instant::now();
-        (0..batch).for_each(|_| call());
+        for _ in 0..batch {
+            call();
+        }
         began.elapsed().as_nanos() as f64 / f64::from(batch)
     });
     batches.sort_by(f64::total_cmp);
     batches[batches.len() / 2]
 }
 
-/// One figure for each of [`NAMES`].
+/// Returns the nanoseconds for each of the calls in [`NAMES`].
 pub fn time_all(directory: &Path, batch: u32) -> Result<[f64; 5]> {
     let path = directory.join("ordinary.dat");
     let deep = directory.join(DEEP).join("ordinary.dat");
     fs::create_dir_all(directory.join(DEEP))?;
-    [&path, &deep].into_iter().try_for_each(|path| fs::write(path, [0; 64]))?;
+    fs::write(&path, [0; 64])?;
+    fs::write(&deep, [0; 64])?;
+
     let file = File::open(&path)?;
     let (mut from, mut to) = pipe()?;
     Ok([
@@ -45,12 +50,15 @@ pub fn time_all(directory: &Path, batch: u32) -> Result<[f64; 5]> {
     ])
 }
 
-/// For a profile.
+/// Opens a file many times, as the workload for a profile.
 pub fn open_many() -> Result<()> {
-    Ok((0..200_000).try_for_each(|_| File::open("/scratch/ordinary.dat").map(drop))?)
+    for _ in 0..200_000 {
+        File::open("/scratch/ordinary.dat")?;
+    }
+    Ok(())
 }
 
-/// A row of a table, with each figure as what it adds to the baseline's.
+/// Formats a table row that gives each figure as the percentage that it adds to the baseline.
 pub fn row(name: &str, figures: &[f64], baseline: &[f64]) -> String {
     let added = figures
         .iter()
@@ -60,9 +68,10 @@ pub fn row(name: &str, figures: &[f64], baseline: &[f64]) -> String {
 }
 
 pub fn heading(names: &[&str], unit: &str, baseline: &[f64]) -> String {
-    let figures: String = baseline.iter().map(|figure| format!(" {figure:.0} |")).collect();
+    let cells: Vec<_> = baseline.iter().map(|figure| format!("{figure:.0}")).collect();
+    let figures = cells.join(" | ");
     format!(
-        "| Added cost | {} |\n|---|{}\n| nothing, in {unit} |{figures}",
+        "| Added cost | {} |\n|---|{}\n| nothing, in {unit} | {figures} |",
         names.join(" | "),
         "---|".repeat(names.len())
     )

@@ -1,4 +1,4 @@
-//! What each tracer adds to the workloads' own calls. This runs in the guest.
+//! Measures the overhead that each tracer adds to workloads. This runs in the guest.
 
 use std::{
     fs::{self, File},
@@ -26,8 +26,10 @@ pub fn measure(with_peers: bool, with_profile: bool) -> Result<()> {
     fs::write("nginx.conf", NGINX)?;
     fs::write("index.html", [b'x'; 600])?;
     fs::create_dir_all("include/sys")?;
-    (0..HEADERS)
-        .try_for_each(|header| fs::write(format!("include/sys/{header}.h"), [b'x'; 2000]))?;
+    for header in 0..HEADERS {
+        fs::write(format!("include/sys/{header}.h"), [b'x'; 2000])?;
+    }
+
     let mut servers = [
         Server::start("redis-server --port 6379 --bind 127.0.0.1", 6379, "SET key value\r\n")?,
         Server::start(
@@ -39,11 +41,15 @@ pub fn measure(with_peers: bool, with_profile: bool) -> Result<()> {
     let mut figures = || -> Result<Vec<f64>> {
         let mut all = calls::time_all(Path::new("/scratch"), 2000)?.to_vec();
         all.push(calls::time(2, compile));
-        servers.iter_mut().try_for_each(|server| server.work().map(|work| all.push(work)))?;
+        for server in &mut servers {
+            all.push(server.time_request()?);
+        }
         Ok(all)
     };
-    // The first round warms the caches.
-    let baseline = figures().and_then(|_| figures())?;
+
+    // The first round only warms the caches.
+    figures()?;
+    let baseline = figures()?;
     let names = [&calls::NAMES[..], &["a build", "redis", "nginx"]].concat();
     println!("{}", calls::heading(&names, "instructions", &baseline));
 
@@ -57,12 +63,16 @@ pub fn measure(with_peers: bool, with_profile: bool) -> Result<()> {
             super::profile::show(&["xtask", "bench", "--role", "opens"], 50_021)?;
         }
     }
+
+    if !with_peers {
+        return Ok(());
+    }
     let peers: [(&str, &[&str]); 3] = [
         ("opensnoop, rejecting everything", &["opensnoop", "--pid", "2"]),
         ("opensnoop, unfiltered", &["opensnoop"]),
         ("bpftrace, timing opens", &["bpftrace", "-e", TIME_OPENS]),
     ];
-    for (name, words) in peers.into_iter().filter(|_| with_peers) {
+    for (name, words) in peers {
         let _peer = Subject::start(Command::new(words[0]).args(&words[1..]).stderr(Stdio::null()))?
             .until_tracing()?;
         println!("{}", calls::row(name, &figures()?, &baseline));
@@ -70,16 +80,20 @@ pub fn measure(with_peers: bool, with_profile: bool) -> Result<()> {
     Ok(())
 }
 
-/// What a compiler does besides compiling: it starts, looks along a path for headers, and writes.
+/// Imitates a compiler's system calls: it starts a process, searches for headers, and writes a file.
 fn compile() {
     let _ = Command::new("/run/busybox").arg("true").status();
     for header in 0..HEADERS {
         let found = ["local", "include/linux", "include/sys"]
             .iter()
             .find_map(|directory| File::open(format!("{directory}/{header}.h")).ok());
-        let _ = found.map(|mut file| io::copy(&mut file, &mut io::sink()));
+        if let Some(mut file) = found {
+            let _ = io::copy(&mut file, &mut io::sink());
+        }
     }
-    let _ = fs::write("unit.tmp", [0; 4096]).and_then(|()| fs::rename("unit.tmp", "unit.o"));
+    if fs::write("unit.tmp", [0; 4096]).is_ok() {
+        let _ = fs::rename("unit.tmp", "unit.o");
+    }
 }
 
 struct Server {
@@ -96,8 +110,8 @@ impl Server {
         Ok(Self { process, client: TcpStream::connect(("127.0.0.1", port))?, request })
     }
 
-    /// The server's own time for one request.
-    fn work(&mut self) -> Result<f64> {
+    /// Returns the server's mean CPU time for one request, in nanoseconds.
+    fn time_request(&mut self) -> Result<f64> {
         const REQUESTS: u32 = 4000;
         let before = self.process.cpu();
         let mut answer = [0; 4096];

@@ -1,4 +1,6 @@
-//! `cargo xtask bench`: what the agent and its peers cost.
+//! `cargo xtask bench` measures the CPU and memory costs of the agent and of similar tools.
+//!
+//! Most parts run in a guest, where xtask starts itself again with the hidden flag `--role`.
 
 mod cadvisor;
 mod calls;
@@ -24,7 +26,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// By default, all of them
+    /// The parts to run; by default, all of them
     parts: Vec<Part>,
     /// Leave out opensnoop, bpftrace and cAdvisor
     #[arg(long)]
@@ -35,7 +37,7 @@ pub struct Args {
     /// Measure this static binary, and build none
     #[arg(long, value_name = "FILE")]
     agent: Option<PathBuf>,
-    /// One of the things that the benchmark runs
+    /// Run as one of the benchmark's own subprocesses
     #[arg(long, hide = true)]
     role: Option<String>,
 }
@@ -46,37 +48,41 @@ enum Part {
     Hooks,
     /// The agent's own time and memory with 250 containers
     Scale,
-    /// cAdvisor's, on the same cgroups
+    /// cAdvisor's time and memory on the same cgroups
     Cadvisor,
-    /// The agent's with 2,500
+    /// The agent's time and memory with 2,500 containers
     Crowd,
-    /// Its memory with 128 CPUs
+    /// The agent's memory with 128 CPUs
     Cpus,
     /// What can be measured on this machine's own kernel; needs root
     Native,
 }
 
 pub fn run(sh: &Shell, args: Args) -> Result<()> {
-    match args.role.as_deref() {
-        Some("hooks") => return hooks::measure(!args.no_peers, args.profile),
-        Some("scale") => return scale::measure(250, args.profile),
+    let Args { parts, no_peers, profile, agent, role } = args;
+    match role.as_deref() {
+        Some("hooks") => return hooks::measure(!no_peers, profile),
+        Some("scale") => return scale::measure(250, profile),
         Some("cpus") => return scale::measure_memory(250),
         Some("cadvisor") => return cadvisor::measure(250),
-        Some("crowd") => return scale::measure(2500, args.profile),
+        Some("crowd") => return scale::measure(2500, profile),
 
         Some("opens") => return calls::open_many(),
         Some("busy") => return scale::be_busy(),
-        Some(role) => return native::play(role),
+        Some(role) => return native::run_workload(role),
         None => {}
     }
-    let parts =
-        if args.parts.is_empty() { clap::ValueEnum::value_variants() } else { &args.parts[..] };
-    let agent = args.agent.clone().map_or_else(|| cargo::build_static(sh, "release"), Ok)?;
+
+    let parts = if parts.is_empty() { clap::ValueEnum::value_variants() } else { &parts[..] };
+    let agent = match agent {
+        Some(agent) => agent,
+        None => cargo::build_static(sh, "release")?,
+    };
     for part in parts {
         let (role, cpus) = match part {
             Part::Hooks => ("hooks", 2),
             Part::Scale => ("scale", 2),
-            Part::Cadvisor if args.no_peers => continue,
+            Part::Cadvisor if no_peers => continue,
             Part::Cadvisor => ("cadvisor", 2),
             Part::Crowd => ("crowd", 2),
             Part::Cpus => ("cpus", 128),
@@ -85,12 +91,19 @@ pub fn run(sh: &Shell, args: Args) -> Result<()> {
                 continue;
             }
         };
-        step(role, || in_guest(sh, &agent, role, cpus, &args))?;
+        step(role, || in_guest(sh, &agent, role, cpus, no_peers, profile))?;
     }
     Ok(())
 }
 
-fn in_guest(sh: &Shell, agent: &Path, role: &str, cpus: u32, args: &Args) -> Result<()> {
+fn in_guest(
+    sh: &Shell,
+    agent: &Path,
+    role: &str,
+    cpus: u32,
+    no_peers: bool,
+    profile: bool,
+) -> Result<()> {
     let share = Guest::share(sh, &format!("bench-{role}"))?;
     sh.copy_file(agent, share.join("nodescope"))?;
     sh.copy_file("/proc/self/exe", share.join("xtask"))?;
@@ -108,16 +121,17 @@ fn in_guest(sh: &Shell, agent: &Path, role: &str, cpus: u32, args: &Args) -> Res
         let [kubernetes, runtime] = cluster::programs(sh)?;
         directories.extend([kubernetes, runtime.join("usr/bin")]);
     }
-    if args.profile {
+    if profile {
         debian::require(sh, "perf", "linux-perf")?;
     }
+
     let path: String = directories.iter().map(|directory| quote(directory) + ":").collect();
     // The limit on descriptors is the one that systemd and containerd give.
     let script = format!(
         "ulimit -n 524288 && cp /share/nodescope /share/xtask . && mount -t tracefs tracefs /sys/kernel/tracing
          PATH=/scratch:/share:{path}$PATH xtask bench --role {role} {} {}",
-        if args.no_peers { "--no-peers" } else { "" },
-        if args.profile { "--profile" } else { "" },
+        if no_peers { "--no-peers" } else { "" },
+        if profile { "--profile" } else { "" },
     );
 
     // QEMU cannot count instructions with many CPUs, so that guest gives only memory.

@@ -1,4 +1,4 @@
-//! The agent on this machine's own kernel, watching only a cgroup that is made for it.
+//! Measures the agent on this machine's own kernel. It watches only a cgroup created for the run.
 
 use std::{
     env, fs,
@@ -24,15 +24,15 @@ pub fn measure(agent: &Path) -> Result<()> {
         .join(&name);
     let directory = env::temp_dir().join(&name);
     fs::create_dir(&cgroup).context("the native benchmark needs root")?;
-    let outcome = fs::create_dir(&directory)
-        .map_err(Into::into)
-        .and_then(|()| within(agent, &cgroup, &directory));
-    let _ = (fs::remove_dir(cgroup), fs::remove_dir_all(directory));
+    let outcome = measure_in(agent, &cgroup, &directory);
+    let _ = fs::remove_dir(cgroup);
+    let _ = fs::remove_dir_all(directory);
     outcome
 }
 
-fn within(agent: &Path, cgroup: &Path, directory: &Path) -> Result<()> {
-    let play = |role: &str| -> Result<Vec<f64>> {
+fn measure_in(agent: &Path, cgroup: &Path, directory: &Path) -> Result<()> {
+    fs::create_dir(directory)?;
+    let run_in_cgroup = |role: &str| -> Result<Vec<f64>> {
         let script = format!("echo 0 > \"$1\"/cgroup.procs && exec \"$0\" bench --role {role}");
         let output = Command::new("sh")
             .args(["-c", &script])
@@ -43,15 +43,17 @@ fn within(agent: &Path, cgroup: &Path, directory: &Path) -> Result<()> {
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         Ok(serde_json::from_slice(&output.stdout)?)
     };
-    // The least of a few rounds, since other work on the machine can only add.
-    let least = || {
-        (0..5).try_fold(vec![f64::MAX; calls::NAMES.len()], |least, _| {
-            anyhow::Ok(
-                play("calls")?.into_iter().zip(least).map(|(new, least)| new.min(least)).collect(),
-            )
-        })
+    // Take the minimum of several rounds, because other work on the machine can only add time.
+    let fastest_times = || -> Result<Vec<f64>> {
+        let mut fastest = vec![f64::MAX; calls::NAMES.len()];
+        for _ in 0..5 {
+            for (best, time) in fastest.iter_mut().zip(run_in_cgroup("calls")?) {
+                *best = time.min(*best);
+            }
+        }
+        Ok(fastest)
     };
-    let baseline: Vec<f64> = least()?;
+    let baseline = fastest_times()?;
 
     let began = Instant::now();
     let _agent = Subject::agent(
@@ -63,10 +65,12 @@ fn within(agent: &Path, cgroup: &Path, directory: &Path) -> Result<()> {
     println!(
         "{}\n{}",
         calls::heading(&calls::NAMES, "ns", &baseline),
-        calls::row("nodescope, tracepoint", &least()?, &baseline)
+        calls::row("nodescope, tracepoint", &fastest_times()?, &baseline)
     );
 
-    let made = play("loads")?;
+    let figures = run_in_cgroup("loads")?;
+    let loads = figures[0];
+    let rate = figures[1];
     let counted = || -> Option<f64> {
         let metrics = get(AGENT_PORT, "/metrics").ok()?;
         let line = metrics.lines().find(|line| {
@@ -75,19 +79,16 @@ fn within(agent: &Path, cgroup: &Path, directory: &Path) -> Result<()> {
         line.rsplit(' ').next()?.parse().ok()
     };
     let waited = Instant::now();
-    until("the count", || {
-        counted() == Some(made[0]) || waited.elapsed() > Duration::from_secs(10)
-    })?;
+    until("the count", || counted() == Some(loads) || waited.elapsed() > Duration::from_secs(10))?;
     println!(
-        "{} loads at {:.0} a second, of which {} were counted",
-        made[0],
-        made[1],
+        "{loads} loads at {rate:.0} a second, of which {} were counted",
         counted().unwrap_or(0.0)
     );
     Ok(())
 }
 
-pub fn play(role: &str) -> Result<()> {
+/// Runs the workload `calls` or `loads` in this process, and prints its figures as JSON.
+pub fn run_workload(role: &str) -> Result<()> {
     const LOADS: u32 = 1_000_000;
     let figures = if role == "calls" {
         calls::time_all(&env::temp_dir(), 20_000)?.to_vec()
@@ -95,7 +96,9 @@ pub fn play(role: &str) -> Result<()> {
         let path = env::temp_dir().join("app.yaml");
         let began = Instant::now();
         fs::write(&path, "level: info")?;
-        (0..LOADS).try_for_each(|_| fs::read(&path).map(drop))?;
+        for _ in 0..LOADS {
+            fs::read(&path)?;
+        }
         vec![LOADS.into(), f64::from(LOADS) / began.elapsed().as_secs_f64()]
     };
     println!("{}", serde_json::json!(figures));

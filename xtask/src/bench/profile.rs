@@ -1,10 +1,11 @@
-//! Where the instructions go, by sampling the guest's clock.
+//! Shows where the instructions go, by sampling the guest's clock with perf.
 
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
 
-/// `what` is perf's flags and the command that it lasts for.
+/// Records a profile and prints it. `what` holds more flags for `perf record`, and the command
+/// whose run time is recorded.
 pub fn show(what: &[&str], period_ns: u32) -> Result<()> {
     let mut record = Command::new("perf");
     record
@@ -14,7 +15,9 @@ pub fn show(what: &[&str], period_ns: u32) -> Result<()> {
     for (keys, least) in [("comm,dso", "1"), ("sym", "0.4")] {
         let report = ["report", "-q", "--stdio", "--sort", keys, "--percent-limit", least];
         let report = Command::new("perf").args(report).output()?.stdout;
-        String::from_utf8_lossy(&report).lines().for_each(|line| println!("{line:.130}"));
+        for line in String::from_utf8_lossy(&report).lines() {
+            println!("{line:.130}");
+        }
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The agent's own cost on a full node, beside cAdvisor's. This runs in the guest.
+//! Measures the agent's own CPU and memory use on a full node. This runs in the guest.
 
 use std::{
     fs::{self, File},
@@ -16,16 +16,19 @@ use super::subject::{AGENT_PORT, Subject, field, get};
 
 pub const ROOT: &str = "/sys/fs/cgroup/pods";
 const AGENT: &str = "/sys/fs/cgroup/agent";
-const BUSY: usize = 10;
-const SCRAPE_EVERY: Duration = Duration::from_secs(15);
-/// They span the agent's longest cycle, so that no periodic work is left out.
+/// The number of containers that allocate and read. The others sleep.
+const BUSY_CONTAINERS: usize = 10;
+const SCRAPE_INTERVAL: Duration = Duration::from_secs(15);
+/// This many scrapes span the agent's longest interval, so that all periodic work is measured.
 const SCRAPES: u32 = 20;
 
 pub fn measure(containers: usize, with_profile: bool) -> Result<()> {
     let (agent, _processes) = node(containers)?;
     let Cost { cpu, series, .. } = cost(&agent, AGENT_PORT, "/metrics", SCRAPES)?;
     let before = agent.cpu();
-    (0..4).try_for_each(|_| get(AGENT_PORT, "/metrics").map(drop))?;
+    for _ in 0..4 {
+        get(AGENT_PORT, "/metrics")?;
+    }
     let scrape = (agent.cpu() - before) / 4e6;
     println!(
         "{containers} containers: {cpu:.1} million instructions a second, {scrape:.0} million a scrape of {series} series"
@@ -43,20 +46,22 @@ pub fn measure_memory(containers: usize) -> Result<()> {
     show_memory(&agent)
 }
 
-/// The agent, and the containers' processes.
+/// Starts the containers and the agent. Returns the agent and the containers' processes.
 fn node(containers: usize) -> Result<(Subject, Vec<Subject>)> {
-    make(ROOT, true)?;
+    create_cgroup(ROOT, true)?;
     let processes = (0..containers).map(pod).collect::<Result<_>>()?;
-    make(AGENT, false)?;
+    create_cgroup(AGENT, false)?;
     let flags = "--parse-json --kube-api --otlp-endpoint 127.0.0.1";
-    Ok((Subject::agent(within(AGENT, "nodescope"), Path::new("state"), flags)?, processes))
+    Ok((Subject::agent(command_in(AGENT, "nodescope"), Path::new("state"), flags)?, processes))
 }
 
 fn show_memory(agent: &Subject) -> Result<()> {
     let stat = fs::read_to_string(format!("{AGENT}/memory.stat"))?;
     let size = |kind| field(&stat, kind).unwrap_or(f64::NAN);
     let charged = size("anon") + size("kernel") - size("slab_reclaimable");
-    let [resident, heap, peak] = ["VmRSS", "RssAnon", "VmHWM"].map(|kind| agent.memory(kind));
+    let resident = agent.memory("VmRSS");
+    let heap = agent.memory("RssAnon");
+    let peak = agent.memory("VmHWM");
     println!(
         "MiB on CPUs {}: {resident:.1} resident, {heap:.1} of it heap, {peak:.1} at the peak; {:.1} of maps; {:.1} unreclaimable in its cgroup",
         fs::read_to_string("/sys/devices/system/cpu/possible")?.trim(),
@@ -69,20 +74,26 @@ fn show_memory(agent: &Subject) -> Result<()> {
 pub struct Cost {
     /// Millions of instructions a second.
     pub cpu: f64,
+    /// Resident memory, in MiB.
     pub resident: f64,
     pub series: usize,
 }
 
-/// Over that many scrapes, after two.
+/// Measures the cost over `scrapes` scrapes, after two scrapes to warm up.
 pub fn cost(subject: &Subject, port: u16, path: &str, scrapes: u32) -> Result<Cost> {
-    let scrape = |_| {
-        sleep(SCRAPE_EVERY);
+    let scrape = || {
+        sleep(SCRAPE_INTERVAL);
         anyhow::Ok(get(port, path)?.lines().filter(|line| !line.starts_with('#')).count())
     };
-    (0..2).try_for_each(|round| scrape(round).map(drop))?;
+    scrape()?;
+    scrape()?;
+
     let before = subject.cpu();
     let began = std::time::Instant::now();
-    let series = (0..scrapes).try_fold(0, |_, round| scrape(round))?;
+    let mut series = 0;
+    for _ in 0..scrapes {
+        series = scrape()?;
+    }
     Ok(Cost {
         cpu: (subject.cpu() - before) / 1e6 / began.elapsed().as_secs_f64(),
         resident: subject.memory("VmRSS"),
@@ -90,7 +101,7 @@ pub fn cost(subject: &Subject, port: u16, path: &str, scrapes: u32) -> Result<Co
     })
 }
 
-pub fn make(cgroup: &str, has_children: bool) -> Result<()> {
+pub fn create_cgroup(cgroup: &str, has_children: bool) -> Result<()> {
     fs::create_dir(cgroup)?;
     if has_children {
         fs::write(format!("{cgroup}/cgroup.subtree_control"), "+cpu +cpuset +io +memory +pids")?;
@@ -98,7 +109,7 @@ pub fn make(cgroup: &str, has_children: bool) -> Result<()> {
     Ok(())
 }
 
-fn within(cgroup: &str, program: &str) -> Command {
+fn command_in(cgroup: &str, program: &str) -> Command {
     let mut command = Command::new("/run/busybox");
     command.args([
         "sh",
@@ -109,17 +120,17 @@ fn within(cgroup: &str, program: &str) -> Command {
     command
 }
 
-/// As kubelet makes one: three cgroups, with a sandbox beside the container.
+/// Creates a pod as kubelet does, with cgroups for the pod, its sandbox and its container. Returns
+/// the container's process.
 pub fn pod(number: usize) -> Result<Subject> {
     let uid = format!("00000000-0000-4000-8000-{number:012x}");
     let id = format!("{number:064x}");
     let name = format!("service-7c9d8b6f5d-{number:05}");
     let pod = format!("{ROOT}/pod{uid}");
     let container = format!("{pod}/{id}");
-    make(&pod, true)?;
-    [&format!("{pod}/{number:f>64}"), &container]
-        .into_iter()
-        .try_for_each(|cgroup| make(cgroup, false))?;
+    create_cgroup(&pod, true)?;
+    create_cgroup(&format!("{pod}/{number:f>64}"), false)?;
+    create_cgroup(&container, false)?;
     for cgroup in [&pod, &container] {
         fs::write(format!("{cgroup}/memory.max"), "32M")?;
         fs::write(format!("{cgroup}/cpu.max"), "50000 100000")?;
@@ -127,13 +138,14 @@ pub fn pod(number: usize) -> Result<Subject> {
     fs::create_dir_all(format!("/var/log/pods/production_{name}_{uid}"))?;
     fs::create_dir_all("/var/log/containers")?;
     symlink("/", format!("/var/log/containers/{name}_production_app-{id}.log"))?;
-    Subject::start(&mut within(
+    Subject::start(&mut command_in(
         &container,
-        if number < BUSY { "xtask bench --role busy" } else { "/run/busybox sleep 1d" },
+        if number < BUSY_CONTAINERS { "xtask bench --role busy" } else { "/run/busybox sleep 1d" },
     ))
 }
 
-/// Holds most of its limit, allocates and frees, and fills the rest with page cache.
+/// Runs a busy container's workload. It holds most of its memory limit, keeps allocating and
+/// freeing, and fills the rest with page cache.
 pub fn be_busy() -> Result<()> {
     let path = format!("/scratch/data-{}", std::process::id());
     let file = File::options().create_new(true).read(true).write(true).open(path)?;

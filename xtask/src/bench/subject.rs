@@ -1,4 +1,4 @@
-//! A program under measurement.
+//! Starts a program to measure, and reads its CPU and memory use from `/proc`.
 
 use std::{
     collections::BTreeMap,
@@ -15,7 +15,7 @@ use anyhow::{Context, Result, ensure};
 
 pub const AGENT_PORT: u16 = 19464;
 
-/// Ended when dropped.
+/// A process under measurement. It is killed on drop.
 pub struct Subject(pub Child);
 
 impl Subject {
@@ -26,7 +26,7 @@ impl Subject {
         ))
     }
 
-    /// Returns once it is ready.
+    /// Starts the agent, and waits until it is ready.
     pub fn agent(mut command: Command, state: &Path, flags: &str) -> Result<Self> {
         command.args([
             "run",
@@ -42,6 +42,7 @@ impl Subject {
         Ok(agent)
     }
 
+    /// Reads each entry of a directory in `/proc/PID`, with `suffix` added to its path.
     fn files(&self, directory: &str, suffix: &str) -> impl Iterator<Item = String> {
         let entries = fs::read_dir(format!("/proc/{}/{directory}", self.0.id()))
             .into_iter()
@@ -52,24 +53,22 @@ impl Subject {
         })
     }
 
-    /// In nanoseconds, which in the guest are instructions.
+    /// Returns the CPU time of all threads in nanoseconds. In the guest, a nanosecond is an instruction.
     pub fn cpu(&self) -> f64 {
         self.files("task", "/schedstat")
             .filter_map(|stat| stat.split(' ').next()?.parse::<f64>().ok())
             .sum()
     }
 
-    /// A line of its `status`, such as `VmRSS`, in MiB.
+    /// Returns a size from `/proc/PID/status`, such as `VmRSS`, in MiB.
     pub fn memory(&self, name: &str) -> f64 {
-        field(
-            &fs::read_to_string(format!("/proc/{}/status", self.0.id())).unwrap_or_default(),
-            name,
-        )
-        .unwrap_or(f64::NAN)
-            / 1024.0
+        let status =
+            fs::read_to_string(format!("/proc/{}/status", self.0.id())).unwrap_or_default();
+        let kib = field(&status, name).unwrap_or(f64::NAN);
+        kib / 1024.0
     }
 
-    /// In MiB.
+    /// Returns the memory of the process's BPF maps, in MiB.
     pub fn maps(&self) -> f64 {
         let sizes = self
             .files("fdinfo", "")
@@ -77,7 +76,7 @@ impl Subject {
         sizes.collect::<BTreeMap<_, _>>().values().sum::<f64>() / f64::from(1 << 20)
     }
 
-    /// Waits until it has loaded a program and has then gone quiet.
+    /// Waits until the process has loaded a BPF program and has become idle.
     pub fn until_tracing(self) -> Result<Self> {
         until("a tracer", || {
             let before = self.cpu();
@@ -96,15 +95,15 @@ impl Drop for Subject {
     }
 }
 
-/// The number after a name at the start of a line.
+/// Parses the number that follows `name` at the start of a line.
 pub fn field(text: &str, name: &str) -> Option<f64> {
     let rest = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix([':', ' ']))?;
     rest.split_whitespace().next()?.parse().ok()
 }
 
-pub fn until(what: &str, mut holds: impl FnMut() -> bool) -> Result<()> {
+pub fn until(what: &str, mut condition: impl FnMut() -> bool) -> Result<()> {
     let began = Instant::now();
-    while !holds() {
+    while !condition() {
         ensure!(began.elapsed() < Duration::from_mins(5), "gave up waiting for {what}");
         thread::sleep(Duration::from_millis(10));
     }

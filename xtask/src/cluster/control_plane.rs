@@ -1,4 +1,4 @@
-//! etcd, the API server, the scheduler and the controller manager, run natively.
+//! Runs etcd, the API server, the scheduler and the controller manager outside the guest.
 
 use std::{
     fs::File,
@@ -15,47 +15,25 @@ use xshell::{Cmd, Shell, cmd};
 /// The first address of the service range, so that pods reach the server without kube-proxy.
 const SERVER: &str = "10.96.0.1";
 
-/// Returns once the API server answers. The servers end with the PID namespace.
+/// Starts the control plane, and waits until the API server is ready. Nothing stops the servers:
+/// they exit when the PID namespace ends.
 pub fn start(sh: &Shell, bin: &Path, share: &Path) -> Result<()> {
     let _share = sh.push_dir(share);
     cmd!(sh, "ip link set lo up").run()?;
     cmd!(sh, "ip address add {SERVER}/32 dev lo").run()?;
-    // The node's address leads to QEMU's forwarded ports. As an address of ours, it would hang them.
+    // Route the node's address to QEMU's forwarded ports. Adding it as an address of this namespace
+    // would make connections to those ports hang.
     cmd!(sh, "ip route add local 10.0.2.15 dev lo src 127.0.0.1").run()?;
 
-    let certify = "openssl req -x509 -newkey rsa:2048 -nodes -days 2";
-    for arguments in [
-        "-subj /CN=ca -keyout ca.key -out ca.crt".into(),
-        format!(
-            "-subj /CN=api -keyout api.key -out api.crt -CA ca.crt -CAkey ca.key \
-             -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:{SERVER}"
-        ),
-    ] {
-        cmd!(sh, "env")
-            .args(certify.split(' ').chain(arguments.split(' ')))
-            .quiet()
-            .ignore_stderr()
-            .run()?;
-    }
-    let token = format!("{:032x}", fastrand::u128(..));
-    sh.write_file("tokens", format!("{token},admin,admin,system:masters\n"))?;
-    let kubeconfig = json!({
-        "apiVersion": "v1",
-        "kind": "Config",
-        "current-context": "test",
-        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "admin"}}],
-        "clusters": [{"name": "test", "cluster": {"server": format!("https://{SERVER}"), "certificate-authority": "ca.crt"}}],
-        "users": [{"name": "admin", "user": {"token": token}}],
-    });
-    sh.write_file("kubeconfig", kubeconfig.to_string())?;
-
+    write_credentials(sh)?;
     sh.write_file("admission.json", admission_as_on_gke().to_string())?;
 
     let serve = |name: &str, flags: &str| -> Result<()> {
         let log = File::create(share.join(format!("{name}.log")))?;
         let mut server = Command::new(bin.join(name));
         server.args(flags.split(' ')).current_dir(share).stdout(Stdio::null()).stderr(log);
-        Ok(server.spawn().map(drop)?)
+        server.spawn()?;
+        Ok(())
     };
     serve("etcd", "--unsafe-no-fsync")?;
     serve(
@@ -83,7 +61,39 @@ pub fn start(sh: &Shell, bin: &Path, share: &Path) -> Result<()> {
     )
 }
 
-/// A pod of a critical priority class is admitted only where a quota covers that class.
+/// Writes the certificates, the administrator's token and a kubeconfig to the current directory.
+fn write_credentials(sh: &Shell) -> Result<()> {
+    let certify = "openssl req -x509 -newkey rsa:2048 -nodes -days 2";
+    for arguments in [
+        "-subj /CN=ca -keyout ca.key -out ca.crt".into(),
+        format!(
+            "-subj /CN=api -keyout api.key -out api.crt -CA ca.crt -CAkey ca.key \
+             -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:{SERVER}"
+        ),
+    ] {
+        cmd!(sh, "env")
+            .args(certify.split(' ').chain(arguments.split(' ')))
+            .quiet()
+            .ignore_stderr()
+            .run()?;
+    }
+
+    let token = format!("{:032x}", fastrand::u128(..));
+    sh.write_file("tokens", format!("{token},admin,admin,system:masters\n"))?;
+    let kubeconfig = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "test",
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "admin"}}],
+        "clusters": [{"name": "test", "cluster": {"server": format!("https://{SERVER}"), "certificate-authority": "ca.crt"}}],
+        "users": [{"name": "admin", "user": {"token": token}}],
+    });
+    sh.write_file("kubeconfig", kubeconfig.to_string())?;
+    Ok(())
+}
+
+/// Returns admission settings like those of GKE, which admits a pod of a critical priority class
+/// only where a quota covers that class.
 fn admission_as_on_gke() -> Value {
     const VERSION: &str = "apiserver.config.k8s.io/v1";
     let classes = ["system-node-critical", "system-cluster-critical"];
@@ -97,6 +107,7 @@ fn admission_as_on_gke() -> Value {
     json!({"apiVersion": VERSION, "kind": "AdmissionConfiguration", "plugins": plugins})
 }
 
+/// Runs a command once a second until it succeeds.
 pub fn until(succeeds: &Cmd) -> Result<()> {
     let began = Instant::now();
     while succeeds.run().is_err() {

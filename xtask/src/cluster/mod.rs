@@ -1,6 +1,6 @@
-//! `cargo xtask cluster`: a real kubelet in a guest, under a control plane that runs natively.
+//! `cargo xtask cluster` runs a real kubelet in a guest, with the control plane outside the guest.
 //!
-//! All of it lives in a network namespace with only a loopback, so that no packet can leave.
+//! Everything runs in a network namespace with only a loopback, so that no packet can leave.
 
 mod control_plane;
 
@@ -59,7 +59,7 @@ pub fn run(sh: &Shell, args: Args) -> Result<()> {
     )?;
 
     let xtask = env::current_exe()?;
-    let as_root = (!tools::is_root()).then_some("--map-root-user");
+    let as_root = if tools::is_root() { None } else { Some("--map-root-user") };
     let isolated =
         cmd!(sh, "unshare {as_root...} --net --pid --kill-child --mount-proc {xtask} cluster --inside --command {command}")
             .env("PATH", path)
@@ -88,7 +88,8 @@ fn write_images(sh: &Shell, share: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The directory of Kubernetes' programs, and the one that containerd's are unpacked in.
+/// Installs Kubernetes and containerd. Returns the directory of the Kubernetes programs, and the
+/// root directory that containerd is unpacked in.
 pub fn programs(sh: &Shell) -> Result<[PathBuf; 2]> {
     let packages =
         ["kubernetes-server=1.34", "kubernetes-node=1.34", "kubernetes-client=1.34", "etcd"];
@@ -102,6 +103,7 @@ fn guest() -> Guest {
     Guest { memory: 3072, network: Network::Open(10250), ..Guest::default() }
 }
 
+/// Runs inside the new namespaces: starts the control plane and the node, and then runs `command`.
 fn inside(sh: &Shell, command: &str) -> Result<()> {
     let share = root().join("target/guest").join(NAME);
     let [kubernetes, runtime] = programs(sh)?;
@@ -119,7 +121,11 @@ fn inside(sh: &Shell, command: &str) -> Result<()> {
             cmd!(sh, "kubectl wait --for=condition=Ready node/node").quiet().ignore_stderr();
         let outcome = step("node", || control_plane::until(&is_ready))
             .and_then(|()| Ok(cmd!(sh, "sh -c {command}").run()?));
+
+        // The guest shuts down when this file appears.
         sh.write_file(share.join("stop"), "")?;
-        node.join().ok().context("the guest's thread panicked")?.and(outcome)
+        let guest_outcome = node.join().ok().context("the guest's thread panicked")?;
+        guest_outcome?;
+        outcome
     })
 }

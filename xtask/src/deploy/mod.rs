@@ -1,4 +1,4 @@
-//! The plain manifest, and the checks on `deploy/` that need no cluster.
+//! Generates the plain manifest, and runs the checks on `deploy/` that need no cluster.
 
 mod renderings;
 
@@ -29,8 +29,15 @@ fn manifest(sh: &Shell) -> Result<String> {
     let objects =
         cmd!(sh, "{helm} template nodescope deploy/chart -n nodescope --kube-version 1.34.0")
             .read()?;
-    let lines = objects.lines().filter(|line| !line.is_empty() && !line.starts_with("# Source:"));
-    Ok(lines.fold(HEADER.to_owned(), |text, line| text + line + "\n"))
+
+    let mut text = HEADER.to_owned();
+    for line in objects.lines() {
+        if !line.is_empty() && !line.starts_with("# Source:") {
+            text.push_str(line);
+            text.push('\n');
+        }
+    }
+    Ok(text)
 }
 
 pub fn write_manifest(sh: &Shell) -> Result<()> {
@@ -53,6 +60,7 @@ pub fn check(sh: &Shell) -> Result<()> {
         sh.read_file("deploy/chart/Chart.yaml")?.contains(version),
         "the versions in Chart.yaml differ from the one in Cargo.toml"
     );
+
     let helm = helm(sh)?;
     let lint = |values: &str| {
         cmd!(sh, "{helm} lint --strict --quiet deploy/chart --kube-version 1.29.0 --set {values}")
@@ -62,7 +70,11 @@ pub fn check(sh: &Shell) -> Result<()> {
     let misspelled = lint("parserProbe=false").quiet().ignore_stdout().ignore_stderr();
     ensure!(misspelled.run().is_err(), "the chart's schema lets a misspelled value through");
     renderings::check(sh, &helm)?;
+    check_alerts(sh)
+}
 
+/// Runs the tests of the alert rules, and checks that each alert has a test and a runbook entry.
+fn check_alerts(sh: &Shell) -> Result<()> {
     let promtool = tools::prometheus(sh)?.join("promtool");
     cmd!(sh, "{promtool} test rules deploy/alerts.test.yaml").run()?;
     let tests = sh.read_file("deploy/alerts.test.yaml")?;

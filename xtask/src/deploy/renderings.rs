@@ -1,4 +1,4 @@
-//! What the chart renders for platforms that no test runs on.
+//! Checks what the chart renders for platforms that no test runs on.
 
 use std::path::Path;
 
@@ -35,15 +35,15 @@ impl Renderer<'_> {
 }
 
 impl Objects {
-    /// A JSON pointer's value in the first object of a kind, or null.
+    /// Returns the value at a JSON pointer in the first object of a kind, or null if there is none.
     fn get(&self, kind: &str, pointer: &str) -> Value {
         let object = self.0.iter().find(|object| object["kind"] == kind);
         object.and_then(|object| object.pointer(pointer)).cloned().unwrap_or_default()
     }
 
-    fn expect(&self, kind: &str, pointer: &str, expected: Value) -> Result<()> {
+    fn expect(&self, kind: &str, pointer: &str, expected: &Value) -> Result<()> {
         let found = self.get(kind, pointer);
-        ensure!(found == expected, "{kind} has {found} at {pointer}, and should have {expected}");
+        ensure!(found == *expected, "{kind} has {found} at {pointer}, and should have {expected}");
         Ok(())
     }
 }
@@ -51,9 +51,9 @@ impl Objects {
 fn quota(chart: &Renderer) -> Result<()> {
     const CLASSES: &str = "/spec/scopeSelector/matchExpressions/0/values";
     let usual = chart.render(CHART, &json!({}), &[])?;
-    usual.expect("ResourceQuota", CLASSES, json!(["system-node-critical"]))?;
+    usual.expect("ResourceQuota", CLASSES, &json!(["system-node-critical"]))?;
     let own_class = chart.render(CHART, &json!({"priorityClassName": "high"}), &[])?;
-    own_class.expect("ResourceQuota", "", Value::Null)
+    own_class.expect("ResourceQuota", "", &Value::Null)
 }
 
 fn openshift(chart: &Renderer) -> Result<()> {
@@ -65,12 +65,12 @@ fn openshift(chart: &Renderer) -> Result<()> {
         "resourceNames": ["privileged"],
         "verbs": ["use"],
     });
-    objects.expect("Role", "/rules", json!([rule]))?;
-    objects.expect("RoleBinding", "/roleRef/name", objects.get("Role", "/metadata/name"))?;
+    objects.expect("Role", "/rules", &json!([rule]))?;
+    objects.expect("RoleBinding", "/roleRef/name", &objects.get("Role", "/metadata/name"))?;
     let account = objects.get("DaemonSet", "/spec/template/spec/serviceAccountName");
     let subject = json!({"kind": "ServiceAccount", "name": account, "namespace": "agents"});
-    objects.expect("RoleBinding", "/subjects", json!([subject]))?;
-    chart.render(CHART, &no_api, &[])?.expect("Role", "", Value::Null)
+    objects.expect("RoleBinding", "/subjects", &json!([subject]))?;
+    chart.render(CHART, &no_api, &[])?.expect("Role", "", &Value::Null)
 }
 
 fn affinity(chart: &Renderer) -> Result<()> {
@@ -83,8 +83,8 @@ fn affinity(chart: &Renderer) -> Result<()> {
         let conditions = format!(
             "/spec/template/spec/affinity/nodeAffinity/{REQUIRED}/nodeSelectorTerms/{index}/matchExpressions"
         );
-        objects.expect("DaemonSet", &format!("{conditions}/0"), in_pool(pool))?;
-        objects.expect("DaemonSet", &format!("{conditions}/2/values"), json!(["fargate"]))?;
+        objects.expect("DaemonSet", &format!("{conditions}/0"), &in_pool(pool))?;
+        objects.expect("DaemonSet", &format!("{conditions}/2/values"), &json!(["fargate"]))?;
     }
     Ok(())
 }
@@ -100,7 +100,7 @@ fn subchart(chart: &Renderer) -> Result<()> {
     for (enabled, name) in [(true, json!("agent")), (false, Value::Null)] {
         let own = json!({"enabled": enabled, "fullnameOverride": "agent"});
         let values = json!({"global": {"cluster": "a"}, "nodescope": own});
-        chart.render(parent.path(), &values, &[])?.expect("DaemonSet", "/metadata/name", name)?;
+        chart.render(parent.path(), &values, &[])?.expect("DaemonSet", "/metadata/name", &name)?;
     }
     Ok(())
 }
@@ -119,17 +119,17 @@ fn monitoring(chart: &Renderer) -> Result<()> {
     for (field, expected) in
         [("scheme", json!("https")), ("tlsConfig", tls), ("authorization", token)]
     {
-        objects.expect("PodMonitor", &format!("{ENDPOINT}/{field}"), expected)?;
+        objects.expect("PodMonitor", &format!("{ENDPOINT}/{field}"), &expected)?;
     }
     let probe = "/spec/template/spec/containers/0/readinessProbe/httpGet/scheme";
-    objects.expect("DaemonSet", probe, json!("HTTPS"))?;
+    objects.expect("DaemonSet", probe, &json!("HTTPS"))?;
     let link = json!("https://git.example/$1/docs/runbook.md#nodescopeoomcoming");
-    objects.expect("PrometheusRule", "/spec/groups/0/rules/0/annotations/runbook_url", link)?;
+    objects.expect("PrometheusRule", "/spec/groups/0/rules/0/annotations/runbook_url", &link)?;
 
     let enabled = json!({"enabled": true});
     let plain =
         chart.render(CHART, &json!({"podMonitor": enabled, "prometheusRule": enabled}), &[])?;
-    plain.expect("PodMonitor", &format!("{ENDPOINT}/scheme"), json!("http"))?;
+    plain.expect("PodMonitor", &format!("{ENDPOINT}/scheme"), &json!("http"))?;
     let alerts = chart.sh.read_file(format!("{CHART}/files/alerts.yaml"))?;
-    plain.expect("PrometheusRule", "/spec", serde_saphyr::from_str(&alerts)?)
+    plain.expect("PrometheusRule", "/spec", &serde_saphyr::from_str::<Value>(&alerts)?)
 }

@@ -1,11 +1,14 @@
-//! `cargo xtask exam`: real programs under real limits, with the forecast scored beside the usual
-//! alert rules.
+//! `cargo xtask exam` scores the OOM forecast against common alert rules.
+//!
+//! For each seed, a guest runs the [`scenarios`]: real programs under real memory limits. The agent
+//! watches them while [`runner`] records the cgroup files. Afterwards, [`score`] compares the agent's
+//! warnings with those that the [`rules`] would have given.
 
 mod programs;
 mod rules;
+mod runner;
 mod scenarios;
 mod score;
-mod sitting;
 
 use std::{
     path::Path,
@@ -17,20 +20,20 @@ use serde_json::Value;
 use xshell::{Shell, cmd};
 
 use self::{
+    runner::Outcome,
     score::{Score, Verdict},
-    sitting::Outcome,
 };
 use crate::{cargo, guest::Guest, root, step};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Each seed is a sitting, with its own rates, limits and noise. Those below 300 were used for tuning
+    /// Each seed is one run, with its own rates, limits and noise. Seeds below 300 were used for tuning
     #[arg(default_values_t = [301, 302, 303])]
     seeds: Vec<u64>,
-    /// Sit the three-hour leak and the daily cycle instead, in a guest that skips idle time
+    /// Run the three-hour leak and the daily cycle instead, in a guest that skips idle time
     #[arg(long)]
     long: bool,
-    /// Mark the last sittings' recordings with today's engine, without a guest
+    /// Score the recordings of the last runs with the current engine, without a guest
     #[arg(long)]
     replay: bool,
     #[arg(long, hide = true)]
@@ -38,45 +41,55 @@ pub struct Args {
 }
 
 pub fn run(sh: &Shell, args: Args) -> Result<()> {
-    if args.in_guest {
-        let seed = args.seeds[0];
-        return sitting::sit(
-            if args.long { scenarios::long() } else { scenarios::all(seed) },
-            seed,
-        );
+    let Args { mut seeds, long, replay, in_guest } = args;
+    if in_guest {
+        let seed = seeds[0];
+        let scenarios = if long { scenarios::long() } else { scenarios::all(seed) };
+        return runner::run_scenarios(scenarios, seed);
     }
+    if long {
+        seeds.truncate(1);
+    }
+
     let agent = cargo::build(sh, &[])?.get("nodescope")?;
     let mut outcomes = Vec::new();
     let mut verdicts = Vec::new();
-    for &seed in &args.seeds[..if args.long { 1 } else { args.seeds.len() }] {
-        let name = format!("exam-{}{seed}", if args.long { "long-" } else { "" });
+    for seed in seeds {
+        let name = if long { format!("exam-long-{seed}") } else { format!("exam-{seed}") };
         let share = root().join("target/guest").join(&name);
-        let events = if args.replay {
+        let events = if replay {
             cmd!(sh, "{agent} replay {share}/recording --events -").read()?
         } else {
-            step(&name, || sit(sh, &Guest::share(sh, &name)?, &agent, seed, args.long))?;
+            step(&name, || run_in_guest(sh, &Guest::share(sh, &name)?, &agent, seed, long))?;
             sh.read_file(share.join("events"))?
         };
         let events: Vec<Value> =
             events.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
-        for outcome in
-            serde_json::from_str::<Vec<Outcome>>(&sh.read_file(share.join("outcomes.json"))?)?
-        {
+
+        let json = sh.read_file(share.join("outcomes.json"))?;
+        for outcome in serde_json::from_str::<Vec<Outcome>>(&json)? {
             let verdict = Verdict::of_agent(&events, &outcome)?;
             println!("{seed:>4} {:<28} {}", outcome.name, describe(&outcome, &verdict));
             outcomes.push(outcome);
             verdicts.push(verdict);
         }
     }
-    if args.long { mark_long(&outcomes, &verdicts) } else { mark(&outcomes, &verdicts) }
+
+    if long {
+        check_long_scenarios(&outcomes, &verdicts)
+    } else {
+        check_scores(&outcomes, &verdicts)
+    }
 }
 
-fn sit(sh: &Shell, share: &Path, agent: &Path, seed: u64, long: bool) -> Result<()> {
+fn run_in_guest(sh: &Shell, share: &Path, agent: &Path, seed: u64, long: bool) -> Result<()> {
     programs::install(sh, share)?;
-    // Copies, so that a build in the meantime cannot change them under the guest.
+    // Copy the binaries, so that a build cannot change them while the guest runs.
     sh.copy_file(agent, share.join("nodescope"))?;
     sh.copy_file("/proc/self/exe", share.join("xtask"))?;
-    // Programs are read once outside the limits, or the first to start would pay for the rest.
+
+    // Run each program once outside the limits. Otherwise its page cache would be charged to the
+    // first scenario that starts it.
     let warm_up = if long {
         ""
     } else {
@@ -92,12 +105,8 @@ fn sit(sh: &Shell, share: &Path, agent: &Path, seed: u64, long: bool) -> Result<
          kill $!; wait $!; cp -r events recording state /share",
         if long { "--long" } else { "" },
     );
-    Guest { memory: 4096, count_instructions: long, ..Guest::default() }.run(
-        sh,
-        share,
-        &script,
-        Duration::from_hours(1),
-    )
+    let guest = Guest { memory: 4096, count_instructions: long, ..Guest::default() };
+    guest.run(sh, share, &script, Duration::from_hours(1))
 }
 
 fn describe(outcome: &Outcome, verdict: &Verdict) -> String {
@@ -112,14 +121,19 @@ fn describe(outcome: &Outcome, verdict: &Verdict) -> String {
             if verdict.has_warned { ": FALSE ALARM" } else { "" }
         );
     };
-    let warned = verdict.lead.zip(verdict.forecast).map(|(lead, forecast)| {
-        format!(", warned {lead:.0} s ahead with a forecast of {forecast:.0} s")
-    });
+
+    let warned = match (verdict.lead, verdict.forecast) {
+        (Some(lead), Some(forecast)) => {
+            format!(", warned {lead:.0} s ahead with a forecast of {forecast:.0} s")
+        }
+        _ => String::new(),
+    };
     let mark = if verdict.caught().is_none() { ": MISSED" } else { "" };
-    format!("killed after {:.0} s{}{mark}", killed - outcome.started, warned.unwrap_or_default())
+    format!("killed after {:.0} s{warned}{mark}", killed - outcome.started)
 }
 
-fn mark(outcomes: &[Outcome], verdicts: &[Verdict]) -> Result<()> {
+/// Prints the table of scores, and fails unless the agent reaches its targets.
+fn check_scores(outcomes: &[Outcome], verdicts: &[Verdict]) -> Result<()> {
     let kills = outcomes.iter().filter(|outcome| outcome.killed.is_some()).count();
     println!(
         "\n| Rule | Caught of {kills} | False of {} | F1 | Median lead |\n|---|---|---|---|---|",
@@ -154,16 +168,16 @@ fn mark(outcomes: &[Outcome], verdicts: &[Verdict]) -> Result<()> {
     Ok(())
 }
 
-fn mark_long(outcomes: &[Outcome], verdicts: &[Verdict]) -> Result<()> {
+fn check_long_scenarios(outcomes: &[Outcome], verdicts: &[Verdict]) -> Result<()> {
     for (Outcome { name, killed, .. }, verdict) in outcomes.iter().zip(verdicts) {
         if name.starts_with("leak") {
-            let is_good = |(lead, forecast): (f64, f64)| {
-                lead >= 1800.0 && (forecast / lead - 1.0).abs() <= 0.25
+            let is_good = match (verdict.lead, verdict.forecast) {
+                (Some(lead), Some(forecast)) => {
+                    lead >= 1800.0 && (forecast / lead - 1.0).abs() <= 0.25
+                }
+                _ => false,
             };
-            ensure!(
-                verdict.lead.zip(verdict.forecast).is_some_and(is_good),
-                "{name} must be warned of 30 minutes ahead, to within 25%"
-            );
+            ensure!(is_good, "{name} must be warned of 30 minutes ahead, to within 25%");
         } else {
             ensure!(killed.is_none() && !verdict.has_warned, "{name} must raise nothing");
         }

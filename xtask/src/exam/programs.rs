@@ -1,4 +1,4 @@
-//! The real programs that sit the exam, and how each is told to use more or less memory.
+//! Starts the real programs that the scenarios use, and controls how much memory each one holds.
 
 use std::{
     fs,
@@ -15,12 +15,12 @@ use xshell::{Shell, cmd};
 
 use crate::{debian, root, tools};
 
+/// A program and its settings. Sizes are fractions of the memory limit.
 #[derive(Clone, Copy)]
 pub enum Program {
     Python,
     Node,
     Go,
-    /// Sizes in these are shares of the limit.
     Jvm {
         heap: f64,
     },
@@ -65,7 +65,7 @@ pub struct Started {
     pub child: Child,
     program: Program,
     input: Box<dyn Write + Send>,
-    /// How many units it has been given.
+    /// How many [`UNIT`]s of data the program has been sent.
     given: u64,
 }
 
@@ -73,18 +73,14 @@ pub struct Started {
 const UNIT: u64 = 16 << 10;
 
 impl Program {
-    /// Returns once it is ready for its first demand.
+    /// Starts the program in `cgroup`, and waits until it is ready for [`Started::demand`].
     pub fn start(self, name: &str, cgroup: &Path, limit: u64) -> Result<Started> {
-        let share = |share: f64| (limit as f64 * share) as u64 >> 10;
-        let work = PathBuf::from(if matches!(self, Self::Tar { to_tmpfs: true }) {
-            "/dev/shm"
-        } else {
-            "/scratch"
-        })
-        .join(name);
+        let kib = |fraction: f64| (limit as f64 * fraction) as u64 >> 10;
+        let on_tmpfs = matches!(self, Self::Tar { to_tmpfs: true });
+        let work = PathBuf::from(if on_tmpfs { "/dev/shm" } else { "/scratch" }).join(name);
         fs::create_dir_all(&work)?;
         let line = match self {
-            // Otherwise the C library keeps what is freed, and no demand could fall.
+            // Without this threshold the C library keeps freed memory, and usage could never fall.
             Self::Python => {
                 "env MALLOC_MMAP_THRESHOLD_=65536 /share/python3 -IS /share/hold.py".into()
             }
@@ -92,16 +88,17 @@ impl Program {
             Self::Go => "/share/hold-go".into(),
             Self::Jvm { heap } => format!(
                 "/share/java -Xms8m -Xmx{}k -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -cp /share Hold",
-                share(heap)
+                kib(heap)
             ),
             Self::Redis { cap } => format!(
                 "/share/redis-server --port 0 --unixsocket socket --save '' --logfile /dev/null --maxmemory-policy allkeys-lru --maxmemory {}kb",
-                cap.map_or(0, share)
+                cap.map_or(0, kib)
             ),
-            Self::Sort { buffer } => format!("sort --parallel=1 -S {}K -T .", share(buffer)),
+            Self::Sort { buffer } => format!("sort --parallel=1 -S {}K -T .", kib(buffer)),
             Self::Tar { .. } => "tar -x -b 1".into(),
             Self::Lookups => "xargs -n 1000 rm -f".into(),
         };
+
         let script = format!("echo 0 > {}/cgroup.procs; exec {line}", cgroup.display());
         let mut child = Command::new("sh")
             .args(["-ec", &script])
@@ -109,6 +106,7 @@ impl Program {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()?;
+
         let mut input: Box<dyn Write + Send> = Box::new(child.stdin.take().context("no input")?);
         match self {
             Self::Redis { .. } => {
@@ -123,8 +121,9 @@ impl Program {
             }
             Self::Sort { .. } | Self::Tar { .. } | Self::Lookups => {}
             _ => {
-                _ = BufReader::new(child.stdout.as_mut().context("no output")?)
-                    .read_line(&mut String::new())?;
+                // These programs print a line when they are ready.
+                let output = child.stdout.as_mut().context("no output")?;
+                BufReader::new(output).read_line(&mut String::new())?;
             }
         }
         Ok(Started { child, program: self, input, given: 0 })
@@ -132,7 +131,7 @@ impl Program {
 }
 
 impl Started {
-    /// Asks it to hold this many bytes. Those that are fed a stream cannot give any back.
+    /// Makes the program hold this many bytes. Programs that are fed a stream of data cannot shrink.
     pub fn demand(&mut self, bytes: u64) -> std::io::Result<()> {
         let filler = |len: u64| std::io::repeat(b'x').take(len);
         while self.given < bytes / UNIT {
@@ -140,7 +139,7 @@ impl Started {
             let mut unit = Vec::new();
             match self.program {
                 Program::Redis { .. } => {
-                    // Its allocator pads anything as large as a unit by a quarter.
+                    // Send two halves, because Redis's allocator pads a value of a whole unit by 25%.
                     for half in 0..2 {
                         write!(
                             unit,
@@ -151,11 +150,9 @@ impl Started {
                     }
                 }
                 Program::Sort { .. } => {
-                    _ = format!("{n:08}")
-                        .as_bytes()
-                        .chain(filler(UNIT - 9))
-                        .chain(&b"\n"[..])
-                        .read_to_end(&mut unit)?;
+                    write!(unit, "{n:08}")?;
+                    filler(UNIT - 9).read_to_end(&mut unit)?;
+                    unit.push(b'\n');
                 }
                 Program::Tar { .. } => {
                     let mut header = tar::Header::new_gnu();
@@ -164,9 +161,11 @@ impl Started {
                     header.set_cksum();
                     header.as_bytes().chain(filler(UNIT)).read_to_end(&mut unit)?;
                 }
-                // A dentry with a long name takes about this share of a unit.
+                // 32 dentries with long names take about one unit.
                 Program::Lookups => {
-                    (0..32).try_for_each(|part| writeln!(unit, "{n:0200}-{part}"))?;
+                    for part in 0..32 {
+                        writeln!(unit, "{n:0200}-{part}")?;
+                    }
                 }
                 _ => break,
             }

@@ -1,9 +1,10 @@
-//! The alert rules that people use today. Each sees every reading up to the present.
+//! The common alert rules that the forecast is compared with.
 
-use super::sitting::Reading;
+use super::runner::Reading;
 
 pub struct Rule {
     pub name: &'static str,
+    /// Takes all readings up to the present, and the present one.
     pub fires: fn(&[Reading], &Reading) -> bool,
 }
 
@@ -19,16 +20,17 @@ pub const USUAL: [Rule; 6] = [
     },
 ];
 
-/// Not a usual rule: the simplest one that watches the right figure.
+/// The simplest rule that watches unreclaimable memory. It is a reference, and not in common use.
 pub const FLOOR_TREND: Rule =
     Rule { name: "floor of unreclaimable memory, 15 s from 20 s", fires: floor_trend };
 
+/// Returns the readings whose age in seconds is below `oldest` and at least `newest`.
 fn between<'a>(past: &'a [Reading], now: &Reading, oldest: f64, newest: f64) -> &'a [Reading] {
     let index = |age: f64| past.partition_point(|reading| reading.time <= now.time - age);
     &past[index(oldest)..index(newest)]
 }
 
-/// Least squares, as in Prometheus.
+/// Extrapolates the working set by least squares, as Prometheus does.
 fn predict_linear(past: &[Reading], now: &Reading) -> bool {
     let recent = between(past, now, 30.0, 0.0);
     let mean =

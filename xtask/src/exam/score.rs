@@ -1,6 +1,6 @@
-//! Marking the exam.
+//! Scores the warnings of the agent and of the alert rules.
 //!
-//! A kill is caught when a warning stands as it comes, and began at least five seconds before.
+//! A kill is caught if a warning is active at the kill, and began at least five seconds before it.
 //! Any warning in a scenario that survives is a false alarm.
 
 use std::path::Path;
@@ -8,17 +8,17 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::{rules::Rule, sitting::Outcome};
+use super::{rules::Rule, runner::Outcome};
 
-const LEAST_LEAD: f64 = 5.0;
+const MIN_LEAD_SECONDS: f64 = 5.0;
 
-/// How one judge did on one scenario.
+/// How the agent or one rule did on one scenario.
 #[derive(Clone, Copy, Default)]
 pub struct Verdict {
     pub has_warned: bool,
-    /// How long a warning had stood at the kill.
+    /// For how many seconds a warning had been active at the kill.
     pub lead: Option<f64>,
-    /// The time that this warning gave.
+    /// The seconds until the kill, as that warning predicted them.
     pub forecast: Option<f64>,
 }
 
@@ -27,26 +27,31 @@ impl Verdict {
         let mut has_warned = false;
         let mut since = None;
         for (index, now) in outcome.readings.iter().enumerate() {
-            since =
-                (rule.fires)(&outcome.readings[..=index], now).then(|| since.unwrap_or(now.time));
-            has_warned |= since.is_some();
+            if (rule.fires)(&outcome.readings[..=index], now) {
+                has_warned = true;
+                since.get_or_insert(now.time);
+            } else {
+                since = None;
+            }
         }
-        Self {
-            has_warned,
-            lead: outcome.killed.zip(since).map(|(killed, since)| killed - since),
-            forecast: None,
-        }
+
+        let lead = match (outcome.killed, since) {
+            (Some(killed), Some(since)) => Some(killed - since),
+            _ => None,
+        };
+        Self { has_warned, lead, forecast: None }
     }
 
     pub fn of_agent(events: &[Value], outcome: &Outcome) -> Result<Self> {
         let own = Path::new("/exam").join(&outcome.name);
         let mut verdict = Self::default();
-        for event in events.iter().filter(|event| {
-            event["cgroup"].as_str().is_some_and(|cgroup| Path::new(cgroup).starts_with(&own))
-        }) {
-            let time = super::seconds(humantime::parse_rfc3339(
-                event["time"].as_str().context("an event has no time")?,
-            )?);
+        for event in events {
+            if !event["cgroup"].as_str().is_some_and(|cgroup| Path::new(cgroup).starts_with(&own)) {
+                continue;
+            }
+
+            let time = event["time"].as_str().context("an event has no time")?;
+            let time = super::seconds(humantime::parse_rfc3339(time)?);
             match event["type"].as_str() {
                 Some("oom.kill") => break,
                 Some("oom.warning") => {
@@ -61,8 +66,9 @@ impl Verdict {
         Ok(verdict)
     }
 
+    /// Returns the lead if it is long enough to count the kill as caught.
     pub fn caught(&self) -> Option<f64> {
-        self.lead.filter(|lead| *lead >= LEAST_LEAD)
+        self.lead.filter(|lead| *lead >= MIN_LEAD_SECONDS)
     }
 }
 
@@ -70,9 +76,9 @@ pub struct Score {
     pub caught: usize,
     pub false_alarms: usize,
     pub f1: f64,
-    /// The median over the kills caught.
+    /// The median lead of the kills that were caught, in seconds.
     pub lead: f64,
-    /// The same, for the kills that came between one and two minutes after the start.
+    /// The median lead of only the kills that came between one and two minutes after the start.
     pub lead_on_short_leaks: f64,
 }
 
@@ -104,7 +110,7 @@ impl Score {
     }
 }
 
-/// Zero when there are none.
+/// Returns zero if there are no values.
 fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     let at = |index: usize| values.get(index).copied().unwrap_or(0.0);
@@ -132,7 +138,7 @@ mod tests {
         let outcomes = ["good", "late", "withdrawn", "alive"].map(|name| Outcome {
             name: name.into(),
             started: 0.0,
-            killed: (name != "alive").then_some(50.0),
+            killed: if name == "alive" { None } else { Some(50.0) },
             readings: Vec::new(),
         });
         let score = Score::of(

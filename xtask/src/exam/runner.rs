@@ -1,5 +1,5 @@
-//! The part of the exam that runs in the guest. It plays each scenario and writes down what the
-//! kernel's own files said, for the usual rules and for the truth.
+//! The part of the exam that runs in the guest. It runs each scenario and records the cgroup's
+//! files. Those readings are the input of the alert rules, and show whether a kill happened.
 
 use std::{
     fs::{self, File},
@@ -21,8 +21,8 @@ use super::{
     scenarios::{Scenario, Twist},
 };
 
-/// As many as two emulated CPUs keep up with.
-const AT_ONCE: usize = 12;
+/// Two emulated CPUs can keep up with this many scenarios at once.
+const PARALLEL_SCENARIOS: usize = 12;
 
 #[derive(Serialize, Deserialize)]
 pub struct Outcome {
@@ -33,7 +33,7 @@ pub struct Outcome {
     pub readings: Vec<Reading>,
 }
 
-/// Of the cgroup with the limit. Sizes are in bytes.
+/// One sample of the cgroup that has the limit. Sizes are in bytes.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Reading {
     pub time: f64,
@@ -45,32 +45,39 @@ pub struct Reading {
     pub full_avg10: f64,
 }
 
-pub fn sit(scenarios: Vec<Scenario>, seed: u64) -> Result<()> {
+/// Runs the scenarios, and writes their outcomes to `/share/outcomes.json`.
+pub fn run_scenarios(scenarios: Vec<Scenario>, seed: u64) -> Result<()> {
     ensure!(
         fs::read_to_string("/proc/cmdline")?.contains("nodescope.guest"),
         "the exam runs only in a guest"
     );
-    let waiting = Mutex::new(scenarios.into_iter().zip(seed << 8..));
-    let next = || waiting.lock().ok()?.next();
-    let work = || {
-        std::iter::from_fn(next)
-            .map(|(scenario, seed)| play(&scenario, seed).context(scenario.name))
-            .collect::<Result<Vec<_>>>()
+
+    // Each scenario gets its own seed for its noise.
+    let queue = Mutex::new(scenarios.into_iter().zip(seed << 8..));
+    let take_next = || queue.lock().ok()?.next();
+    let work = || -> Result<Vec<Outcome>> {
+        let mut outcomes = Vec::new();
+        while let Some((scenario, seed)) = take_next() {
+            outcomes.push(run_scenario(&scenario, seed).context(scenario.name)?);
+        }
+        Ok(outcomes)
     };
+
     let outcomes = thread::scope(|scope| {
-        let workers: Vec<_> = (0..AT_ONCE).map(|_| scope.spawn(work)).collect();
-        workers
-            .into_iter()
-            .map(|worker| worker.join().ok().context("a scenario panicked")?)
-            .collect::<Result<Vec<_>>>()
+        let workers: Vec<_> = (0..PARALLEL_SCENARIOS).map(|_| scope.spawn(work)).collect();
+        let mut outcomes = Vec::new();
+        for worker in workers {
+            let result = worker.join().ok().context("a scenario panicked")?;
+            outcomes.extend(result?);
+        }
+        anyhow::Ok(outcomes)
     })?;
-    Ok(fs::write(
-        "/share/outcomes.json",
-        serde_json::to_vec(&outcomes.into_iter().flatten().collect::<Vec<_>>())?,
-    )?)
+    fs::write("/share/outcomes.json", serde_json::to_vec(&outcomes)?)?;
+    Ok(())
 }
 
-fn play(scenario: &Scenario, seed: u64) -> Result<Outcome> {
+/// Runs one scenario. A second thread drives the program while this one takes the readings.
+fn run_scenario(scenario: &Scenario, seed: u64) -> Result<Outcome> {
     let limited = PathBuf::from("/sys/fs/cgroup/exam").join(scenario.name);
     let limit = scenario.limit_mib << 20;
     fs::create_dir(&limited)?;
@@ -79,16 +86,16 @@ fn play(scenario: &Scenario, seed: u64) -> Result<Outcome> {
     let is_over = AtomicBool::new(false);
     let (readings, killed) = thread::scope(|scope| {
         let driver = scope.spawn(|| {
-            let driven = drive(scenario, &limited, limit, seed);
+            let result = drive(scenario, &limited, limit, seed);
             is_over.store(true, Relaxed);
-            driven
+            result
         });
         let mut readings = Vec::new();
         let mut killed = None;
         while killed.is_none() {
             let was_over = is_over.load(Relaxed);
             if field(&fs::read_to_string(limited.join("memory.events"))?, "oom_kill ") > 0.0 {
-                // The last moment at which it was known to be alive, so that no lead is flattered.
+                // Use the last time at which the program was alive, so that no lead is overstated.
                 killed = Some(readings.last().map_or(started, |reading: &Reading| reading.time));
             } else if was_over {
                 break;
@@ -98,9 +105,12 @@ fn play(scenario: &Scenario, seed: u64) -> Result<Outcome> {
             }
         }
         fs::write(limited.join("cgroup.kill"), "1")?;
-        let driven = driver.join().ok().context("the driver panicked")?;
-        // A kill breaks the pipe to the program. Any other break spoils the scenario.
-        if killed.is_none() { driven.map(|()| (readings, killed)) } else { Ok((readings, killed)) }
+        let result = driver.join().ok().context("the driver panicked")?;
+        // A kill breaks the pipe to the program, so the driver may fail only after a kill.
+        if killed.is_none() {
+            result?;
+        }
+        anyhow::Ok((readings, killed))
     })?;
     eprintln!(
         "{:<28} {} after {:.0} s",
@@ -111,15 +121,18 @@ fn play(scenario: &Scenario, seed: u64) -> Result<Outcome> {
     Ok(Outcome { name: scenario.name.into(), started, killed, readings })
 }
 
+/// Starts the scenario's program, and makes its memory follow the curve until the scenario ends.
 fn drive(scenario: &Scenario, limited: &Path, limit: u64, seed: u64) -> Result<()> {
     let mut cgroup = limited.to_owned();
     let mut sibling = None;
     if scenario.twist == Twist::SharedLimit {
         fs::write(limited.join("cgroup.subtree_control"), "+memory")?;
-        ["steady", "growing"].iter().try_for_each(|child| fs::create_dir(limited.join(child)))?;
-        sibling
-            .insert(Program::Python.start("sibling", &limited.join("steady"), limit)?)
-            .demand(limit * 2 / 5)?;
+        fs::create_dir(limited.join("steady"))?;
+        fs::create_dir(limited.join("growing"))?;
+        let mut steady = Program::Python.start("sibling", &limited.join("steady"), limit)?;
+        steady.demand(limit * 2 / 5)?;
+        // The sibling runs for as long as its input stays open.
+        sibling = Some(steady);
         cgroup.push("growing");
     }
     let taken = if sibling.is_some() { limit * 2 / 5 } else { 0 };
@@ -137,17 +150,18 @@ fn drive(scenario: &Scenario, limited: &Path, limit: u64, seed: u64) -> Result<(
     let room = (limit - taken) as f64 - read(&cgroup)?.unreclaimable;
 
     let began = Instant::now();
-    let mut dice = fastrand::Rng::with_seed(seed);
+    let mut rng = fastrand::Rng::with_seed(seed);
     let mut twist = scenario.twist;
     while began.elapsed().as_secs_f64() < scenario.life {
         let time = began.elapsed().as_secs_f64() / scenario.period;
-        if let Twist::Resize(at, factor) = twist
+        if let Twist::Resize { at, factor } = twist
             && time >= at
         {
             fs::write(limited.join("memory.max"), ((limit as f64 * factor) as u64).to_string())?;
             twist = Twist::None;
         }
-        program.demand((((scenario.curve)(time) + scenario.noise * dice.f64()) * room) as u64)?;
+        let fraction = (scenario.curve)(time) + scenario.noise * rng.f64();
+        program.demand((fraction * room) as u64)?;
         thread::sleep(Duration::from_secs_f64(scenario.step));
     }
     ensure!(program.child.try_wait()?.is_none(), "the program ended by itself");
@@ -171,7 +185,7 @@ fn read(cgroup: &Path) -> Result<Reading> {
     })
 }
 
-/// The number that follows `start` at the start of a line.
+/// Parses the number that follows `start` at the start of a line. Returns zero if there is none.
 fn field(text: &str, start: &str) -> f64 {
     text.lines()
         .find_map(|line| line.strip_prefix(start)?.split(' ').next()?.parse().ok())
