@@ -43,11 +43,11 @@ pub fn prelude(sh: &Shell) -> Result<String> {
     for (name, package) in
         [("new", "./minimal"), ("parsers", "./parsers"), ("service", "./service")]
     {
-        let build = cmd!(
+        let go_build = cmd!(
             sh,
             "{go} -C {SOURCES}/go build -buildvcs=false '-ldflags=-s -w' -o {directory}/{name} {package}"
         );
-        build.envs([("GOARCH", "arm64"), ("CGO_ENABLED", "0")]).run()?;
+        go_build.envs([("GOARCH", "arm64"), ("CGO_ENABLED", "0")]).run()?;
     }
 
     let mut prelude = "export WORKLOADS=/opt\n".to_owned();

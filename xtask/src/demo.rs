@@ -1,4 +1,5 @@
-//! `cargo xtask demo` shows an edit, a reload storm, a warning and a kill, in a guest that stays up.
+//! `cargo xtask demo` shows an edit, a reload storm, a warning and a kill, in a guest that stays
+//! up.
 
 use std::{fmt::Write, net::TcpListener, path::PathBuf, time::Duration};
 

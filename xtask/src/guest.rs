@@ -59,7 +59,8 @@ pub enum Network {
     /// The guest can connect out, and this port is forwarded to it. Use this only inside a private
     /// network namespace.
     Open(u16),
-    /// The guest cannot connect out. Each pair forwards a port on the host's loopback to a guest port.
+    /// The guest cannot connect out. Each pair forwards a port on the host's loopback to a guest
+    /// port.
     Reachable(Vec<(u16, u16)>),
 }
 

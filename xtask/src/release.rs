@@ -40,7 +40,8 @@ fn bill_of_materials(sh: &Shell, path: &Path) -> Result<()> {
     let flags =
         ["--format=json", "--spec-version=1.5", "--no-build-deps", "--override-filename", NAME];
     cmd!(sh, "{tool}/bin/cargo-cyclonedx cyclonedx {flags...}").run()?;
-    // The tool identifies the workspace's crates by their absolute paths, which must not be published.
+    // The tool identifies the workspace's crates by their absolute paths, which must not be
+    // published.
     let bill = sh.read_file(format!("agent/{NAME}.json"))?;
     sh.write_file(path, bill.replace(&root().display().to_string(), "/nodescope"))?;
     // The tool writes a file into each crate's directory.

@@ -80,7 +80,8 @@ pub fn measure(with_peers: bool, with_profile: bool) -> Result<()> {
     Ok(())
 }
 
-/// Imitates a compiler's system calls: it starts a process, searches for headers, and writes a file.
+/// Imitates a compiler's system calls: it starts a process, searches for headers, and writes a
+/// file.
 fn compile() {
     let _ = Command::new("/run/busybox").arg("true").status();
     for header in 0..HEADERS {

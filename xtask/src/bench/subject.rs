@@ -53,7 +53,8 @@ impl Subject {
         })
     }
 
-    /// Returns the CPU time of all threads in nanoseconds. In the guest, a nanosecond is an instruction.
+    /// Returns the CPU time of all threads in nanoseconds. In the guest, a nanosecond is an
+    /// instruction.
     pub fn cpu(&self) -> f64 {
         self.files("task", "/schedstat")
             .filter_map(|stat| stat.split(' ').next()?.parse::<f64>().ok())

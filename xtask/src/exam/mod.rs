@@ -1,8 +1,8 @@
 //! `cargo xtask exam` scores the OOM forecast against common alert rules.
 //!
 //! For each seed, a guest runs the [`scenarios`]: real programs under real memory limits. The agent
-//! watches them while [`runner`] records the cgroup files. Afterwards, [`score`] compares the agent's
-//! warnings with those that the [`rules`] would have given.
+//! watches them while [`runner`] records the cgroup files. Afterwards, [`score`] compares the
+//! agent's warnings with those that the [`rules`] would have given.
 
 mod programs;
 mod rules;
@@ -27,7 +27,8 @@ use crate::{cargo, guest::Guest, root, step};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Each seed is one run, with its own rates, limits and noise. Seeds below 300 were used for tuning
+    /// Each seed is one run, with its own rates, limits and noise. Seeds below 300 were used for
+    /// tuning
     #[arg(default_values_t = [301, 302, 303])]
     seeds: Vec<u64>,
     /// Run the three-hour leak and the daily cycle instead, in a guest that skips idle time

@@ -131,7 +131,8 @@ impl Program {
 }
 
 impl Started {
-    /// Makes the program hold this many bytes. Programs that are fed a stream of data cannot shrink.
+    /// Makes the program hold this many bytes. Programs that are fed a stream of data cannot
+    /// shrink.
     pub fn demand(&mut self, bytes: u64) -> std::io::Result<()> {
         let filler = |len: u64| std::io::repeat(b'x').take(len);
         while self.given < bytes / UNIT {
@@ -139,7 +140,8 @@ impl Started {
             let mut unit = Vec::new();
             match self.program {
                 Program::Redis { .. } => {
-                    // Send two halves, because Redis's allocator pads a value of a whole unit by 25%.
+                    // Send two halves, because Redis's allocator pads a value of a whole unit by
+                    // 25%.
                     for half in 0..2 {
                         write!(
                             unit,

@@ -45,8 +45,9 @@ pub fn all(seed: u64) -> Vec<Scenario> {
     let mut random = move |low: f64, high: f64| low + (high - low) * rng.f64();
     let mut all = Vec::new();
 
-    // The arguments are the name, the program, the limit in MiB, the range of the period in seconds,
-    // random variables for the curve as `[name = low..high]`, the curve, and any fields to override.
+    // The arguments are the name, the program, the limit in MiB, the range of the period in
+    // seconds, random variables for the curve as `[name = low..high]`, the curve, and any fields to
+    // override.
     // The order of the random draws decides what a seed means, so do not change it.
     macro_rules! scenario {
         ($name:literal, $program:expr, $limit:expr, $period:expr, [$($var:ident = $range:expr),*] $curve:expr $(, $field:ident: $value:expr)*) => {{
