@@ -69,6 +69,7 @@ fn one_edit_is_one_trace_on_every_agent_with_each_reload_and_whoever_is_stale() 
         pick(&update, &["volume", "configmap", "keys"]),
         json!(["conf", "settings", ["app.yaml"]])
     );
+
     let wanted = [
         ("config.parse", "viper"),
         ("config.parse", "late"),
@@ -81,17 +82,16 @@ fn one_edit_is_one_trace_on_every_agent_with_each_reload_and_whoever_is_stale() 
 
     let updates: Vec<_> = all_named(&spans, "config.update").collect();
     let of_web = updates.iter().find(|span| span["service"] == "web").unwrap();
-    assert_eq!(
-        (
-            updates.len(),
-            &find_span(&spans, "config.load", "viper").unwrap()["references"][0]["spanID"]
-        ),
-        (2, &of_web["spanID"])
-    );
+    assert_eq!(updates.len(), 2);
+
+    let viper_load = find_span(&spans, "config.load", "viper").unwrap();
+    assert_eq!(viper_load["references"][0]["spanID"], of_web["spanID"]);
+
     // The guest's clock can be a second behind the API server's.
     let edited = time_of(&json!({"time": update["edited"]})).min(time_of(&update));
     let edited = edited.duration_since(std::time::UNIX_EPOCH).unwrap();
     assert_eq!(of_web["startTime"], edited.as_micros() as u64);
+
     let reasons = ["once", "pinned"]
         .map(|container| tag(find_span(&spans, "config.stale", container).unwrap(), "error.type"));
     assert_eq!(json!(reasons), json!(["not_reloaded", "subpath"]));
@@ -108,6 +108,7 @@ fn one_edit_is_one_trace_on_every_agent_with_each_reload_and_whoever_is_stale() 
     );
     let trace_id = update["trace_id"].as_str().unwrap();
     assert_eq!(second_agents_updates.matches(trace_id).count(), 2, "{second_agents_updates}");
+
     shell("helm uninstall second -n nodescope");
     assert_eq!(
         cluster

@@ -26,6 +26,7 @@ pub fn cluster() -> &'static Cluster {
     static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
         // The tests must never touch a cluster from the user's own kubeconfig.
         assert_eq!(program("KUBECONFIG"), program("TEST_CLUSTER").join("kubeconfig"));
+
         let cluster = Cluster {
             jaeger: Jaeger::start(),
             prometheus: Prometheus::scraping(FORWARDED, &[&format!("{CHART}/files/alerts.yaml")]),
@@ -51,6 +52,7 @@ fn add_fargate_node() {
     }));
 }
 
+#[expect(clippy::unused_self, reason = "`self` proves that the chart is installed")]
 impl Cluster {
     /// Installs or upgrades the chart. `values` are more flags for helm.
     pub fn install(&self, values: &str) {
@@ -94,7 +96,7 @@ impl Cluster {
 
     #[track_caller]
     pub fn wait_for_event(&self, kind: &str, pod: &str) -> Value {
-        patiently(kind, || self.events(kind, pod).into_iter().next())
+        poll_slowly(kind, || self.events(kind, pod).into_iter().next())
     }
 
     #[track_caller]

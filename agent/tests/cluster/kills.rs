@@ -26,6 +26,7 @@ fn a_leaking_pod_is_warned_of_and_its_kill_reaches_the_pod_jaeger_and_an_alert()
     let warning = cluster.wait_for_event("oom.warning", "leaky");
     let kill = cluster.wait_for_event("oom.kill", "leaky");
     assert_eq!(cluster.events("oom.kill", "leaky").len(), 1);
+
     let names = ["namespace", "pod", "container", "trace_id"];
     assert_eq!(pick(&warning, &names), pick(&kill, &names));
     assert_eq!(
@@ -43,10 +44,13 @@ fn a_leaking_pod_is_warned_of_and_its_kill_reaches_the_pod_jaeger_and_an_alert()
 
     let described = kubectl(&format!("describe pod {}", kill["pod"].as_str().unwrap()));
     println!("{}", described.split_once("Events:").unwrap().1);
-    assert!(described.contains("Warning  OOMWarning") && described.contains("Warning  OOMKill"));
+    assert!(described.contains("Warning  OOMWarning"));
+    assert!(described.contains("Warning  OOMKill"));
+
     let story = cluster.nodescope("explain leaky");
     println!("{story}");
-    assert!(story.contains("resources.limits.memory") && story.contains("go tool pprof"));
+    assert!(story.contains("resources.limits.memory"));
+    assert!(story.contains("go tool pprof"));
 }
 
 #[test]
@@ -108,7 +112,8 @@ fn every_kind_of_kill_is_counted_and_named() {
             cluster.prometheus.wait_for_value(&format!("{series} >= {victims}")),
             f64::from(victims)
         );
-        let events = patiently(name, || {
+
+        let events = poll_slowly(name, || {
             let events = cluster.events("oom.kill", name);
             if events.len() >= kills { Some(events) } else { None }
         });
@@ -116,6 +121,7 @@ fn every_kind_of_kill_is_counted_and_named() {
             events.iter().map(|kill| &kill["container"]).collect::<Vec<_>>(),
             vec!["app"; kills]
         );
+
         if name == "tmpfs" {
             assert_eq!(events[2]["cause"], "shmem", "{}", events[2]);
         }

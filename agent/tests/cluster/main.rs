@@ -1,7 +1,10 @@
-//! Tests of the chart on a real kubelet, with Jaeger and Prometheus. `cargo xtask cluster` runs them.
+//! Tests of the chart on a real kubelet, with Jaeger and Prometheus. `cargo xtask cluster` runs
+//! them.
 //!
 //! A pod takes long to start in a guest, so the tests share what they can, and run in the order
 //! of their modules' names.
+
+#![expect(clippy::float_cmp, reason = "metrics are floats, but counts and sizes in them are exact")]
 
 #[path = "../common/mod.rs"]
 mod common;

@@ -51,6 +51,7 @@ fn every_query_of_the_dashboard_returns_data() {
 
     let queries = dashboard_queries();
     assert!(queries.len() > 15);
+
     for query in queries {
         let query = query
             .replace("$namespace", ".*")

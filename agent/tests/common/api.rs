@@ -54,7 +54,9 @@ impl Answer {
 }
 
 pub fn status(code: u16, reason: &str, details: Value) -> Value {
-    json!({"kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": reason, "details": details})
+    let mut status = json!({"kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": reason});
+    status["details"] = details;
+    status
 }
 
 impl ApiServer {
@@ -62,6 +64,7 @@ impl ApiServer {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
         let server = Self { credentials: certificates(), port, script: Arc::default() };
+        let pods = Value::Array(pods);
         let list = json!({"metadata": {"resourceVersion": "1"}, "items": pods}).to_string();
         let directory = server.credentials.clone();
         let script = server.script.clone();

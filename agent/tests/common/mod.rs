@@ -19,7 +19,7 @@ pub use serde_json::{Value, json};
 
 pub const MIB: u64 = 1 << 20;
 /// The timeout is long because emulation is slow. A test that passes never waits this long.
-const WAIT_TIMEOUT: Duration = Duration::from_secs(180);
+const WAIT_TIMEOUT: Duration = Duration::from_mins(3);
 
 /// Returns the path that `cargo xtask` put in an environment variable.
 pub fn program(variable: &str) -> PathBuf {
@@ -47,7 +47,8 @@ pub fn directory(files: &[(&str, &str)]) -> String {
     directory
 }
 
-/// Creates a directory with a `token`, a CA, and `server` and `client` certificates signed by the CA.
+/// Creates a directory with a `token`, a CA, and `server` and `client` certificates signed by the
+/// CA.
 pub fn certificates() -> String {
     let top = directory(&[("token", "sesame\n")]);
     let make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes 2>/dev/null";
@@ -131,7 +132,7 @@ impl Running {
         line.trim_end().into()
     }
 
-    pub fn tell(&mut self, line: &str) {
+    pub fn send_line(&mut self, line: &str) {
         writeln!(self.0.stdin.as_mut().unwrap(), "{line}").unwrap();
     }
 

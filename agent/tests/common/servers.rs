@@ -8,6 +8,7 @@ pub struct Jaeger {
     _process: Running,
 }
 
+#[expect(clippy::unused_self, reason = "`self` proves that the server is running")]
 impl Jaeger {
     pub const GRPC: &str = "http://127.0.0.1:4317";
     pub const HTTP: &str = "http://127.0.0.1:4318";
@@ -93,6 +94,7 @@ impl Prometheus {
     }
 
     /// Calls an API endpoint, such as `query`, and returns the `data` of the response.
+    #[expect(clippy::unused_self, reason = "`self` proves that the server is running")]
     pub fn call(&self, endpoint: &str, query: &str) -> Option<Value> {
         let separator = if endpoint.contains('?') { '&' } else { '?' };
         let mut url = format!("http://127.0.0.1:9090/api/v1/{endpoint}{separator}query=");

@@ -7,7 +7,7 @@ use std::{fs, os::unix::process::CommandExt};
 use crate::harness::*;
 
 /// Starts an agent without parser probes, which calls a reader stale after two seconds.
-fn light(flags: &[&str]) -> Agent {
+fn start_light_agent(flags: &[&str]) -> Agent {
     Agent::start(&[flags, &["--parser-probes", "false", "--stale-after", "2s"]].concat())
 }
 
@@ -49,12 +49,12 @@ impl Bystander {
 #[test]
 fn ten_thousand_files_that_are_written_read_and_deleted_cost_only_their_workload_and_are_forgotten()
 {
-    let agent = light(&[]);
+    let agent = start_light_agent(&[]);
     let flood = Cgroup::new("flood");
     let before = Bystander::new();
     let top = directory(&[("app.yaml", "1")]);
     let mut flooder = flood.start("obey");
-    flooder.tell(&format!("churn {top}/ 10000"));
+    flooder.send_line(&format!("churn {top}/ 10000"));
     flooder.line();
     let after = Bystander::new();
     before.assert_is_served(&agent);
@@ -63,7 +63,7 @@ fn ten_thousand_files_that_are_written_read_and_deleted_cost_only_their_workload
 
     let has_room_again = || {
         let refused = agent.dropped("kernel", "too_many_files");
-        flooder.tell(&format!("read {top}/app.yaml"));
+        flooder.send_line(&format!("read {top}/app.yaml"));
         flooder.line();
         std::thread::sleep(std::time::Duration::from_secs(2));
         agent.dropped("kernel", "too_many_files") == refused
@@ -73,19 +73,19 @@ fn ten_thousand_files_that_are_written_read_and_deleted_cost_only_their_workload
 
 #[test]
 fn a_workload_that_fills_the_open_files_the_searches_or_the_readers_leaves_room() {
-    let path = directory(&[("app.yaml", "1")]) + "/app.yaml";
+    let path = app_yaml("1");
     let floods = [
         format!("children 2 repeat 600 hold {path}"),
         "children 300 read /missing.yaml".into(),
         format!("children 3200 read {path}"),
     ];
-    let agent = light(&[]);
+    let agent = start_light_agent(&[]);
     for steps in floods {
         let before = agent.dropped("kernel", "tracking_full");
         let flood = Cgroup::new("flood");
         // A running agent would free entries by reporting the files that have been open for long.
-        let (_flooder, quiet) =
-            agent.while_stopped(|| (take_steps(&flood, &steps), Bystander::new()));
+        let start_both = || (take_steps(&flood, &steps), Bystander::new());
+        let (_flooder, quiet) = agent.while_stopped(start_both);
         quiet.assert_is_served(&agent);
         assert!(agent.dropped("kernel", "tracking_full") > before, "{steps}");
     }
@@ -111,7 +111,8 @@ fn a_workload_that_fills_the_rings_leaves_room_and_its_own_lost_exit_is_found() 
         flood.act(&format!(
             "repeat 1500 map-code {top}/code repeat 2000 read {top}/app.yaml churn {top}/ 6000"
         ));
-        // These loads use up any quota that the flood has regained, so that the reader's exit is lost.
+        // These loads use up any quota that the flood has regained, so that the reader's exit is
+        // lost.
         flood.act(&format!("repeat 60 in-child read {top}/app.yaml"));
         drop(reader);
 
@@ -131,13 +132,13 @@ fn a_workload_that_fills_the_rings_leaves_room_and_its_own_lost_exit_is_found() 
 
 #[test]
 fn a_workload_whose_threads_all_stall_leaves_room_for_anothers_stalls() {
-    let agent = light(&[]);
+    let agent = start_light_agent(&[]);
     let flood = Cgroup::new("flood");
     let quiet = Cgroup::new("quiet");
     let mut flooder = flood.start("threads 1700 allocate-at-gate 1 say ready wait open-gate wait");
     flooder.line();
     flood.set("memory.high", 4 * MIB);
-    flooder.tell("go");
+    flooder.send_line("go");
     agent.wait_for_loss("kernel", "tracking_full");
     flood.set("cgroup.freeze", 1);
     quiet.set("memory.high", 4 * MIB);
@@ -148,7 +149,7 @@ fn a_workload_whose_threads_all_stall_leaves_room_for_anothers_stalls() {
 
 #[test]
 fn a_sidecar_that_rewrites_a_thousand_loaded_files_pushes_no_kill_out_of_the_journal() {
-    let agent = light(&["--journal-max-size", "256Ki", "--load-rate", "0"]);
+    let agent = start_light_agent(&["--journal-max-size", "256Ki", "--load-rate", "0"]);
     let victim = Cgroup::new("victim").limited(8);
     let app = Cgroup::new("app");
     victim.die("allocate 16");
@@ -185,7 +186,8 @@ fn threads_that_sleep_in_open_are_counted_and_recovered_from() {
     assert_eq!(agent.dropped("kernel", "tracking_full"), 0.0);
     drop(agent);
 
-    // Tracepoints need no return probe, so thousands of sleeping threads are needed to fill the map.
+    // Tracepoints need no return probe, so thousands of sleeping threads are needed to fill the
+    // map.
     let agent = start("tracepoint");
     // Each open takes a descriptor before it sleeps, and one process may have only 1,024.
     let _sleepers = take_steps(&flood, &format!("children 3 threads 700 read {fifo}"));
@@ -211,13 +213,14 @@ fn the_agent_takes_at_most_a_tenth_of_roots_inotify_watches_and_still_sees_each_
     let parent = Cgroup::new("crowd");
     let usual = fs::read_to_string(WATCHES).unwrap();
     fs::write(WATCHES, "500").unwrap();
-    let agent = light(&[]);
+    let agent = start_light_agent(&[]);
     let crowd: Vec<_> = (0..300).map(|number| parent.child(&number.to_string())).collect();
     agent.wait_for_metric("memory_usage_bytes", &crowd[299].path, |_| true);
     let watches: usize =
         agent.descriptors().iter().map(|info| info.matches("inotify wd:").count()).sum();
     fs::write(WATCHES, usual).unwrap();
     assert!((40..=50).contains(&watches), "{watches}");
+
     crowd[299].set("memory.max", 32 * MIB);
     agent.wait_for_metric("memory_limit_bytes", &crowd[299].path, |limit| {
         limit == (32 * MIB) as f64
@@ -226,16 +229,18 @@ fn the_agent_takes_at_most_a_tenth_of_roots_inotify_watches_and_still_sees_each_
 
 #[test]
 fn of_two_agents_with_one_state_directory_only_one_writes_and_the_other_says_so() {
-    let mut first = light(&[]);
-    let second = light(&["--state-dir", &format!("{}/state", first.directory)]);
+    let mut first = start_light_agent(&[]);
+    let second = start_light_agent(&["--state-dir", &first.state_dir()]);
     assert!(second.log().contains("another nodescope is writing it"));
+
     let cgroups = ["one", "two"].map(|name| Cgroup::new(name).limited(8));
     cgroups[0].die("allocate 16");
     second.wait_for_loss("journal", "write_failed");
     assert!(first.stop().success());
+
     cgroups[1].die("allocate 16");
     first.explain(&cgroups[1].path);
-    let kills = first.ask(&["events", "--type", "oom.kill"]);
+    let kills = first.read_journal(&["events", "--type", "oom.kill"]);
     let lines = |cgroup: &Cgroup| kills.lines().filter(|line| line.contains(&cgroup.path)).count();
     assert_eq!(lines(&cgroups[0]), 1, "{kills}");
     assert_eq!(lines(&cgroups[1]), 1, "{kills}");
@@ -243,7 +248,7 @@ fn of_two_agents_with_one_state_directory_only_one_writes_and_the_other_says_so(
 
 #[test]
 fn a_limit_thirty_levels_up_is_named_with_its_cause_whatever_limits_lie_between() {
-    let agent = light(&[]);
+    let agent = start_light_agent(&[]);
     for between in [None, Some(512)] {
         // The innermost cgroup comes first, so that children are dropped before their parents.
         let mut chain = vec![Cgroup::new("deep").limited(32)];
@@ -263,7 +268,7 @@ fn a_limit_thirty_levels_up_is_named_with_its_cause_whatever_limits_lie_between(
 
 #[test]
 fn a_config_map_with_hundreds_of_keys_is_followed_and_one_with_thousands_is_refused() {
-    let agent = light(&[]);
+    let agent = start_light_agent(&[]);
     for (count, keys, stale) in [(600, json!(["0"]), 1), (4100, json!(null), 0)] {
         let names: Vec<_> = (0..count).map(|key| key.to_string()).collect();
         let mut files: Vec<_> = names.iter().map(|name| (name.as_str(), "old")).collect();
@@ -275,10 +280,12 @@ fn a_config_map_with_hundreds_of_keys_is_followed_and_one_with_thousands_is_refu
         files[0].1 = "new";
         let [_, swapped] = volume.swap(&files);
         assert_eq!(agent.wait_for_event("config.update", &cgroup.path)["keys"], keys);
+
         agent.wait_for_clock(swapped + std::time::Duration::from_secs(10));
         assert_eq!(agent.all_events("config.stale", &cgroup.path).len(), stale);
     }
-    assert!(agent.dropped("volumes", "too_large") > 0.0 && agent.log().contains("more keys than"));
+    assert!(agent.dropped("volumes", "too_large") > 0.0);
+    assert!(agent.log().contains("more keys than"));
 }
 
 /// These tests start thousands of processes, which takes too long for every run.
@@ -295,8 +302,13 @@ mod slow {
         let script = format!("exec 3<&0; for n in $(seq 520); do {program} <&3 & done; wait");
         let _flooders = Running::start(flood.command("sh").args(["-c", &script]));
         agent.wait_for_loss("parsers", "too_many");
-        before.assert_tells_apart("", "load_settings", GOOD, BAD);
-        Parser::start(&agent, &quiet, &program).assert_tells_apart("", "load_settings", GOOD, BAD);
+        before.assert_parse_results("", "load_settings", GOOD, BAD);
+        Parser::start(&agent, &quiet, &program).assert_parse_results(
+            "",
+            "load_settings",
+            GOOD,
+            BAD,
+        );
     }
 
     #[test]
@@ -310,7 +322,7 @@ mod slow {
             Running::start(flood.actor("children 4200 watch /scratch say done wait").uid(4244));
         flooder.line();
         let _watcher = take_steps(&quiet, "watch /scratch");
-        let agent = light(&[]);
+        let agent = start_light_agent(&[]);
         fs::write(INSTANCES, usual).unwrap();
         agent.wait_for_loss("inotify", "too_many");
         agent.wait_for_metric("inotify_instances", &quiet.path, |count| count == 1.0);

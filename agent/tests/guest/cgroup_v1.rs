@@ -7,8 +7,7 @@ fn usage_limits_and_loads_are_known() {
     let agent = Agent::shared();
     let parent = Cgroup::new("v1").limited(64);
     let cgroup = parent.child("app");
-    let _actor =
-        cgroup.start(&format!("read {}/app.yaml allocate 20 wait", directory(&[("app.yaml", "")])));
+    let _actor = cgroup.start(&format!("read {} allocate 20 wait", app_yaml("")));
     let metrics = agent.wait_for_metric("memory_unreclaimable_bytes", &cgroup.path, |bytes| {
         bytes >= (20 * MIB) as f64
     });
@@ -39,7 +38,7 @@ fn a_cgroup_of_the_v2_tree_can_be_watched() {
     let path = format!("/{}", unique("unified"));
     shell(&format!("mkdir /sys/fs/cgroup/unified{path}"));
     let agent = Agent::start(&["--cgroup", &path]);
-    let file = directory(&[("app.yaml", "")]) + "/app.yaml";
+    let file = app_yaml("");
     shell(&format!("echo 0 > /sys/fs/cgroup/unified{path}/cgroup.procs; md5sum {file}"));
     assert_eq!(agent.wait_for_event("config.load", &path)["path"], file);
 }

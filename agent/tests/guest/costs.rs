@@ -1,5 +1,5 @@
-//! Tests of how much CPU one workload can make the agent use. They run in a guest whose clock counts
-//! instructions, so the figures are the same on every host.
+//! Tests of how much CPU one workload can make the agent use. They run in a guest whose clock
+//! counts instructions, so the figures are the same on every host.
 
 use std::{thread::sleep, time::Duration};
 
@@ -55,7 +55,9 @@ fn a_glob_whose_automaton_explodes_is_refused_cheaply_and_off_the_engines_thread
     println!(
         "millions of instructions: {first} to refuse, {replicas} for two replicas, {engine} in the engine"
     );
-    assert!(first < 100.0 && replicas < 2.0 && engine < 20.0);
+    assert!(first < 100.0);
+    assert!(replicas < 2.0);
+    assert!(engine < 20.0);
     assert_eq!(agent.dropped("kubernetes", "globs_refused"), 3.0);
 
     let pod = node.child(&format!("pod{}", pods[3].uid));
@@ -87,7 +89,7 @@ fn readers_that_never_reload_cost_nothing_while_they_stay_stale() {
     assert_eq!(agent.wait_for_event("config.stale", &cgroup.path)["processes"], 32);
 
     let before = agent.cpu("engine");
-    sleep(Duration::from_secs(60));
+    sleep(Duration::from_mins(1));
     let rate = (agent.cpu("engine") - before) / 60.0 / MILLION;
     println!("{rate} million instructions a second");
     assert!(rate < 5.0);
@@ -128,5 +130,6 @@ fn fifty_swaps_at_once_on_a_node_with_three_thousand_mounts_all_get_their_keys()
     let each = (agent.cpu("volumes") - before) / 50.0 / MILLION;
     rustix::mount::unmount(&top, rustix::mount::UnmountFlags::DETACH).unwrap();
     println!("{each} million instructions each");
-    assert!(each < 1.0 && updates.iter().all(|update| update["keys"] == json!(["a"])));
+    assert!(each < 1.0);
+    assert!(updates.iter().all(|update| update["keys"] == json!(["a"])));
 }

@@ -74,7 +74,7 @@ fn ten_days_of_history_slow_scrapes_and_a_full_journal_fit_in_the_charts_limit()
     report("after ten days");
 
     let victim = &pods[0][0];
-    fill_journal(&format!("{}/state", agent.directory), &victim.path);
+    fill_journal(&agent.state_dir(), &victim.path);
     victim.die("allocate 64");
     agent.wait_for_event("oom.kill", &victim.path);
     let mut clients = Vec::new();
@@ -88,13 +88,14 @@ fn ten_days_of_history_slow_scrapes_and_a_full_journal_fit_in_the_charts_limit()
         sleep(Duration::from_secs(1));
     }
     report("with 32 slow clients");
-    let state = format!("{}/state", agent.directory);
+    let state = agent.state_dir();
     let story =
         own.command(nodescope).args(["explain", "--json", "--state-dir", &state]).output().unwrap();
     let story: Value = serde_json::from_slice(&story.stdout).unwrap();
     assert!(story["before_left_out"].as_u64() > Some(100_000), "{}", story["before_left_out"]);
 
     assert_eq!(agent.get("/healthz", "*/*").0, 200);
+
     let events = fs::read_to_string(own.file("memory.events")).unwrap();
     assert!(events.contains("oom 0\n"), "{events}");
     drop(agent);

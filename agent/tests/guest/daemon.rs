@@ -20,10 +20,8 @@ fn a_kill_is_still_counted_half_a_minute_after_its_cgroup_has_gone() {
     drop(cgroup);
     std::thread::sleep(Duration::from_secs(30));
     let metrics = agent.metrics();
-    assert_eq!(
-        (metrics.of("oom_kills_total", &path), metrics.of("memory_usage_bytes", &path)),
-        (Some(1.0), None)
-    );
+    assert_eq!(metrics.of("oom_kills_total", &path), Some(1.0));
+    assert_eq!(metrics.of("memory_usage_bytes", &path), None);
 }
 
 #[test]
@@ -76,6 +74,7 @@ fn a_read_only_cgroup_tree_and_namespaces_of_its_own_are_enough() {
         pick(&agent.only_event("oom.kill", &cgroup.path)["victims"][0], &["pid", "comm"]),
         json!([null, "actor"])
     );
+
     let kills = || {
         agent
             .metrics()
@@ -88,7 +87,7 @@ fn a_read_only_cgroup_tree_and_namespaces_of_its_own_are_enough() {
 fn a_narrowed_agent_sees_its_subtree_from_the_moment_it_is_made_and_nothing_else() {
     let path = format!("/{}", unique("watched"));
     let mut agent = Agent::start(&["--cgroup", &path]);
-    let steps = format!("read {}/app.yaml allocate 64", directory(&[("app.yaml", "")]));
+    let steps = format!("read {} allocate 64", app_yaml(""));
     let outside = Cgroup::new("outside").limited(32);
     outside.die(&steps);
     // With the agent stopped, only the kernel can notice the new cgroup in time.
@@ -100,6 +99,7 @@ fn a_narrowed_agent_sees_its_subtree_from_the_moment_it_is_made_and_nothing_else
 
     assert!(!agent.metrics().0.contains(&outside.path));
     assert!(agent.stop().success());
+
     for kind in ["config.load", "oom.kill"] {
         let cgroups: Vec<_> =
             agent.events(kind, "/").iter().map(|event| event["cgroup"].clone()).collect();
@@ -116,8 +116,7 @@ fn sigterm_flushes_and_exits_within_five_seconds_though_the_collector_hangs() {
     // Each uprobe takes the kernel a while to remove.
     let _probed = ["parsers", "parsers", "service"]
         .map(|name| Parser::start(&agent, &cgroup, &workload(name)).process);
-    let mut actor =
-        cgroup.start(&format!("hold {}/app.yaml say held wait", directory(&[("app.yaml", "a")])));
+    let mut actor = cgroup.start(&format!("hold {} say held wait", app_yaml("a")));
     actor.line();
 
     let stop_time = SystemTime::now();
@@ -132,10 +131,7 @@ fn a_recording_replays_to_the_same_events_without_root() {
     let recording = directory(&[]) + "/recording";
     let mut agent = Agent::start(&["--record", &recording]);
     let cgroup = Cgroup::new("recorded").limited(32);
-    cgroup.die(&format!(
-        "read /missing.yaml repeat 150 read {}/app.yaml allocate 64",
-        directory(&[("app.yaml", "a")])
-    ));
+    cgroup.die(&format!("read /missing.yaml repeat 150 read {} allocate 64", app_yaml("a")));
     agent.wait_for_event("oom.kill", &cgroup.path);
     assert!(agent.stop().success());
 
@@ -145,6 +141,7 @@ fn a_recording_replays_to_the_same_events_without_root() {
         .output()
         .unwrap();
     assert!(replayed.status.success());
+
     let live = fs::read_to_string(format!("{}/events", agent.directory)).unwrap();
     assert!(live.lines().count() > 100);
     assert_eq!(String::from_utf8(replayed.stdout).unwrap(), live);
@@ -161,6 +158,7 @@ fn without_privileges_it_says_what_is_missing_and_still_serves_memory() {
         "{}",
         agent.log()
     );
+
     let cgroup = Cgroup::new("unprivileged").limited(32);
     let metrics = agent
         .wait_for_metric("memory_limit_bytes", &cgroup.path, |limit| limit == (32 * MIB) as f64);
@@ -177,6 +175,7 @@ fn more_cgroups_than_descriptors_are_all_followed() {
     let agent = Agent::start_with(command, &["--cgroup", &parent.path, "--parser-probes", "false"]);
     let metrics = agent.metrics();
     assert!(crowd.iter().all(|cgroup| metrics.of("memory_usage_bytes", &cgroup.path).is_some()));
+
     for cgroup in [&crowd[0], &crowd[299]] {
         let _actor = cgroup.start("allocate 8 wait");
         agent.wait_for_metric("memory_usage_bytes", &cgroup.path, |bytes| bytes > 8e6);
@@ -190,13 +189,12 @@ fn each_programs_cost_is_exported_once_the_kernel_keeps_statistics() {
     let agent = Agent::shared();
     let of_opens = |name| agent.metrics().get(name, &[("program", "open_fexit")]);
     assert_eq!(of_opens("bpf_runs_total"), None);
+
     fs::write(STATISTICS, "1").unwrap();
     Cgroup::new("counted").act("repeat 500 read /dev/null");
     fs::write(STATISTICS, "0").unwrap();
-    assert!(
-        of_opens("bpf_runs_total").unwrap() >= 500.0
-            && of_opens("bpf_run_seconds_total").unwrap() > 0.0
-    );
+    assert!(of_opens("bpf_runs_total").unwrap() >= 500.0);
+    assert!(of_opens("bpf_run_seconds_total").unwrap() > 0.0);
 }
 
 #[test]
@@ -216,7 +214,7 @@ fn a_terminal_gets_readable_lines() {
     let mut terminal = Running::start(Command::new("script").args(["-qfc", &run, "/dev/null"]));
     while !terminal.line().contains("ready") {}
     let cgroup = Cgroup::new("terminal");
-    let path = directory(&[("app.yaml", "abc")]) + "/app.yaml";
+    let path = app_yaml("abc");
     let pid = cgroup.act(&format!("read {path}"));
 
     let line = std::iter::repeat_with(|| terminal.line())

@@ -10,10 +10,10 @@ fn a_restart_of_an_image_is_covered_from_its_first_instruction() {
     let cgroup = Cgroup::new("restart");
     let image = Image::of("new");
     drop(Parser::probed_in(agent, &cgroup, &mut image.container(&cgroup).command, &image.program));
-    let path = directory(&[("app.yaml", BAD)]) + "/app.yaml";
+    let path = app_yaml(BAD);
     agent.while_stopped(|| {
         let mut restarted = Running::start(&mut image.container(&cgroup).command);
-        restarted.tell(&path);
+        restarted.send_line(&path);
         assert_eq!(restarted.line(), "failed");
     });
     assert_eq!(agent.only_event("config.load", &cgroup.path)["error"], "parse_failed");
@@ -28,7 +28,7 @@ fn so_is_a_restart_of_a_program_that_a_package_installed() {
     shell(&format!("mkdir {directory_in_usr}; cp {copy} {directory_in_usr}"));
     let program = directory_in_usr + "/new";
     drop(Parser::start(agent, &cgroup, &program));
-    let path = directory(&[("app.yaml", BAD)]) + "/app.yaml";
+    let path = app_yaml(BAD);
     Running::start(cgroup.command("sh").args(["-c", &format!("echo {path} | {program}")])).ended();
     assert_eq!(agent.only_event("config.load", &cgroup.path)["error"], "parse_failed");
 }
@@ -46,7 +46,7 @@ fn a_child_that_outlives_its_parent_is_probed() {
     let mut command = cgroup.command("python3");
     let mut parent = Running::start(command.args(["-c", &script]).env("LD_LIBRARY_PATH", &private));
     agent.wait_for_probes(&private, parent.line().parse().unwrap());
-    parent.tell(&(directory(&[("app.yaml", BAD)]) + "/app.yaml"));
+    parent.send_line(&app_yaml(BAD));
     assert_eq!(agent.wait_for_event("config.load", &cgroup.path)["error"], "parse_failed");
 }
 
@@ -62,7 +62,7 @@ fn a_library_loaded_later_in_another_mount_namespace_is_probed() {
     let mut command = cgroup.command("unshare");
     let mut python =
         Parser::probed_in(agent, &cgroup, command.args(["-m", "sh", "-ec", &script]), &private);
-    python.assert_tells_apart("", "libyaml", GOOD, BAD);
+    python.assert_parse_results("", "libyaml", GOOD, BAD);
 }
 
 #[test]
@@ -73,10 +73,11 @@ fn containers_of_one_image_share_one_set_of_probes() {
     let replicas = [(); 2].map(|()| {
         let mut command = image.container(&cgroup).command;
         let mut replica = Parser::probed_in(agent, &cgroup, &mut command, &image.program);
-        replica.assert_tells_apart("", PARSER, GOOD, BAD);
+        replica.assert_parse_results("", PARSER, GOOD, BAD);
         replica
     });
-    assert_eq!((replicas.len(), agent.log().matches(&image.program).count()), (2, 1));
+    assert_eq!(replicas.len(), 2);
+    assert_eq!(agent.log().matches(&image.program).count(), 1);
 }
 
 #[test]
@@ -86,10 +87,10 @@ fn a_first_run_that_outruns_the_probes_is_counted() {
     let missed =
         || agent.metrics().get("dropped_total", &[("reason", "not_attached_yet")]).unwrap();
     let before = missed();
-    let path = directory(&[("app.yaml", BAD)]) + "/app.yaml";
+    let path = app_yaml(BAD);
     agent.process.signal(rustix::process::Signal::STOP);
     let mut program = Running::start(&mut cgroup.command(workload("new")));
-    program.tell(&path);
+    program.send_line(&path);
     program.line();
     agent.process.signal(rustix::process::Signal::CONT);
     assert_eq!(

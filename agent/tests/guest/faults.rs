@@ -14,7 +14,7 @@ use rustix::process::Signal;
 use crate::harness::*;
 
 /// Starts an agent without parser probes, which takes half the time.
-fn light(flags: &[&str]) -> Agent {
+fn start_light_agent(flags: &[&str]) -> Agent {
     Agent::start(&[flags, &["--parser-probes", "false"]].concat())
 }
 
@@ -24,7 +24,7 @@ fn a_state_directory_that_is_corrupt_full_or_read_only_costs_only_the_journal_an
     shell(&format!(
         "mount -t tmpfs -o size=64k tmpfs {state}; head -c 3000 /dev/urandom > {state}/journal-00000007.jsonl"
     ));
-    let agent = light(&["--state-dir", &state]);
+    let agent = start_light_agent(&["--state-dir", &state]);
     let faults = [
         (format!("! cat /dev/zero > {state}/filler 2>&-"), format!("rm {state}/filler")),
         (format!("mount -o remount,bind,ro {state}"), format!("mount -o remount,bind,rw {state}")),
@@ -47,14 +47,14 @@ fn a_state_directory_that_is_corrupt_full_or_read_only_costs_only_the_journal_an
 fn a_step_of_the_wall_clock_moves_times_and_nothing_else() {
     let agent = Agent::shared();
     let cgroup = Cgroup::new("stepped");
-    let path = directory(&[("app.yaml", "a")]) + "/app.yaml";
+    let path = app_yaml("a");
     for (index, step) in ["1 day ago", "1 day"].into_iter().enumerate() {
         shell(&format!("date -s '{step}'"));
         wait_until("the step", || {
             let apart = time_of(&agent.status())
                 .duration_since(SystemTime::now())
                 .unwrap_or_else(|early| early.duration());
-            apart < Duration::from_secs(60)
+            apart < Duration::from_mins(1)
         });
         let before = SystemTime::now();
         cgroup.act(&format!("read {path}"));
@@ -62,11 +62,8 @@ fn a_step_of_the_wall_clock_moves_times_and_nothing_else() {
         let load = wait_for("the load", || {
             agent.events("config.load", &cgroup.path).into_iter().nth(index)
         });
-        assert!(
-            during.contains(&time_of(&load))
-                && load["duration_ns"].as_u64().unwrap() < 10_000_000_000,
-            "{load}"
-        );
+        assert!(during.contains(&time_of(&load)), "{load}");
+        assert!(load["duration_ns"].as_u64().unwrap() < 10_000_000_000, "{load}");
     }
 }
 
@@ -83,6 +80,7 @@ fn a_reused_process_id_and_cgroup_name_are_a_new_victim_of_the_same_workload() {
         victim.id()
     });
     assert_eq!(pids[0], pids[1]);
+
     agent.wait_for_metric("oom_kills_total", &path, |kills| kills == 2.0);
     let limits: Vec<_> = agent
         .all_events("oom.kill", &path)
@@ -100,21 +98,17 @@ fn a_killed_agent_leaves_no_probe_behind() {
     let cgroup = Cgroup::new("probed");
     let mut service = Parser::start(&agent, &cgroup, &workload("new"));
     assert!(newest() > before);
+
     agent.process.signal(Signal::KILL);
     wait_until("the programs to go", || newest() <= before);
-    assert!(
-        service.ask(&format!("{}/app.yaml", directory(&[("app.yaml", GOOD)]))).starts_with("ok")
-    );
+    assert!(service.request(&app_yaml(GOOD)).starts_with("ok"));
 }
 
 #[test]
 fn a_blocked_standard_output_holds_up_nothing() {
-    let mut agent = light(&["--events", "-", "--load-rate", "0"]);
+    let mut agent = start_light_agent(&["--events", "-", "--load-rate", "0"]);
     let cgroup = Cgroup::new("chatty").limited(8);
-    cgroup.die(&format!(
-        "repeat 10000 read {}/app.yaml allocate 16",
-        directory(&[("app.yaml", "a")])
-    ));
+    cgroup.die(&format!("repeat 10000 read {} allocate 16", app_yaml("a")));
     agent.explain(&cgroup.path);
     wait_until("the loss", || agent.dropped("events", "queue_full") > 0.0);
     assert!(agent.stop().success());
@@ -161,9 +155,11 @@ fn hostile_names_stay_text_everywhere() {
         agent.wait_for_event("config.load", &outer.path)["path"],
         format!("{}/{text}\n.yaml", top.display())
     );
-    wait_until("the journal", || agent.ask(&["events"]).contains(&outer.path));
-    for shown in [agent.ask(&["events"]), agent.ask(&["explain", &outer.path])] {
-        assert!(shown.contains(r"\u{1b}[2J\xff'\n[") && !shown.contains('\u{1b}'), "{shown}");
+
+    wait_until("the journal", || agent.read_journal(&["events"]).contains(&outer.path));
+    for shown in [agent.read_journal(&["events"]), agent.read_journal(&["explain", &outer.path])] {
+        assert!(shown.contains(r"\u{1b}[2J\xff'\n["), "{shown}");
+        assert!(!shown.contains('\u{1b}'), "{shown}");
     }
     let mut check = Running::start(
         Command::new(crate::harness::program("PROMTOOL"))

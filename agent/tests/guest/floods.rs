@@ -10,7 +10,7 @@ use crate::harness::*;
 fn with_its_ring_and_its_map_full_every_load_is_delivered_or_counted_and_no_kill_is_lost() {
     let agent = Agent::start(&["--load-rate", "0", "--parser-probes", "false"]);
     let cgroup = Cgroup::new("flood").limited(16);
-    let path = directory(&[("app.yaml", "a")]) + "/app.yaml";
+    let path = app_yaml("a");
     agent.process.signal(Signal::STOP);
     let script = format!(
         "ulimit -n 2000; exec \"$ACTOR\" repeat 1100 hold {path} repeat 13900 read {path} allocate 32"
@@ -19,8 +19,7 @@ fn with_its_ring_and_its_map_full_every_load_is_delivered_or_counted_and_no_kill
     agent.process.signal(Signal::CONT);
 
     agent.wait_for_event("oom.kill", &cgroup.path);
-    let counted =
-        || agent.metrics().get("config_loads_total", &[("cgroup", &cgroup.path), ("result", "ok")]);
+    let counted = || agent.load_count(&cgroup.path, "ok");
     wait_until("the count", || counted() == Some(15_000.0));
     let dropped =
         || agent.dropped("kernel", "load_ring_full") + agent.dropped("events", "queue_full");
@@ -29,10 +28,8 @@ fn with_its_ring_and_its_map_full_every_load_is_delivered_or_counted_and_no_kill
             as f64
     };
     wait_until("the sum", || delivered() + dropped() == 15_000.0);
-    assert!(
-        agent.dropped("kernel", "load_ring_full") > 0.0
-            && agent.dropped("kernel", "tracking_full") > 0.0
-    );
+    assert!(agent.dropped("kernel", "load_ring_full") > 0.0);
+    assert!(agent.dropped("kernel", "tracking_full") > 0.0);
 }
 
 #[test]
@@ -62,7 +59,8 @@ fn a_workload_that_floods_opens_paths_execs_and_cgroups_hides_no_other() {
         for number in 0..3 {
             let _ = fs::remove_dir(format!("{nested}{number}"));
         }
-        // Only an empty cgroup can be removed. It is created again because its guard removes it too.
+        // Only an empty cgroup can be removed. It is created again because its guard removes it
+        // too.
         fs::remove_dir(cgroup.file("")).is_ok() && fs::create_dir(cgroup.file("")).is_ok()
     });
     agent.wait_for_clock(SystemTime::now());

@@ -29,7 +29,7 @@ fn doctor(agent: &Agent) -> (String, String) {
 fn start_and_hang(agent: &Agent, cgroup: &Cgroup, program: &str, file: &str) -> (Running, Hang) {
     agent.while_stopped(|| {
         let mut running = Running::start(&mut cgroup.command(program));
-        running.tell("/dev/null");
+        running.send_line("/dev/null");
         running.line();
         (running, Hang::on(file))
     })
@@ -37,8 +37,9 @@ fn start_and_hang(agent: &Agent, cgroup: &Cgroup, program: &str, file: &str) -> 
 
 /// Asserts that the agent stops, and that a new agent can take over its port and its journal.
 fn assert_is_replaced(mut agent: Agent) {
-    let state = format!("{}/state", agent.directory);
+    let state = agent.state_dir();
     assert!(agent.stop().success());
+
     let successor = Agent::start(&[
         "--listen",
         &agent.address,
@@ -49,7 +50,7 @@ fn assert_is_replaced(mut agent: Agent) {
     ]);
     let victim = Cgroup::new("victim").limited(8);
     victim.die("allocate 16");
-    wait_until("the journal", || agent.ask(&["events"]).contains(&victim.path));
+    wait_until("the journal", || agent.read_journal(&["events"]).contains(&victim.path));
     drop(successor);
 }
 
@@ -67,7 +68,7 @@ fn a_binary_on_a_fuse_server_that_never_answers_is_left_alone() {
 
     agent.wait_for_loss("parsers", "remote_file_system");
     wait_until("the log", || agent.log().contains(&format!("not reading \"{mount}/new\"")));
-    Parser::start(&agent, &cgroup, &workload("new")).assert_tells_apart("", PARSER, GOOD, BAD);
+    Parser::start(&agent, &cgroup, &workload("new")).assert_parse_results("", PARSER, GOOD, BAD);
     assert_is_replaced(agent);
     drop(hang);
     drop(program);
@@ -91,7 +92,7 @@ fn a_read_of_a_binary_that_hangs_costs_that_binary_and_shows() {
     assert!(agent.log().contains(&format!("the binaries worker has waited over 10s for {path};")));
     drop(probed);
     wait_until("the probes to come off", || links() < before);
-    Parser::start(&agent, &cgroup, &workload("new")).assert_tells_apart("", PARSER, GOOD, BAD);
+    Parser::start(&agent, &cgroup, &workload("new")).assert_parse_results("", PARSER, GOOD, BAD);
     assert_is_replaced(agent);
 }
 
@@ -109,7 +110,8 @@ fn a_read_of_a_volume_that_hangs_costs_its_keys_and_no_others() {
     assert_eq!(agent.wait_for_event("config.update", &cgroup.path)["keys"], json!(["a"]));
 
     let stuck = || agent.metrics().get("worker_stuck", &[("worker", "volumes")]);
-    assert!(stuck() == Some(1.0) && agent.log().contains("/pods/hung/volumes/"));
+    assert_eq!(stuck(), Some(1.0));
+    assert!(agent.log().contains("/pods/hung/volumes/"));
     drop(hang);
     wait_until("the thread to return", || stuck() == Some(0.0));
 }
@@ -130,6 +132,7 @@ fn a_stopped_engine_fails_the_health_check_starves_the_watchdog_and_fires_the_al
     };
     assert_eq!(next_notification().unwrap(), "READY=1");
     assert_eq!(next_notification().unwrap(), "WATCHDOG=1");
+
     let prometheus = Prometheus::scraping(&agent.address, &[ALERTS]);
     prometheus.wait_for_value("idelta(nodescope_engine_last_tick_timestamp_seconds[1m]) > 0");
 
@@ -144,10 +147,9 @@ fn a_stopped_engine_fails_the_health_check_starves_the_watchdog_and_fires_the_al
     let last_tick = || agent.metrics().bare("engine_last_tick_timestamp_seconds").unwrap();
     let stopped_at = last_tick();
     prometheus.wait_for_value(r#"ALERTS{alertname="NodescopeEngineStopped",alertstate="firing"}"#);
-    assert_eq!(
-        (next_notification(), doctor(&agent).0.as_str(), last_tick()),
-        (None, "fail", stopped_at)
-    );
+    assert_eq!(next_notification(), None);
+    assert_eq!(doctor(&agent).0, "fail");
+    assert_eq!(last_tick(), stopped_at);
 
     trace(libc::PTRACE_DETACH);
     wait_for("the watchdog", next_notification);
@@ -167,7 +169,7 @@ fn a_start_that_hangs_ends_with_an_error() {
 #[test]
 fn a_log_that_nobody_reads_holds_up_nothing() {
     let (_unread, mut full) = std::io::pipe().unwrap();
-    full.write_all(&[0; 64 << 10]).unwrap();
+    full.write_all(&vec![0; 64 << 10]).unwrap();
     let state = directory(&[]);
     let flags =
         ["run", "--listen", "127.0.0.1:9470", "--parser-probes", "false", "--state-dir", &state];
@@ -194,7 +196,7 @@ fn slow_clients_leave_the_health_check_answering_and_get_whole_bodies() {
     let send_request = |_| {
         let mut client = TcpStream::connect(&agent.address).unwrap();
         client.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
-        client.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+        client.set_read_timeout(Some(Duration::from_mins(2))).unwrap();
         client
     };
     let clients: Vec<_> = (0..100).map(send_request).collect();
@@ -206,6 +208,7 @@ fn slow_clients_leave_the_health_check_answering_and_get_whole_bodies() {
     let codes: Vec<_> = codes.collect();
     assert_eq!(codes.iter().filter(|code| *code == "503").count(), 4, "{codes:?}");
     assert_eq!(agent.get("/healthz", "*/*").0, 200);
+
     for (client, code) in clients.into_iter().zip(codes) {
         if code == "200" {
             assert!(std::io::read_to_string(client).unwrap().contains("nodescope_build_info{"));

@@ -28,7 +28,7 @@ fn succeeds(cgroup: &Cgroup, script: &str) -> bool {
 }
 
 fn assert_parses(program: &mut Running) {
-    program.tell(&(directory(&[("app.yaml", GOOD)]) + "/app.yaml"));
+    program.send_line(&app_yaml(GOOD));
     assert_eq!(program.line(), "ok");
 }
 
@@ -81,7 +81,7 @@ fn a_containers_layer_is_freed_while_its_replica_lives_and_the_image_once_that_h
     fs::remove_dir_all(&containers[0].upper).unwrap();
     let has_freed = |mib: u64| used_bytes("/scratch") < before - mib * MIB;
     agent.while_stopped(|| wait_until("the layer to be freed", || has_freed(55)));
-    second.assert_tells_apart("", PARSER, GOOD, BAD);
+    second.assert_parse_results("", PARSER, GOOD, BAD);
 
     drop(second);
     fs::remove_dir_all(&image.layer).unwrap();
@@ -102,7 +102,7 @@ fn a_binary_that_is_overwritten_meets_no_old_probe_even_while_the_agent_stands_s
         successor
     });
     agent.wait_for_probes(&path, successor.id());
-    successor.tell(&(directory(&[("app.yaml", BAD)]) + "/app.yaml"));
+    successor.send_line(&app_yaml(BAD));
     wait_for("its parse", || {
         let loads = agent.events("config.load", &cgroup.path);
         loads.into_iter().find(|load| load["error"] == "parse_failed")
@@ -132,7 +132,7 @@ fn a_program_that_replaces_itself_under_one_process_id_meets_no_old_probe() {
     let cgroup = Cgroup::new("updater");
     let path = workload("new");
     let mut updater = Parser::start(agent, &cgroup, &path).process;
-    updater.tell(&format!(
+    updater.send_line(&format!(
         "exec cat {}/old > {path}; echo written; exec {path}",
         program("WORKLOADS").display()
     ));
@@ -144,7 +144,7 @@ fn a_program_that_replaces_itself_under_one_process_id_meets_no_old_probe() {
 /// which includes every exit code.
 fn busy_node(cgroup: &Cgroup) -> Vec<String> {
     let binary = large_binary();
-    let config = directory(&[("app.yaml", GOOD)]) + "/app.yaml";
+    let config = app_yaml(GOOD);
     let memory = directory(&[]);
     let on_disk = directory(&[]);
     let plain = directory(&[]);
@@ -182,7 +182,7 @@ fn busy_node(cgroup: &Cgroup) -> Vec<String> {
     for _ in 0..6 {
         let mut container = image.container(cgroup);
         let mut app = Running::start(&mut container.command);
-        app.tell(&config);
+        app.send_line(&config);
         outputs.push(app.line());
         drop(app.stdin.take());
         outputs.push(app.ended().to_string());
@@ -216,8 +216,10 @@ fn a_busy_node_fares_the_same_with_and_without_the_agent() {
     let (agent, outputs) = Agent::shared().while_stopped(run_both);
     let all_codes_are_zero = outputs.concat().chars().all(|c| !c.is_ascii_digit() || c == '0');
     assert!(all_codes_are_zero, "{outputs:?}");
+
     let log = agent.log();
-    assert!(log.matches(" in process ").count() >= 4 && log.contains("probing \"/app-"), "{log}");
+    assert!(log.matches(" in process ").count() >= 4, "{log}");
+    assert!(log.contains("probing \"/app-"), "{log}");
 
     drop(watched);
     let held = || {

@@ -60,9 +60,9 @@ fn explain_names_the_update_the_storm_and_the_kill_in_order_and_no_output_has_co
         command.arg(MARKER).env("PASSWORD", MARKER).env("GOMAXPROCS", MARKER),
         &program,
     );
-    service.ask(&format!("read {}", secret.file("key.yaml")));
-    service.ask(&format!("read {}", volume.file("app.yaml")));
-    service.ask("leak-on-reload");
+    service.request(&format!("read {}", secret.file("key.yaml")));
+    service.request(&format!("read {}", volume.file("app.yaml")));
+    service.request("leak-on-reload");
     agent.wait_for_clock(SystemTime::now() + Duration::from_secs(5));
     for level in 1..=20 {
         volume.swap(&[("app.yaml", &settings(level))]);
@@ -80,19 +80,23 @@ fn explain_names_the_update_the_storm_and_the_kill_in_order_and_no_output_has_co
         "Try rolling it back",
     ];
     let positions = in_order.map(|words| story.find(words).expect(words));
-    assert!(positions.is_sorted() && story.contains("no proof of a cause"));
+    assert!(positions.is_sorted());
+    assert!(story.contains("no proof of a cause"));
 
     let updates = agent.events("config.update", &outer.path);
     assert_eq!(pick(&updates[20], &["keys", "content_unknown"]), json!([["key.yaml"], null]));
+
     let kill = agent.wait_for_event("oom.kill", &cgroup.path);
     for link in [
         &agent.wait_for_event("oom.warning", &cgroup.path)["config_update"],
         &kill["config_update"],
     ] {
         assert_eq!(pick(link, &["trace_id", "path"]), pick(&updates[0], &["trace_id", "path"]));
+
         let before = link["growth_before_bytes_per_second"].as_i64().unwrap();
         let after = link["growth_after_bytes_per_second"].as_i64().unwrap();
-        assert!(after > MIB as i64 && after > before, "{link}");
+        assert!(after > MIB as i64, "{link}");
+        assert!(after > before, "{link}");
     }
     assert_eq!(agent.metrics().get("config_updates_total", &[("namespace", "shop")]), Some(21.0));
 
@@ -101,9 +105,11 @@ fn explain_names_the_update_the_storm_and_the_kill_in_order_and_no_output_has_co
     let served = [agent.metrics().0, agent.status().to_string()];
     drop(service);
     assert!(agent.stop().success());
+
     let stored =
         shell(&format!("cat {0}/events {0}/log {0}/state/journal-* {recording}", agent.directory));
     assert!(fs::read_to_string(&recording).unwrap().contains("key.yaml"));
+
     for output in served.iter().chain([&sent(), &stored, &story]) {
         assert!(!output.contains(MARKER));
     }

@@ -25,6 +25,7 @@ fn a_leaker_is_named_when_another_process_is_refused_an_instance() {
         event["holders"],
         json!([{"pid": leaker.id(), "comm": "actor", "cgroup": leaky.path, "count": 128}])
     );
+
     let metrics = agent.metrics();
     assert_eq!(
         ["inotify_instances", "inotify_watches"].map(|name| metrics.of(name, &leaky.path)),
@@ -53,7 +54,8 @@ fn running_out_of_watches_is_told_and_running_out_of_descriptors_is_not() {
     actor.line();
     fs::write(WATCHES, usual).unwrap();
     let event = agent.only_event("inotify.exhausted", &cgroup.path);
-    assert_eq!((&event["limit"], &event["holders"][0]["count"]), (&json!("watches"), &json!(3)));
+    assert_eq!(event["limit"], "watches");
+    assert_eq!(event["holders"][0]["count"], 3);
 }
 
 #[test]
@@ -89,8 +91,8 @@ fn instances_are_charged_to_the_effective_user_or_to_the_owner_of_a_user_namespa
     let mut contained = Running::start(contained.arg(cgroup.actor("").get_program()).uid(4245));
     contained.line();
     fs::write(format!("/proc/{}/uid_map", contained.id()), "0 4245 1\n1 4246 1").unwrap();
-    contained.tell("go");
-    contained.tell("effective-user 1 repeat 29 watch /scratch");
+    contained.send_line("go");
+    contained.send_line("effective-user 1 repeat 29 watch /scratch");
     contained.line();
 
     let event = agent.only_event("inotify.exhausted", &cgroup.path);

@@ -28,7 +28,8 @@ fn a_hundred_cgroups_that_die_at_once_and_are_removed_are_a_hundred_named_incide
         ])
         .to_string()
     });
-    assert_eq!((kills.len(), reported.collect::<BTreeSet<_>>()), (100, expected));
+    assert_eq!(kills.len(), 100);
+    assert_eq!(reported.collect::<BTreeSet<_>>(), expected);
 }
 
 #[test]
@@ -54,7 +55,7 @@ fn tmpfs_pages_left_by_a_dead_container_are_the_cause_of_its_successors_kill() {
 #[test]
 fn the_last_kill_outlives_sigkill_a_torn_record_and_a_restart() {
     let mut agent = Agent::start(&[]);
-    let state = format!("{}/state", agent.directory);
+    let state = agent.state_dir();
     let follow = ["events", "--follow", "--json", "--type", "oom.kill", "--state-dir", &state];
     let mut follower = Running::start(Agent::command().args(follow));
     let first = Cgroup::new("first").limited(16);
@@ -69,14 +70,12 @@ fn the_last_kill_outlives_sigkill_a_torn_record_and_a_restart() {
     let mut journal =
         fs::File::options().append(true).open(format!("{state}/journal-00000001.jsonl")).unwrap();
     journal.write_all(br#"{"type":"oom.kill","victims":[{"pi"#).unwrap();
-    assert!(agent.ask(&["explain"]).contains(&format!("the kernel killed actor[{pid}]")));
+    assert!(agent.read_journal(&["explain"]).contains(&format!("the kernel killed actor[{pid}]")));
 
     let _successor = Agent::start(&["--state-dir", &state]);
     let second = Cgroup::new("second").limited(16);
     second.die("allocate 32");
     assert!(follower.line().contains(&second.path));
-    assert!(
-        agent.ask(&["explain"]).contains(&second.path)
-            && agent.ask(&["explain", &first.path[1..]]).contains(&first.path)
-    );
+    assert!(agent.read_journal(&["explain"]).contains(&second.path));
+    assert!(agent.read_journal(&["explain", &first.path[1..]]).contains(&first.path));
 }

@@ -11,6 +11,7 @@ fn a_kill_outside_any_container_is_one_incident_named_by_its_cgroup() {
     let expected = json!([cgroup.path, "cgroup", cgroup.path, 32 * MIB]);
     assert_eq!(pick(&kill, &["cgroup", "scope", "limit_cgroup", "limit_bytes"]), expected);
     assert_eq!(kill["trigger"], json!({"pid": pid, "comm": "actor", "cgroup": cgroup.path}));
+
     let [victim] = &kill["victims"].as_array().unwrap()[..] else { panic!("{kill}") };
     assert_eq!(pick(victim, &["pid", "comm"]), json!([pid, "actor"]));
     assert!((28 * MIB..38 * MIB).contains(&victim["rss_bytes"].as_u64().unwrap()), "{victim}");
@@ -31,6 +32,7 @@ fn a_child_killed_while_its_container_lives_on_is_one_incident() {
 
     let kill = agent.only_event("oom.kill", &pod.path);
     assert_eq!(pick(&kill, &["cgroup", "limit_cgroup"]), json!([inside.path, container.path]));
+
     let metrics = agent.metrics();
     let counters =
         [&pod, &container, &inside].map(|cgroup| metrics.of("oom_kills_total", &cgroup.path));
@@ -75,8 +77,8 @@ fn a_group_kill_is_one_incident_with_every_victim() {
 #[test]
 fn under_a_parents_limit_the_victim_and_the_trigger_can_differ() {
     let agent = Agent::shared();
-    // Sometimes the kernel also kills the process that triggered the kill, before the victim's pages
-    // are free. The test then tries again.
+    // Sometimes the kernel also kills the process that triggered the kill, before the victim's
+    // pages are free. The test then tries again.
     let (parent, a, b, holder, trigger) = wait_for("a kill that the trigger survives", || {
         let parent = Cgroup::new("parent").limited(128);
         let a = parent.child("a");

@@ -26,7 +26,7 @@ fn paths_of(steps: &str) -> Vec<String> {
 fn a_stock_program_reading_a_file_is_one_load() {
     let agent = Agent::shared();
     let cgroup = Cgroup::new("stock");
-    let path = directory(&[("app.yaml", YAML)]) + "/app.yaml";
+    let path = app_yaml(YAML);
     let before = SystemTime::now();
     let mut md5sum = Running::start(cgroup.command("md5sum").arg(&path));
     md5sum.ended();
@@ -35,11 +35,10 @@ fn a_stock_program_reading_a_file_is_one_load() {
     let expected = json!([md5sum.id(), "md5sum", path, YAML.len(), cgroup.path, null]);
     assert_eq!(pick(&load, &["pid", "comm", "path", "bytes", "cgroup", "error"]), expected);
     assert!((before..SystemTime::now()).contains(&time_of(&load)));
-    assert!(
-        load["open_ns"].as_u64() > Some(0)
-            && load["open_ns"].as_u64() < load["duration_ns"].as_u64()
-    );
+    assert!(load["open_ns"].as_u64() > Some(0));
+    assert!(load["open_ns"].as_u64() < load["duration_ns"].as_u64());
     assert_eq!(agent.load_count(&cgroup.path, "ok"), Some(1.0));
+
     let seconds = agent.metrics().of("config_load_duration_seconds_sum", &cgroup.path);
     assert_eq!(seconds, Some(load["duration_ns"].as_f64().unwrap() / 1e9));
 }
@@ -69,14 +68,12 @@ fn a_long_path_keeps_its_end_and_says_that_it_was_cut() {
     let top = directory(&[(&format!("{deep}/app.yaml"), YAML)]);
     let loads = loads_of(&format!("read {top}/{deep}/app.yaml  cd {top}/{deep} read app.yaml"));
     assert_eq!(loads.len(), 2);
+
     for load in loads {
         let path = load["path"].as_str().unwrap();
-        assert!(
-            path.len() > 500
-                && format!("{deep}/app.yaml").ends_with(path)
-                && load["path_cut"] == true,
-            "{load}"
-        );
+        assert!(path.len() > 500, "{load}");
+        assert!(format!("{deep}/app.yaml").ends_with(path), "{load}");
+        assert_eq!(load["path_cut"], true, "{load}");
     }
 }
 
@@ -84,9 +81,10 @@ fn a_long_path_keeps_its_end_and_says_that_it_was_cut() {
 fn an_unreadable_file_is_permission_denied() {
     let agent = Agent::shared();
     let cgroup = Cgroup::new("denied");
-    let path = directory(&[("app.yaml", YAML)]) + "/app.yaml";
+    let path = app_yaml(YAML);
     shell(&format!("chmod 000 {path}"));
     assert!(cgroup.actor(&format!("read {path}")).uid(1000).status().unwrap().success());
+
     let load = agent.only_event("config.load", &cgroup.path);
     assert_eq!(pick(&load, &["path", "error", "bytes"]), json!([path, "permission_denied", null]));
     assert_eq!(agent.load_count(&cgroup.path, "permission_denied"), Some(1.0));
@@ -107,15 +105,13 @@ fn search_path() -> String {
 fn a_search_that_finds_its_file_is_one_good_load() {
     let agent = Agent::shared();
     let cgroup = Cgroup::new("search");
-    let path = directory(&[("app.yaml", YAML)]) + "/app.yaml";
+    let path = app_yaml(YAML);
     cgroup.act(&format!("{} read {path}", search_path()));
     let load = agent.only_event("config.load", &cgroup.path);
     assert_eq!(pick(&load, &["path", "error", "misses"]), json!([path, null, 30]));
     assert_eq!(load["missed_paths"][1], "/nowhere/0/app.toml");
-    assert_eq!(
-        (agent.load_count(&cgroup.path, "ok"), agent.load_count(&cgroup.path, "not_found")),
-        (Some(1.0), Some(0.0))
-    );
+    assert_eq!(agent.load_count(&cgroup.path, "ok"), Some(1.0));
+    assert_eq!(agent.load_count(&cgroup.path, "not_found"), Some(0.0));
 }
 
 #[test]
@@ -160,7 +156,7 @@ fn other_opens_are_not_loads() {
 fn a_load_on_a_thread_names_the_process() {
     let agent = Agent::shared();
     let cgroup = Cgroup::new("thread");
-    let pid = cgroup.act(&format!("in-thread read {}/app.yaml", directory(&[("app.yaml", YAML)])));
+    let pid = cgroup.act(&format!("in-thread read {}", app_yaml(YAML)));
     assert_eq!(
         pick(&agent.only_event("config.load", &cgroup.path), &["pid", "comm"]),
         json!([pid, "actor"])
@@ -169,7 +165,7 @@ fn a_load_on_a_thread_names_the_process() {
 
 #[test]
 fn bytes_are_unknown_after_pread() {
-    let loads = loads_of(&format!("pread {}/app.yaml", directory(&[("app.yaml", YAML)])));
+    let loads = loads_of(&format!("pread {}", app_yaml(YAML)));
     assert_eq!(pick(&loads[0], &["bytes", "error"]), json!([null, null]));
 }
 
@@ -177,14 +173,14 @@ fn bytes_are_unknown_after_pread() {
 fn a_redirected_file_is_followed_to_its_last_close() {
     let agent = Agent::shared();
     let cgroup = Cgroup::new("redirect");
-    let script = format!("md5sum < {}/app.yaml; true", directory(&[("app.yaml", YAML)]));
+    let script = format!("md5sum < {}; true", app_yaml(YAML));
     Running::start(cgroup.command("sh").args(["-c", &script])).ended();
     assert_eq!(agent.only_event("config.load", &cgroup.path)["bytes"], YAML.len());
 }
 
 #[test]
 fn a_file_left_for_the_exit_to_close_ends_there() {
-    let loads = loads_of(&format!("hold {}/app.yaml", directory(&[("app.yaml", YAML)])));
+    let loads = loads_of(&format!("hold {}", app_yaml(YAML)));
     assert_eq!(pick(&loads[0], &["bytes", "still_open"]), json!([YAML.len(), null]));
 }
 
@@ -192,7 +188,7 @@ fn a_file_left_for_the_exit_to_close_ends_there() {
 fn a_file_that_stays_open_is_reported_once_within_five_seconds() {
     let agent = Agent::shared();
     let cgroup = Cgroup::new("held");
-    let actor = cgroup.start(&format!("hold {}/app.yaml wait", directory(&[("app.yaml", YAML)])));
+    let actor = cgroup.start(&format!("hold {} wait", app_yaml(YAML)));
     let load = agent.wait_for_event("config.load", &cgroup.path);
     assert_eq!(pick(&load, &["bytes", "still_open"]), json!([YAML.len(), true]));
     assert!(
@@ -223,6 +219,7 @@ fn a_file_on_overlayfs_in_another_mount_namespace_has_the_path_that_its_reader_s
             .ended()
             .success()
     );
+
     let loads = agent.all_events("config.load", &cgroup.path);
     let loads: Vec<_> = loads.iter().map(|load| pick(load, &["path", "bytes"])).collect();
     assert_eq!(loads, vec![json!(["/etc/app.yaml", YAML.len()]); 2]);
@@ -280,7 +277,7 @@ fn a_flood_is_counted_exactly_and_reported_in_part() {
     };
     let dropped_before = dropped();
     let started = SystemTime::now();
-    cgroup.act(&format!("repeat 3000 read {}/app.yaml", directory(&[("app.yaml", YAML)])));
+    cgroup.act(&format!("repeat 3000 read {}", app_yaml(YAML)));
     let allowed = 100.0 + 10.0 * started.elapsed().unwrap().as_secs_f64();
     let events = agent.all_events("config.load", &cgroup.path).len() as f64;
     assert!((100.0..=allowed).contains(&events), "{events}");
@@ -299,5 +296,6 @@ fn a_throttled_disk_shows_in_the_duration() {
     let load = agent.only_event("config.load", &cgroup.path);
     let read_ns = load["duration_ns"].as_f64().unwrap() - load["open_ns"].as_f64().unwrap();
     println!("the reader measured {own_ns} ns, and the agent {read_ns} ns");
-    assert!(own_ns > 1e9 && (read_ns / own_ns - 1.0).abs() < 0.1);
+    assert!(own_ns > 1e9);
+    assert!((read_ns / own_ns - 1.0).abs() < 0.1);
 }

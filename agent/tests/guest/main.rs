@@ -1,6 +1,8 @@
 //! End-to-end tests. They kill processes and trace the whole node, so they run only in a guest:
 //! `cargo xtask guest FILTER`.
 
+#![expect(clippy::float_cmp, reason = "metrics are floats, but counts and sizes in them are exact")]
+
 mod caps;
 mod cgroup_v1;
 mod costs;

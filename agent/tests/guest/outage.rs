@@ -8,7 +8,7 @@ use crate::harness::{servers::*, *};
 fn after_five_minutes_without_a_collector_every_incident_arrives() {
     let agent = Agent::start(&["--otlp-endpoint", Jaeger::GRPC, "--parser-probes", "false"]);
     let cgroup = Cgroup::new("outage").limited(8);
-    let path = directory(&[("app.yaml", "a")]) + "/app.yaml";
+    let path = app_yaml("a");
     for _ in 0..10 {
         cgroup.die(&format!("repeat 20 read {path} allocate 16"));
         sleep(Duration::from_secs(30));
@@ -16,6 +16,7 @@ fn after_five_minutes_without_a_collector_every_incident_arrives() {
     let jaeger = Jaeger::start();
     let kills = agent.all_events("oom.kill", &cgroup.path);
     assert_eq!(kills.len(), 10);
+
     for kill in kills {
         assert_eq!(jaeger.trace(&kill["trace_id"], 1)[0]["operationName"], "oom.incident");
     }

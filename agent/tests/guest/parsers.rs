@@ -23,10 +23,10 @@ fn each_go_library_gives_one_parse_and_tells_failure() {
         "goccy/go-yaml",
     ];
     for parser in yaml.into_iter().chain(["sigs.k8s.io/yaml", "koanf"]) {
-        program.assert_tells_apart(parser, parser, GOOD, BAD);
+        program.assert_parse_results(parser, parser, GOOD, BAD);
     }
     for parser in yaml {
-        program.assert_tells_apart(
+        program.assert_parse_results(
             &format!("stream:{parser}"),
             parser,
             DOCUMENTS,
@@ -34,7 +34,7 @@ fn each_go_library_gives_one_parse_and_tells_failure() {
         );
     }
     for parser in ["pelletier/go-toml", "BurntSushi/toml"] {
-        program.assert_tells_apart(
+        program.assert_parse_results(
             parser,
             parser,
             "[server]\nport = 8080\n",
@@ -42,9 +42,8 @@ fn each_go_library_gives_one_parse_and_tells_failure() {
         );
     }
     assert_eq!(program.load("encoding/json", "{}").1["parse"], json!(null));
-    let counted = |result| {
-        agent.metrics().get("config_loads_total", &[("cgroup", &cgroup.path), ("result", result)])
-    };
+
+    let counted = |result| agent.load_count(&cgroup.path, result);
     wait_until("the counts", || {
         counted("ok") == Some(17.0) && counted("parse_failed") == Some(16.0)
     });
@@ -61,7 +60,7 @@ fn old_and_new_go_are_probed_stripped_as_pie_and_with_cgo() {
     for build in
         ["old", "old-pie", "old-cgo", "old-cgo-pie", "new", "new-pie", "new-cgo", "new-cgo-pie"]
     {
-        Parser::start(agent, &cgroup, &workload(build)).assert_tells_apart(
+        Parser::start(agent, &cgroup, &workload(build)).assert_parse_results(
             "",
             "gopkg.in/yaml.v3",
             GOOD,
@@ -75,31 +74,28 @@ fn viper_has_its_parses_timed_its_lock_bound_callback_seen_and_its_remote_reads_
     let agent = Agent::shared();
     let cgroup = Cgroup::new("viper");
     let mut service = Parser::start(agent, &cgroup, &workload("service"));
-    service.assert_tells_apart("read", "viper", GOOD, BAD);
+    service.assert_parse_results("read", "viper", GOOD, BAD);
     service.assert_times_agree("read");
 
     let top = directory(&[("app.yaml", GOOD), ("next", GOOD), ("good", GOOD), ("bad", BAD)]);
-    service.ask(&format!("read {top}/app.yaml"));
+    service.request(&format!("read {top}/app.yaml"));
     service.next_load("app.yaml");
-    service.ask("watch");
-    service.ask("lock");
+    service.request("watch");
+    service.request("lock");
     shell(&format!("mv {top}/next {top}/app.yaml; sleep 2"));
-    service.ask("unlock");
+    service.request("unlock");
     let reload = &service.next_load("app.yaml")["reload"];
-    assert!(
-        reload["function"] == "main.applySettings"
-            && reload["duration_ns"].as_u64() > Some(1_000_000_000),
-        "{reload}"
-    );
+    assert_eq!(reload["function"], "main.applySettings", "{reload}");
+    assert!(reload["duration_ns"].as_u64() > Some(1_000_000_000), "{reload}");
 
-    service.ask(&format!("serve 127.0.0.1:8500 {top}"));
+    service.request(&format!("serve 127.0.0.1:8500 {top}"));
     wait_for("the store", || get("http://127.0.0.1:8500/keys/good", "*/*"));
     for (port, key, error) in [
         (8500, "good", None),
         (8500, "bad", Some("parse_failed")),
         (1, "good", Some("remote_failed")),
     ] {
-        service.ask(&format!("remote user:password@127.0.0.1:{port} /keys/{key}"));
+        service.request(&format!("remote user:password@127.0.0.1:{port} /keys/{key}"));
         let load = service.next_load(&format!("/keys/{key}"));
         assert_eq!(
             pick(&load, &["source", "error"]),
@@ -114,15 +110,14 @@ fn a_parser_that_recurses_until_its_stack_moves_gives_one_parse_for_each_call() 
     let cgroup = Cgroup::new("recursing");
     let mut program = Parser::start(&agent, &cgroup, &workload("parsers"));
     assert_eq!(program.load("recurse", "go").0, "ok");
+
     let metrics =
         agent.wait_for_metric("config_parse_duration_seconds_count", &cgroup.path, |parses| {
             parses >= 64.0
         });
     let loads = agent.all_events("config.load", &cgroup.path);
-    assert_eq!(
-        (loads.len(), metrics.of("config_parse_duration_seconds_count", &cgroup.path)),
-        (64, Some(64.0))
-    );
+    assert_eq!(loads.len(), 64);
+    assert_eq!(metrics.of("config_parse_duration_seconds_count", &cgroup.path), Some(64.0));
     assert!(loads.iter().all(|load| load["parse"]["failed"] == false));
 }
 
@@ -133,21 +128,18 @@ fn a_hundred_thousand_parses_are_unharmed_by_probes_that_come_and_go() {
     let path = workload("parsers");
     let mut program = Parser::start(&agent, &cgroup, &path);
     let count = |text: &str| {
-        agent.log().matches(text).count() + agent.ask(&["events"]).matches(text).count()
+        agent.log().matches(text).count() + agent.read_journal(&["events"]).matches(text).count()
     };
     // A fast machine needs more than one round to see two cycles.
     while count("probe.detached") < 2 {
-        assert_eq!(
-            program.ask(&format!("hammer {}/app.yaml", directory(&[("app.yaml", "42")]))),
-            "ok"
-        );
+        assert_eq!(program.request(&format!("hammer {}", app_yaml("42"))), "ok");
     }
     println!(
         "attached {} times, and detached {}",
         count(&format!("probing \"{path}")),
         count("probe.detached")
     );
-    assert!(agent.ask(&["events"]).contains("gopkg.in/yaml%2ev3.unmarshal in"));
+    assert!(agent.read_journal(&["events"]).contains("gopkg.in/yaml%2ev3.unmarshal in"));
     assert!(agent.metrics().get("dropped_total", &[("reason", "too_frequent")]) >= Some(2.0));
 }
 
@@ -157,24 +149,24 @@ fn a_c_program_under_a_strict_seccomp_filter_has_its_error_placed_and_its_own_fu
     let cgroup = Cgroup::new("confined");
     let path = workload("yaml_reader");
     let mut program = Parser::probed_in(agent, &cgroup, &mut cgroup.command(&path), SYSTEM_LIBYAML);
-    let parse = program.assert_tells_apart("", "libyaml", DOCUMENTS, BAD);
+    let parse = program.assert_parse_results("", "libyaml", DOCUMENTS, BAD);
     assert_eq!(pick(&parse, &["line", "column"]), json!([3, 3]));
 
     let agent = Agent::start(&["--probe", "parse:load_settings:fails=negative", "--parse-json"]);
     agent.wait_for_probes(SYSTEM_LIBYAML, program.process.id());
     let mut program = Parser::start(&agent, &cgroup, &path);
-    assert_eq!(program.assert_tells_apart("", "load_settings", GOOD, BAD)["line"], 3);
+    assert_eq!(program.assert_parse_results("", "load_settings", GOOD, BAD)["line"], 3);
     drop(program.process.stdin.take());
     assert!(program.process.ended().success());
 
-    Parser::start(&agent, &cgroup, &workload("parsers")).assert_tells_apart(
+    Parser::start(&agent, &cgroup, &workload("parsers")).assert_parse_results(
         "encoding/json",
         "encoding/json",
         "{}",
         "{",
     );
     let mut newer = Parser::start(&agent, &cgroup, &workload("json-1.27"));
-    newer.assert_tells_apart("", "encoding/json", "{}", "{");
+    newer.assert_parse_results("", "encoding/json", "{}", "{");
 }
 
 #[test]
@@ -184,7 +176,7 @@ fn pyyamls_c_loader_is_timed_and_its_error_placed() {
     let mut command = cgroup.command("python3");
     let mut python =
         Parser::probed_in(agent, &cgroup, command.arg(workload("yaml_reader.py")), SYSTEM_LIBYAML);
-    assert_eq!(python.assert_tells_apart("", "libyaml", DOCUMENTS, BAD)["line"], 3);
+    assert_eq!(python.assert_parse_results("", "libyaml", DOCUMENTS, BAD)["line"], 3);
     assert!(python.assert_times_agree("")["cpu_ns"].as_u64() > Some(0));
 }
 
@@ -200,7 +192,7 @@ fn ruby_has_its_parses_end_though_it_keeps_its_parser() {
         command.args(["--disable-gems", "-ryaml", "-e", script]),
         "libyaml for Ruby",
     );
-    assert_eq!(ruby.assert_tells_apart("", "libyaml", GOOD, BAD)["line"], 3);
+    assert_eq!(ruby.assert_parse_results("", "libyaml", GOOD, BAD)["line"], 3);
 }
 
 #[test]
@@ -231,6 +223,7 @@ fn debians_prometheus_has_its_reloads_parsed_and_timed() {
     // When a reload fails, nothing but the parse lies between its two log lines.
     let bad = reload(&(large(30_000) + BAD));
     assert_eq!(bad["error"], "parse_failed");
+
     let logged = |message: &str| {
         let log = fs::read_to_string(format!("{top}/log")).unwrap();
         let line = log.lines().rfind(|line| line.contains(message))?;

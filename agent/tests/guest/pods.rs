@@ -43,7 +43,7 @@ fn in_every_layout_a_container_that_has_come_and_gone_before_its_link_is_named()
         let pod = Pod::new();
         let (cgroups, id) = container(&pod, layout);
         cgroups[1].set("memory.max", 32 * MIB);
-        cgroups[0].die(&format!("read {}/app.yaml allocate 64", directory(&[("app.yaml", "")])));
+        cgroups[0].die(&format!("read {} allocate 64", app_yaml("")));
         let path = cgroups[0].path.clone();
         drop(cgroups);
         pod.link("app", &id);
@@ -120,6 +120,7 @@ fn an_agent_in_a_node_with_namespaces_of_its_own_names_its_pods_and_no_others() 
         names(&agent.wait_for_event("oom.kill", "/kubelet.slice")),
         json!(["shop", pod.name, "app"])
     );
+
     let metrics = agent.metrics();
     let has_one_kill =
         |line: &&str| line.starts_with("nodescope_oom_kills_total") && line.ends_with(" 1");

@@ -1,4 +1,5 @@
-//! Tests for a guest booted with `preempt=full`, where a task can be preempted inside a BPF program.
+//! Tests for a guest booted with `preempt=full`, where a task can be preempted inside a BPF
+//! program.
 
 use crate::harness::*;
 
@@ -18,17 +19,18 @@ fn interrupted(hooks: &str) -> (f64, f64) {
     for (actor, priority) in both.iter_mut().zip(["--other -p 0", "--fifo -p 1"]) {
         actor.line();
         shell(&format!("taskset -p 1 {0} && chrt {priority} {0}", actor.id()));
-        actor.tell("");
+        actor.send_line("");
     }
     assert!(both[1].ended().success());
 
-    // A load is lost only if the program at the end of its open is skipped, so only that one counts.
+    // A load is lost only if the program at the end of its open is skipped, so only that one
+    // counts.
     let metrics = agent.metrics();
     let skipped =
         metrics.get("bpf_skipped_runs_total", &[("program", "open_fexit")]).unwrap_or(0.0);
     assert!(agent.dropped("kernel", "run_skipped") >= skipped);
-    let loads =
-        || agent.metrics().get("config_loads_total", &[("cgroup", &urgent.path), ("result", "ok")]);
+
+    let loads = || agent.load_count(&urgent.path, "ok");
     let seen = wait_for("every load", || loads().filter(|seen| seen + skipped >= LOADS));
     (seen, skipped)
 }
@@ -37,7 +39,8 @@ fn interrupted(hooks: &str) -> (f64, f64) {
 fn the_runs_that_fentry_skips_are_counted() {
     let (seen, skipped) = interrupted("fentry");
     println!("{seen} of {LOADS} loads were seen, and {skipped} runs skipped");
-    assert!(skipped > 0.0 && seen <= LOADS);
+    assert!(skipped > 0.0);
+    assert!(seen <= LOADS);
 }
 
 #[test]

@@ -31,11 +31,9 @@ fn refaulting_beside_a_large_heap_is_thrashing_and_no_warning() {
     cold_file(&path, 32);
     let _actor = cgroup.start(&format!("allocate 56 thrash {path}"));
     let state = agent.only_event("memory.thrashing", &cgroup.path);
-    assert!(
-        state["unreclaimable_bytes"].as_u64() >= Some(cgroup.stat("anon"))
-            && state["limit_bytes"] == 64 * MIB,
-        "{state}"
-    );
+    assert!(state["unreclaimable_bytes"].as_u64() >= Some(cgroup.stat("anon")), "{state}");
+    assert_eq!(state["limit_bytes"], 64 * MIB, "{state}");
+
     let metrics = agent.metrics();
     assert_eq!(metrics.of("memory_thrashing", &cgroup.path), Some(1.0));
     assert!(metrics.of("memory_unreclaimable_ratio", &cgroup.path) > Some(0.87));

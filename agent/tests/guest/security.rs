@@ -49,7 +49,9 @@ fn over_tls_only_a_certificate_or_the_token_gets_metrics_and_spans_go_out_with_o
         servers::trace_with(&agent.wait_for_event("oom.kill", &cgroup.path)["trace_id"], |spans| {
             spans.len() == 1
         });
-        assert!(!agent.log().contains("hush") && !agent.log().contains("sesame"));
+        assert!(!agent.log().contains("hush"));
+        assert!(!agent.log().contains("sesame"));
+
         if protocol == "http" {
             continue;
         }
@@ -86,6 +88,7 @@ fn the_endpoints_refuse_writes_and_long_headers_and_outlast_silent_clients() {
     };
     assert_eq!(status_of("POST /metrics HTTP/1.1\r\n\r\n".into()), "405");
     assert_eq!(status_of(format!("GET / HTTP/1.1\r\na: {}", "a".repeat(17 << 10))), "431");
+
     let mut silent: Vec<_> =
         (0..136).map(|_| TcpStream::connect(&agent.address).unwrap()).collect();
     assert_eq!(status_of("GET /healthz HTTP/1.1\r\n\r\n".into()), "200");
@@ -107,18 +110,19 @@ fn permitted_capabilities(agent: &Agent) -> Vec<u64> {
 #[test]
 fn every_thread_keeps_only_the_capabilities_that_its_features_need() {
     let dac_read_search = 1u64 << 2;
-    let sys_chroot = 1 << 18;
-    let sys_ptrace = 1 << 19;
-    let sys_admin = 1 << 21;
-    let lease = 1 << 28;
-    let perfmon = 1 << 38;
-    let bpf = 1 << 39;
+    let sys_chroot = 1u64 << 18;
+    let sys_ptrace = 1u64 << 19;
+    let sys_admin = 1u64 << 21;
+    let lease = 1u64 << 28;
+    let perfmon = 1u64 << 38;
+    let bpf = 1u64 << 39;
 
     let for_parsers = sys_admin | sys_chroot | lease | perfmon;
     assert_eq!(
         permitted_capabilities(Agent::shared()),
         [dac_read_search | sys_ptrace | bpf | for_parsers]
     );
+
     let light = start("");
     assert_eq!(permitted_capabilities(&light), [dac_read_search | sys_ptrace | bpf]);
     light.assert_works();

@@ -26,7 +26,8 @@ fn logged_kill(pid: u32) -> SystemTime {
         let line = log.lines().rfind(|line| line.contains(words)).unwrap();
         Duration::from_secs_f64(line[1..].split_once(']').unwrap().0.trim().parse().unwrap())
     };
-    now - (stamp("] now") - stamp(&format!("Killed process {pid} ")))
+    let age = stamp("] now").checked_sub(stamp(&format!("Killed process {pid} "))).unwrap();
+    now - age
 }
 
 #[track_caller]
@@ -45,7 +46,7 @@ fn jaeger_has_loads_and_kills_under_the_workloads_own_name() {
         let agent = Agent::start_with(command, &["--otlp-protocol", protocol]);
         let service = unique("shop") + ".service";
         let cgroup = Cgroup::at(format!("/{service}")).limited(32);
-        let path = directory(&[("app.yaml", "level: debug\n")]) + "/app.yaml";
+        let path = app_yaml("level: debug\n");
 
         // bash reads the file and its clock without starting anything in between.
         let script = format!("a=$EPOCHREALTIME; mapfile < {path}; echo $a $EPOCHREALTIME");
@@ -63,6 +64,7 @@ fn jaeger_has_loads_and_kills_under_the_workloads_own_name() {
             ["file.path", "config.bytes"].map(|key| tag(load, key)),
             [json!(path), json!(13)]
         );
+
         for child in ["config.open", "config.read"] {
             assert_eq!(named(&spans, child)["references"][0]["spanID"], load["spanID"]);
         }
@@ -88,6 +90,7 @@ fn prometheus_has_the_kill_and_rising_pressure_and_promtool_finds_no_fault() {
     victim.die(&format!("read {top}/app.yaml allocate 64"));
     let of_victim = |name| format!("nodescope_{name}{{cgroup=\"{}\"}}", victim.path);
     assert_eq!(prometheus.wait_for_value(&of_victim("oom_kills_total")), 1.0);
+
     let exemplars = prometheus
         .call("query_exemplars", &of_victim("config_load_duration_seconds_bucket"))
         .unwrap();
@@ -120,8 +123,8 @@ fn jaeger_shows_a_stripped_viper_services_hot_reload_and_its_failure() {
     let cgroup = Cgroup::at(format!("/{name}"));
     let mut service = Parser::start(&agent, &cgroup, &workload("service"));
     let top = directory(&[("app.yaml", GOOD), ("bad", BAD)]);
-    service.ask(&format!("read {top}/app.yaml"));
-    service.ask("watch");
+    service.request(&format!("read {top}/app.yaml"));
+    service.request("watch");
     shell(&format!("mv {top}/bad {top}/app.yaml"));
 
     let failed = wait_for("the reload", || {
@@ -140,8 +143,6 @@ fn jaeger_shows_a_stripped_viper_services_hot_reload_and_its_failure() {
         ["config.parser", "config.parse.failed"].map(|key| tag(parse, key)),
         [json!("viper"), json!(true)]
     );
-    assert_eq!(
-        (tag(load, "error.type"), tag(named(&spans, "config.open"), "error")),
-        (json!("parse_failed"), json!(null))
-    );
+    assert_eq!(tag(load, "error.type"), json!("parse_failed"));
+    assert_eq!(tag(named(&spans, "config.open"), "error"), json!(null));
 }

@@ -20,7 +20,8 @@ fn a_change_or_sighup_reloads_the_filters_and_a_bad_file_keeps_the_old() {
     let seen = || {
         let cgroup = Cgroup::new("filtered");
         cgroup.act(&format!("cd {top} read a.one read a.two read a.yaml"));
-        // The agent reports a load after a delay, so wait for a later load that every filter accepts.
+        // The agent reports a load after a delay, so wait for a later load that every filter
+        // accepts.
         cgroup.act(&format!("read {}/last.json", directory(&[("last.json", "")])));
         let endings = || -> Vec<String> {
             let loads = agent.events("config.load", &cgroup.path);
@@ -42,7 +43,8 @@ fn a_change_or_sighup_reloads_the_filters_and_a_bad_file_keeps_the_old() {
 
     fs::write(&settings, "\ninclude: '[a'").unwrap();
     wait_for_log(&format!("keeping the old filters: {settings}:2: "), 1);
-    assert_eq!((seen(), agent.dropped("settings", "refused")), ("two".into(), 1.0));
+    assert_eq!(seen(), "two");
+    assert_eq!(agent.dropped("settings", "refused"), 1.0);
 
     fs::write(&settings, "").unwrap();
     wait_for_log("reloaded the filters", 2);

@@ -88,17 +88,14 @@ fn churn_leaves_memory_descriptors_maps_and_series_flat_and_every_kill_counted()
         );
     }
 
-    let kills = agent.ask(&["events", "--json", "--type", "oom.kill"]);
+    let kills = agent.read_journal(&["events", "--json", "--type", "oom.kill"]);
     let reported: BTreeSet<_> = serde_json::Deserializer::from_str(&kills)
         .into_iter::<Value>()
         .map(|kill| kill.unwrap()["cgroup"].as_str().unwrap().to_owned())
         .collect();
-    assert!(
-        reported == killed && killed.len() == 1000,
-        "{} of {} kills",
-        reported.len(),
-        killed.len()
-    );
+    assert!(reported == killed, "{} of {} kills", reported.len(), killed.len());
+    assert_eq!(killed.len(), 1000);
+
     for later in &footprints[WARM_UP..] {
         for (now, warm) in later.iter().zip(footprints[WARM_UP]) {
             assert!(

@@ -26,10 +26,12 @@ fn the_stalls_of_a_thrashing_process_add_up_to_its_pressure() {
     });
     let stalled = metrics.of("memory_stall_duration_seconds_sum", &cgroup.path).unwrap();
     println!("memory.pressure says {} s, and the probes {stalled} s", pressure());
-    // Tracepoints see only reclaim. They miss the waits for refaults, which are the rest of the time.
+    // Tracepoints see only reclaim. They miss the waits for refaults, which are the rest of the
+    // time.
     let least = if hooks() == "tracepoint" { 0.05 } else { 0.8 };
     assert!((least..1.2).contains(&(stalled / pressure())));
     assert!(metrics.of("memory_refaults_total", &cgroup.path) > Some(0.0));
+
     let faults = cgroup.stat("pgmajfault") as f64;
     agent.wait_for_metric("memory_major_faults_total", &cgroup.path, |counted| counted == faults);
 }

@@ -18,7 +18,7 @@ impl Reader {
     /// Starts a reader in a container that mounts `from`, which is one key or a whole volume.
     /// Also returns the path of the file inside the container.
     fn contained(cgroup: &Cgroup, from: &str) -> (Self, String) {
-        let path = directory(&[("app.yaml", "")]) + "/app.yaml";
+        let path = app_yaml("");
         let is_key = from.ends_with("/app.yaml");
         let to = if is_key { &path } else { path.strip_suffix("/app.yaml").unwrap() };
         let actor = in_container(cgroup, from, to, &cgroup.actor("obey"));
@@ -32,7 +32,7 @@ impl Reader {
     }
 
     fn read(&mut self, path: &str) {
-        self.0.tell(&format!("read {path}"));
+        self.0.send_line(&format!("read {path}"));
         assert_eq!(self.0.line(), "done");
     }
 }
@@ -88,12 +88,12 @@ mod seen {
             pick(&update, &["path", "volume", "keys", "content_unknown"]),
             json!([volume.path, "settings", ["app.yaml"], null])
         );
+
         let reload = load_of(agent, &cgroup, &path, 1);
         let again = load_of(agent, &cgroup, &path, 2);
-        assert_eq!(
-            (&reload["trace_id"], &again["reload_lag_ns"]),
-            (&update["trace_id"], &json!(null))
-        );
+        assert_eq!(reload["trace_id"], update["trace_id"]);
+        assert_eq!(again["reload_lag_ns"], json!(null));
+
         let lag = Duration::from_nanos(reload["reload_lag_ns"].as_u64().unwrap());
         assert!((least..most).contains(&lag), "{least:?} {lag:?} {most:?}");
         assert_eq!(agent.metrics().of("config_reload_lag_seconds_count", &cgroup.path), Some(1.0));
@@ -152,7 +152,7 @@ mod seen {
         let mut reader = Reader::of(&cgroup, &path);
         let mut writer = cgroup.start("obey");
         for (index, names) in [[&path, &next], [&next, &path]].into_iter().enumerate() {
-            writer.tell(&format!("exchange {} {}", names[0], names[1]));
+            writer.send_line(&format!("exchange {} {}", names[0], names[1]));
             let update = nth_event(agent, "config.update", &cgroup, index);
             reader.read(&path);
             let reload = load_of(agent, &cgroup, &path, index + 1);
@@ -165,7 +165,7 @@ mod seen {
     fn a_reader_that_wakes_between_a_truncation_and_the_write_is_torn() {
         let agent = Agent::shared();
         let cgroup = Cgroup::new("torn");
-        let path = directory(&[("app.yaml", "a: 1")]) + "/app.yaml";
+        let path = app_yaml("a: 1");
         let mut reader = cgroup.start(&format!("reload-on {path} {path} modify"));
         reader.line();
         let mut writer = fs::File::create(&path).unwrap();
@@ -210,6 +210,7 @@ fn a_rotated_certificate_is_stale_until_it_is_read_and_an_untouched_key_never_is
     secret.swap(&[("tls.crt", "two")]);
 
     assert_eq!(agent.wait_for_event("config.stale", &server.path)["path"], secret.file("tls.crt"));
+
     let update = agent.wait_for_event("config.update", &server.path);
     assert_eq!(
         pick(&update, &["path", "keys", "content_unknown"]),
@@ -242,13 +243,14 @@ fn a_reload_that_fails_to_parse_is_still_stale_and_says_so() {
     let cgroup = Cgroup::new("unparsed");
     let volume = config_map(GOOD);
     let mut service = Parser::start(agent, &cgroup, &workload("service"));
-    service.ask(&format!("read {}", volume.file("app.yaml")));
-    service.ask("watch");
+    service.request(&format!("read {}", volume.file("app.yaml")));
+    service.request("watch");
     volume.swap(&[("app.yaml", BAD)]);
     assert_eq!(
         pick(&agent.wait_for_event("config.stale", &cgroup.path), &["reason", "error"]),
         json!(["not_reloaded", "parse_failed"])
     );
+
     volume.swap(&[("app.yaml", "a: 1")]);
     agent.wait_for_event("config.fresh", &cgroup.path);
 }
@@ -269,6 +271,7 @@ fn of_what_came_before_the_agent_only_a_sub_path_mount_is_reported() {
         json!([path, "subpath"])
     );
     assert_eq!(agent.all_events("config.stale", "/").len(), 1);
+
     late.swap(&[("app.yaml", "2")]);
     assert_eq!(agent.wait_for_event("config.stale", &cgroups[1].path)["reason"], "subpath");
 }
@@ -277,19 +280,17 @@ fn of_what_came_before_the_agent_only_a_sub_path_mount_is_reported() {
 fn a_read_that_triggers_the_next_is_one_storm_with_few_events_and_an_exact_count() {
     let agent = Agent::shared();
     let cgroup = Cgroup::new("storm");
-    let path = directory(&[("app.yaml", "a")]) + "/app.yaml";
+    let path = app_yaml("a");
     let began = SystemTime::now();
     cgroup.act(&format!("reload-on {path} {path} open"));
     let seconds = began.elapsed().unwrap().as_secs_f64();
 
     let storm = agent.only_event("config.storm", &cgroup.path);
     let rate = storm["loads_per_second"].as_f64().unwrap();
-    assert!(
-        storm["path"] == path && (0.5..2.0).contains(&(rate * seconds / 3000.0)),
-        "{storm} in {seconds} s"
-    );
-    let counted =
-        || agent.metrics().get("config_loads_total", &[("cgroup", &cgroup.path), ("result", "ok")]);
+    assert_eq!(storm["path"], path, "{storm} in {seconds} s");
+    assert!((0.5..2.0).contains(&(rate * seconds / 3000.0)), "{storm} in {seconds} s");
+
+    let counted = || agent.load_count(&cgroup.path, "ok");
     wait_until("the count", || counted() == Some(3000.0));
     assert!(agent.events("config.load", &cgroup.path).len() as f64 <= 102.0 + 10.0 * seconds);
 

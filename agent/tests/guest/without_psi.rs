@@ -7,6 +7,7 @@ fn pressure_is_absent_and_not_zero_and_thrashing_is_still_seen() {
     let agent = Agent::shared();
     let cgroup = Cgroup::new("unpressured").limited(24);
     assert!(std::fs::read(cgroup.file("memory.pressure")).is_err());
+
     let data = directory(&[]) + "/data";
     cold_file(&data, 48);
     let actor = cgroup.start(&format!("thrash {data}"));

@@ -1,7 +1,8 @@
 //! A scriptable workload for the tests to watch.
 //!
 //! Its arguments are steps, which it runs in order, as in `read app.yaml allocate 64 wait`. Some
-//! steps, such as `repeat 3` and `in-child`, apply to the step that follows. [`step`] lists them all.
+//! steps, such as `repeat 3` and `in-child`, apply to the step that follows. [`step`] lists them
+//! all.
 
 use std::{
     ffi::CString,
@@ -85,7 +86,8 @@ fn step(words: &mut std::slice::Iter<String>) {
             println!("{}", started.elapsed().as_nanos());
         }
         "allocate" => allocate(word().parse::<usize>().unwrap() * MIB),
-        // Reserve before the gate opens, because a thread that stalls in `malloc` blocks the others.
+        // Reserve before the gate opens, because a thread that stalls in `malloc` blocks the
+        // others.
         "allocate-at-gate" => {
             let memory = reserve(word().parse::<usize>().unwrap() * MIB);
             GATE.wait();
@@ -97,7 +99,8 @@ fn step(words: &mut std::slice::Iter<String>) {
         "say" => println!("{}", word()),
         "wait" => _ = io::stdin().read_line(&mut String::new()),
         "obey" => run_steps_from_stdin(),
-        // Leaks an inotify instance. Errors are ignored, because tests exhaust the limits on purpose.
+        // Leaks an inotify instance. Errors are ignored, because tests exhaust the limits on
+        // purpose.
         "watch" => {
             let path = word();
             if let Ok(instance) = inotify::init(inotify::CreateFlags::empty()) {

@@ -104,12 +104,14 @@ impl Agent {
         text.split_whitespace().collect::<Vec<_>>().join(" ")
     }
 
-    /// Waits until the journal has a kill in this cgroup or pod, and returns the output of `explain`.
+    /// Waits until the journal has a kill in this cgroup or pod, and returns the output of
+    /// `explain`.
     pub fn explain(&self, cgroup: &str) -> String {
         wait_until("the journal", || {
-            self.ask(&["events", "--json", "--type", "oom.kill"]).contains(&format!("{cgroup}\""))
+            self.read_journal(&["events", "--json", "--type", "oom.kill"])
+                .contains(&format!("{cgroup}\""))
         });
-        self.ask(&["explain", cgroup])
+        self.read_journal(&["explain", cgroup])
     }
 
     /// Waits until the log says that `file` is probed, either in every process or in process `pid`.
@@ -185,7 +187,8 @@ impl Agent {
         })
     }
 
-    /// Returns the events of one type that have been written so far, for a cgroup or its descendants.
+    /// Returns the events of one type that have been written so far, for a cgroup or its
+    /// descendants.
     pub fn events(&self, kind: &str, cgroup: &str) -> Vec<Value> {
         let text = fs::read_to_string(format!("{}/events", self.directory)).unwrap();
         // The last line may be only partly written.
@@ -242,7 +245,7 @@ impl Agent {
     #[track_caller]
     pub fn assert_works(&self) {
         let cgroup = Cgroup::new("witness").limited(8);
-        cgroup.die(&format!("read {}/app.yaml allocate 16", directory(&[("app.yaml", "a")])));
+        cgroup.die(&format!("read {} allocate 16", app_yaml("a")));
         for kind in ["config.load", "oom.kill"] {
             self.wait_for_event(kind, &cgroup.path);
         }

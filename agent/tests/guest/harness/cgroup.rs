@@ -78,8 +78,8 @@ impl Cgroup {
 
     /// Returns a command for `workloads/actor.rs`. `steps` are separated by whitespace.
     pub fn actor(&self, steps: &str) -> Command {
-        // Any user can run a copy on the guest's disk. Its page cache is charged to the test process,
-        // and not to the cgroup under test.
+        // Any user can run a copy on the guest's disk. Its page cache is charged to the test
+        // process, and not to the cgroup under test.
         static ACTOR: LazyLock<String> = LazyLock::new(|| {
             let copy = format!("{}/actor", directory(&[]));
             fs::copy(program("ACTOR"), &copy).unwrap();

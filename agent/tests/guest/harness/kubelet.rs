@@ -44,7 +44,8 @@ impl Pod {
         directory + "/0.log"
     }
 
-    /// Creates the link with the container's id, which kubelet adds after the container has started.
+    /// Creates the link with the container's id, which kubelet adds after the container has
+    /// started.
     pub fn link(&self, container: &str, id: &str) {
         symlink(
             self.make_log(container),

@@ -8,7 +8,8 @@ pub const GOOD: &str = "server:\n  port: 8080\n  host: example\n";
 /// The third line is indented wrongly.
 pub const BAD: &str = "server:\n    port: 8080\n  host: example\n";
 
-/// Copies one of the built workloads, and returns the path of the copy. No agent has seen that file.
+/// Copies one of the built workloads, and returns the path of the copy. No agent has seen that
+/// file.
 pub fn workload(name: &str) -> String {
     let copy = format!("{}/{name}", directory(&[]));
     shell(&format!("cp {}/{name} {copy}", program("WORKLOADS").display()));
@@ -53,7 +54,7 @@ impl<'a> Parser<'a> {
 
     /// Sends a command, and returns the answer.
     pub fn request(&mut self, line: &str) -> String {
-        self.process.tell(line);
+        self.process.send_line(line);
         let answer = self.process.line();
         assert!(!answer.is_empty(), "it ended with {}", self.process.ended());
         answer
@@ -100,7 +101,8 @@ impl<'a> Parser<'a> {
         check(bad, "failed", Some("parse_failed"))
     }
 
-    /// Asserts that the agent and the program measure the same duration for a long parse, within 10%.
+    /// Asserts that the agent and the program measure the same duration for a long parse, within
+    /// 10%.
     /// The last word of the program's answer is its own measurement in nanoseconds.
     #[track_caller]
     pub fn assert_times_agree(&mut self, command: &str) -> Value {
