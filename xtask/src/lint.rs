@@ -8,10 +8,13 @@ use crate::{debian, deploy, ebpf, step, tools, workloads::SOURCES};
 /// Formatting and lints for the Rust code that builds for this machine. They need only Rust.
 pub fn rust(sh: &Shell) -> Result<()> {
     step("rustfmt", || Ok(cmd!(sh, "cargo fmt --all --check").run()?))?;
-    // `--all-targets` leaves out the tests that only a guest or a cluster runs.
-    let targets = ["--all-targets", "--test", "guest", "--test", "cluster"];
-    let clippy = cmd!(sh, "cargo clippy --locked --workspace {targets...} -- -Dwarnings");
-    step("clippy", || Ok(clippy.run()?))
+    step("clippy", || {
+        cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -Dwarnings").run()?;
+        // `--all-targets` leaves out the tests that only a guest runs, even if they are named too.
+        cmd!(sh, "cargo clippy --locked --workspace --test guest --test cluster -- -Dwarnings")
+            .run()?;
+        Ok(())
+    })
 }
 
 pub fn run(sh: &Shell) -> Result<()> {

@@ -115,8 +115,9 @@ impl Row {
             format!("export TEST_LACKS={}\nuname -rm > /share/kernel\nset +e\n", lacks.join(","));
         for (hooks, modules) in &self.runs {
             let arguments: Vec<_> = modules.iter().copied().chain(skips.clone()).collect();
-            script +=
-                &format!("(set -e\n{})\n[ $? = 0 ] || failed=1\n", test::tests(hooks, &arguments));
+            script += "(set -e\n";
+            script += &test::tests(hooks, &arguments);
+            script += ")\n[ $? = 0 ] || failed=1\n";
         }
         script + "[ -z \"$failed\" ]"
     }

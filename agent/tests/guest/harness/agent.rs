@@ -131,9 +131,10 @@ impl Agent {
     /// Runs `work` while the agent is stopped, as on a node that gives it no CPU.
     pub fn while_stopped<T>(&self, work: impl FnOnce() -> T) -> T {
         self.process.signal(Signal::STOP);
-        let result = work();
+        // The agent may be shared, so it must go on even if this test fails.
+        let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
         self.process.signal(Signal::CONT);
-        result
+        result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 
     /// Returns the id of the agent's thread with this name.
