@@ -17,7 +17,7 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub fn around(self, usage: Bytes, figures: MemorySample) -> MemorySample {
+    pub fn complete(self, usage: Bytes, figures: MemorySample) -> MemorySample {
         let Self { max, high, low, swap_max, swappiness } = self;
         MemorySample { usage, max, high, low, swap_max, swappiness, ..figures }
     }
@@ -207,7 +207,7 @@ mod tests {
             "memory.high" => Ok("max\n".into()),
             _ => Ok("4096\n".into()),
         };
-        limits_v2(read).unwrap().around(
+        limits_v2(read).unwrap().complete(
             Bytes(number(&read("memory.current").unwrap()).unwrap()),
             sample_v2(read, Bytes(4096), Bytes(4096)).unwrap(),
         )

@@ -33,17 +33,17 @@ pub enum Files {
     /// Cgroup v1 has no pressure file, but on a hybrid host its twin in the v2 tree does.
     V1 {
         directory: PathBuf,
-        twin: Option<PathBuf>,
+        v2_directory: Option<PathBuf>,
     },
 }
 
 /// The file with a cgroup's usage. Reading it again costs a tenth of opening it again.
-pub struct Gauge(File);
+pub struct UsageFile(File);
 
-impl Gauge {
+impl UsageFile {
     /// Gauges leave half of the descriptors to everything else. The kernel hands out the lowest
     /// free number, so that number is the count.
-    pub fn is_affordable(&self) -> bool {
+    pub fn may_stay_open(&self) -> bool {
         static LIMIT: LazyLock<Option<u64>> = LazyLock::new(|| getrlimit(Resource::Nofile).current);
         LIMIT.is_none_or(|limit| u64::from(self.0.as_raw_fd().unsigned_abs()) < limit / 2)
     }
@@ -61,10 +61,10 @@ impl Files {
         directory
     }
 
-    pub fn gauge(&self) -> io::Result<Gauge> {
+    pub fn usage_file(&self) -> io::Result<UsageFile> {
         let name =
             if matches!(self, Self::V2(_)) { "memory.current" } else { "memory.usage_in_bytes" };
-        File::open(self.directory().join(name)).map(Gauge)
+        File::open(self.directory().join(name)).map(UsageFile)
     }
 
     pub fn limits(&self) -> io::Result<Limits> {
@@ -73,23 +73,23 @@ impl Files {
         if matches!(self, Self::V2(_)) { limits_v2(read) } else { limits_v1(read) }
     }
 
-    pub fn sample(&self, gauge: &Gauge, limits: Limits) -> io::Result<MemorySample> {
+    pub fn sample(&self, usage_file: &UsageFile, limits: Limits) -> io::Result<MemorySample> {
         let directory = Directory::open(self.directory())?;
         // This fails if the directory is a later cgroup's.
-        let usage = gauge.usage()?;
+        let usage = usage_file.usage()?;
         let figures = match self {
             Self::V2(_) => sample_v2(|name| directory.read(name), usage, *SLACK)?,
-            Self::V1 { twin, .. } => {
-                let of_twin = twin
-                    .as_ref()
-                    .and_then(|twin| Directory::open(twin).ok()?.read("memory.pressure").ok());
+            Self::V1 { v2_directory, .. } => {
+                let of_twin = v2_directory.as_ref().and_then(|v2_directory| {
+                    Directory::open(v2_directory).ok()?.read("memory.pressure").ok()
+                });
                 MemorySample {
                     pressure: of_twin.and_then(|text| pressure(&text)),
                     ..sample_v1(|name| directory.read(name))?
                 }
             }
         };
-        Ok(limits.around(usage, figures))
+        Ok(limits.complete(usage, figures))
     }
 
     /// The file that the kernel marks as modified when the cgroup meets a limit.

@@ -28,7 +28,7 @@ use crate::{linux::clock, worker::Worker};
 /// How often the node's own memory is read.
 const NODE_INTERVAL: Duration = Duration::from_secs(1);
 /// The same, while more than three quarters of it is available.
-const EMPTY_NODE_INTERVAL: Duration = Duration::from_secs(5);
+const IDLE_NODE_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Memory {
     kills: Option<Ring>,
@@ -108,7 +108,7 @@ impl Source for Memory {
         let Some(sampler) = &mut self.sampler else { return Vec::new() };
         let mut observations = Vec::new();
         if now >= self.next_node_sample {
-            self.next_node_sample = now + EMPTY_NODE_INTERVAL;
+            self.next_node_sample = now + IDLE_NODE_INTERVAL;
             match node::sample() {
                 Ok(sample) => {
                     if sample.available.0 <= sample.total.0 / 4 * 3 {
@@ -136,7 +136,7 @@ impl Source for Memory {
 impl Memory {
     pub fn sample_soon(&mut self, id: CgroupId) {
         if let Some(sampler) = &mut self.sampler {
-            sampler.hurry(id);
+            sampler.sample_next_turn(id);
         }
     }
 

@@ -21,7 +21,7 @@ use model::{
 use super::{
     controller::Limits,
     cpu::CpuFiles,
-    files::{Files, Gauge},
+    files::{Files, UsageFile},
 };
 use crate::linux::{
     cgroup::{Mounts, is_absence, under},
@@ -66,7 +66,7 @@ pub struct Sampler {
 struct Sampled {
     files: Files,
     cpu_files: CpuFiles,
-    gauge: Option<Gauge>,
+    usage_file: Option<UsageFile>,
     /// `None` when they have to be read.
     limits: Option<Limits>,
     cpu: Option<CpuSample>,
@@ -109,7 +109,7 @@ impl Sampler {
             return;
         }
         let Some(directory) = self.mounts.directory(id, path) else { return };
-        let twin = self.mounts.unified.as_ref().map(|mount| under(mount, path));
+        let v2_directory = self.mounts.unified.as_ref().map(|mount| under(mount, path));
         let in_tree = |v1: &Option<PathBuf>| {
             v1.as_ref().or(self.mounts.unified.as_ref()).map(|mount| under(mount, path))
         };
@@ -120,8 +120,8 @@ impl Sampler {
             },
             writes: self.watch(id, &directory, WatchMask::CLOSE_WRITE),
             events: None,
-            files: if is_v1 { Files::V1 { directory, twin } } else { Files::V2(directory) },
-            gauge: None,
+            files: if is_v1 { Files::V1 { directory, v2_directory } } else { Files::V2(directory) },
+            usage_file: None,
             limits: None,
             cpu: None,
             cpu_at: now,
@@ -158,7 +158,7 @@ impl Sampler {
     }
 
     /// Samples the cgroup in the next turn.
-    pub fn hurry(&mut self, id: CgroupId) {
+    pub fn sample_next_turn(&mut self, id: CgroupId) {
         if let Some(cgroup) = self.cgroups.get_mut(&id) {
             self.queue.remove(&(cgroup.visit_at, id));
             (cgroup.visit_at, cgroup.sample_by) = (Moment(0), Moment(0));
@@ -170,7 +170,7 @@ impl Sampler {
         let Some(cgroup) = self.cgroups.get_mut(&id) else { return };
         cgroup.pace = pace;
         if pace != Pace::Quiet {
-            self.hurry(id);
+            self.sample_next_turn(id);
         }
     }
 
@@ -272,9 +272,9 @@ impl Sampled {
     }
 
     fn glance(&self) -> Option<Bytes> {
-        match &self.gauge {
-            Some(gauge) => gauge.usage().ok(),
-            None => self.limits.and_then(|_| self.files.gauge().ok()?.usage().ok()),
+        match &self.usage_file {
+            Some(usage_file) => usage_file.usage().ok(),
+            None => self.limits.and_then(|_| self.files.usage_file().ok()?.usage().ok()),
         }
     }
 
@@ -298,14 +298,14 @@ impl Sampled {
     }
 
     fn read(&mut self) -> io::Result<MemorySample> {
-        let gauge = self.gauge.take().map_or_else(|| self.files.gauge(), Ok)?;
+        let usage_file = self.usage_file.take().map_or_else(|| self.files.usage_file(), Ok)?;
         let limits = self
             .limits
             .take()
             .filter(|_| self.writes.is_some())
             .map_or_else(|| self.files.limits(), Ok)?;
-        let sample = self.files.sample(&gauge, limits)?;
-        self.gauge = Some(gauge).filter(Gauge::is_affordable);
+        let sample = self.files.sample(&usage_file, limits)?;
+        self.usage_file = Some(usage_file).filter(UsageFile::may_stay_open);
         (self.limits, self.usage) = (Some(limits), sample.usage);
         Ok(sample)
     }

@@ -24,15 +24,15 @@ use crate::{
 
 /// A function is detached after it has been too busy for this many checks in a row, so that one
 /// large file does not cost it its probes.
-const BUSY_CHECKS: u32 = 3;
+const MAX_BUSY_CHECKS: u32 = 3;
 /// A file that no process has been seen with for this long has none.
-const UNUSED: Duration = Duration::from_secs(5);
+const UNUSED_AFTER: Duration = Duration::from_secs(5);
 
 pub type AttachmentId = u64;
 
 pub struct Attachments {
     all: FairMap<AttachmentId, Attachment>,
-    opened: AttachmentId,
+    last_id: AttachmentId,
     free_slots: Vec<u16>,
     /// The files whose processes are to be looked at again, since they may lack probes.
     to_revisit: HashSet<FileId>,
@@ -53,17 +53,17 @@ pub struct Attachment {
     /// When its latest probes were in place.
     pub attached_at: Option<Moment>,
     /// By the function's place in the table.
-    functions: BTreeMap<usize, Probe>,
+    functions: BTreeMap<usize, ProbeState>,
 }
 
 #[derive(Clone)]
 pub enum Scope {
-    Everyone(Arc<Lease>),
+    AllProcesses(Arc<Lease>),
     /// With a descriptor that is readable once the process has ended.
     Process(u32, Arc<OwnedFd>),
 }
 
-enum Probe {
+enum ProbeState {
     Attached {
         slot: u16,
         hits: u64,
@@ -71,13 +71,13 @@ enum Probe {
         links: Vec<Uprobe>,
     },
     /// Detached for firing too often, or refused by the kernel.
-    Resting {
+    Suspended {
         until: Moment,
     },
 }
 
 /// A function that has lost its probes for firing too often.
-pub struct Shed {
+pub struct Throttled {
     pub name: String,
     pub function: usize,
     pub hits_per_second: u64,
@@ -87,7 +87,7 @@ impl Attachments {
     pub fn new(exec_watches: ExecWatches, waker: UnixStream, workers: &Workers) -> Self {
         Self {
             all: FairMap::default(),
-            opened: 0,
+            last_id: 0,
             free_slots: (0..SLOTS as u16).collect(),
             to_revisit: HashSet::new(),
             exec_watches,
@@ -109,7 +109,7 @@ impl Attachments {
     /// The attachment that covers a file in a process, or with no `pid` in every process.
     pub fn covering(&self, pid: Option<u32>, file: FileId) -> Option<AttachmentId> {
         let covers = |attachment: &Attachment| match attachment.scope {
-            Scope::Everyone(_) => attachment.file == file,
+            Scope::AllProcesses(_) => attachment.file == file,
             // Deleting a file changes its id, and the process still has the same probes.
             Scope::Process(own, _) => {
                 Some(own) == pid
@@ -137,7 +137,7 @@ impl Attachments {
         }
         match scope {
             // Both kinds together would report each parse twice.
-            Scope::Everyone(_) => self.remove_where(|attachment| attachment.file == file),
+            Scope::AllProcesses(_) => self.remove_where(|attachment| attachment.file == file),
             Scope::Process(pid, _) => {
                 if self.exec_watches.add(pid).is_err() {
                     self.losses.add(Loss::TooManyProbes, 1);
@@ -145,7 +145,7 @@ impl Attachments {
                 }
             }
         }
-        self.opened += 1;
+        self.last_id += 1;
         let attachment = Attachment {
             file,
             name: name.into(),
@@ -154,13 +154,13 @@ impl Attachments {
             attached_at: None,
             functions: BTreeMap::new(),
         };
-        self.all.insert(holder, self.opened, attachment);
+        self.all.insert(holder, self.last_id, attachment);
         if self.all.len() > ATTACHMENTS as usize {
             self.evict();
         }
         // A full socket will wake the keeper just as well.
         let _ = self.waker.write(&[0]);
-        Some(self.opened).filter(|id| self.all.contains_key(id))
+        Some(self.last_id).filter(|id| self.all.contains_key(id))
     }
 
     /// A place to count a function's hits in. It must be handed back to [`Self::record`].
@@ -187,10 +187,10 @@ impl Attachments {
         };
         let probe = if detachment.links.is_empty() {
             self.free_slots.push(slot);
-            Probe::Resting { until: retry_at }
+            ProbeState::Suspended { until: retry_at }
         } else {
             attachment.attached_at = Some(clock::now());
-            Probe::Attached { slot, hits, busy_checks: 0, links: detachment.links }
+            ProbeState::Attached { slot, hits, busy_checks: 0, links: detachment.links }
         };
         attachment.functions.insert(function, probe);
     }
@@ -222,7 +222,7 @@ impl Attachments {
     }
 
     pub fn expire(&mut self, now: Moment, keep: Duration) {
-        self.remove_where(|attachment| attachment.is_unused_for(keep.max(UNUSED), now));
+        self.remove_where(|attachment| attachment.is_unused_for(keep.max(UNUSED_AFTER), now));
     }
 
     /// Detaches the functions that have been hit more than `max_rate` times a second.
@@ -232,23 +232,25 @@ impl Attachments {
         elapsed: Duration,
         max_rate: u64,
         retry_at: Moment,
-    ) -> Vec<Shed> {
+    ) -> Vec<Throttled> {
         let mut shed = Vec::new();
         for attachment in self.all.values_mut() {
             for (&function, probe) in &mut attachment.functions {
-                let Probe::Attached { slot, hits, busy_checks, links } = probe else { continue };
+                let ProbeState::Attached { slot, hits, busy_checks, links } = probe else {
+                    continue;
+                };
                 let before = std::mem::replace(hits, counts.of(*slot));
                 let hits_per_second =
                     (hits.saturating_sub(before) as f64 / elapsed.as_secs_f64()) as u64;
                 *busy_checks = if hits_per_second > max_rate { *busy_checks + 1 } else { 0 };
-                if *busy_checks == BUSY_CHECKS {
+                if *busy_checks == MAX_BUSY_CHECKS {
                     let name = attachment.name.clone();
-                    shed.push(Shed { name: name.clone(), function, hits_per_second });
+                    shed.push(Throttled { name: name.clone(), function, hits_per_second });
                     self.free_slots.push(*slot);
                     let lease = attachment.scope.lease();
                     let detachment = Detachment { name, links: std::mem::take(links), lease };
                     self.detacher.submit(Holder::NODE, detachment);
-                    *probe = Probe::Resting { until: retry_at };
+                    *probe = ProbeState::Suspended { until: retry_at };
                 }
             }
         }
@@ -259,8 +261,7 @@ impl Attachments {
     pub fn take_files_to_revisit(&mut self, now: Moment) -> HashSet<FileId> {
         for attachment in self.all.values_mut() {
             let before = attachment.functions.len();
-            let has_rested =
-                |probe: &Probe| matches!(probe, Probe::Resting { until } if *until <= now);
+            let has_rested = |probe: &ProbeState| matches!(probe, ProbeState::Suspended { until } if *until <= now);
             attachment.functions.retain(|_, probe| !has_rested(probe));
             if attachment.functions.len() < before {
                 self.to_revisit.insert(attachment.file);
@@ -280,7 +281,7 @@ impl Attachments {
     fn evict(&mut self) {
         let now = clock::now();
         let unused =
-            self.all.iter().filter(|(_, attachment)| attachment.is_unused_for(UNUSED, now));
+            self.all.iter().filter(|(_, attachment)| attachment.is_unused_for(UNUSED_AFTER, now));
         let evicted = match unused.min_by_key(|(_, attachment)| attachment.last_used) {
             Some((&id, _)) => self.all.remove(&id),
             None => self.all.evict_beyond(0).map(|(_, attachment)| attachment),
@@ -307,7 +308,7 @@ impl Attachments {
         }
         let mut all_links = Vec::new();
         for probe in attachment.functions.into_values() {
-            if let Probe::Attached { slot, links, .. } = probe {
+            if let ProbeState::Attached { slot, links, .. } = probe {
                 self.free_slots.push(slot);
                 all_links.extend(links);
             }
@@ -325,14 +326,14 @@ impl Attachment {
     }
 
     fn is_unused_for(&self, duration: Duration, now: Moment) -> bool {
-        matches!(self.scope, Scope::Everyone(_)) && now - self.last_used > duration
+        matches!(self.scope, Scope::AllProcesses(_)) && now - self.last_used > duration
     }
 }
 
 impl Scope {
     pub fn lease(&self) -> Option<Arc<Lease>> {
         match self {
-            Self::Everyone(lease) => Some(lease.clone()),
+            Self::AllProcesses(lease) => Some(lease.clone()),
             Self::Process(..) => None,
         }
     }

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Threads can wait out a grace period together.
-const THREADS: usize = 32;
+const MAX_THREADS: usize = 32;
 
 pub struct Detachment {
     /// For the log.
@@ -42,7 +42,7 @@ impl Work for Detacher {
         let mut batch = task.take_jobs(usize::MAX, |_| true);
         batch.push(first);
         let mut links: Vec<_> = batch.iter_mut().flat_map(|job| job.links.drain(..)).collect();
-        let share = links.len().div_ceil(THREADS);
+        let share = links.len().div_ceil(MAX_THREADS);
         thread::scope(|scope| {
             while !links.is_empty() {
                 let some = links.split_off(links.len().saturating_sub(share));

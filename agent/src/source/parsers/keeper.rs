@@ -37,7 +37,7 @@ pub struct Keeper {
     shared: Arc<Shared>,
     execs: Execs,
     wakes: UnixStream,
-    checked: Moment,
+    checked_at: Moment,
 }
 
 impl Work for Keeper {
@@ -67,11 +67,11 @@ impl Work for Keeper {
             lock(&self.shared.attachments).process_execed(pid);
         }
         let now = clock::now();
-        let is_check_due = now - self.checked >= CHECK_INTERVAL;
+        let is_check_due = now - self.checked_at >= CHECK_INTERVAL;
         if was_woken || is_check_due {
             let scopes = lock(&self.shared.attachments).scopes();
             for (id, scope) in scopes {
-                if let Scope::Everyone(lease) = scope
+                if let Scope::AllProcesses(lease) = scope
                     && (lease.is_broken() || (is_check_due && lease.has_changed()))
                 {
                     lock(&self.shared.attachments).remove(id, true);
@@ -79,15 +79,15 @@ impl Work for Keeper {
             }
         }
         if is_check_due {
-            self.shed_and_expire(now, task);
-            self.checked = now;
+            self.expire_and_throttle(now, task);
+            self.checked_at = now;
         }
     }
 }
 
 impl Keeper {
     pub fn new(shared: Arc<Shared>, execs: Execs, wakes: UnixStream) -> Self {
-        Self { shared, execs, wakes, checked: clock::now() }
+        Self { shared, execs, wakes, checked_at: clock::now() }
     }
 
     /// Waits for news or the next check, and takes off the probes of each process that has ended.
@@ -99,7 +99,7 @@ impl Keeper {
             .into_iter()
             .filter_map(|(id, scope)| match scope {
                 Scope::Process(_, pidfd) => Some((id, pidfd)),
-                Scope::Everyone(_) => None,
+                Scope::AllProcesses(_) => None,
             })
             .collect();
         let descriptors = [self.wakes.as_fd(), self.execs.as_fd()]
@@ -107,7 +107,7 @@ impl Keeper {
             .chain(processes.iter().map(|(_, pidfd)| pidfd.as_fd()));
         let mut polled: Vec<_> =
             descriptors.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        let timeout = (self.checked + CHECK_INTERVAL) - clock::now();
+        let timeout = (self.checked_at + CHECK_INTERVAL) - clock::now();
         // An interrupted wait is only a short one.
         let _ = poll(&mut polled, timeout.try_into().ok().as_ref());
         for ((id, _), polled) in processes.iter().zip(&polled[2..]) {
@@ -118,11 +118,12 @@ impl Keeper {
         self.wakes.read(&mut [0; 256]).is_ok()
     }
 
-    fn shed_and_expire(&self, now: Moment, task: &Task<Self>) {
+    fn expire_and_throttle(&self, now: Moment, task: &Task<Self>) {
         let Shared { options, hits, attachments, .. } = &*self.shared;
         let mut attachments = lock(attachments);
         attachments.expire(now, options.keep);
-        let shed = attachments.shed(hits, now - self.checked, options.max_rate, now + options.keep);
+        let shed =
+            attachments.shed(hits, now - self.checked_at, options.max_rate, now + options.keep);
         drop(attachments);
         for shed in shed {
             task.lose(Loss::TooFrequent, 1);

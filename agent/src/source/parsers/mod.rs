@@ -14,13 +14,13 @@
 //! can hang. The [`keeper`] decides when probes come off, and the [`detacher`] takes them off. Those
 //! two never read a file.
 
+mod attaching;
 mod attachments;
 mod detacher;
 mod keeper;
 #[allow(unsafe_code)]
 mod lease;
 mod maps;
-mod placing;
 mod prober;
 mod search;
 mod sites;

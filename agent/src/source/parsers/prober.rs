@@ -12,8 +12,8 @@ use std::{
 use model::{Fact, Moment};
 
 use super::{
-    Shared, placing,
-    placing::Target,
+    Shared, attaching,
+    attaching::Target,
     search::{FoundParsers, search},
 };
 use crate::{
@@ -53,7 +53,7 @@ impl Subscriber for Prober {
                 && task.begin(&binary.name)
             {
                 let target = Target { binary, parsers, for_ruby, process: Some(process) };
-                if placing::place(&self.0, &target, task) == Outcome::Later {
+                if attaching::attach_missing(&self.0, &target, task) == Outcome::Later {
                     outcome = Outcome::Later;
                 }
             }
@@ -88,7 +88,11 @@ impl Subscriber for Prober {
     ) {
         let attach = |binary: &Binary, for_ruby| {
             if let Some(parsers) = parsers_in(binary) {
-                placing::place(&self.0, &Target { binary, parsers, for_ruby, process: None }, task);
+                attaching::attach_missing(
+                    &self.0,
+                    &Target { binary, parsers, for_ruby, process: None },
+                    task,
+                );
             }
         };
         let mut needs_libyaml = is_interpreted(program);

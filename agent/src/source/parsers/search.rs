@@ -16,17 +16,17 @@ use crate::linux::{
 };
 
 /// No instruction is longer than this many bytes.
-const LONGEST_INSTRUCTION: u64 = 16;
+const MAX_INSTRUCTION_BYTES: u64 = 16;
 
 /// What one binary has to do with parsers.
 pub struct FoundParsers {
     pub is_ruby_binding: bool,
     pub needs_libyaml: bool,
     /// In the order in which they must be attached.
-    pub functions: Vec<Found>,
+    pub functions: Vec<FoundFunction>,
 }
 
-pub struct Found {
+pub struct FoundFunction {
     pub function: binary::Function,
     /// A digest of its code.
     digest: u64,
@@ -43,8 +43,9 @@ pub fn search(
     let is_ruby_binding = functions.iter().any(|found| names[found.name] == RUBY_BINDING);
     let needs_libyaml =
         imports.iter().any(|name| table.get(*name).is_some_and(|row| row.role == Role::YamlInput));
-    functions
-        .retain(|found| table.get(found.name).is_some_and(|row| sites::applies(row, go.as_ref())));
+    functions.retain(|found| {
+        table.get(found.name).is_some_and(|row| sites::applies_to_build(row, go.as_ref()))
+    });
     if functions.is_empty() && !is_ruby_binding && !needs_libyaml {
         return Ok(None);
     }
@@ -52,22 +53,22 @@ pub fn search(
     functions.sort_by_key(|found| found.name);
     let functions = functions
         .into_iter()
-        .map(|function| Ok(Found { digest: digest(source, &function)?, function }))
+        .map(|function| Ok(FoundFunction { digest: digest(source, &function)?, function }))
         .collect::<io::Result<_>>()?;
     Ok(Some(FoundParsers { is_ruby_binding, needs_libyaml, functions }))
 }
 
-impl Found {
+impl FoundFunction {
     /// Whether `file` has the code that the offsets were worked out for. This also brings that code
     /// into the page cache, so that the kernel does not wait for a disk while it holds up forks.
-    pub fn is_in(&self, file: &File) -> bool {
+    pub fn matches_code_in(&self, file: &File) -> bool {
         digest(file, &self.function).is_ok_and(|digest| digest == self.digest)
     }
 }
 
 fn digest(source: &dyn Source, function: &binary::Function) -> io::Result<u64> {
     let exits = function.exits.iter().map(|(Exit::Return(at) | Exit::TailCall(at))| *at);
-    let end = exits.fold(function.entry, u64::max) + LONGEST_INSTRUCTION;
+    let end = exits.fold(function.entry, u64::max) + MAX_INSTRUCTION_BYTES;
     let mut code = vec![0; (end - function.entry) as usize];
     let len = source.fill(&mut code, function.entry)?;
     let mut hasher = DefaultHasher::new();

@@ -9,7 +9,7 @@ use crate::linux::{
 };
 
 /// Whether a row was written for this build of its library.
-pub fn applies(row: &Function, go: Option<&GoBuild>) -> bool {
+pub fn applies_to_build(row: &Function, go: Option<&GoBuild>) -> bool {
     row.since.is_none_or(|(module, since)| {
         go.and_then(|go| go.dependency(module)).is_some_and(|version| release(version) >= since)
     })

@@ -10,7 +10,7 @@ use model::{Fact, Loss};
 use super::{
     Shared,
     events::MappingEvent,
-    locate::{CodeFile, Locator, Touched, Untouched, View},
+    locate::{CodeFile, Locator, MountView, SkipReason, WorkloadFile},
     mapping::Mapping,
     reading,
     subscriber::{Binary, Outcome, Process},
@@ -25,7 +25,7 @@ pub struct Inspection<'a> {
     pub shared: &'a Shared,
     pub locator: &'a Locator,
     pub task: &'a dyn FactTask,
-    pub view: View,
+    pub view: MountView,
     pub event: &'a MappingEvent,
     pub pidfd: Option<Arc<OwnedFd>>,
     pub is_young: bool,
@@ -56,11 +56,11 @@ impl Inspection<'_> {
             if !self.task.begin(&mapping.name()) {
                 continue;
             }
-            match self.view.touch(mapping, self.is_young) {
-                Ok(touched) => binaries.extend(self.learn(mapping, touched)),
-                Err(Untouched::TooYoung) => unfinished.has_unread_binaries = true,
-                Err(Untouched::Remote) => self.give_up_on_remote(mapping),
-                Err(Untouched::Unreachable) => {}
+            match self.view.open(mapping, self.is_young) {
+                Ok(workload_file) => binaries.extend(self.binary_of(mapping, workload_file)),
+                Err(SkipReason::TooYoung) => unfinished.has_unread_binaries = true,
+                Err(SkipReason::Remote) => self.skip_remote(mapping),
+                Err(SkipReason::Unreachable) => {}
             }
         }
         if !self.task.begin(&format!("process {pid}")) {
@@ -92,19 +92,25 @@ impl Inspection<'_> {
     }
 
     /// Reads a file, unless the catalog knows it. Returns it if it has findings.
-    fn learn<'m>(&'m self, mapping: &'m Mapping, touched: Touched) -> Option<Binary<'m>> {
-        let id = touched.id;
+    fn binary_of<'m>(
+        &'m self,
+        mapping: &'m Mapping,
+        workload_file: WorkloadFile,
+    ) -> Option<Binary<'m>> {
+        let id = workload_file.id;
         let name = mapping.name();
-        let known = lock(&self.shared.catalog).get(id);
+        let known = lock(&self.shared.cache).get(id);
         // A program that fails as it starts is gone by now, so an installed file is kept at hand.
         // Any other file is let go of as soon as its process has let go of it.
         let mut installed = None;
         let findings = if let Some(findings) = known {
             findings
         } else {
-            let file = self.secure(mapping, touched)?;
-            let may_go_on = || self.task.progress() && (file.is_installed || !self.has_ended());
-            let findings = reading::read(self.shared, id, &name, &file, &may_go_on, self.task)?;
+            let file = self.reopen(mapping, workload_file)?;
+            let should_continue =
+                || self.task.progress() && (file.is_installed || !self.has_ended());
+            let findings =
+                reading::read(self.shared, id, &name, &file, &should_continue, self.task)?;
             if file.is_installed {
                 installed = Some(file);
             }
@@ -114,28 +120,27 @@ impl Inspection<'_> {
             self.ignore(|inode, size| inode as u32 == id.inode && size == id.size);
             return None;
         }
-        let reach_again =
-            move || self.secure(mapping, self.view.touch(mapping, self.is_young).ok()?);
+        let open_again = move || self.reopen(mapping, self.view.open(mapping, self.is_young).ok()?);
         Some(Binary {
             id,
             name,
             inode: mapping.inode,
             findings,
             is_new: true,
-            reach: Box::new(move || installed.clone().or_else(reach_again)),
-            catalog: &self.shared.catalog,
+            open_file: Box::new(move || installed.clone().or_else(open_again)),
+            cache: &self.shared.cache,
         })
     }
 
-    fn secure(&self, mapping: &Mapping, touched: Touched) -> Option<CodeFile> {
-        static ADVICE: Once = Once::new();
-        let error = match self.locator.secure(&self.view, mapping, touched) {
+    fn reopen(&self, mapping: &Mapping, workload_file: WorkloadFile) -> Option<CodeFile> {
+        static WARNING: Once = Once::new();
+        let error = match self.locator.reopen(&self.view, mapping, workload_file) {
             Ok(file) => return Some(file),
             Err(_) if self.has_ended() => return None,
             Err(error) => error,
         };
         self.task.lose(Loss::UnreadableBinary, 1);
-        ADVICE.call_once(|| {
+        WARNING.call_once(|| {
             tracing::warn!(
                 "not probing {:?}, or others like it, since that would keep its mount busy: {error}; grant CAP_SYS_CHROOT",
                 mapping.name()
@@ -144,9 +149,9 @@ impl Inspection<'_> {
         None
     }
 
-    fn give_up_on_remote(&self, mapping: &Mapping) {
+    fn skip_remote(&self, mapping: &Mapping) {
         let name = mapping.name();
-        if lock(&self.shared.catalog).note_remote(mapping.inode, &name) {
+        if lock(&self.shared.cache).insert_remote(mapping.inode, &name) {
             tracing::info!("not reading {name:?}: it is on a FUSE or network file system");
             self.task.lose(Loss::RemoteBinary, 1);
         }

@@ -73,14 +73,14 @@ impl CodeFile {
 }
 
 /// A file that is held through its workload's own mount, and so must be let go of at once.
-pub struct Touched {
+pub struct WorkloadFile {
     pub id: FileId,
     handle: OwnedFd,
     mount_id: u64,
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Untouched {
+pub enum SkipReason {
     /// It is on a [remote](Mount::is_remote) file system.
     Remote,
     /// Its mount could be unmounted, and the program has only just started.
@@ -90,7 +90,7 @@ pub enum Untouched {
 }
 
 /// The mounts that one process sees.
-pub struct View {
+pub struct MountView {
     process: String,
     table: Arc<Table>,
     node: Arc<Table>,
@@ -118,25 +118,30 @@ impl Locator {
         Self { resident_devices: resident.flatten().map(|mount| mount.device).collect(), node }
     }
 
-    pub fn view(&mut self, process: String) -> View {
+    pub fn view(&mut self, process: String) -> MountView {
         let link = |process: &str, name| fs::read_link(format!("/proc/{process}/{name}")).ok();
         let node = self.node.current();
         let root = link(&process, "root").unwrap_or_else(|| "/".into());
         let shares_the_nodes = root == Path::new("/")
             && link(&process, "ns/mnt").is_some_and(|own| Some(own) == link("1", "ns/mnt"));
         let table = if shares_the_nodes { node.clone() } else { Arc::new(Table::of(&process)) };
-        View { process, table, node, root }
+        MountView { process, table, node, root }
     }
 
     /// Swaps a touched file for the same file on a mount that nobody can want gone.
-    pub fn secure(&self, view: &View, mapping: &Mapping, file: Touched) -> io::Result<CodeFile> {
-        let installed = view.places_to_be_installed(mapping, file.mount_id).into_iter().find_map(
+    pub fn reopen(
+        &self,
+        view: &MountView,
+        mapping: &Mapping,
+        file: WorkloadFile,
+    ) -> io::Result<CodeFile> {
+        let installed = view.install_locations(mapping, file.mount_id).into_iter().find_map(
             |(directory, within)| self.installed(&view.node, &directory, &within, file.id),
         );
         if let Some(handle) = installed {
             return Ok(CodeFile { handle: Arc::new(handle), is_installed: true });
         }
-        Ok(CodeFile { handle: Arc::new(view.unhook(file)?), is_installed: false })
+        Ok(CodeFile { handle: Arc::new(view.detach_from_mount(file)?), is_installed: false })
     }
 
     /// The file `within` one of the node's directories, if that is the file with this id.
@@ -167,34 +172,34 @@ impl Locator {
     }
 }
 
-impl View {
-    pub fn touch(&self, mapping: &Mapping, is_young: bool) -> Result<Touched, Untouched> {
+impl MountView {
+    pub fn open(&self, mapping: &Mapping, is_young: bool) -> Result<WorkloadFile, SkipReason> {
         // The path only suggests the mount, but it does so without touching it.
         let likely = self.inside(&mapping.path).and_then(|path| self.table.holding(&path));
         if likely.is_some_and(|mount| self.is_remote(mount)) {
-            return Err(Untouched::Remote);
+            return Err(SkipReason::Remote);
         }
         if is_young && !likely.is_some_and(|mount| self.is_root(mount)) {
-            return Err(Untouched::TooYoung);
+            return Err(SkipReason::TooYoung);
         }
         let handle = rustix::fs::open(&mapping.link, HANDLE, Mode::empty());
-        let handle = handle.map_err(|_| Untouched::Unreachable)?;
-        let status = status(&handle).ok_or(Untouched::Unreachable)?;
+        let handle = handle.map_err(|_| SkipReason::Unreachable)?;
+        let status = status(&handle).ok_or(SkipReason::Unreachable)?;
         let mount_id = status.stx_mnt_id;
         let mount = self.table.by_id(mount_id).or_else(|| self.node.by_id(mount_id));
-        if self.is_remote(mount.ok_or(Untouched::Unreachable)?) {
-            return Err(Untouched::Remote);
+        if self.is_remote(mount.ok_or(SkipReason::Unreachable)?) {
+            return Err(SkipReason::Remote);
         }
-        let id = FileId::from_status(&status).ok_or(Untouched::Unreachable)?;
-        Ok(Touched { id, handle, mount_id })
+        let id = FileId::from_status(&status).ok_or(SkipReason::Unreachable)?;
+        Ok(WorkloadFile { id, handle, mount_id })
     }
 
     /// For a program that the user has named to `trace`, and so wants covered from its start.
-    pub fn secure_as_installed(&self, file: Touched) -> io::Result<CodeFile> {
-        Ok(CodeFile { handle: Arc::new(self.unhook(file)?), is_installed: true })
+    pub fn reopen_as_installed(&self, file: WorkloadFile) -> io::Result<CodeFile> {
+        Ok(CodeFile { handle: Arc::new(self.detach_from_mount(file)?), is_installed: true })
     }
 
-    fn unhook(&self, file: Touched) -> io::Result<OwnedFd> {
+    fn detach_from_mount(&self, file: WorkloadFile) -> io::Result<OwnedFd> {
         match self.table.by_id(file.mount_id) {
             Some(mount) if self.is_root(mount) => Ok(file.handle),
             Some(_) => private_mount(file.handle.as_fd(), &self.process),
@@ -203,7 +208,7 @@ impl View {
     }
 
     /// Each as one of the node's directories, and the file's path within it.
-    fn places_to_be_installed(&self, mapping: &Mapping, mount_id: u64) -> Vec<(PathBuf, PathBuf)> {
+    fn install_locations(&self, mapping: &Mapping, mount_id: u64) -> Vec<(PathBuf, PathBuf)> {
         let mut places = Vec::new();
         if let Some(mount) = self.table.by_id(mount_id)
             && let Some(path) = self.inside(&mapping.path)

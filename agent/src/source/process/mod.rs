@@ -4,13 +4,13 @@
 //! process. The [`tracker`] then reads that binary once, in a way that holds nothing of the
 //! workload's, and shows it to every [`Subscriber`]. This module does not know what they look for.
 
-mod catalog;
+mod cache;
 mod events;
 mod hooks;
+mod ignored;
 mod inspection;
 mod locate;
 pub mod mapping;
-mod plumbing;
 mod reading;
 mod subscriber;
 mod tracked;
@@ -28,18 +28,18 @@ use agent_common::COMM_LEN;
 use model::{CgroupId, Fact, Holder, Observation, Probe};
 use tokio::{sync::oneshot, time::timeout};
 
-use self::{
-    catalog::Catalog,
-    events::EventFilter,
-    plumbing::IGNORED_PROCESSES,
-    tracker::{Job, Tracker},
-};
 pub use self::{
-    catalog::Findings,
+    cache::Findings,
     hooks::obstacle,
     locate::{CodeFile, FileId, status},
     subscriber::{Binary, Outcome, Process, Subscriber},
     tracked::TrackedProcesses,
+};
+use self::{
+    cache::FindingsCache,
+    events::EventFilter,
+    ignored::IGNORED_PROCESSES,
+    tracker::{Job, Tracker},
 };
 use super::{
     Coverage, Node, Source, Turn, bpf,
@@ -79,7 +79,7 @@ struct Shared {
     options: Options,
     subscribers: Vec<Arc<dyn Subscriber>>,
     event_filter: Mutex<EventFilter>,
-    catalog: Mutex<Catalog>,
+    cache: Mutex<FindingsCache>,
     tracked: Mutex<TrackedProcesses>,
 }
 
@@ -155,7 +155,7 @@ impl Processes {
             options: self.options.clone(),
             subscribers,
             event_filter: Mutex::new(event_filter),
-            catalog: Mutex::default(),
+            cache: Mutex::default(),
             tracked: Mutex::default(),
         });
         let worker = node.workers.start(Tracker::new(shared.clone()));

@@ -6,7 +6,7 @@ use model::Loss;
 
 use super::{
     Shared,
-    catalog::Findings,
+    cache::Findings,
     locate::{CodeFile, FileId},
 };
 use crate::{
@@ -21,14 +21,14 @@ pub fn read(
     id: FileId,
     name: &str,
     file: &CodeFile,
-    may_go_on: &dyn Fn() -> bool,
+    should_continue: &dyn Fn() -> bool,
     task: &dyn FactTask,
 ) -> Option<Arc<Findings>> {
     let mut findings = Findings::default();
     let mut failure = None;
     match file.open() {
         Ok(file) => {
-            let source = Interruptible { file, may_go_on, was_interrupted: Cell::new(false) };
+            let source = Interruptible { file, should_continue, was_interrupted: Cell::new(false) };
             for subscriber in &shared.subscribers {
                 if let Err(error) = subscriber.read(&source, &mut findings) {
                     failure = Some(error);
@@ -45,19 +45,19 @@ pub fn read(
         task.lose(Loss::UnreadableBinary, 1);
     }
     let findings = Arc::new(findings);
-    lock(&shared.catalog).insert(id, findings.clone());
+    lock(&shared.cache).insert(id, findings.clone());
     Some(findings)
 }
 
 struct Interruptible<'a> {
     file: File,
-    may_go_on: &'a dyn Fn() -> bool,
+    should_continue: &'a dyn Fn() -> bool,
     was_interrupted: Cell<bool>,
 }
 
 impl binary::Source for Interruptible<'_> {
     fn fill(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        if !(self.may_go_on)() {
+        if !(self.should_continue)() {
             self.was_interrupted.set(true);
             return Err(io::ErrorKind::Interrupted.into());
         }

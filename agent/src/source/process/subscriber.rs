@@ -11,7 +11,7 @@ use std::{
 use model::{CgroupId, Moment};
 
 use super::{
-    catalog::{Catalog, Findings},
+    cache::{Findings, FindingsCache},
     locate::{CodeFile, FileId},
     tracked::TrackedProcesses,
 };
@@ -89,18 +89,18 @@ pub struct Binary<'a> {
     pub findings: Arc<Findings>,
     /// Whether the process has mapped it since it was last inspected.
     pub is_new: bool,
-    pub(super) reach: Box<dyn Fn() -> Option<CodeFile> + 'a>,
-    pub(super) catalog: &'a Mutex<Catalog>,
+    pub(super) open_file: Box<dyn Fn() -> Option<CodeFile> + 'a>,
+    pub(super) cache: &'a Mutex<FindingsCache>,
 }
 
 impl Binary<'_> {
     /// Gets hold of the file itself, in a way that keeps no mount of its workload busy.
-    pub fn reach(&self) -> Option<CodeFile> {
-        (self.reach)()
+    pub fn open_file(&self) -> Option<CodeFile> {
+        (self.open_file)()
     }
 
     /// Has the file read again the next time, because it does not match its findings.
     pub fn forget_findings(&self) {
-        lock(self.catalog).remove(self.id);
+        lock(self.cache).remove(self.id);
     }
 }

@@ -11,13 +11,13 @@ use crate::{
 };
 
 /// Telling a process from a zombie, or from a later one with its id, takes an expensive read.
-const IDENTIFY_INTERVAL: Duration = Duration::from_secs(60);
+const START_TIME_CHECK_INTERVAL: Duration = Duration::from_secs(60);
 const MAX_TRACKED: usize = 8192;
 
 #[derive(Default)]
 pub struct TrackedProcesses {
     by_pid: FairMap<u32, Tracked>,
-    identified_at: Moment,
+    start_times_checked_at: Moment,
 }
 
 pub struct Tracked {
@@ -56,9 +56,9 @@ impl TrackedProcesses {
 /// Reports and forgets the processes that have ended.
 pub fn report_exits(processes: &Mutex<TrackedProcesses>, now: Moment, task: &dyn FactTask) {
     let mut tracked = lock(processes);
-    let is_thorough = now - tracked.identified_at >= IDENTIFY_INTERVAL;
+    let is_thorough = now - tracked.start_times_checked_at >= START_TIME_CHECK_INTERVAL;
     if is_thorough {
-        tracked.identified_at = now;
+        tracked.start_times_checked_at = now;
     }
     let mut to_identify = Vec::new();
     let mut ended = Vec::new();

@@ -14,11 +14,11 @@ use tokio::sync::oneshot;
 use super::{
     Shared,
     events::MappingEvent,
+    ignored::IGNORED_PROCESSES,
     inspection::{Inspection, Unfinished},
     locate::Locator,
     mapping,
     mapping::Mapping,
-    plumbing::IGNORED_PROCESSES,
     reading,
     subscriber::Binary,
     tracked,
@@ -221,19 +221,19 @@ impl Tracker {
             if !task.begin(&name) {
                 return None;
             }
-            let touched = view.touch(&mapping, false).ok()?;
-            let id = touched.id;
-            let file = view.secure_as_installed(touched).ok()?;
+            let workload_file = view.open(&mapping, false).ok()?;
+            let id = workload_file.id;
+            let file = view.reopen_as_installed(workload_file).ok()?;
             let findings = reading::read(shared, id, &name, &file, &|| task.progress(), task)?;
-            let reach = Box::new(move || Some(file.clone()));
+            let open_file = Box::new(move || Some(file.clone()));
             Some(Binary {
                 id,
                 name,
                 inode: 0,
                 findings,
                 is_new: true,
-                reach,
-                catalog: &shared.catalog,
+                open_file,
+                cache: &shared.cache,
             })
         };
         for subscriber in &shared.subscribers {

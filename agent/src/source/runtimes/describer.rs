@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// A process is described once it has lived this long, because few that end sooner need advice.
-const DESCRIBE_AFTER: Duration = Duration::from_secs(2);
+const DESCRIBE_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Describer {
@@ -45,7 +45,7 @@ impl Subscriber for Describer {
     fn inspect(&self, process: &Process, _: &dyn FactTask) -> Outcome {
         for binary in process.binaries.iter().filter(|binary| binary.is_new) {
             if let Some(traits) = binary.findings.get::<GoTraits>() {
-                let due = clock::now() + DESCRIBE_AFTER;
+                let due = clock::now() + DESCRIBE_DELAY;
                 let waiting =
                     Waiting { due, start_time: process.start_time, traits: traits.clone() };
                 lock(&self.waiting).insert(process.pid, waiting);

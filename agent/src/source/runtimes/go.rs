@@ -11,7 +11,7 @@ use crate::linux::{
 };
 
 /// The kernel's own limit is of this order.
-const MAX_ENVIRONMENT: u64 = 2 << 20;
+const MAX_ENVIRONMENT_BYTES: u64 = 2 << 20;
 
 /// What matters of a build, without its list of modules.
 #[derive(Clone)]
@@ -40,7 +40,7 @@ pub fn describe(pid: u32, cgroup: CgroupId, traits: &GoTraits) -> Option<GoProce
     let mut environment = Vec::new();
     File::open(format!("/proc/{pid}/environ"))
         .ok()?
-        .take(MAX_ENVIRONMENT)
+        .take(MAX_ENVIRONMENT_BYTES)
         .read_to_end(&mut environment)
         .ok()?;
     let variable = |name: &[u8]| {

@@ -14,8 +14,8 @@ use model::Bytes;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 const MAX_SIZE: Bytes = Bytes::mib(8);
-const MAX_TIME: Duration = Duration::from_secs(10);
-const GZIP: &[u8] = b"\x1f\x8b";
+const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(10);
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
 /// `pid` is any process of the workload.
 pub fn fetch(pid: u32, port: u16) -> Result<Vec<u8>> {
@@ -25,8 +25,9 @@ pub fn fetch(pid: u32, port: u16) -> Result<Vec<u8>> {
     let connect = move || {
         move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
             .context("cannot enter its network namespace, which takes CAP_SYS_ADMIN")?;
-        let to =
-            |loopback: IpAddr| TcpStream::connect_timeout(&(loopback, port).into(), MAX_TIME / 2);
+        let to = |loopback: IpAddr| {
+            TcpStream::connect_timeout(&(loopback, port).into(), DOWNLOAD_TIMEOUT / 2)
+        };
         to(Ipv4Addr::LOCALHOST.into())
             .or_else(|error| to(Ipv6Addr::LOCALHOST.into()).or(Err(error)))
             .with_context(|| format!("cannot connect to port {port}"))
@@ -36,7 +37,7 @@ pub fn fetch(pid: u32, port: u16) -> Result<Vec<u8>> {
 
 /// HTTP/1.0 has no chunks to undo. No redirect is followed.
 fn download(mut stream: TcpStream) -> Result<Vec<u8>> {
-    let (deadline, mut answer) = (Instant::now() + MAX_TIME, Vec::new());
+    let (deadline, mut answer) = (Instant::now() + DOWNLOAD_TIMEOUT, Vec::new());
     stream.write_all(
         b"GET /debug/pprof/heap HTTP/1.0\r\nHost: localhost\r\nUser-Agent: nodescope\r\n\r\n",
     )?;
@@ -55,7 +56,7 @@ fn download(mut stream: TcpStream) -> Result<Vec<u8>> {
     }
     let body = memchr::memmem::find(&answer, b"\r\n\r\n").map(|end| answer.split_off(end + 4));
     let is_ok = answer.split(|byte| *byte == b' ').nth(1) == Some(b"200");
-    body.filter(|body| is_ok && body.starts_with(GZIP))
+    body.filter(|body| is_ok && body.starts_with(GZIP_MAGIC))
         .context("the answer is no heap profile; is net/http/pprof on that port?")
 }
 

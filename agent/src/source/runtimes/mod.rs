@@ -71,7 +71,7 @@ impl Runtimes {
             && let Some(port) = port.or_else(|| profiler.port(path))
             && let Some(directory) = node.tree.directory(id)
         {
-            profiler.ask(
+            profiler.submit(
                 Holder::of_workload(&path.to_string_lossy()),
                 id,
                 directory,

@@ -16,7 +16,7 @@ use crate::{
     worker::{Spec, Task, Work, Worker, Workers},
 };
 
-const PRUNE_EVERY: Duration = Duration::from_secs(3600);
+const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
 
 /// `CGROUP=PORT`, where the cgroup may be a glob.
 #[derive(Clone, Debug)]
@@ -44,7 +44,7 @@ impl FromStr for OptIn {
     }
 }
 
-struct Order {
+struct ProfileRequest {
     holder: Holder,
     cgroup: CgroupId,
     directory: PathBuf,
@@ -67,7 +67,7 @@ impl Profiler {
         Some(self.opt_ins.iter().find(|opt_in| opt_in.cgroups.is_match(path))?.port)
     }
 
-    pub fn ask(
+    pub fn submit(
         &self,
         holder: Holder,
         cgroup: CgroupId,
@@ -75,7 +75,7 @@ impl Profiler {
         port: u16,
         trace_id: TraceId,
     ) {
-        self.worker.submit(holder, Order { holder, cgroup, directory, port, trace_id });
+        self.worker.submit(holder, ProfileRequest { holder, cgroup, directory, port, trace_id });
     }
 
     pub fn facts(&self) -> Vec<Fact> {
@@ -90,7 +90,7 @@ struct Fetcher {
 }
 
 impl Work for Fetcher {
-    type Job = Order;
+    type Job = ProfileRequest;
     type Answer = Fact;
 
     const SPEC: Spec = Spec {
@@ -102,13 +102,15 @@ impl Work for Fetcher {
         timed_out: Some(Loss::ProfileFailed),
     };
 
-    fn run(&mut self, order: Order, task: &Task<Self>) {
-        let directory = order.directory.to_string_lossy();
+    fn run(&mut self, request: ProfileRequest, task: &Task<Self>) {
+        let directory = request.directory.to_string_lossy();
         if !task.begin(format_args!("a heap profile of {directory}")) {
             return;
         }
-        match self.take(&order, task) {
-            Ok(profile) => task.answer(Fact::HeapProfile(order.cgroup, order.trace_id, profile)),
+        match self.take(&request, task) {
+            Ok(profile) => {
+                task.answer(Fact::HeapProfile(request.cgroup, request.trace_id, profile))
+            }
             Err(error) => {
                 tracing::warn!("no heap profile for {}: {error:#}", Printable(&directory));
                 task.lose(Loss::ProfileFailed, 1);
@@ -122,7 +124,7 @@ impl Work for Fetcher {
     }
 
     fn wake(&mut self, task: &Task<Self>) {
-        self.prune_at = Instant::now() + PRUNE_EVERY;
+        self.prune_at = Instant::now() + PRUNE_INTERVAL;
         if task.begin("the state directory") {
             task.lose(Loss::ProfileEvicted, self.profiles.prune());
         }
@@ -134,13 +136,13 @@ impl Work for Fetcher {
 }
 
 impl Fetcher {
-    fn take(&self, order: &Order, task: &Task<Self>) -> Result<HeapProfile> {
-        let pid = processes::largest(order.directory.clone(), || _ = task.progress())
+    fn take(&self, request: &ProfileRequest, task: &Task<Self>) -> Result<HeapProfile> {
+        let pid = processes::largest(request.directory.clone(), || _ = task.progress())
             .first()
             .and_then(|process| process.pid)
             .context("it has no process")?;
-        let profile = heap::fetch(pid, order.port)?;
-        let kept = self.profiles.keep(order.holder, order.trace_id, &profile);
+        let profile = heap::fetch(pid, request.port)?;
+        let kept = self.profiles.keep(request.holder, request.trace_id, &profile);
         let path = kept.context("cannot keep it in the state directory")?;
         Ok(HeapProfile { path: path.display().to_string(), bytes: Bytes(profile.len() as u64) })
     }

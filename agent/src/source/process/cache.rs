@@ -30,13 +30,13 @@ impl Findings {
 }
 
 #[derive(Default)]
-pub struct Catalog {
+pub struct FindingsCache {
     files: HashMap<FileId, Arc<Findings>>,
     /// The inodes and names of the remote files that have been reported.
     remote: HashSet<(u64, String)>,
 }
 
-impl Catalog {
+impl FindingsCache {
     /// Returns `None` for a file that has not been read.
     pub fn get(&self, file: FileId) -> Option<Arc<Findings>> {
         self.files.get(&file).cloned()
@@ -54,7 +54,7 @@ impl Catalog {
     }
 
     /// Returns whether this is the first time that the file is noted.
-    pub fn note_remote(&mut self, inode: u64, name: &str) -> bool {
+    pub fn insert_remote(&mut self, inode: u64, name: &str) -> bool {
         if self.remote.len() >= MAX_FILES {
             self.remote.clear();
         }

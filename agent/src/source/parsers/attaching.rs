@@ -9,7 +9,7 @@ use super::{
     attachments::{AttachmentId, Scope},
     detacher::Detachment,
     lease::Lease,
-    search::{Found, FoundParsers},
+    search::{FoundFunction, FoundParsers},
     sites,
     table::Role,
 };
@@ -29,11 +29,11 @@ pub struct Target<'a> {
 }
 
 /// Attaches to whichever of the binary's functions lack probes.
-pub fn place(shared: &Shared, target: &Target, task: &dyn FactTask) -> Outcome {
+pub fn attach_missing(shared: &Shared, target: &Target, task: &dyn FactTask) -> Outcome {
     let attachments = lock(&shared.attachments);
     let id = attachments.covering(target.process.map(|process| process.pid), target.binary.id);
     let existing = id.and_then(|id| attachments.get(id));
-    let is_due = |found: &&Found| {
+    let is_due = |found: &&FoundFunction| {
         let row = &shared.options.functions[found.function.name];
         (row.role != Role::YamlEvent || target.for_ruby)
             && existing.is_none_or(|existing| !existing.has(found.function.name))
@@ -46,8 +46,8 @@ pub fn place(shared: &Shared, target: &Target, task: &dyn FactTask) -> Outcome {
     }
 
     let file = match &existing {
-        Some((_, Scope::Everyone(lease))) => Some(lease.file.clone()),
-        _ => target.binary.reach(),
+        Some((_, Scope::AllProcesses(lease))) => Some(lease.file.clone()),
+        _ => target.binary.open_file(),
     };
     let Some(file) = file else { return Outcome::Done };
     let opened = match existing {
@@ -76,7 +76,7 @@ fn open(
         None
     };
     let scope = match (lease, target.process) {
-        (Some(lease), _) => Scope::Everyone(Arc::new(lease)),
+        (Some(lease), _) => Scope::AllProcesses(Arc::new(lease)),
         (None, Some(&Process { pid, pidfd: Some(pidfd), is_young, .. })) => {
             // Without this, deleted files could pile up faster than their probes come off.
             if is_young || lock(&shared.attachments).is_detaching() {
@@ -110,21 +110,21 @@ fn attach(
     target: &Target,
     (id, scope): (AttachmentId, &Scope),
     file: &CodeFile,
-    due: &[&Found],
+    due: &[&FoundFunction],
     task: &dyn FactTask,
 ) {
-    if !file.open().is_ok_and(|opened| due.iter().all(|found| found.is_in(&opened))) {
+    if !file.open().is_ok_and(|opened| due.iter().all(|found| found.matches_code_in(&opened))) {
         tracing::debug!("{:?} is not the file that was read", target.binary.name);
         task.lose(Loss::UnreadableBinary, 1);
         target.binary.forget_findings();
         return lock(&shared.attachments).remove(id, false);
     }
     let pid = match scope {
-        Scope::Everyone(_) => None,
+        Scope::AllProcesses(_) => None,
         Scope::Process(pid, _) => Some(*pid),
     };
     let mut attached = BTreeSet::new();
-    for Found { function, .. } in due {
+    for FoundFunction { function, .. } in due {
         if !task.progress() || lock(&shared.attachments).get(id).is_none() {
             return;
         }
