@@ -1,4 +1,4 @@
-//! What has been found in each binary. It is only a cache, and keeps no file open.
+//! A cache of what the subscribers have found in each binary. It keeps no file open.
 
 use std::{
     any::Any,
@@ -8,10 +8,10 @@ use std::{
 
 use super::locate::FileId;
 
-/// A full catalog starts again, which costs only the time to read each file once more.
+/// A full cache is cleared, which only costs the time to read each file again.
 const MAX_FILES: usize = 16_384;
 
-/// What the subscribers have found in one binary. Each adds a value of a type of its own.
+/// What the subscribers have found in one binary. Each subscriber adds a value of its own type.
 #[derive(Default)]
 pub struct Findings(Vec<Box<dyn Any + Send + Sync>>);
 
@@ -53,7 +53,7 @@ impl FindingsCache {
         self.files.remove(&file);
     }
 
-    /// Returns whether this is the first time that the file is noted.
+    /// Remembers a remote file. Returns whether it was new.
     pub fn insert_remote(&mut self, inode: u64, name: &str) -> bool {
         if self.remote.len() >= MAX_FILES {
             self.remote.clear();

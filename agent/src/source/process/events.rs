@@ -1,4 +1,4 @@
-//! The kernel's reports of processes that map code, and choosing which are reported.
+//! The kernel's reports of processes that map code, and the maps that filter those reports.
 
 use agent_common::parse::{BinaryKey, BinaryRecord};
 use anyhow::Result;
@@ -14,13 +14,13 @@ use crate::{
     source::bpf::{Plain, take},
 };
 
-/// A process has mapped some code, or has been forked from one that had.
+/// A report that a process has mapped code, or has been forked from a followed process.
 #[derive(Clone)]
 pub struct MappingEvent {
     pub pid: u32,
     pub cgroup: CgroupId,
     pub at: Moment,
-    /// The files that it mapped. It is empty for a fork.
+    /// The files that the process mapped. The list is empty for a fork.
     pub files: Vec<BinaryKey>,
 }
 
@@ -30,8 +30,8 @@ pub fn decode(bytes: &[u8]) -> Option<MappingEvent> {
     Some(MappingEvent { pid, cgroup: CgroupId(cgroup), at: clock::now(), files })
 }
 
-/// Decides which mappings and forks the kernel reports. A failed write changes only that, so
-/// errors are ignored.
+/// Decides which mappings and forks the kernel reports. A failed write only changes which events
+/// arrive, so errors are ignored.
 pub struct EventFilter {
     ignored_binaries: HashMap<MapData, Plain<BinaryKey>, u8>,
     followed_processes: HashMap<MapData, u32, u64>,
@@ -45,10 +45,12 @@ impl EventFilter {
         })
     }
 
+    /// Stops the reports of mappings of this file.
     pub fn ignore_file(&mut self, key: BinaryKey) {
         let _ = self.ignored_binaries.insert(Plain(key), 1, 0);
     }
 
+    /// Sets whether the kernel reports the forks of this process.
     pub fn follow_forks(&mut self, pid: u32, is_followed: bool) {
         if is_followed {
             let _ = self.followed_processes.insert(pid, 0, 0);

@@ -1,4 +1,4 @@
-//! The probes that see processes fork, and map code.
+//! The probes that report when a process forks or maps code.
 
 use model::{HookKind, Probe};
 
@@ -7,11 +7,13 @@ use crate::{
     source::bpf::{Group, ProbePlan, Site},
 };
 
+/// The probe that follows the descendants of a traced command.
 pub fn children() -> ProbePlan {
     let hooks = vec![("process_forked", Site::RawTracepoint("sched_process_fork"))];
     ProbePlan::with_one_part(Probe::Children, &[Group::Task], vec![(HookKind::Tracepoint, hooks)])
 }
 
+/// The probe that reports mappings of code, and the forks and execs of followed processes.
 pub fn binaries() -> ProbePlan {
     let mmap = Site::Function("uprobe_mmap");
     let exec = ("followed_execed", Site::RawTracepoint("sched_process_exec"));
@@ -34,12 +36,12 @@ pub fn binaries() -> ProbePlan {
     }
 }
 
-/// Why the agent cannot look into workloads' binaries, if it cannot.
+/// Returns the reason why the agent cannot read workloads' binaries, if there is one.
 pub fn obstacle() -> Option<&'static str> {
     if privileges::held().contains(CapabilitySet::SYS_ADMIN | CapabilitySet::SYS_PTRACE) {
         return None;
     }
     Some(
-        "looking into workloads' binaries takes CAP_SYS_ADMIN and CAP_SYS_PTRACE; grant them, or pass `--parser-probes false`",
+        "reading workloads' binaries needs CAP_SYS_ADMIN and CAP_SYS_PTRACE; grant them, or pass `--parser-probes false`",
     )
 }

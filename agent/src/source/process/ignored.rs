@@ -1,6 +1,6 @@
-//! The processes that are left alone: the agent, kubelet and the container runtimes.
+//! The processes that are never inspected: the agent, kubelet and the container runtimes.
 
-/// By the name of their main thread.
+/// The names of their main threads.
 pub const IGNORED_PROCESSES: &[&str] = &[
     "nodescope",
     "kubelet",

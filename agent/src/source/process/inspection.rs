@@ -1,4 +1,4 @@
-//! One look at one process: which binaries it has mapped, and showing those to the subscribers.
+//! One inspection of one process: it finds the mapped binaries, and passes them to the subscribers.
 
 use std::{
     os::fd::OwnedFd,
@@ -36,7 +36,7 @@ pub struct Inspection<'a> {
 pub struct Unfinished {
     /// Whether a binary could not be read yet, because the process is too young.
     pub has_unread_binaries: bool,
-    /// The subscribers that want to see the process again, by their place in the list.
+    /// The subscribers that want to see the process again, by their index in the list.
     pub subscribers: Vec<usize>,
 }
 
@@ -47,7 +47,7 @@ impl Unfinished {
 }
 
 impl Inspection<'_> {
-    /// `earlier` is what the last inspection of this process left.
+    /// `earlier` is what the last inspection of this process left unfinished.
     pub fn run(&self, mappings: &[Mapping], earlier: &Unfinished) -> Unfinished {
         let MappingEvent { pid, cgroup, at, .. } = *self.event;
         let mut unfinished = Unfinished::default();
@@ -57,12 +57,17 @@ impl Inspection<'_> {
                 continue;
             }
             match self.view.open(mapping, self.is_young) {
-                Ok(workload_file) => binaries.extend(self.binary_of(mapping, workload_file)),
+                Ok(workload_file) => {
+                    if let Some(binary) = self.binary_of(mapping, workload_file) {
+                        binaries.push(binary);
+                    }
+                }
                 Err(SkipReason::TooYoung) => unfinished.has_unread_binaries = true,
                 Err(SkipReason::Remote) => self.skip_remote(mapping),
                 Err(SkipReason::Unreachable) => {}
             }
         }
+
         if !self.task.begin(&format!("process {pid}")) {
             return Unfinished::default();
         }
@@ -73,6 +78,7 @@ impl Inspection<'_> {
         if binaries.is_empty() {
             return unfinished;
         }
+
         for (index, subscriber) in self.shared.subscribers.iter().enumerate() {
             let process = Process {
                 pid,
@@ -91,7 +97,7 @@ impl Inspection<'_> {
         unfinished
     }
 
-    /// Reads a file, unless the catalog knows it. Returns it if it has findings.
+    /// Reads a file, unless its findings are cached. Returns `None` if it has no findings.
     fn binary_of<'m>(
         &'m self,
         mapping: &'m Mapping,
@@ -99,11 +105,12 @@ impl Inspection<'_> {
     ) -> Option<Binary<'m>> {
         let id = workload_file.id;
         let name = mapping.name();
-        let known = lock(&self.shared.cache).get(id);
-        // A program that fails as it starts is gone by now, so an installed file is kept at hand.
-        // Any other file is let go of as soon as its process has let go of it.
+        let cached = lock(&self.shared.cache).get(id);
+
+        // A program that fails at startup may end before the subscribers need its file, so an
+        // installed file is kept open for them. Any other file is closed once its process has ended.
         let mut installed = None;
-        let findings = if let Some(findings) = known {
+        let findings = if let Some(findings) = cached {
             findings
         } else {
             let file = self.reopen(mapping, workload_file)?;
@@ -120,7 +127,11 @@ impl Inspection<'_> {
             self.ignore(|inode, size| inode as u32 == id.inode && size == id.size);
             return None;
         }
-        let open_again = move || self.reopen(mapping, self.view.open(mapping, self.is_young).ok()?);
+
+        let open_again = move || {
+            let workload_file = self.view.open(mapping, self.is_young).ok()?;
+            self.reopen(mapping, workload_file)
+        };
         Some(Binary {
             id,
             name,
@@ -132,6 +143,7 @@ impl Inspection<'_> {
         })
     }
 
+    /// Calls [`Locator::reopen`], and counts a failure unless the process has ended.
     fn reopen(&self, mapping: &Mapping, workload_file: WorkloadFile) -> Option<CodeFile> {
         static WARNING: Once = Once::new();
         let error = match self.locator.reopen(&self.view, mapping, workload_file) {
@@ -158,7 +170,7 @@ impl Inspection<'_> {
         self.ignore(|inode, _| inode == mapping.inode);
     }
 
-    /// Has the kernel report no more mappings of the event's file that has this inode and size.
+    /// Stops the kernel's reports for those of the event's files whose inode and size match.
     fn ignore(&self, matches: impl Fn(u64, u64) -> bool) {
         for key in self.event.files.iter().filter(|key| matches(key.inode, key.size)) {
             lock(&self.shared.event_filter).ignore_file(*key);
@@ -170,17 +182,21 @@ impl Inspection<'_> {
         let MappingEvent { pid, cgroup, .. } = *self.event;
         let before = lock(&self.shared.tracked).remove(pid);
         if binaries.is_empty() {
-            // What it had mapped before an exec is gone.
+            // The process has exec'd a program that has no findings, so it is no longer tracked.
             if before.is_some() {
                 self.task.answer(Fact::ProcessGone(pid));
             }
             return;
         }
-        if let Some(before) = before.filter(|before| before.start_time == start_time) {
+
+        if let Some(before) = before
+            && before.start_time == start_time
+        {
             for binary in binaries.iter_mut() {
                 binary.is_new = before.files.iter().all(|file| file.inode != binary.id.inode);
             }
         }
+
         let files = binaries.iter().map(|binary| binary.id).collect();
         let evicted = lock(&self.shared.tracked).insert(pid, Tracked { cgroup, start_time, files });
         if let Some(evicted) = evicted {

@@ -1,4 +1,4 @@
-//! The files that a process has mapped as code. Listing them touches none of them.
+//! Lists the files that a process has mapped as code, without opening any of them.
 
 use std::{
     collections::HashSet,
@@ -16,18 +16,18 @@ const MAX_FILES: usize = 512;
 
 #[derive(Debug, PartialEq)]
 pub struct Mapping {
-    /// In `/proc/PID/map_files`, which leads to the very file without resolving its path.
+    /// The link in `/proc/PID/map_files`. It leads to the mapped file without a path lookup.
     pub link: PathBuf,
     pub inode: u64,
-    /// From the root of the process's mount namespace.
+    /// The file's path from the root of the process's mount namespace.
     pub path: PathBuf,
 }
 
-/// One for each file. It is empty once the process has gone.
+/// Returns one mapping for each file. The list is empty once the process has ended.
 pub fn of(pid: u32) -> Vec<Mapping> {
     let Ok(maps) = File::open(format!("/proc/{pid}/maps")) else { return Vec::new() };
     let mut seen = HashSet::new();
-    // As bytes, because the last field is a path.
+    // The lines are read as bytes, because their last field is a path and may not be UTF-8.
     let lines = BufReader::new(maps.take(MAX_MAPS_BYTES)).split(b'\n').map_while(Result::ok);
     lines
         .filter_map(|line| Mapping::parse(pid, &line))
@@ -37,17 +37,22 @@ pub fn of(pid: u32) -> Vec<Mapping> {
 }
 
 impl Mapping {
-    /// `None` unless the line is of code from a file.
+    /// Parses a line of `/proc/PID/maps`. Returns `None` unless it describes code from a file.
     fn parse(pid: u32, line: &[u8]) -> Option<Self> {
         let mut fields = line.splitn(6, |byte| *byte == b' ');
         let mut field = || str::from_utf8(fields.next()?).ok();
         let (start, end) = field()?.split_once('-')?;
-        if !field()?.contains('x') {
+        let permissions = field()?;
+        if !permissions.contains('x') {
             return None;
         }
-        let (_offset, _device) = (field()?, field()?);
+        let _offset = field()?;
+        let _device = field()?;
         let inode = field()?.parse().ok().filter(|inode| *inode != 0)?;
-        let [start, end] = [start, end].map(|address| address.trim_start_matches('0'));
+
+        // The names in `map_files` have no leading zeros.
+        let start = start.trim_start_matches('0');
+        let end = end.trim_start_matches('0');
         Some(Self {
             link: format!("/proc/{pid}/map_files/{start}-{end}").into(),
             inode,
@@ -55,7 +60,7 @@ impl Mapping {
         })
     }
 
-    /// For people.
+    /// The path as text, for logs and events.
     pub fn name(&self) -> String {
         text(self.path.as_os_str().as_bytes())
     }

@@ -1,8 +1,14 @@
-//! The source that tracks processes: which run, which binaries they map, and when they end.
+//! The source that tracks processes: which ones run, which binaries they map, and when they end.
 //!
-//! The kernel reports each process that maps a binary that is new to it, and each fork of a tracked
-//! process. The [`tracker`] then reads that binary once, in a way that holds nothing of the
-//! workload's, and shows it to every [`Subscriber`]. This module does not know what they look for.
+//! The kernel reports each process that maps a binary which is not being ignored, and each fork of
+//! a tracked process. The [`tracker`] then inspects the process:
+//!
+//! 1. It lists the files that the process has mapped as code ([`mapping`]).
+//! 2. It opens each file in a way that keeps none of the workload's mounts busy ([`locate`]).
+//! 3. It lets every [`Subscriber`] read a file that is new ([`reading`]), and caches what they find.
+//! 4. If a file has findings, it tracks the process and passes it to every subscriber.
+//!
+//! This module does not know what the subscribers look for.
 
 mod cache;
 mod events;
@@ -47,15 +53,16 @@ use super::{
 };
 use crate::{linux::privileges::CapabilitySet, worker::Worker};
 
-const PREPARE_TIMEOUT: Duration = Duration::from_secs(60);
+const PREPARE_TIMEOUT: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Default)]
 pub struct Options {
-    /// Whether to look into workloads' binaries at all.
+    /// Whether to read workloads' binaries at all.
     pub reads_binaries: bool,
     /// How long a program must have run before the agent holds a binary that is not installed.
     /// Builds and tests start many programs that end sooner, and delete or unmount them at once.
     pub min_age: Duration,
+    /// The agent's state directory. Its file system stays mounted while the agent runs.
     pub state_dir: Option<PathBuf>,
 }
 
@@ -87,7 +94,7 @@ impl Source for Processes {
     type Options = Options;
 
     fn plan(options: &Options, coverage: &Coverage, _: &KernelFunctions, plan: &mut Plan) {
-        // Whatever `trace` is told to run is what its user wants to see, so it ignores no process.
+        // `trace` ignores no process, because its user wants to see whatever it is told to run.
         if coverage.is_trace() {
             plan.add_probe(hooks::children());
             plan.size_map("WATCHED_PROCESSES", 32_768);
@@ -103,7 +110,7 @@ impl Source for Processes {
         }
     }
 
-    /// It reads binaries through `/proc`, and through private copies of their mounts.
+    /// The tracker reads binaries through `/proc`, and through private copies of their mounts.
     fn capabilities(options: &Options) -> CapabilitySet {
         if !options.reads_binaries {
             return CapabilitySet::empty();
@@ -123,7 +130,9 @@ impl Source for Processes {
         let Some((ring, tracking)) = &mut self.running else { return Vec::new() };
         let facts = tracking.worker.answers();
         for event in ring.drain(&node.workers.losses, events::decode) {
-            if !self.ignored_pods.iter().any(|pod| node.tree.holds(*pod, event.cgroup)) {
+            let is_ignored =
+                self.ignored_pods.iter().any(|pod| node.tree.holds(*pod, event.cgroup));
+            if !is_ignored {
                 tracking.worker.submit(event.cgroup.into(), Job::Inspect(event));
             }
         }
@@ -142,7 +151,7 @@ impl Source for Processes {
 }
 
 impl Processes {
-    /// Starts the tracker, with the processes that are already running.
+    /// Starts the tracker. Its first job is to find the processes that are already running.
     pub fn track(&mut self, subscribers: Vec<Arc<dyn Subscriber>>, node: &mut Node) {
         if !node.bpf.is_attached(Probe::Binaries) {
             return;
@@ -151,6 +160,7 @@ impl Processes {
             Ok((Ring::take(ebpf, "BINARY_RECORDS")?, EventFilter::take(ebpf)?))
         });
         let Some((ring, event_filter)) = maps else { return };
+
         let shared = Arc::new(Shared {
             options: self.options.clone(),
             subscribers,
@@ -167,7 +177,7 @@ impl Processes {
         self.running.as_ref().map(|(_, tracking)| tracking.clone())
     }
 
-    /// The processes of an ignored pod are not inspected.
+    /// Sets whether a pod is ignored. The processes of an ignored pod are not inspected.
     pub fn set_ignored(&mut self, pod: CgroupId, is_ignored: bool) {
         if is_ignored {
             self.ignored_pods.insert(pod);

@@ -14,8 +14,10 @@ use crate::{
     worker::{FactTask, lock},
 };
 
-/// Reads a file into the catalog. `may_go_on` is asked before each read, and if it says no, this
-/// returns `None`.
+/// Lets each subscriber read a file, and caches their findings.
+///
+/// `should_continue` is called before each read. If it returns false, nothing is cached and this
+/// function returns `None`.
 pub fn read(
     shared: &Shared,
     id: FileId,
@@ -40,6 +42,7 @@ pub fn read(
         }
         Err(error) => failure = Some(error.into()),
     }
+
     if let Some(error) = failure {
         tracing::debug!("cannot read the binary {name:?}: {error}");
         task.lose(Loss::UnreadableBinary, 1);
@@ -49,6 +52,7 @@ pub fn read(
     Some(findings)
 }
 
+/// A file whose reads fail once `should_continue` returns false.
 struct Interruptible<'a> {
     file: File,
     should_continue: &'a dyn Fn() -> bool,

@@ -1,4 +1,4 @@
-//! How another source looks into the binaries that processes run.
+//! The interface through which another source inspects the binaries that processes run.
 
 use std::{
     collections::HashSet,
@@ -20,8 +20,10 @@ use crate::{
     worker::{FactTask, lock},
 };
 
-/// All methods but `stop` run on the tracker's thread, where they may wait for a workload's files.
-/// A thread that hangs is replaced, so none may hold a lock while it waits.
+/// A source's part in the inspection of processes.
+///
+/// All methods except `stop` run on the tracker's thread, where they may wait for a workload's
+/// files. A thread that hangs is replaced, so no method may hold a lock while it waits.
 pub trait Subscriber: Send + Sync {
     /// Reads a binary that is new to the agent, and adds whatever is of interest to `findings`.
     /// A process is tracked only if one of its binaries has a finding.
@@ -31,14 +33,14 @@ pub trait Subscriber: Send + Sync {
         findings: &mut Findings,
     ) -> Result<(), binary::Error>;
 
-    /// Looks at a process that has mapped new code, or has been forked.
+    /// Inspects a process that has mapped new code, or has been forked.
     fn inspect(&self, process: &Process, task: &dyn FactTask) -> Outcome;
 
-    /// Tells it that a process has ended after [`Self::inspect`] returned [`Outcome::Later`].
+    /// Is called for a process that has ended after [`Self::inspect`] returned [`Outcome::Later`].
     fn missed(&self, _pid: u32, _: &dyn FactTask) {}
 
-    /// Does its periodic work, about once a second. Returns the files whose processes it wants to
-    /// inspect again.
+    /// Does the subscriber's periodic work, about once a second. Returns the files whose processes
+    /// must be inspected again.
     fn review(&self, tracked: &Mutex<TrackedProcesses>, task: &dyn FactTask) -> HashSet<FileId>;
 
     /// Gets ready for a program that `nodescope trace` is about to start. `open` reads a file.
@@ -50,7 +52,7 @@ pub trait Subscriber: Send + Sync {
     ) {
     }
 
-    /// Undoes whatever it has done to workloads, waiting for at most `timeout`.
+    /// Undoes whatever the subscriber has done to workloads. Waits for at most `timeout`.
     fn stop(&self, _timeout: Duration) {}
 }
 
@@ -66,11 +68,11 @@ pub enum Outcome {
 pub struct Process<'a> {
     pub pid: u32,
     pub cgroup: CgroupId,
-    /// Tells it from a later process with the same id.
+    /// Distinguishes the process from a later one with the same id.
     pub start_time: u64,
-    /// When the kernel reported it.
+    /// When the kernel reported the process.
     pub seen_at: Moment,
-    /// `None` if it has already ended.
+    /// `None` if the process has already ended.
     pub pidfd: Option<&'a Arc<OwnedFd>>,
     /// Whether its program has only just started. See [`super::Options::min_age`].
     pub is_young: bool,
@@ -82,24 +84,24 @@ pub struct Process<'a> {
 /// A file of code that has findings.
 pub struct Binary<'a> {
     pub id: FileId,
-    /// Its path, for people.
+    /// The file's path, for logs and events.
     pub name: String,
-    /// Its inode, as the process's mappings give it.
+    /// The file's inode, as the process's mappings give it.
     pub inode: u64,
     pub findings: Arc<Findings>,
-    /// Whether the process has mapped it since it was last inspected.
+    /// Whether the process has mapped the file since its last inspection.
     pub is_new: bool,
     pub(super) open_file: Box<dyn Fn() -> Option<CodeFile> + 'a>,
     pub(super) cache: &'a Mutex<FindingsCache>,
 }
 
 impl Binary<'_> {
-    /// Gets hold of the file itself, in a way that keeps no mount of its workload busy.
+    /// Opens the file in a way that keeps none of the workload's mounts busy.
     pub fn open_file(&self) -> Option<CodeFile> {
         (self.open_file)()
     }
 
-    /// Has the file read again the next time, because it does not match its findings.
+    /// Evicts findings that do not match the file, so that the next inspection reads it again.
     pub fn forget_findings(&self) {
         lock(self.cache).remove(self.id);
     }

@@ -10,8 +10,9 @@ use crate::{
     worker::{FactTask, lock},
 };
 
-/// Telling a process from a zombie, or from a later one with its id, takes an expensive read.
-const START_TIME_CHECK_INTERVAL: Duration = Duration::from_secs(60);
+/// How often each process's start time is checked. Only that check detects a zombie or a reused
+/// process id, but it is expensive.
+const START_TIME_CHECK_INTERVAL: Duration = Duration::from_mins(1);
 const MAX_TRACKED: usize = 8192;
 
 #[derive(Default)]
@@ -22,7 +23,7 @@ pub struct TrackedProcesses {
 
 pub struct Tracked {
     pub cgroup: CgroupId,
-    /// Tells it from a later process with the same id.
+    /// Distinguishes the process from a later one with the same id.
     pub start_time: u64,
     pub files: HashSet<FileId>,
 }
@@ -41,12 +42,13 @@ impl TrackedProcesses {
         self.by_pid.remove(&pid)
     }
 
-    /// Returns the process that lost its place, if there were too many.
+    /// Returns the id of the process that was evicted, if there were too many.
     pub(super) fn insert(&mut self, pid: u32, process: Tracked) -> Option<u32> {
         self.by_pid.insert(process.cgroup.into(), pid, process);
         self.by_pid.evict_beyond(MAX_TRACKED).map(|(pid, _)| pid)
     }
 
+    /// Returns the id and cgroup of each process that has mapped one of `files`.
     pub(super) fn with_any_of(&self, files: &HashSet<FileId>) -> Vec<(u32, CgroupId)> {
         let matching = self.by_pid.iter().filter(|(_, process)| !process.files.is_disjoint(files));
         matching.map(|(pid, process)| (*pid, process.cgroup)).collect()
@@ -56,28 +58,31 @@ impl TrackedProcesses {
 /// Reports and forgets the processes that have ended.
 pub fn report_exits(processes: &Mutex<TrackedProcesses>, now: Moment, task: &dyn FactTask) {
     let mut tracked = lock(processes);
-    let is_thorough = now - tracked.start_times_checked_at >= START_TIME_CHECK_INTERVAL;
-    if is_thorough {
+    let is_check_due = now - tracked.start_times_checked_at >= START_TIME_CHECK_INTERVAL;
+    if is_check_due {
         tracked.start_times_checked_at = now;
     }
-    let mut to_identify = Vec::new();
+
+    let mut to_check = Vec::new();
     let mut ended = Vec::new();
     for (&pid, process) in tracked.by_pid.iter() {
         if !processes::exists(pid) {
             ended.push(pid);
-        } else if is_thorough {
-            to_identify.push((pid, process.cgroup, process.start_time));
+        } else if is_check_due {
+            to_check.push((pid, process.cgroup, process.start_time));
         }
     }
-    // A process's files in /proc can hang, so they are read without the lock.
+
+    // Reading a process's files in /proc can hang, so the lock is released first.
     drop(tracked);
-    for (pid, cgroup, start_time) in to_identify {
+    for (pid, cgroup, start_time) in to_check {
         task.charge(cgroup.into());
         if task.begin(&format!("process {pid}")) && processes::start_time(pid) != Some(start_time) {
             ended.push(pid);
         }
     }
-    // A thread that has been replaced cannot answer, so it leaves these to its successor.
+
+    // A thread that has been replaced cannot answer, so it leaves these exits to its successor.
     if task.progress() {
         for pid in ended {
             lock(processes).remove(pid);

@@ -1,4 +1,4 @@
-//! The worker that inspects processes, and decides when to look at which.
+//! The worker that inspects processes, and schedules those inspections.
 
 use std::{
     collections::HashSet,
@@ -16,7 +16,7 @@ use super::{
     events::MappingEvent,
     ignored::IGNORED_PROCESSES,
     inspection::{Inspection, Unfinished},
-    locate::Locator,
+    locate::{Locator, MountView},
     mapping,
     mapping::Mapping,
     reading,
@@ -31,7 +31,7 @@ use crate::{
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 /// With tracepoints, a mapping is reported just before it is made.
 const MAPPING_DELAY: Duration = Duration::from_millis(20);
-/// The least time before an unfinished inspection is repeated.
+/// The minimum time before an unfinished inspection is repeated.
 const RETRY_DELAY: Duration = Duration::from_millis(200);
 const MAX_VISITS: usize = 32_768;
 
@@ -42,7 +42,8 @@ pub enum Job {
         program: PathBuf,
         done: oneshot::Sender<()>,
     },
-    /// Inspects every process below these cgroup directories.
+    /// Inspects every process below these cgroup directories. Each directory comes with the bit
+    /// that its cgroup ids carry.
     Scan(Vec<(PathBuf, u64)>),
 }
 
@@ -60,9 +61,9 @@ impl Visit {
 
 pub struct Tracker {
     shared: Arc<Shared>,
-    /// By due time and process id. A successor takes these over.
+    /// The scheduled inspections, by due time and process id. A successor takes them over.
     visits: Arc<Mutex<FairMap<(Moment, u32), Visit>>>,
-    /// It is made on the worker's own thread, because that reads mount tables.
+    /// Created on first use, on the worker's own thread, because creating it reads mount tables.
     locator: Option<Locator>,
     reviewed_at: Moment,
 }
@@ -81,7 +82,7 @@ impl Work for Tracker {
 
     fn run(&mut self, job: Job, task: &Task<Self>) {
         match job {
-            // Most children exec or exit long before they are old enough.
+            // A fork is inspected only after `min_age`, because most children exec or exit sooner.
             Job::Inspect(fork) if fork.files.is_empty() => {
                 self.schedule(fork.at + self.shared.options.min_age, Visit::new(fork), task);
             }
@@ -106,8 +107,10 @@ impl Work for Tracker {
 
     fn next_wake(&self) -> Option<Instant> {
         let review = self.reviewed_at + REVIEW_INTERVAL;
-        let visit = lock(&self.visits).first_key().map(|(due, _)| due);
-        let due = visit.map_or(review, |visit| visit.min(review));
+        let due = match lock(&self.visits).first_key() {
+            Some((first_visit, _)) => first_visit.min(review),
+            None => review,
+        };
         Some(Instant::now() + (due - clock::now()))
     }
 
@@ -142,11 +145,14 @@ impl Tracker {
 
     fn take_due_visit(&self, now: Moment) -> Option<Visit> {
         let mut visits = lock(&self.visits);
-        let key = visits.first_key().filter(|(due, _)| *due <= now)?;
-        visits.remove(&key)
+        let (due, pid) = visits.first_key()?;
+        if due > now {
+            return None;
+        }
+        visits.remove(&(due, pid))
     }
 
-    /// Schedules a process that has been running for a while.
+    /// Schedules an immediate inspection of a process that has been running for a while.
     fn revisit(&self, pid: u32, cgroup: CgroupId, task: &Task<Self>) {
         let event = MappingEvent { pid, cgroup, at: Moment(0), files: Vec::new() };
         self.schedule(clock::now(), Visit::new(event), task);
@@ -165,6 +171,7 @@ impl Tracker {
         }
     }
 
+    /// Reports the processes that have ended, and runs each subscriber's periodic work.
     fn review(&self, now: Moment, task: &Task<Self>) {
         tracked::report_exits(&self.shared.tracked, now, task);
         for subscriber in &self.shared.subscribers {
@@ -192,6 +199,7 @@ impl Tracker {
             }
             return;
         }
+
         let options = &self.shared.options;
         let locator =
             self.locator.get_or_insert_with(|| Locator::new(options.state_dir.as_deref()));
@@ -215,42 +223,45 @@ impl Tracker {
     fn prepare(&mut self, program: &Path, task: &Task<Self>) {
         let shared = &*self.shared;
         let view = self.locator.get_or_insert_with(|| Locator::new(None)).view("self".into());
-        let open = |path: &Path| {
-            let mapping = Mapping { link: path.into(), inode: 0, path: path.canonicalize().ok()? };
-            let name = mapping.name();
-            if !task.begin(&name) {
-                return None;
-            }
-            let workload_file = view.open(&mapping, false).ok()?;
-            let id = workload_file.id;
-            let file = view.reopen_as_installed(workload_file).ok()?;
-            let findings = reading::read(shared, id, &name, &file, &|| task.progress(), task)?;
-            let open_file = Box::new(move || Some(file.clone()));
-            Some(Binary {
-                id,
-                name,
-                inode: 0,
-                findings,
-                is_new: true,
-                open_file,
-                cache: &shared.cache,
-            })
-        };
+        let open = |path: &Path| read_before_start(shared, &view, path, task);
         for subscriber in &shared.subscribers {
             subscriber.prepare(program, &open, task);
         }
     }
 }
 
-/// If one of the event's files is not mapped yet, this waits a moment for it.
+/// Reads a binary that the traced command is about to map.
+fn read_before_start<'a>(
+    shared: &'a Shared,
+    view: &MountView,
+    path: &Path,
+    task: &Task<Tracker>,
+) -> Option<Binary<'a>> {
+    let mapping = Mapping { link: path.into(), inode: 0, path: path.canonicalize().ok()? };
+    let name = mapping.name();
+    if !task.begin(&name) {
+        return None;
+    }
+
+    let workload_file = view.open(&mapping, false).ok()?;
+    let id = workload_file.id;
+    let file = view.reopen_as_installed(workload_file).ok()?;
+    let findings = reading::read(shared, id, &name, &file, &|| task.progress(), task)?;
+    let open_file = Box::new(move || Some(file.clone()));
+    Some(Binary { id, name, inode: 0, findings, is_new: true, open_file, cache: &shared.cache })
+}
+
+/// Lists the process's mappings. If one of the event's files is not mapped yet, this waits until
+/// [`MAPPING_DELAY`] after the event, and lists them again.
 fn mappings_of(event: &MappingEvent) -> Vec<Mapping> {
     let mappings = mapping::of(event.pid);
-    let is_missing = |inode| mappings.iter().all(|mapping| mapping.inode as u32 != inode as u32);
     let delay = (event.at + MAPPING_DELAY) - clock::now();
-    if mappings.is_empty()
-        || delay.is_zero()
-        || !event.files.iter().any(|key| is_missing(key.inode))
-    {
+    if mappings.is_empty() || delay.is_zero() {
+        return mappings;
+    }
+
+    let is_mapped = |inode| mappings.iter().any(|mapping| mapping.inode as u32 == inode as u32);
+    if event.files.iter().all(|key| is_mapped(key.inode)) {
         return mappings;
     }
     thread::sleep(delay);
