@@ -1,12 +1,13 @@
-//! Putting probes on the functions that were found in one file.
+//! Attaches probes to the functions that were found in one file.
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use anyhow::Result;
 use model::{Holder, Loss};
 
 use super::{
     Shared,
-    attachments::{AttachmentId, Scope},
+    attachments::{AttachmentId, HitCounter, Scope},
     detacher::Detachment,
     lease::Lease,
     search::{FoundFunction, FoundParsers},
@@ -15,7 +16,10 @@ use super::{
 };
 use crate::{
     linux::{clock, processes},
-    source::process::{Binary, CodeFile, Outcome, Process, mapping},
+    source::{
+        bpf::Uprobe,
+        process::{Binary, CodeFile, Outcome, Process, mapping},
+    },
     worker::{FactTask, lock},
 };
 
@@ -23,142 +27,178 @@ use crate::{
 pub struct Target<'a> {
     pub binary: &'a Binary<'a>,
     pub parsers: &'a FoundParsers,
+    /// Whether the process uses Ruby's libyaml binding, and so needs a probe on each YAML event.
     pub for_ruby: bool,
-    /// `None` for a command that has yet to start.
+    /// `None` for a command that has not started yet.
     pub process: Option<&'a Process<'a>>,
 }
 
-/// Attaches to whichever of the binary's functions lack probes.
+/// An entry in the table of attachments.
+struct Opened {
+    id: AttachmentId,
+    /// Holding the scope holds its lease, so a writer also waits for probes that are being attached.
+    scope: Scope,
+}
+
+/// Attaches to those of the binary's functions that have no probes yet.
 pub fn attach_missing(shared: &Shared, target: &Target, task: &dyn FactTask) -> Outcome {
-    let attachments = lock(&shared.attachments);
-    let id = attachments.covering(target.process.map(|process| process.pid), target.binary.id);
-    let existing = id.and_then(|id| attachments.get(id));
-    let is_due = |found: &&FoundFunction| {
-        let row = &shared.options.functions[found.function.name];
-        (row.role != Role::YamlEvent || target.for_ruby)
-            && existing.is_none_or(|existing| !existing.has(found.function.name))
-    };
-    let due: Vec<_> = target.parsers.functions.iter().filter(is_due).collect();
-    let existing = id.zip(existing.map(|existing| existing.scope.clone()));
-    drop(attachments);
-    if due.is_empty() {
+    let (existing, missing) = find_missing(shared, target);
+    if missing.is_empty() {
         return Outcome::Done;
     }
 
     let file = match &existing {
-        Some((_, Scope::AllProcesses(lease))) => Some(lease.file.clone()),
+        Some(Opened { scope: Scope::AllProcesses(lease), .. }) => Some(lease.file.clone()),
         _ => target.binary.open_file(),
     };
     let Some(file) = file else { return Outcome::Done };
+
     let opened = match existing {
-        Some(existing) => Ok(existing),
-        None => open(shared, target, &file),
+        Some(existing) => existing,
+        None => match open(shared, target, &file) {
+            Ok(opened) => opened,
+            Err(outcome) => return outcome,
+        },
     };
-    match opened {
-        Ok((id, scope)) => {
-            attach(shared, target, (id, &scope), &file, &due, task);
-            Outcome::Done
-        }
-        Err(placed) => placed,
-    }
+    attach(shared, target, &opened, &file, &missing, task);
+    Outcome::Done
 }
 
-fn open(
+/// Returns the attachment that already covers the target, if any, and the functions that it lacks.
+fn find_missing<'a>(
     shared: &Shared,
-    target: &Target,
-    file: &CodeFile,
-) -> Result<(AttachmentId, Scope), Outcome> {
-    let lease = if file.is_installed {
-        Lease::take(file)
-            .inspect_err(|error| tracing::debug!("cannot lease {:?}: {error}", target.binary.name))
-            .ok()
-    } else {
-        None
+    target: &Target<'a>,
+) -> (Option<Opened>, Vec<&'a FoundFunction>) {
+    let is_wanted = |found: &&FoundFunction| {
+        let row = &shared.options.functions[found.function.name];
+        row.role != Role::YamlEvent || target.for_ruby
     };
-    let scope = match (lease, target.process) {
-        (Some(lease), _) => Scope::AllProcesses(Arc::new(lease)),
-        (None, Some(&Process { pid, pidfd: Some(pidfd), is_young, .. })) => {
-            // Without this, deleted files could pile up faster than their probes come off.
-            if is_young || lock(&shared.attachments).is_detaching() {
-                return Err(Outcome::Later);
-            }
-            Scope::Process(pid, pidfd.clone())
-        }
-        (None, _) => return Err(Outcome::Done),
-    };
+    let wanted = target.parsers.functions.iter().filter(is_wanted);
+
+    let attachments = lock(&shared.attachments);
+    let pid = target.process.map(|process| process.pid);
+    if let Some(id) = attachments.covering(pid, target.binary.id)
+        && let Some(existing) = attachments.get(id)
+    {
+        let missing = wanted.filter(|found| !existing.has(found.function.name)).collect();
+        return (Some(Opened { id, scope: existing.scope.clone() }), missing);
+    }
+    (None, wanted.collect())
+}
+
+/// Adds an attachment for the target. The error says whether to try again later.
+fn open(shared: &Shared, target: &Target, file: &CodeFile) -> Result<Opened, Outcome> {
+    let binary = target.binary;
+    let scope = choose_scope(shared, target, file)?;
     let holder = target.process.map_or(Holder::NODE, |process| process.cgroup.into());
-    let id = lock(&shared.attachments).open(
-        holder,
-        target.binary.id,
-        &target.binary.name,
-        scope.clone(),
-    );
-    let id = id.ok_or(Outcome::Done)?;
-    // From here on an exec is reported, but it may have come already.
+    let id = lock(&shared.attachments).open(holder, binary.id, &binary.name, scope.clone());
+    let Some(id) = id else { return Err(Outcome::Done) };
+
+    // The kernel reports an exec from now on, but the process may have exec'd already.
     if let Scope::Process(pid, _) = scope
-        && mapping::of(pid).iter().all(|mapping| mapping.inode != target.binary.inode)
+        && mapping::of(pid).iter().all(|mapping| mapping.inode != binary.inode)
     {
         lock(&shared.attachments).remove(id, false);
         return Err(Outcome::Done);
     }
-    Ok((id, scope))
+    Ok(Opened { id, scope })
 }
 
-/// `scope` is held throughout, so a writer waits for these probes as well.
+/// Chooses all processes if the file is installed and can be leased, and otherwise one process.
+fn choose_scope(shared: &Shared, target: &Target, file: &CodeFile) -> Result<Scope, Outcome> {
+    if file.is_installed {
+        match Lease::take(file) {
+            Ok(lease) => return Ok(Scope::AllProcesses(Arc::new(lease))),
+            Err(error) => tracing::debug!("cannot lease {:?}: {error}", target.binary.name),
+        }
+    }
+
+    let Some(&Process { pid, pidfd: Some(pidfd), is_young, .. }) = target.process else {
+        return Err(Outcome::Done);
+    };
+    // Without this wait, deleted files could pile up faster than their probes are detached.
+    if is_young || lock(&shared.attachments).is_detaching() {
+        return Err(Outcome::Later);
+    }
+    Ok(Scope::Process(pid, pidfd.clone()))
+}
+
+/// Checks that `file` has the expected code, and then attaches to each of the `missing` functions.
 fn attach(
     shared: &Shared,
     target: &Target,
-    (id, scope): (AttachmentId, &Scope),
+    opened: &Opened,
     file: &CodeFile,
-    due: &[&FoundFunction],
+    missing: &[&FoundFunction],
     task: &dyn FactTask,
 ) {
-    if !file.open().is_ok_and(|opened| due.iter().all(|found| found.matches_code_in(&opened))) {
-        tracing::debug!("{:?} is not the file that was read", target.binary.name);
+    let Opened { id, ref scope } = *opened;
+    let name = &target.binary.name;
+    let has_expected_code =
+        file.open().is_ok_and(|code| missing.iter().all(|found| found.matches_code_in(&code)));
+    if !has_expected_code {
+        tracing::debug!("{name:?} is not the file that was read");
         task.lose(Loss::UnreadableBinary, 1);
         target.binary.forget_findings();
-        return lock(&shared.attachments).remove(id, false);
+        lock(&shared.attachments).remove(id, false);
+        return;
     }
+
     let pid = match scope {
         Scope::AllProcesses(_) => None,
         Scope::Process(pid, _) => Some(*pid),
     };
     let mut attached = BTreeSet::new();
-    for FoundFunction { function, .. } in due {
+    for found in missing {
         if !task.progress() || lock(&shared.attachments).get(id).is_none() {
             return;
         }
         let Some(slot) = lock(&shared.attachments).take_slot() else { return };
-        let row = &shared.options.functions[function.name];
-        let sites = sites::of(function, row, slot).into_iter();
-        let points: Vec<_> =
-            sites.map(|(offset, site)| (offset, zerocopy::transmute!(site))).collect();
-        let links = match shared.uprobes.attach(&file.path(), pid, &points) {
+
+        let index = found.function.name;
+        let row = &shared.options.functions[index];
+        let links = match attach_function(shared, found, slot, file, pid) {
             Ok(links) => {
                 let is_for_ruby = row.role == Role::YamlEvent;
                 attached.insert(if is_for_ruby { "libyaml for Ruby" } else { &row.name });
                 links
             }
             Err(error) => {
-                tracing::debug!(
-                    "cannot probe {} in {:?}: {error:#}",
-                    row.symbol,
-                    target.binary.name
-                );
-                if !matches!(scope, Scope::Process(_, pidfd) if processes::has_ended(pidfd)) {
+                tracing::debug!("cannot probe {} in {name:?}: {error:#}", row.symbol);
+                let has_ended =
+                    matches!(scope, Scope::Process(_, pidfd) if processes::has_ended(pidfd));
+                if !has_ended {
                     task.lose(Loss::AttachFailed, 1);
                 }
                 Vec::new()
             }
         };
-        let probes = Detachment { name: target.binary.name.clone(), links, lease: scope.lease() };
+
+        let probes = Detachment { name: name.clone(), links, lease: scope.lease() };
         let retry_at = clock::now() + shared.options.keep;
-        let counter = (slot, shared.hits.of(slot));
-        lock(&shared.attachments).record(id, function.name, counter, probes, retry_at);
+        let counter = HitCounter { slot, hits: shared.hits.of(slot) };
+        lock(&shared.attachments).record(id, index, counter, probes, retry_at);
     }
+
     if !attached.is_empty() {
-        let whose = pid.map(|pid| format!(" in process {pid}")).unwrap_or_default();
+        let in_process = pid.map(|pid| format!(" in process {pid}")).unwrap_or_default();
         let parsers = Vec::from_iter(attached).join(", ");
-        tracing::info!("probing {:?}{whose} for {parsers}", target.binary.name);
+        tracing::info!("probing {name:?}{in_process} for {parsers}");
     }
+}
+
+/// Attaches a probe at each site of one function. The site is the probe's cookie.
+fn attach_function(
+    shared: &Shared,
+    found: &FoundFunction,
+    slot: u16,
+    file: &CodeFile,
+    pid: Option<u32>,
+) -> Result<Vec<Uprobe>> {
+    let row = &shared.options.functions[found.function.name];
+    let points: Vec<_> = sites::of(&found.function, row, slot)
+        .into_iter()
+        .map(|(offset, site)| (offset, zerocopy::transmute!(site)))
+        .collect();
+    shared.uprobes.attach(&file.path(), pid, &points)
 }

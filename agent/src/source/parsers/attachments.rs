@@ -1,4 +1,4 @@
-//! The probes that are attached. Nothing here waits: what must come off goes to the detacher.
+//! The table of attached probes. Nothing here waits, because the detacher does all the detaching.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -22,10 +22,10 @@ use crate::{
     worker::{Worker, Workers},
 };
 
-/// A function is detached after it has been too busy for this many checks in a row, so that one
-/// large file does not cost it its probes.
+/// A function is detached after it has exceeded the rate limit in this many checks in a row, so
+/// that parsing one large file does not detach it.
 const MAX_BUSY_CHECKS: u32 = 3;
-/// A file that no process has been seen with for this long has none.
+/// A file counts as unused when no process has been seen with it for this long.
 const UNUSED_AFTER: Duration = Duration::from_secs(5);
 
 pub type AttachmentId = u64;
@@ -33,12 +33,13 @@ pub type AttachmentId = u64;
 pub struct Attachments {
     all: FairMap<AttachmentId, Attachment>,
     last_id: AttachmentId,
+    /// The unused indexes of the [`Hits`] array.
     free_slots: Vec<u16>,
-    /// The files whose processes are to be looked at again, since they may lack probes.
+    /// The files whose processes must be inspected again, because they may lack probes.
     to_revisit: HashSet<FileId>,
     exec_watches: ExecWatches,
     detacher: Arc<Worker<Detacher>>,
-    /// Has the keeper look at what is new.
+    /// Wakes the keeper, so that it starts to watch a new attachment.
     waker: UnixStream,
     is_closed: bool,
     losses: Arc<Losses>,
@@ -50,35 +51,46 @@ pub struct Attachment {
     pub name: String,
     pub scope: Scope,
     pub last_used: Moment,
-    /// When its latest probes were in place.
+    /// When the latest probes were attached.
     pub attached_at: Option<Moment>,
-    /// By the function's place in the table.
+    /// The state of each function, by its index in the table.
     functions: BTreeMap<usize, ProbeState>,
 }
 
+/// Which processes an attachment covers.
 #[derive(Clone)]
 pub enum Scope {
     AllProcesses(Arc<Lease>),
-    /// With a descriptor that is readable once the process has ended.
+    /// The process's id, and a pidfd that becomes readable when it ends.
     Process(u32, Arc<OwnedFd>),
 }
 
 enum ProbeState {
     Attached {
         slot: u16,
+        /// The slot's count at the last check.
         hits: u64,
+        /// How many checks in a row have found the rate limit exceeded.
         busy_checks: u32,
         links: Vec<Uprobe>,
     },
-    /// Detached for firing too often, or refused by the kernel.
-    Suspended {
-        until: Moment,
-    },
+    /// The probes were hit too often, or the kernel refused them.
+    Suspended { until: Moment },
 }
 
-/// A function that has lost its probes for firing too often.
+/// A function's slot in the [`Hits`] array.
+#[derive(Clone, Copy)]
+pub struct HitCounter {
+    pub slot: u16,
+    /// The slot's count when the function was attached. Slots are reused without being reset.
+    pub hits: u64,
+}
+
+/// A function whose probes were detached because they were hit too often.
 pub struct Throttled {
+    /// The file's path.
     pub name: String,
+    /// The function's index in the table.
     pub function: usize,
     pub hits_per_second: u64,
 }
@@ -106,25 +118,27 @@ impl Attachments {
         self.all.iter().map(|(id, attachment)| (*id, attachment.scope.clone())).collect()
     }
 
-    /// The attachment that covers a file in a process, or with no `pid` in every process.
+    /// Finds the attachment that covers a file in a process. Without a `pid`, only an attachment
+    /// for all processes counts.
     pub fn covering(&self, pid: Option<u32>, file: FileId) -> Option<AttachmentId> {
         let covers = |attachment: &Attachment| match attachment.scope {
             Scope::AllProcesses(_) => attachment.file == file,
-            // Deleting a file changes its id, and the process still has the same probes.
+            // The ctime is not compared. Deleting a file changes it, but the probes remain.
             Scope::Process(own, _) => {
                 Some(own) == pid
-                    && (attachment.file.inode, attachment.file.size) == (file.inode, file.size)
+                    && attachment.file.inode == file.inode
+                    && attachment.file.size == file.size
             }
         };
         self.all.iter().find(|(_, attachment)| covers(attachment)).map(|(id, _)| *id)
     }
 
-    /// Whether some probes are still coming off, and so still hold their files.
+    /// Whether some probes are still being detached, and so still hold their files.
     pub fn is_detaching(&self) -> bool {
         !self.detacher.is_idle()
     }
 
-    /// Makes an attachment with no probes yet. `None` if there is no room for it.
+    /// Adds an attachment that has no probes yet. Returns `None` if there is no room for it.
     pub fn open(
         &mut self,
         holder: Holder,
@@ -136,7 +150,7 @@ impl Attachments {
             return None;
         }
         match scope {
-            // Both kinds together would report each parse twice.
+            // The file's other probes are removed, or each parse would be reported twice.
             Scope::AllProcesses(_) => self.remove_where(|attachment| attachment.file == file),
             Scope::Process(pid, _) => {
                 if self.exec_watches.add(pid).is_err() {
@@ -145,7 +159,9 @@ impl Attachments {
                 }
             }
         }
+
         self.last_id += 1;
+        let id = self.last_id;
         let attachment = Attachment {
             file,
             name: name.into(),
@@ -154,16 +170,19 @@ impl Attachments {
             attached_at: None,
             functions: BTreeMap::new(),
         };
-        self.all.insert(holder, self.last_id, attachment);
+        self.all.insert(holder, id, attachment);
         if self.all.len() > ATTACHMENTS as usize {
             self.evict();
         }
-        // A full socket will wake the keeper just as well.
+
+        // The write fails only if the socket is full, and then the keeper wakes anyway.
         let _ = self.waker.write(&[0]);
-        Some(self.last_id).filter(|id| self.all.contains_key(id))
+        // The new attachment may itself have been evicted.
+        if self.all.contains_key(&id) { Some(id) } else { None }
     }
 
-    /// A place to count a function's hits in. It must be handed back to [`Self::record`].
+    /// Takes a slot for a function's hit count, evicting attachments if none is free. The caller must
+    /// pass the slot to [`Self::record`].
     pub fn take_slot(&mut self) -> Option<u16> {
         while self.free_slots.is_empty() && !self.all.is_empty() {
             self.evict();
@@ -171,19 +190,21 @@ impl Attachments {
         self.free_slots.pop()
     }
 
-    /// Notes an attempt to probe a function. One that gave no links rests until `retry_at`.
+    /// Records an attempt to probe a function. If the attempt gave no links, the function is
+    /// suspended until `retry_at`.
     pub fn record(
         &mut self,
         id: AttachmentId,
         function: usize,
-        (slot, hits): (u16, u64),
+        HitCounter { slot, hits }: HitCounter,
         detachment: Detachment,
         retry_at: Moment,
     ) {
         let Some(attachment) = self.all.get_mut(&id) else {
-            // It was removed while these were being attached.
+            // The attachment was removed while these probes were being attached.
             self.free_slots.push(slot);
-            return self.detacher.submit(Holder::NODE, detachment);
+            self.detacher.submit(Holder::NODE, detachment);
+            return;
         };
         let probe = if detachment.links.is_empty() {
             self.free_slots.push(slot);
@@ -195,7 +216,8 @@ impl Attachments {
         attachment.functions.insert(function, probe);
     }
 
-    /// Takes the probes off. If the file still has processes, they may get new ones.
+    /// Detaches an attachment's probes. With `may_have_users`, the file's processes are inspected
+    /// again, and may get new probes.
     pub fn remove(&mut self, id: AttachmentId, may_have_users: bool) {
         if let Some(attachment) = self.all.remove(&id) {
             if may_have_users {
@@ -221,19 +243,21 @@ impl Attachments {
         }
     }
 
+    /// Detaches the probes for all processes from each file that has been unused for `keep`.
     pub fn expire(&mut self, now: Moment, keep: Duration) {
         self.remove_where(|attachment| attachment.is_unused_for(keep.max(UNUSED_AFTER), now));
     }
 
-    /// Detaches the functions that have been hit more than `max_rate` times a second.
-    pub fn shed(
+    /// Detaches the functions that have been hit more than `max_rate` times a second, and suspends
+    /// them until `retry_at`. `elapsed` is the time since the last call.
+    pub fn throttle(
         &mut self,
         counts: &Hits,
         elapsed: Duration,
         max_rate: u64,
         retry_at: Moment,
     ) -> Vec<Throttled> {
-        let mut shed = Vec::new();
+        let mut throttled = Vec::new();
         for attachment in self.all.values_mut() {
             for (&function, probe) in &mut attachment.functions {
                 let ProbeState::Attached { slot, hits, busy_checks, links } = probe else {
@@ -245,7 +269,7 @@ impl Attachments {
                 *busy_checks = if hits_per_second > max_rate { *busy_checks + 1 } else { 0 };
                 if *busy_checks == MAX_BUSY_CHECKS {
                     let name = attachment.name.clone();
-                    shed.push(Throttled { name: name.clone(), function, hits_per_second });
+                    throttled.push(Throttled { name: name.clone(), function, hits_per_second });
                     self.free_slots.push(*slot);
                     let lease = attachment.scope.lease();
                     let detachment = Detachment { name, links: std::mem::take(links), lease };
@@ -254,15 +278,18 @@ impl Attachments {
                 }
             }
         }
-        shed
+        throttled
     }
 
-    /// The files that have lost probes, or have a function whose rest is over.
+    /// Returns the files that have lost probes, or have a function whose suspension is over.
     pub fn take_files_to_revisit(&mut self, now: Moment) -> HashSet<FileId> {
         for attachment in self.all.values_mut() {
             let before = attachment.functions.len();
-            let has_rested = |probe: &ProbeState| matches!(probe, ProbeState::Suspended { until } if *until <= now);
-            attachment.functions.retain(|_, probe| !has_rested(probe));
+            let may_retry = |probe: &ProbeState| match probe {
+                ProbeState::Suspended { until } => *until <= now,
+                ProbeState::Attached { .. } => false,
+            };
+            attachment.functions.retain(|_, probe| !may_retry(probe));
             if attachment.functions.len() < before {
                 self.to_revisit.insert(attachment.file);
             }
@@ -270,14 +297,15 @@ impl Attachments {
         std::mem::take(&mut self.to_revisit)
     }
 
-    /// Takes everything off for good. Returns the worker to wait for.
+    /// Detaches all probes and refuses new ones. Returns the worker to wait for.
     pub fn close(&mut self) -> Arc<Worker<Detacher>> {
         self.is_closed = true;
         self.remove_where(|_| true);
         self.detacher.clone()
     }
 
-    /// Probes that no process uses go first, and then one of the largest holder's.
+    /// Evicts the attachment that has been unused for longest. If all are in use, it evicts one from
+    /// the workload that has the most.
     fn evict(&mut self) {
         let now = clock::now();
         let unused =
@@ -306,6 +334,7 @@ impl Attachments {
                 self.exec_watches.remove(pid);
             }
         }
+
         let mut all_links = Vec::new();
         for probe in attachment.functions.into_values() {
             if let ProbeState::Attached { slot, links, .. } = probe {
@@ -320,7 +349,7 @@ impl Attachments {
 }
 
 impl Attachment {
-    /// Whether the function is attached or resting.
+    /// Whether the function is attached or suspended.
     pub fn has(&self, function: usize) -> bool {
         self.functions.contains_key(&function)
     }

@@ -1,4 +1,4 @@
-//! The worker that takes probes off. Each removal waits out the kernel's grace periods.
+//! The worker that detaches probes. Each detach is slow, because it waits for kernel grace periods.
 
 use std::{sync::Arc, thread, time::Duration};
 
@@ -10,14 +10,14 @@ use crate::{
     worker::{Spec, Task, Work},
 };
 
-/// Threads can wait out a grace period together.
+/// Probes are detached in parallel, because several threads can wait for the same grace period.
 const MAX_THREADS: usize = 32;
 
 pub struct Detachment {
-    /// For the log.
+    /// The file's path, for the log.
     pub name: String,
     pub links: Vec<Uprobe>,
-    /// A writer that waits for the file goes on once this is dropped, so it outlives the links.
+    /// A waiting writer continues once the lease is dropped, so the lease must outlive the links.
     pub lease: Option<Arc<Lease>>,
 }
 
@@ -29,7 +29,8 @@ impl Work for Detacher {
 
     const SPEC: Spec = Spec {
         name: "detacher",
-        // More than there can be links, since a job that found no room would be done by its sender.
+        // The queue must never be full: a job that did not fit would be dropped by its sender,
+        // which would then do the slow detach itself.
         queue: 2 * agent_common::parse::SLOTS as usize,
         timeout: Duration::from_secs(10),
         queue_full: Loss::TooManyProbes,
@@ -37,24 +38,28 @@ impl Work for Detacher {
     };
 
     fn run(&mut self, first: Detachment, task: &Task<Self>) {
-        // Whatever the answer, these probes must come off.
+        // These probes must be detached even if `begin` returns false.
         let _ = task.begin(format_args!("the probes on {} to come off", first.name));
         let mut batch = task.take_jobs(usize::MAX, |_| true);
         batch.push(first);
+
         let mut links: Vec<_> = batch.iter_mut().flat_map(|job| job.links.drain(..)).collect();
-        let share = links.len().div_ceil(MAX_THREADS);
+        let links_per_thread = links.len().div_ceil(MAX_THREADS);
         thread::scope(|scope| {
             while !links.is_empty() {
-                let some = links.split_off(links.len().saturating_sub(share));
+                let chunk = links.split_off(links.len().saturating_sub(links_per_thread));
                 scope.spawn(move || {
-                    for link in some {
+                    for link in chunk {
                         drop(link);
                         task.progress();
                     }
                 });
             }
         });
-        batch.into_iter().for_each(|job| drop(job.lease));
+
+        for job in batch {
+            drop(job.lease);
+        }
     }
 
     fn successor(&self) -> Option<Self> {

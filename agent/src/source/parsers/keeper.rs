@@ -1,4 +1,7 @@
-//! The worker that decides when probes come off. It reads no file, and waits for no other worker.
+//! The worker that decides when to detach probes. It reads no file, and waits for no other worker.
+//!
+//! Probes are detached when their process exits or execs, when their file is about to be written or
+//! has changed, when no process has used them for a while, and when they are hit too often.
 
 use std::{
     convert::Infallible,
@@ -14,7 +17,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 
 use super::{
     Shared,
-    attachments::{AttachmentId, Scope},
+    attachments::{AttachmentId, Scope, Throttled},
     maps::Execs,
 };
 use crate::{
@@ -24,19 +27,20 @@ use crate::{
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-/// A byte written to the first end wakes the keeper. So does the SIGIO of a broken lease.
+/// Returns a socket pair. The keeper reads the second socket, and wakes when a byte is written to
+/// the first. The SIGIO of a broken lease writes such a byte too.
 pub fn wake_channel() -> io::Result<(UnixStream, UnixStream)> {
-    let (waker, wakes) = UnixStream::pair()?;
+    let (waker, wake_receiver) = UnixStream::pair()?;
     waker.set_nonblocking(true)?;
-    wakes.set_nonblocking(true)?;
+    wake_receiver.set_nonblocking(true)?;
     signal_hook::low_level::pipe::register(libc::SIGIO, waker.try_clone()?)?;
-    Ok((waker, wakes))
+    Ok((waker, wake_receiver))
 }
 
 pub struct Keeper {
     shared: Arc<Shared>,
     execs: Execs,
-    wakes: UnixStream,
+    wake_receiver: UnixStream,
     checked_at: Moment,
 }
 
@@ -56,7 +60,7 @@ impl Work for Keeper {
         match job {}
     }
 
-    /// It does its own waiting, on descriptors.
+    /// The keeper is always due, because it does its own waiting in [`Self::wait`].
     fn next_wake(&self) -> Option<Instant> {
         Some(Instant::now())
     }
@@ -66,6 +70,7 @@ impl Work for Keeper {
         while let Some(pid) = self.execs.next_pid() {
             lock(&self.shared.attachments).process_execed(pid);
         }
+
         let now = clock::now();
         let is_check_due = now - self.checked_at >= CHECK_INTERVAL;
         if was_woken || is_check_due {
@@ -86,14 +91,14 @@ impl Work for Keeper {
 }
 
 impl Keeper {
-    pub fn new(shared: Arc<Shared>, execs: Execs, wakes: UnixStream) -> Self {
-        Self { shared, execs, wakes, checked_at: clock::now() }
+    pub fn new(shared: Arc<Shared>, execs: Execs, wake_receiver: UnixStream) -> Self {
+        Self { shared, execs, wake_receiver, checked_at: clock::now() }
     }
 
-    /// Waits for news or the next check, and takes off the probes of each process that has ended.
-    /// Returns whether someone woke it.
+    /// Waits for a wake-up, an exec, an exit or the next check. Then detaches the probes of each
+    /// process that has ended. Returns whether there was a wake-up.
     fn wait(&mut self) -> bool {
-        // Only the descriptors are kept during the wait. A lease would keep its writer waiting.
+        // Only the pidfds are held during the wait. Holding a lease would keep its writer waiting.
         let scopes = lock(&self.shared.attachments).scopes();
         let processes: Vec<(AttachmentId, _)> = scopes
             .into_iter()
@@ -102,35 +107,40 @@ impl Keeper {
                 Scope::AllProcesses(_) => None,
             })
             .collect();
-        let descriptors = [self.wakes.as_fd(), self.execs.as_fd()]
+
+        let descriptors = [self.wake_receiver.as_fd(), self.execs.as_fd()]
             .into_iter()
             .chain(processes.iter().map(|(_, pidfd)| pidfd.as_fd()));
         let mut polled: Vec<_> =
             descriptors.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
         let timeout = (self.checked_at + CHECK_INTERVAL) - clock::now();
-        // An interrupted wait is only a short one.
+        // An interrupted poll only ends the wait early, so its error is ignored.
         let _ = poll(&mut polled, timeout.try_into().ok().as_ref());
-        for ((id, _), polled) in processes.iter().zip(&polled[2..]) {
-            if !polled.revents().is_empty() {
+
+        let polled_pidfds = &polled[2..];
+        for ((id, _), pidfd) in processes.iter().zip(polled_pidfds) {
+            if !pidfd.revents().is_empty() {
                 lock(&self.shared.attachments).remove(*id, false);
             }
         }
-        self.wakes.read(&mut [0; 256]).is_ok()
+        self.wake_receiver.read(&mut [0; 256]).is_ok()
     }
 
+    /// Detaches the probes that are unused or hit too often, and reports the latter.
     fn expire_and_throttle(&self, now: Moment, task: &Task<Self>) {
         let Shared { options, hits, attachments, .. } = &*self.shared;
         let mut attachments = lock(attachments);
         attachments.expire(now, options.keep);
-        let shed =
-            attachments.shed(hits, now - self.checked_at, options.max_rate, now + options.keep);
+        let elapsed = now - self.checked_at;
+        let throttled = attachments.throttle(hits, elapsed, options.max_rate, now + options.keep);
         drop(attachments);
-        for shed in shed {
+
+        for Throttled { name, function, hits_per_second } in throttled {
             task.lose(Loss::TooFrequent, 1);
             task.answer(Fact::ProbeDetached(ProbeDetached {
-                path: shed.name,
-                function: options.functions[shed.function].symbol.clone(),
-                hits_per_second: shed.hits_per_second,
+                path: name,
+                function: options.functions[function].symbol.clone(),
+                hits_per_second,
             }));
         }
     }

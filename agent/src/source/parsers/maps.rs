@@ -11,7 +11,7 @@ use zerocopy::FromBytes;
 
 use crate::source::bpf::take;
 
-/// How often each probed function has been hit, by its slot.
+/// How often each probed function has been hit, indexed by its slot.
 pub struct Hits(Array<MapData, u64>);
 
 impl Hits {

@@ -1,18 +1,19 @@
-//! Finding parsers in workloads and probing them, without harm to either.
+//! The source that finds config parsers in workloads' binaries, and probes them safely.
 //!
 //! A uprobe has two dangers. It keeps its file and that file's mount alive. And if the file is
 //! overwritten, the probe lands in the middle of the new program's code and crashes it. So probes
 //! are attached in one of two ways:
 //!
-//! - **For everyone**, if the file is *installed*: in an image's layer or under the node's `/usr`,
-//!   on a file system that the agent could not outlive. These probes stay after the last process, and
-//!   cover restarts. A lease makes any writer wait until they are off.
-//! - **For one process** otherwise. That process holds the file anyway, no other process meets the
-//!   probes, and they come off when it exits or execs.
+//! - **For all processes**, if the file is *installed*: in an image's layer or under the node's
+//!   `/usr`, on a file system that stays mounted while the agent runs. These probes remain after the
+//!   last process has ended, so they cover restarts. A lease makes any writer wait until they are
+//!   detached.
+//! - **For one process** otherwise. That process holds the file anyway, no other process hits the
+//!   probes, and they are detached when the process exits or execs.
 //!
-//! Three workers do this. The [`prober`] reads and attaches, on the process tracker's thread, which
-//! can hang. The [`keeper`] decides when probes come off, and the [`detacher`] takes them off. Those
-//! two never read a file.
+//! Three workers share the job. The [`prober`] reads files and attaches probes. It runs on the
+//! process tracker's thread, which can hang. The [`keeper`] decides when to detach probes, and the
+//! [`detacher`] detaches them. Those two never read a file.
 
 mod attaching;
 mod attachments;
@@ -61,15 +62,16 @@ const PROGRAM: &str = "parser_site";
 
 pub struct Options {
     pub functions: Arc<[Function]>,
-    /// How many hits a second one function's probes may take.
+    /// The most hits per second that one function's probes may take before they are detached.
     pub max_rate: u64,
-    /// How long probes outlive a binary's last process, and how long one that fired too often rests.
+    /// How long probes stay attached after a binary's last process has ended. It is also how long
+    /// a function that was hit too often stays detached.
     pub keep: Duration,
 }
 
 /// The records of parses reach the engine through the config source, whose ring they share.
 pub struct Parsers {
-    /// `None` when parser probes are turned off, or cannot be had.
+    /// `None` when parser probes are turned off or unavailable.
     running: Option<Running>,
 }
 
@@ -101,7 +103,7 @@ impl Source for Parsers {
         plan.settings.parsers = plan.kernel_has(Group::Parser).into();
     }
 
-    /// It attaches uprobes as programs start, and takes leases on other users' files.
+    /// The prober attaches uprobes as programs start, and takes leases on other users' files.
     fn capabilities(options: &Option<Options>) -> CapabilitySet {
         match options {
             Some(_) => CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN | CapabilitySet::LEASE,
@@ -144,7 +146,7 @@ impl Running {
         ebpf: &mut Ebpf,
         workers: &Workers,
     ) -> Result<Self> {
-        let (waker, wakes) = keeper::wake_channel()?;
+        let (waker, wake_receiver) = keeper::wake_channel()?;
         let attachments = Attachments::new(ExecWatches::take(ebpf)?, waker, workers);
         let shared = Arc::new(Shared {
             options,
@@ -152,7 +154,7 @@ impl Running {
             hits: Hits::take(ebpf)?,
             attachments: Mutex::new(attachments),
         });
-        let keeper = workers.start(Keeper::new(shared.clone(), Execs::take(ebpf)?, wakes));
+        let keeper = workers.start(Keeper::new(shared.clone(), Execs::take(ebpf)?, wake_receiver));
         Ok(Self { shared, keeper })
     }
 }

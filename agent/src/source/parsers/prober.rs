@@ -1,4 +1,4 @@
-//! Gives each process that the tracker shows it the probes that it lacks.
+//! The subscriber to the process tracker that attaches the probes which each process lacks.
 
 use std::{
     collections::HashSet,
@@ -58,7 +58,11 @@ impl Subscriber for Prober {
                 }
             }
         }
-        if let Some(since) = self.probed_at(process).filter(|since| *since > process.seen_at) {
+
+        // The engine counts the loads that the process made before its probes were attached.
+        if let Some(since) = self.probed_at(process)
+            && since > process.seen_at
+        {
             task.answer(Fact::Probed { pid: process.pid, since });
         }
         let files = process.binaries.iter().map(|binary| binary.id).collect();
@@ -66,7 +70,7 @@ impl Subscriber for Prober {
         outcome
     }
 
-    /// Every load that it made came before its probes.
+    /// The process ended without probes, so all its loads count as made before them.
     fn missed(&self, pid: u32, task: &dyn FactTask) {
         task.answer(Fact::Probed { pid, since: clock::now() });
     }
@@ -95,6 +99,7 @@ impl Subscriber for Prober {
                 );
             }
         };
+
         let mut needs_libyaml = is_interpreted(program);
         if let Some(binary) = open(program) {
             attach(&binary, false);
@@ -109,7 +114,7 @@ impl Subscriber for Prober {
         }
     }
 
-    /// The kernel would detach everything at exit, but only one probe at a time.
+    /// Detaches all probes in parallel. The kernel would do it at exit, but only one at a time.
     fn stop(&self, timeout: Duration) {
         let detacher = lock(&self.0.attachments).close();
         detacher.wait_until_idle(timeout);
@@ -117,14 +122,16 @@ impl Subscriber for Prober {
 }
 
 impl Prober {
-    /// When the last of the probes that this process was waiting for was attached.
+    /// Returns when the last of the probes that this process was waiting for was attached.
     fn probed_at(&self, process: &Process) -> Option<Moment> {
         let attachments = lock(&self.0.attachments);
-        let awaited =
-            process.binaries.iter().filter(|binary| binary.is_new || process.was_postponed);
-        let covering =
-            awaited.filter_map(|binary| attachments.covering(Some(process.pid), binary.id));
-        covering.filter_map(|id| attachments.get(id)?.attached_at).max()
+        process
+            .binaries
+            .iter()
+            .filter(|binary| binary.is_new || process.was_postponed)
+            .filter_map(|binary| attachments.covering(Some(process.pid), binary.id))
+            .filter_map(|id| attachments.get(id)?.attached_at)
+            .max()
     }
 }
 
@@ -132,10 +139,11 @@ fn parsers_in<'a>(binary: &'a Binary) -> Option<&'a FoundParsers> {
     binary.findings.get()
 }
 
-/// Whether a program is a script or an interpreter. Those may load libyaml later.
+/// Whether a program is a script or an interpreter, either of which may load libyaml later.
 fn is_interpreted(program: &Path) -> bool {
     let mut start = [0; 2];
     let is_read = File::open(program).and_then(|mut file| file.read_exact(&mut start)).is_ok();
+    let is_script = is_read && start == *b"#!";
     let name = program.file_name().unwrap_or_default().to_string_lossy();
-    (is_read && start == *b"#!") || name.starts_with("python") || name.starts_with("ruby")
+    is_script || name.starts_with("python") || name.starts_with("ruby")
 }

@@ -18,21 +18,22 @@ use crate::linux::{
 /// No instruction is longer than this many bytes.
 const MAX_INSTRUCTION_BYTES: u64 = 16;
 
-/// What one binary has to do with parsers.
+/// The parsers that one binary contains or uses.
 pub struct FoundParsers {
     pub is_ruby_binding: bool,
+    /// Whether the binary imports libyaml's functions from a shared library.
     pub needs_libyaml: bool,
-    /// In the order in which they must be attached.
+    /// The functions to probe, in the order in which they must be attached.
     pub functions: Vec<FoundFunction>,
 }
 
 pub struct FoundFunction {
     pub function: binary::Function,
-    /// A digest of its code.
+    /// A digest of the function's code.
     digest: u64,
 }
 
-/// Returns `None` if the binary has nothing to do with parsers.
+/// Returns `None` if the binary neither contains nor uses a parser.
 pub fn search(
     source: &dyn Source,
     table: &[Function],
@@ -40,6 +41,7 @@ pub fn search(
     let symbols = table.iter().map(|function| function.symbol.as_str());
     let names: Vec<_> = symbols.chain([RUBY_BINDING]).collect();
     let binary::Binary { go, mut functions, imports } = binary::inspect(source, &names)?;
+
     let is_ruby_binding = functions.iter().any(|found| names[found.name] == RUBY_BINDING);
     let needs_libyaml =
         imports.iter().any(|name| table.get(*name).is_some_and(|row| row.role == Role::YamlInput));
@@ -49,7 +51,9 @@ pub fn search(
     if functions.is_empty() && !is_ruby_binding && !needs_libyaml {
         return Ok(None);
     }
-    // The table has each library before those that it calls, and the end of a parse before its start.
+
+    // Probes are attached in the table's order. It lists each library before those that it calls,
+    // and the end of a parse before its start.
     functions.sort_by_key(|found| found.name);
     let functions = functions
         .into_iter()
@@ -59,8 +63,10 @@ pub fn search(
 }
 
 impl FoundFunction {
-    /// Whether `file` has the code that the offsets were worked out for. This also brings that code
-    /// into the page cache, so that the kernel does not wait for a disk while it holds up forks.
+    /// Whether `file` has the code that the offsets were computed for.
+    ///
+    /// The check also brings that code into the page cache. The kernel blocks forks while it attaches
+    /// a probe, and must not wait for a disk during that time.
     pub fn matches_code_in(&self, file: &File) -> bool {
         digest(file, &self.function).is_ok_and(|digest| digest == self.digest)
     }

@@ -1,8 +1,8 @@
-//! Where in a binary each probe goes, and what it is told.
+//! Works out where in a binary each probe goes, and which [`Site`] the eBPF program receives there.
 
 use agent_common::parse::{Site, action, step, test};
 
-use super::table::{Function, Role};
+use super::table::{Failure, Function, Role};
 use crate::linux::{
     binary,
     binary::{Exit, GoBuild, release},
@@ -10,12 +10,14 @@ use crate::linux::{
 
 /// Whether a row was written for this build of its library.
 pub fn applies_to_build(row: &Function, go: Option<&GoBuild>) -> bool {
-    row.since.is_none_or(|(module, since)| {
-        go.and_then(|go| go.dependency(module)).is_some_and(|version| release(version) >= since)
-    })
+    let Some((module, first_release)) = row.since else { return true };
+    let version = go.and_then(|go| go.dependency(module));
+    version.is_some_and(|version| release(version) >= first_release)
 }
 
-/// The returns come first, so that no call is seen to begin and never to end.
+/// Lists a function's probes as file offsets with their sites, in the order of attaching.
+///
+/// The returns come before the entry. Otherwise a call could be seen to begin but never to end.
 pub fn of(found: &binary::Function, row: &Function, slot: u16) -> Vec<(u64, Site)> {
     let (kind, on_entry, on_exit) = match row.role {
         Role::Call(kind) => (kind, Some(action::ENTER), Some(action::LEAVE)),
@@ -23,7 +25,7 @@ pub fn of(found: &binary::Function, row: &Function, slot: u16) -> Vec<(u64, Site
         Role::YamlDelete => (step::PARSE, Some(action::YAML_DELETE), None),
         Role::YamlDocument | Role::YamlEvent => (step::PARSE, None, Some(action::YAML_PROGRESS)),
     };
-    let (test, result) = row.failure;
+    let Failure { test, result } = row.failure;
     let step = if found.is_go { kind | step::GO } else { kind };
     let site = |action, test| Site {
         slot,
@@ -34,11 +36,22 @@ pub fn of(found: &binary::Function, row: &Function, slot: u16) -> Vec<(u64, Site
         test,
         result,
     };
-    let exits = on_exit.into_iter().flat_map(|action| {
-        found.exits.iter().filter_map(move |exit| match *exit {
-            Exit::Return(at) => Some((at, site(action, test))),
-            Exit::TailCall(at) => (action == action::LEAVE).then(|| (at, site(action, test::NONE))),
-        })
-    });
-    exits.chain(on_entry.map(|action| (found.entry, site(action, test)))).collect()
+
+    let mut sites = Vec::new();
+    if let Some(action) = on_exit {
+        for exit in &found.exits {
+            match *exit {
+                Exit::Return(at) => sites.push((at, site(action, test))),
+                // At a tail call there is no result to test yet.
+                Exit::TailCall(at) if action == action::LEAVE => {
+                    sites.push((at, site(action, test::NONE)));
+                }
+                Exit::TailCall(_) => {}
+            }
+        }
+    }
+    if let Some(action) = on_entry {
+        sites.push((found.entry, site(action, test)));
+    }
+    sites
 }

@@ -12,9 +12,9 @@ pub fn decode_step(record: &ParseRecord, functions: &[Function]) -> Option<Obser
     let function = functions.get(usize::from(record.function))?;
     let step = Step {
         pid: record.pid,
-        // A goroutine's address is the workload's own business.
-        actor: (record.actor ^ record.actor >> 24) as u32 & 0xff_ffff,
-        load: (record.load != 0).then_some(Moment(record.load)),
+        // The value is folded to 24 bits, so that it does not reveal a goroutine's address.
+        actor: (record.actor ^ (record.actor >> 24)) as u32 & 0xff_ffff,
+        load: nonzero(record.load).map(Moment),
         kind: function.kind(),
         name: function.name.clone(),
         started: Moment(record.started),
@@ -26,9 +26,14 @@ pub fn decode_step(record: &ParseRecord, functions: &[Function]) -> Option<Obser
             outcome::END_OF_STREAM => Outcome::EndOfStream,
             _ => Outcome::Ended,
         },
-        cpu_ns: (record.cpu_ns != 0).then_some(record.cpu_ns),
-        line: (record.line != 0).then_some(record.line),
-        column: (record.column != 0).then_some(record.column),
+        cpu_ns: nonzero(record.cpu_ns),
+        line: nonzero(record.line),
+        column: nonzero(record.column),
     };
     Some(Observation(step.ended, Fact::Step(step.into())))
+}
+
+/// The probes write zero for a value that they do not know.
+fn nonzero<T: Default + PartialEq>(value: T) -> Option<T> {
+    if value == T::default() { None } else { Some(value) }
 }

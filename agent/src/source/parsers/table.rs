@@ -1,35 +1,47 @@
-//! The functions that are probed. To add a parser, add a row.
+//! The table of the functions that are probed. To add a parser, add a row.
 
 use std::str::FromStr;
 
 use agent_common::parse::{NO_REGISTER, step, test};
 use model::event::StepKind;
 
+/// One function to probe.
+///
 /// Arguments and results are counted in machine words: a slice is three, and a string or an
 /// interface two. A method's receiver comes first.
 #[derive(Clone, Copy, Debug)]
 pub struct Row<S = &'static str> {
-    /// What events call it.
+    /// The parser's name in events.
     pub name: S,
     pub symbol: S,
     pub role: Role,
     /// The argument that holds the input's length.
     pub length: u8,
-    /// How failure shows, and in which result.
-    pub failure: (u8, u8),
-    /// The module and its first version for which the row holds.
+    pub failure: Failure,
+    /// A Go module, and the first major and minor version of it that the row is correct for.
     pub since: Option<(&'static str, [u32; 2])>,
+}
+
+/// How a function shows that it has failed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Failure {
+    /// One of the constants in [`mod@test`].
+    pub test: u8,
+    /// The result that is tested.
+    pub result: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
-    /// Probed at its entry and its returns, as this kind of `step`.
+    /// The function is probed at its entry and its returns, and is reported as this kind of `step`.
     Call(u8),
+    /// The function gives a libyaml parser its input.
     YamlInput,
+    /// The function frees a libyaml parser.
     YamlDelete,
-    /// Returns once for each document.
+    /// The function returns once for each document.
     YamlDocument,
-    /// Returns once for each event, so it is probed only for callers that need it.
+    /// The function returns once for each event, so it is probed only for callers that need it.
     YamlEvent,
 }
 
@@ -38,33 +50,48 @@ const fn row(
     symbol: &'static str,
     role: Role,
     length: u8,
-    failure: (u8, u8),
+    failure: Failure,
 ) -> Row {
     Row { name, symbol, role, length, failure, since: None }
 }
 
-/// A Go function that takes its whole input.
+/// A Go function that takes its whole input. `error` is the result that holds its error.
 const fn whole(name: &'static str, symbol: &'static str, length: u8, error: u8) -> Row {
-    row(name, symbol, Role::Call(step::PARSE), length, (test::ERROR, error))
+    row(name, symbol, Role::Call(step::PARSE), length, Failure { test: test::ERROR, result: error })
 }
 
 /// A Go function that reads a stream, and returns `io.EOF` at its end.
 const fn stream(name: &'static str, symbol: &'static str) -> Row {
-    row(name, symbol, Role::Call(step::PARSE), NO_REGISTER, (test::STREAM_ERROR, 0))
+    row(
+        name,
+        symbol,
+        Role::Call(step::PARSE),
+        NO_REGISTER,
+        Failure { test: test::STREAM_ERROR, result: 0 },
+    )
 }
 
+/// A viper function that fetches config from a remote store.
 const fn remote(symbol: &'static str) -> Row {
-    row("viper", symbol, Role::Call(step::REMOTE), NO_REGISTER, (test::ERROR, 1))
+    row(
+        "viper",
+        symbol,
+        Role::Call(step::REMOTE),
+        NO_REGISTER,
+        Failure { test: test::ERROR, result: 1 },
+    )
 }
 
 const fn libyaml(symbol: &'static str, role: Role, length: u8) -> Row {
-    row("libyaml", symbol, role, length, (test::NONE, 0))
+    row("libyaml", symbol, role, length, Failure { test: test::NONE, result: 0 })
 }
 
-/// BurntSushi's metadata comes before its error: twelve words, which only arm64 has registers for.
+/// The result that holds the error of `BurntSushi/toml`'s `Decode`. Twelve words of metadata come
+/// before the error, and only arm64 has enough registers for them.
 const AFTER_METADATA: u8 = if cfg!(target_arch = "aarch64") { 12 } else { 0 };
 
-/// Exported one-line wrappers are inlined, so these are the functions behind them.
+/// The functions that are always probed. Go inlines exported one-line wrappers, so the rows name
+/// the functions behind them.
 #[rustfmt::skip]
 pub const BUILT_IN: &[Row] = &[
     libyaml("yaml_parser_delete", Role::YamlDelete, NO_REGISTER),
@@ -107,7 +134,8 @@ pub const BUILT_IN: &[Row] = &[
     whole("BurntSushi/toml", "github.com/BurntSushi/toml.parse", 1, 1),
 ];
 
-/// On most services' request path, and a probe costs its trap even when it reports nothing.
+/// These functions are probed only on request. They are on most services' request path, and each
+/// hit costs a trap even when the probe reports nothing.
 pub const JSON: &[Row] = &[
     whole("encoding/json", "encoding/json.Unmarshal", 1, 0),
     stream("encoding/json", "encoding/json.(*Decoder).Decode"),
@@ -116,15 +144,15 @@ pub const JSON: &[Row] = &[
     whole("encoding/json", "encoding/json/v2.UnmarshalRead", NO_REGISTER, 0),
 ];
 
-/// Ruby's binding keeps its parser until a garbage collection, so its parses can only be ended
-/// by watching each event. This function is how it is recognised.
+/// The symbol that identifies Ruby's libyaml binding. The binding keeps its parser until a garbage
+/// collection, so the end of a parse can only be seen by probing each event.
 pub const RUBY_BINDING: &str = "Init_psych_parser";
 
 pub const MAX_USER_FUNCTIONS: usize = 64;
 
 pub type Function = Row<String>;
 
-/// The built-in rows, then the user's. Probes know a function by its place here.
+/// Returns the built-in rows, followed by the user's. Probes identify a function by its index here.
 pub fn functions(json: bool, of_user: &[Function]) -> Vec<Function> {
     let owned = |&Row { name, symbol, role, length, failure, since }: &Row| Row {
         name: name.into(),
@@ -134,12 +162,13 @@ pub fn functions(json: bool, of_user: &[Function]) -> Vec<Function> {
         failure,
         since,
     };
-    BUILT_IN
-        .iter()
-        .chain(JSON.iter().filter(|_| json))
-        .map(owned)
-        .chain(of_user.iter().cloned())
-        .collect()
+
+    let mut functions: Vec<Function> = BUILT_IN.iter().map(owned).collect();
+    if json {
+        functions.extend(JSON.iter().map(owned));
+    }
+    functions.extend_from_slice(of_user);
+    functions
 }
 
 impl Function {
@@ -152,7 +181,7 @@ impl Function {
     }
 }
 
-/// `parse:SYMBOL` or `reload:SYMBOL`, then perhaps `:fails=HOW`.
+/// Parses `parse:SYMBOL` or `reload:SYMBOL`, optionally followed by `:fails=HOW`.
 impl FromStr for Function {
     type Err = &'static str;
 
@@ -162,32 +191,18 @@ impl FromStr for Function {
             Some(("reload", rest)) => (Role::Call(step::USER_RELOAD), rest),
             _ => return Err("expected parse:FUNCTION or reload:FUNCTION"),
         };
-        let (symbol, how) = rest.split_once(":fails=").unzip();
-        let symbol = symbol.unwrap_or(rest);
+        let (symbol, how) = match rest.split_once(":fails=") {
+            Some((symbol, how)) => (symbol, Some(how)),
+            None => (rest, None),
+        };
         if !(1..=512).contains(&symbol.len()) || symbol.contains([':', ' ']) {
             return Err(
-                "expected a function as `nm` or `go tool nm` names it, then perhaps :fails=HOW",
+                "expected a function as `nm` or `go tool nm` names it, optionally followed by :fails=HOW",
             );
         }
         let failure = match how {
-            None => (test::NONE, 0),
-            Some("nonzero") => (test::NONZERO, 0),
-            Some("zero") => (test::ZERO, 0),
-            Some("negative") => (test::NEGATIVE, 0),
-            Some("null") => (test::NULL, 0),
-            Some("error") => (test::ERROR, 0),
-            Some(how) => {
-                let word = how
-                    .strip_prefix("error@")
-                    .and_then(|word| word.parse().ok())
-                    .filter(|word| *word < 8);
-                (
-                    test::ERROR,
-                    word.ok_or(
-                        "expected fails= to be error, error@0 to error@7, nonzero, zero, negative or null",
-                    )?,
-                )
-            }
+            Some(how) => how.parse()?,
+            None => Failure { test: test::NONE, result: 0 },
         };
         Ok(Self {
             name: symbol.into(),
@@ -197,6 +212,32 @@ impl FromStr for Function {
             failure,
             since: None,
         })
+    }
+}
+
+/// Parses the `HOW` of `:fails=HOW`.
+impl FromStr for Failure {
+    type Err = &'static str;
+
+    fn from_str(how: &str) -> Result<Self, Self::Err> {
+        const EXPECTED: &str =
+            "expected fails= to be error, error@0 to error@7, nonzero, zero, negative or null";
+
+        if let Some(result) = how.strip_prefix("error@") {
+            return match result.parse() {
+                Ok(result @ 0..=7) => Ok(Self { test: test::ERROR, result }),
+                _ => Err(EXPECTED),
+            };
+        }
+        let test = match how {
+            "nonzero" => test::NONZERO,
+            "zero" => test::ZERO,
+            "negative" => test::NEGATIVE,
+            "null" => test::NULL,
+            "error" => test::ERROR,
+            _ => return Err(EXPECTED),
+        };
+        Ok(Self { test, result: 0 })
     }
 }
 
@@ -210,7 +251,7 @@ mod tests {
         let function: Function = "parse:main.(*App).load:fails=error@1".parse().unwrap();
         assert_eq!(
             (&*function.symbol, function.kind(), function.failure),
-            ("main.(*App).load", StepKind::UserParse, (test::ERROR, 1))
+            ("main.(*App).load", StepKind::UserParse, Failure { test: test::ERROR, result: 1 })
         );
         for text in [
             "main.load",
