@@ -1,4 +1,4 @@
-//! Finds the Go processes among those that the tracker shows, and describes them to the engine.
+//! The subscriber to the process tracker that finds Go processes, and reports their settings.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -15,12 +15,12 @@ use crate::{
     worker::{FactTask, lock},
 };
 
-/// A process is described once it has lived this long, because few that end sooner need advice.
+/// A process is described after this delay, because few processes that end sooner need advice.
 const DESCRIBE_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Describer {
-    /// By process id. An entry leaves at the first review after it is due.
+    /// The processes to describe, by id. An entry is removed at the first review after it is due.
     waiting: Mutex<BTreeMap<u32, Waiting>>,
 }
 
@@ -59,7 +59,7 @@ impl Subscriber for Describer {
         let due: Vec<_> =
             lock(&self.waiting).extract_if(.., |_, waiting| waiting.due <= now).collect();
         for (pid, Waiting { start_time, traits, .. }) in due {
-            // The engine hears of the end of tracked processes only, so no other is described.
+            // Only a tracked process is described, because the engine learns of no other's exit.
             let Some(cgroup) = lock(tracked).get(pid).map(|process| process.cgroup) else {
                 continue;
             };

@@ -1,4 +1,4 @@
-//! The settings of a running Go program.
+//! Reads the settings of a running Go program.
 
 use std::{fs::File, io::Read};
 
@@ -10,65 +10,74 @@ use crate::linux::{
     processes,
 };
 
-/// The kernel's own limit is of this order.
+/// The kernel's own limit on the size of an environment is about the same.
 const MAX_ENVIRONMENT_BYTES: u64 = 2 << 20;
 
-/// What matters of a build, without its list of modules.
+/// The properties of a Go build that the advice depends on. The list of modules is not kept.
 #[derive(Clone)]
 pub struct GoTraits {
     version: String,
     has_automaxprocs: bool,
     has_automemlimit: bool,
+    /// Whether GOMAXPROCS follows the CPU quota by default. `None` before Go 1.25, which added that.
     follows_quota: Option<bool>,
 }
 
 impl From<&GoBuild> for GoTraits {
     fn from(build: &GoBuild) -> Self {
+        let follows_quota = if release(&build.version) >= [1, 25] {
+            Some(container_max_procs(build.default_godebug()).unwrap_or(true))
+        } else {
+            None
+        };
         Self {
             version: build.version.clone(),
             has_automaxprocs: build.dependency("go.uber.org/automaxprocs").is_some(),
             has_automemlimit: build.dependency("github.com/KimMachineGun/automemlimit").is_some(),
-            follows_quota: (release(&build.version) >= [1, 25])
-                .then(|| follows_quota(build.default_godebug()).unwrap_or(true)),
+            follows_quota,
         }
     }
 }
 
-/// Of the environment it keeps two numbers and one switch: GOMEMLIMIT, GOMAXPROCS, and
-/// `containermaxprocs` in GODEBUG.
+/// Describes a Go process. Returns `None` if the process cannot be read.
+///
+/// Only three values are kept from its environment: GOMEMLIMIT, GOMAXPROCS, and the
+/// `containermaxprocs` switch in GODEBUG.
 pub fn describe(pid: u32, cgroup: CgroupId, traits: &GoTraits) -> Option<GoProcess> {
+    let file = File::open(format!("/proc/{pid}/environ")).ok()?;
     let mut environment = Vec::new();
-    File::open(format!("/proc/{pid}/environ"))
-        .ok()?
-        .take(MAX_ENVIRONMENT_BYTES)
-        .read_to_end(&mut environment)
-        .ok()?;
-    let variable = |name: &[u8]| {
-        str::from_utf8(
-            environment.split(|byte| *byte == 0).find_map(|entry| entry.strip_prefix(name))?,
-        )
-        .ok()
+    file.take(MAX_ENVIRONMENT_BYTES).read_to_end(&mut environment).ok()?;
+
+    let variable = |prefix: &[u8]| {
+        let mut entries = environment.split(|byte| *byte == 0);
+        let value = entries.find_map(|entry| entry.strip_prefix(prefix))?;
+        str::from_utf8(value).ok()
     };
-    let asked = variable(b"GODEBUG=").and_then(follows_quota);
+    let gomemlimit = variable(b"GOMEMLIMIT=").and_then(|limit| limit.parse::<Bytes>().ok());
+    let gomaxprocs = variable(b"GOMAXPROCS=").and_then(|count| count.parse().ok());
+    let godebug_switch = variable(b"GODEBUG=").and_then(container_max_procs);
+    let follows_quota =
+        traits.follows_quota.is_some_and(|default| godebug_switch.unwrap_or(default));
+
     Some(GoProcess {
         pid,
         comm: processes::comm(pid)?,
         cgroup,
         version: traits.version.clone(),
-        gomemlimit: variable(b"GOMEMLIMIT=").and_then(|limit| limit.parse::<Bytes>().ok()),
-        gomaxprocs: variable(b"GOMAXPROCS=")
-            .and_then(|count| count.parse().ok())
-            .filter(|count| *count > 0),
+        gomemlimit,
+        gomaxprocs: gomaxprocs.filter(|count| *count > 0),
         cpus: sched_getaffinity(Some(Pid::from_raw(pid as i32)?)).ok()?.count(),
-        fits_cpu_itself: traits.has_automaxprocs
-            || traits.follows_quota.is_some_and(|default| asked.unwrap_or(default)),
+        fits_cpu_itself: traits.has_automaxprocs || follows_quota,
         fits_memory_itself: traits.has_automemlimit,
         has_memory_limit: release(&traits.version) >= [1, 19],
     })
 }
 
-fn follows_quota(godebug: &str) -> Option<bool> {
-    godebug.rsplit(',').find_map(|setting| Some(setting.strip_prefix("containermaxprocs=")? != "0"))
+/// Returns the last `containermaxprocs` switch in a GODEBUG value, if it has one.
+fn container_max_procs(godebug: &str) -> Option<bool> {
+    let value =
+        godebug.rsplit(',').find_map(|setting| setting.strip_prefix("containermaxprocs="))?;
+    Some(value != "0")
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Fetching a Go heap profile from the loopback of a workload's own network namespace.
+//! Fetches a Go heap profile from the loopback address in a workload's own network namespace.
 
 use std::{
     fs::File,
@@ -9,55 +9,72 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use model::Bytes;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 const MAX_SIZE: Bytes = Bytes::mib(8);
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(10);
+/// The timeout for each of the two loopback addresses.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
-/// `pid` is any process of the workload.
+/// Fetches the profile from `port` in the network namespace of `pid`, which is any process of the
+/// workload.
 pub fn fetch(pid: u32, port: u16) -> Result<Vec<u8>> {
-    let namespace =
-        File::open(format!("/proc/{pid}/ns/net")).context("cannot open its network namespace")?;
-    // A socket stays in the namespace that it was made in, so only a throwaway thread enters it.
-    let connect = move || {
-        move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
-            .context("cannot enter its network namespace, which takes CAP_SYS_ADMIN")?;
-        let to = |loopback: IpAddr| {
-            TcpStream::connect_timeout(&(loopback, port).into(), DOWNLOAD_TIMEOUT / 2)
-        };
-        to(Ipv4Addr::LOCALHOST.into())
-            .or_else(|error| to(Ipv6Addr::LOCALHOST.into()).or(Err(error)))
-            .with_context(|| format!("cannot connect to port {port}"))
-    };
-    download(thread::spawn(connect).join().map_err(|_| anyhow!("connecting panicked"))??)
+    let namespace = File::open(format!("/proc/{pid}/ns/net"))
+        .context("cannot open the workload's network namespace")?;
+    // A socket stays in the namespace that it was created in, so only a temporary thread enters it.
+    let connecting = thread::spawn(move || connect_in(&namespace, port));
+    let stream = connecting.join().map_err(|_| anyhow!("connecting panicked"))??;
+    download(stream)
 }
 
-/// HTTP/1.0 has no chunks to undo. No redirect is followed.
+/// Moves the calling thread into `namespace`, and connects to its loopback over IPv4 or else IPv6.
+fn connect_in(namespace: &File, port: u16) -> Result<TcpStream> {
+    move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
+        .context("cannot enter the workload's network namespace, which needs CAP_SYS_ADMIN")?;
+    let connect =
+        |address: IpAddr| TcpStream::connect_timeout(&(address, port).into(), CONNECT_TIMEOUT);
+    connect(Ipv4Addr::LOCALHOST.into())
+        .or_else(|ipv4_error| connect(Ipv6Addr::LOCALHOST.into()).map_err(|_| ipv4_error))
+        .with_context(|| format!("cannot connect to port {port}"))
+}
+
+/// Requests the profile over HTTP/1.0, which has no chunked encoding. No redirect is followed.
 fn download(mut stream: TcpStream) -> Result<Vec<u8>> {
-    let (deadline, mut answer) = (Instant::now() + DOWNLOAD_TIMEOUT, Vec::new());
+    let deadline = Instant::now() + DOWNLOAD_TIMEOUT;
     stream.write_all(
         b"GET /debug/pprof/heap HTTP/1.0\r\nHost: localhost\r\nUser-Agent: nodescope\r\n\r\n",
     )?;
-    loop {
-        let mut chunk = [0; 16 << 10];
-        let left = deadline.saturating_duration_since(Instant::now());
-        match stream
-            .set_read_timeout(Some(left))
-            .and_then(|()| stream.read(&mut chunk))
-            .context("no whole answer came within 10 s")?
-        {
-            0 => break,
-            len => answer.extend(&chunk[..len]),
+    let mut response = read_response(&mut stream, deadline)?;
+
+    if let Some(headers_end) = memchr::memmem::find(&response, b"\r\n\r\n") {
+        let body = response.split_off(headers_end + 4);
+        let status = response.split(|byte| *byte == b' ').nth(1);
+        if status == Some(b"200") && body.starts_with(GZIP_MAGIC) {
+            return Ok(body);
         }
-        ensure!(answer.len() as u64 <= MAX_SIZE.0, "the profile is larger than {MAX_SIZE}");
     }
-    let body = memchr::memmem::find(&answer, b"\r\n\r\n").map(|end| answer.split_off(end + 4));
-    let is_ok = answer.split(|byte| *byte == b' ').nth(1) == Some(b"200");
-    body.filter(|body| is_ok && body.starts_with(GZIP_MAGIC))
-        .context("the answer is no heap profile; is net/http/pprof on that port?")
+    bail!("the response is not a heap profile; is net/http/pprof on that port?")
+}
+
+/// Reads until the server closes the connection.
+fn read_response(stream: &mut TcpStream, deadline: Instant) -> Result<Vec<u8>> {
+    let mut response = Vec::new();
+    let mut chunk = [0; 16 << 10];
+    loop {
+        let time_left = deadline.saturating_duration_since(Instant::now());
+        let len = stream
+            .set_read_timeout(Some(time_left))
+            .and_then(|()| stream.read(&mut chunk))
+            .context("no complete response arrived within 10 s")?;
+        if len == 0 {
+            return Ok(response);
+        }
+        response.extend(&chunk[..len]);
+        ensure!(response.len() as u64 <= MAX_SIZE.0, "the profile is larger than {MAX_SIZE}");
+    }
 }
 
 #[cfg(test)]
@@ -88,7 +105,7 @@ mod tests {
             b"HTTP/1.0 200 OK\r\n\r\na secret page",
             b"",
         ] {
-            assert!(served(answer.into()).unwrap_err().contains("no heap profile"));
+            assert!(served(answer.into()).unwrap_err().contains("not a heap profile"));
         }
         assert!(served(vec![0; 9 << 20]).unwrap_err().contains("larger than 8 MiB"));
     }

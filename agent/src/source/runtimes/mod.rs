@@ -1,4 +1,4 @@
-//! The source that tells of language runtimes: the settings of Go processes, and their heap profiles.
+//! The source that reports on language runtimes: the settings and heap profiles of Go processes.
 
 mod describer;
 mod go;
@@ -11,7 +11,11 @@ use std::{path::PathBuf, sync::Arc};
 use model::{CgroupId, Holder, Observation, TraceId};
 
 pub use self::profiler::OptIn;
-use self::{describer::Describer, profiler::Profiler, profiles::Profiles};
+use self::{
+    describer::Describer,
+    profiler::{ProfileRequest, Profiler},
+    profiles::Profiles,
+};
 use super::{Node, Source, Turn, process::Subscriber};
 use crate::linux::privileges::CapabilitySet;
 
@@ -19,7 +23,7 @@ use crate::linux::privileges::CapabilitySet;
 pub struct Options {
     /// Whether to look for runtimes in workloads' binaries.
     pub finds_runtimes: bool,
-    /// Where heap profiles are kept. Without it none is taken.
+    /// Where heap profiles are kept. Without it, no profile is taken.
     pub state_dir: Option<PathBuf>,
     /// The workloads whose heap profiles the operator has asked for.
     pub heap_profiles: Vec<OptIn>,
@@ -52,8 +56,8 @@ impl Source for Runtimes {
         Self { finds_runtimes, profiler }
     }
 
-    /// The descriptions of processes come with the tracker's facts, because they must stay in order
-    /// with the ends of those processes.
+    /// Returns only the heap profiles. The descriptions of processes arrive with the tracker's facts,
+    /// because they must stay in order with the exits of those processes.
     fn poll(&mut self, turn: Turn, _: &mut Node) -> Vec<Observation> {
         turn.stamp(self.profiler.iter().flat_map(Profiler::facts))
     }
@@ -71,13 +75,8 @@ impl Runtimes {
             && let Some(port) = port.or_else(|| profiler.port(path))
             && let Some(directory) = node.tree.directory(id)
         {
-            profiler.submit(
-                Holder::of_workload(&path.to_string_lossy()),
-                id,
-                directory,
-                port,
-                trace_id,
-            );
+            let holder = Holder::of_workload(&path.to_string_lossy());
+            profiler.submit(ProfileRequest { holder, cgroup: id, directory, port, trace_id });
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The worker that fetches a heap profile when a workload that has opted in is warned.
+//! The worker that fetches a heap profile when there is a warning for a workload that has opted in.
 
 use std::{
     path::{Path, PathBuf},
@@ -16,9 +16,9 @@ use crate::{
     worker::{Spec, Task, Work, Worker, Workers},
 };
 
-const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
+const PRUNE_INTERVAL: Duration = Duration::from_hours(1);
 
-/// `CGROUP=PORT`, where the cgroup may be a glob.
+/// A workload's opt-in to heap profiles, written as `CGROUP=PORT`. The cgroup may be a glob.
 #[derive(Clone, Debug)]
 pub struct OptIn {
     cgroups: GlobMatcher,
@@ -31,25 +31,28 @@ impl FromStr for OptIn {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const EXPECTED: &str =
             "expected a cgroup's path or a glob, and a port, as in /system.slice/app.service=6060";
-        let (cgroups, port) = text
-            .rsplit_once('=')
-            .filter(|(cgroups, _)| cgroups.starts_with(['/', '*']))
-            .ok_or(EXPECTED)?;
+
+        let (cgroups, port) = text.rsplit_once('=').ok_or(EXPECTED)?;
+        let port: u16 = port.parse().map_err(|_| EXPECTED)?;
+        if port == 0 || !cgroups.starts_with(['/', '*']) {
+            return Err(EXPECTED);
+        }
         let cgroups = GlobBuilder::new(cgroups)
             .literal_separator(true)
             .build()
             .map_err(|_| EXPECTED)?
             .compile_matcher();
-        Ok(Self { cgroups, port: port.parse().ok().filter(|port| *port > 0).ok_or(EXPECTED)? })
+        Ok(Self { cgroups, port })
     }
 }
 
-struct ProfileRequest {
-    holder: Holder,
-    cgroup: CgroupId,
-    directory: PathBuf,
-    port: u16,
-    trace_id: TraceId,
+pub struct ProfileRequest {
+    pub holder: Holder,
+    pub cgroup: CgroupId,
+    /// The cgroup's directory.
+    pub directory: PathBuf,
+    pub port: u16,
+    pub trace_id: TraceId,
 }
 
 pub struct Profiler {
@@ -62,20 +65,14 @@ impl Profiler {
         Self { opt_ins, worker: workers.start(Fetcher { profiles, prune_at: Instant::now() }) }
     }
 
-    /// The port that a flag gives for a cgroup.
+    /// Returns the port that a flag gives for the cgroup at `path`.
     pub fn port(&self, path: &Path) -> Option<u16> {
-        Some(self.opt_ins.iter().find(|opt_in| opt_in.cgroups.is_match(path))?.port)
+        let opt_in = self.opt_ins.iter().find(|opt_in| opt_in.cgroups.is_match(path))?;
+        Some(opt_in.port)
     }
 
-    pub fn submit(
-        &self,
-        holder: Holder,
-        cgroup: CgroupId,
-        directory: PathBuf,
-        port: u16,
-        trace_id: TraceId,
-    ) {
-        self.worker.submit(holder, ProfileRequest { holder, cgroup, directory, port, trace_id });
+    pub fn submit(&self, request: ProfileRequest) {
+        self.worker.submit(request.holder, request);
     }
 
     pub fn facts(&self) -> Vec<Fact> {
@@ -107,9 +104,9 @@ impl Work for Fetcher {
         if !task.begin(format_args!("a heap profile of {directory}")) {
             return;
         }
-        match self.take(&request, task) {
+        match self.fetch(&request, task) {
             Ok(profile) => {
-                task.answer(Fact::HeapProfile(request.cgroup, request.trace_id, profile))
+                task.answer(Fact::HeapProfile(request.cgroup, request.trace_id, profile));
             }
             Err(error) => {
                 tracing::warn!("no heap profile for {}: {error:#}", Printable(&directory));
@@ -136,14 +133,15 @@ impl Work for Fetcher {
 }
 
 impl Fetcher {
-    fn take(&self, request: &ProfileRequest, task: &Task<Self>) -> Result<HeapProfile> {
-        let pid = processes::largest(request.directory.clone(), || _ = task.progress())
-            .first()
-            .and_then(|process| process.pid)
-            .context("it has no process")?;
+    fn fetch(&self, request: &ProfileRequest, task: &Task<Self>) -> Result<HeapProfile> {
+        let largest = processes::largest(request.directory.clone(), || _ = task.progress());
+        let pid =
+            largest.first().and_then(|process| process.pid).context("the cgroup has no process")?;
         let profile = heap::fetch(pid, request.port)?;
-        let kept = self.profiles.keep(request.holder, request.trace_id, &profile);
-        let path = kept.context("cannot keep it in the state directory")?;
+        let path = self
+            .profiles
+            .save(request.holder, request.trace_id, &profile)
+            .context("cannot save the profile in the state directory")?;
         Ok(HeapProfile { path: path.display().to_string(), bytes: Bytes(profile.len() as u64) })
     }
 }

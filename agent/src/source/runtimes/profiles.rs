@@ -1,4 +1,4 @@
-//! Keeping heap profiles in the state directory, readable only by their owner.
+//! Stores heap profiles in the state directory, where only their owner can read them.
 
 use std::{
     fs,
@@ -14,7 +14,7 @@ use model::{Bytes, FairMap, Holder, TraceId};
 
 const MAX_COUNT: usize = 16;
 const MAX_SIZE: Bytes = Bytes::mib(32);
-const MAX_AGE: Duration = Duration::from_secs(7 * 24 * 3600);
+const MAX_AGE: Duration = Duration::from_hours(7 * 24);
 
 #[derive(Clone)]
 pub struct Profiles(PathBuf);
@@ -24,8 +24,9 @@ impl Profiles {
         Self(state_dir.join("profiles"))
     }
 
-    /// Returns the file's path. The name ends in a digest of the workload, for [`Self::prune`].
-    pub fn keep(
+    /// Writes a profile and returns its path. The file's name ends in a digest of the workload, which
+    /// [`Self::prune`] uses.
+    pub fn save(
         &self,
         Holder(holder): Holder,
         trace_id: TraceId,
@@ -34,31 +35,35 @@ impl Profiles {
         DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
         let path = std::path::absolute(self.0.join(format!("heap-{trace_id}-{holder:x}.pb.gz")))?;
         let mut file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
-        file.write_all(profile)
-            .and_then(|()| file.sync_data())
-            .inspect_err(|_| _ = fs::remove_file(&path))?;
+        if let Err(error) = file.write_all(profile).and_then(|()| file.sync_data()) {
+            let _ = fs::remove_file(&path);
+            return Err(error);
+        }
         Ok(path)
     }
 
-    /// The workload with the most profiles gives up its oldest. Returns how many went before their time.
+    /// Deletes the profiles that are too old, and then evicts others until the limits are met. The
+    /// workload with the most profiles loses its oldest. Returns how many were evicted.
     pub fn prune(&self) -> u64 {
-        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
-        let own = entries.filter(|entry| {
-            entry.file_name().to_str().is_some_and(|name| name.starts_with("heap-"))
-        });
-        let aged = own.filter_map(|entry| {
-            let file = entry.metadata().ok()?;
-            Some((file.modified().ok()?.elapsed().unwrap_or_default(), file.len(), entry.path()))
-        });
+        let Ok(entries) = fs::read_dir(&self.0) else { return 0 };
         let mut kept = FairMap::default();
-        for (age, size, path) in aged {
+        for entry in entries.flatten() {
+            let Ok(name) = entry.file_name().into_string() else { continue };
+            if !name.starts_with("heap-") {
+                continue;
+            }
+            let Ok(metadata) = entry.metadata() else { continue };
+            let Ok(modified) = metadata.modified() else { continue };
+
+            let age = modified.elapsed().unwrap_or_default();
             if age > MAX_AGE {
-                let _ = fs::remove_file(path);
+                let _ = fs::remove_file(entry.path());
             } else {
-                let holder = path.file_name().and_then(|name| name.to_str()?.splitn(3, '-').nth(2));
-                kept.insert(Holder::of(holder), (age, path), size);
+                let workload = name.splitn(3, '-').nth(2);
+                kept.insert(Holder::of(workload), (age, entry.path()), metadata.len());
             }
         }
+
         let mut evicted = 0;
         while (kept.len() > MAX_COUNT || kept.values().sum::<u64>() > MAX_SIZE.0)
             && let Some(((_, path), _)) = kept.evict_beyond(0)
@@ -79,11 +84,15 @@ mod tests {
         let state = tempfile::tempdir().unwrap();
         let profiles = Profiles::new(state.path());
         let kept = || fs::read_dir(&profiles.0).unwrap().count();
-        let quiet = profiles.keep(Holder(1), TraceId(99), b"small").unwrap();
-        (0..20).for_each(|n| drop(profiles.keep(Holder(2), TraceId(n), b"small").unwrap()));
+        let quiet = profiles.save(Holder(1), TraceId(99), b"small").unwrap();
+        for n in 0..20 {
+            profiles.save(Holder(2), TraceId(n), b"small").unwrap();
+        }
         assert_eq!((profiles.prune(), kept()), (5, 16));
-        (20..25)
-            .for_each(|n| drop(profiles.keep(Holder(2), TraceId(n), &vec![0; 8 << 20]).unwrap()));
+
+        for n in 20..25 {
+            profiles.save(Holder(2), TraceId(n), &vec![0; 8 << 20]).unwrap();
+        }
         profiles.prune();
         assert_eq!((kept(), quiet.exists()), (4, true));
     }
