@@ -1,4 +1,4 @@
-//! What the memory controller's files say, in both cgroup versions.
+//! Parses the memory controller's files, in both cgroup versions.
 
 use std::io;
 
@@ -6,7 +6,7 @@ use model::{Breakdown, Bytes, Limit, MemoryEvents, MemorySample, Pressure};
 
 use super::keyed::Keyed;
 
-/// What only a write can change, and so need not be read for every sample.
+/// A cgroup's settings. Only a write changes them, so they need not be read for every sample.
 #[derive(Clone, Copy, Default)]
 pub struct Limits {
     max: Limit,
@@ -17,9 +17,10 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub fn complete(self, usage: Bytes, figures: MemorySample) -> MemorySample {
+    /// Adds these limits and `usage` to the other figures of a sample.
+    pub fn complete(self, usage: Bytes, figures: &MemorySample) -> MemorySample {
         let Self { max, high, low, swap_max, swappiness } = self;
-        MemorySample { usage, max, high, low, swap_max, swappiness, ..figures }
+        MemorySample { usage, max, high, low, swap_max, swappiness, ..*figures }
     }
 }
 
@@ -38,28 +39,33 @@ pub fn limits_v1(read: impl Fn(&str) -> io::Result<String>) -> io::Result<Limits
     let max = limit(&read("memory.limit_in_bytes")?)?;
     let with_swap =
         read("memory.memsw.limit_in_bytes").and_then(|text| limit(&text)).unwrap_or_default();
-    let swap_max = with_swap
-        .bytes()
-        .zip(max.bytes())
-        .map_or(Limit::Unlimited, |(both, max)| Limit::At(both - max));
+    let swap_max = match (with_swap.bytes(), max.bytes()) {
+        (Some(memory_and_swap), Some(memory)) => Limit::At(memory_and_swap - memory),
+        _ => Limit::Unlimited,
+    };
     let swappiness = read("memory.swappiness").ok().and_then(|text| text.trim().parse().ok());
     Ok(Limits { max, swap_max, swappiness, ..Limits::default() })
 }
 
-/// `usage` was read just before. `slack` is how far it can be from the statistics for no reason:
-/// the kernel keeps both in batches for each CPU.
+/// Reads the figures of a v2 cgroup whose `usage` has just been read.
+///
+/// `slack` is how far the usage can differ from the statistics only because the kernel batches both
+/// for each CPU.
 pub fn sample_v2(
     read: impl Fn(&str) -> io::Result<String>,
     usage: Bytes,
     slack: Bytes,
 ) -> io::Result<MemorySample> {
-    let (stat, events) = (read("memory.stat")?, read("memory.events")?);
-    let (stat, events) = (Keyed::new(&stat), Keyed::new(&events));
+    let stat = read("memory.stat")?;
+    let events = read("memory.events")?;
+    let stat = Keyed::new(&stat);
+    let events = Keyed::new(&events);
     let swap = read("memory.swap.current").and_then(|text| number(&text)).ok().map(Bytes);
+
     let reclaimable_slab = stat.bytes("slab_reclaimable");
     let kernel = match stat.bytes("kernel") {
         Some(all) => all - reclaimable_slab.unwrap_or_default(),
-        // Before Linux 5.18.
+        // Before Linux 5.18 there is no `kernel` line.
         None => ["kernel_stack", "pagetables", "percpu", "slab_unreclaimable"]
             .map(|key| stat.size(key))
             .into_iter()
@@ -67,21 +73,26 @@ pub fn sample_v2(
     };
     let pages = Pages::new(&stat, "", "anon", "file");
     let if_any = |key| stat.bytes(key).filter(|bytes| *bytes > Bytes::ZERO);
-    let (hugetlb, zswap) = (if_any("hugetlb"), if_any("zswap"));
+    let hugetlb = if_any("hugetlb");
+    let zswap = if_any("zswap");
 
     let others = [Some(kernel), reclaimable_slab, stat.bytes("sock"), hugetlb];
     let accounted = pages.total() + others.into_iter().flatten().sum();
     let mut unaccounted = usage - accounted;
     if unaccounted > slack {
-        // Memory that was freed between the two readings is in the first and not in the second.
-        unaccounted = unaccounted.min(Bytes(number(&read("memory.current")?)?) - accounted);
+        // Memory that was freed after `usage` was read is missing from the statistics. Reading the
+        // usage again rules that out.
+        let usage_now = Bytes(number(&read("memory.current")?)?);
+        unaccounted = unaccounted.min(usage_now - accounted);
     }
+    let unaccounted = if unaccounted > slack { Some(unaccounted) } else { None };
+
     Ok(MemorySample {
         breakdown: Breakdown {
             kernel: Some(kernel - zswap.unwrap_or_default()),
             hugetlb,
             zswap,
-            unaccounted: (unaccounted > slack).then_some(unaccounted),
+            unaccounted,
             socket: stat.bytes("sock"),
             reclaimable_slab,
             swap,
@@ -101,7 +112,8 @@ pub fn sample_v2(
     })
 }
 
-/// Kernel memory stays unknown here: v1 does not say how much of it can be reclaimed.
+/// Reads the figures of a v1 cgroup. Kernel memory is left out, because v1 does not say how much of
+/// it can be reclaimed.
 pub fn sample_v1(read: impl Fn(&str) -> io::Result<String>) -> io::Result<MemorySample> {
     let stat = read("memory.stat")?;
     let stat = Keyed::new(&stat);
@@ -146,23 +158,24 @@ impl Pages {
         }
     }
 
-    /// Pages in the swap cache, and unmapped parts of huge pages, are only on the lists.
+    /// Takes the larger of the two counts, because pages in the swap cache and unmapped parts of huge
+    /// pages are counted only on the lists.
     fn total(&self) -> Bytes {
         let by_type = self.anon + self.shmem + self.cache;
         by_type.max(self.on_anon_lists + self.on_file_lists + self.unevictable)
     }
 
-    /// The two counts differ by the pages that their type misdescribes: locked file pages have
-    /// left the file lists, and anonymous pages given up with `MADV_FREE` have joined them.
+    /// Corrects the counts by type for the pages that are not reclaimed as their type suggests. Locked
+    /// file pages have left the file lists, and anonymous pages freed with `MADV_FREE` have joined them.
     fn breakdown(&self) -> Breakdown {
         let locked = (self.cache - self.on_file_lists).min(self.unevictable);
         let off_anon_lists = self.anon + self.shmem - self.on_anon_lists - self.unevictable;
-        let given_up = (self.on_file_lists - self.cache).min(off_anon_lists);
+        let lazily_freed = (self.on_file_lists - self.cache).min(off_anon_lists);
         Breakdown {
-            anon: self.anon - given_up,
+            anon: self.anon - lazily_freed,
             shmem: self.shmem,
             locked,
-            file: self.cache + given_up - locked,
+            file: self.cache + lazily_freed - locked,
             ..Breakdown::default()
         }
     }
@@ -181,13 +194,18 @@ fn limit(text: &str) -> io::Result<Limit> {
     if text.trim() == "max" { Ok(Limit::Unlimited) } else { number(text).map(Limit::from_raw) }
 }
 
+/// Parses `memory.pressure`.
 pub fn pressure(text: &str) -> Option<Pressure> {
     let line = |kind| {
         let fields = text.lines().find_map(|line| line.strip_prefix(kind))?;
         let field = |name| fields.split(' ').find_map(|field| field.strip_prefix(name));
-        Some((field("total=")?.parse().ok()?, field("avg10=")?.replace('.', "").parse().ok()?))
+        let total_us = field("total=")?.parse().ok()?;
+        // The average always has two decimals, so dropping the point gives hundredths of a percent.
+        let avg10 = field("avg10=")?.replace('.', "").parse().ok()?;
+        Some((total_us, avg10))
     };
-    let ((some_us, some_avg10), (full_us, full_avg10)) = (line("some")?, line("full")?);
+    let (some_us, some_avg10) = line("some")?;
+    let (full_us, full_avg10) = line("full")?;
     Some(Pressure { some_us, full_us, some_avg10, full_avg10 })
 }
 
@@ -209,7 +227,7 @@ mod tests {
         };
         limits_v2(read).unwrap().complete(
             Bytes(number(&read("memory.current").unwrap()).unwrap()),
-            sample_v2(read, Bytes(4096), Bytes(4096)).unwrap(),
+            &sample_v2(read, Bytes(4096), Bytes(4096)).unwrap(),
         )
     }
 

@@ -1,4 +1,4 @@
-//! The CPU controller's files, in both cgroup versions.
+//! Reads the CPU controller's files, in both cgroup versions.
 
 use std::{fs, path::PathBuf};
 
@@ -7,52 +7,53 @@ use model::CpuSample;
 use super::keyed::Keyed;
 use crate::linux::cpus;
 
-/// On cgroup v1 each controller may have a tree of its own.
+/// A cgroup's directories for the two controllers. On cgroup v1, each may be in its own hierarchy.
 pub struct CpuFiles {
     pub cpu: Option<PathBuf>,
     pub cpuset: Option<PathBuf>,
 }
 
 impl CpuFiles {
-    /// `limits` is an earlier sample whose quota and cpuset still hold.
+    /// `limits` is an earlier sample whose quota and cpuset are still valid. If it is given, only
+    /// `cpu.stat` is read.
     pub fn sample(&self, limits: Option<CpuSample>) -> CpuSample {
         let read = |name: &str| {
             let directory = if name.starts_with("cpuset.") { &self.cpuset } else { &self.cpu };
             fs::read_to_string(directory.as_ref()?.join(name)).ok()
         };
-        match limits {
-            Some(CpuSample { quota_millicpus, cpuset, .. }) => CpuSample {
-                quota_millicpus,
-                cpuset,
-                ..sample(|name| (name == "cpu.stat").then(|| read(name))?)
-            },
-            None => sample(read),
-        }
+        let Some(CpuSample { quota_millicpus, cpuset, .. }) = limits else { return sample(read) };
+        let read_stat_only = |name: &str| if name == "cpu.stat" { read(name) } else { None };
+        CpuSample { quota_millicpus, cpuset, ..sample(read_stat_only) }
     }
 }
 
 fn sample(read: impl Fn(&str) -> Option<String>) -> CpuSample {
-    let quota = read("cpu.max").or_else(|| {
-        Some(format!("{} {}", read("cpu.cfs_quota_us")?.trim(), read("cpu.cfs_period_us")?))
-    });
-    // No quota is `max` or -1, and neither parses.
-    let quota_millicpus = quota.and_then(|text| {
-        let (quota, period) = text.trim().split_once(' ')?;
-        quota.parse::<u64>().ok()?.checked_mul(1000)?.checked_div(period.parse().ok()?)
-    });
+    let quota_millicpus = quota_millicpus(&read);
     let stat = read("cpu.stat").unwrap_or_default();
     let stat = Keyed::new(&stat);
+    let cpu_list = read("cpuset.cpus.effective").or_else(|| read("cpuset.effective_cpus"));
     CpuSample {
         quota_millicpus,
-        cpuset: read("cpuset.cpus.effective")
-            .or_else(|| read("cpuset.effective_cpus"))
-            .and_then(|list| cpus::count(&list)),
+        cpuset: cpu_list.and_then(|list| cpus::count(&list)),
         periods: stat.get("nr_periods"),
         throttled_periods: stat.get("nr_throttled"),
         throttled_us: stat
             .get("throttled_usec")
-            .or_else(|| Some(stat.get("throttled_time")? / 1000)),
+            .or_else(|| stat.get("throttled_time").map(|nanoseconds| nanoseconds / 1000)),
     }
+}
+
+/// Returns `None` if the cgroup has no quota.
+fn quota_millicpus(read: impl Fn(&str) -> Option<String>) -> Option<u64> {
+    let text = match read("cpu.max") {
+        Some(text) => text,
+        None => format!("{} {}", read("cpu.cfs_quota_us")?.trim(), read("cpu.cfs_period_us")?),
+    };
+    let (quota, period) = text.trim().split_once(' ')?;
+    // The absence of a quota is written as `max` or -1, and neither parses.
+    let quota: u64 = quota.parse().ok()?;
+    let period: u64 = period.parse().ok()?;
+    quota.checked_mul(1000)?.checked_div(period)
 }
 
 #[cfg(test)]

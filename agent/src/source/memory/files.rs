@@ -1,4 +1,4 @@
-//! Opening and reading one cgroup's memory files.
+//! Opens and reads one cgroup's memory files.
 
 use std::{
     fs::File,
@@ -11,7 +11,7 @@ use std::{
     sync::LazyLock,
 };
 
-use model::{Bytes, MemorySample};
+use model::{Bytes, MemorySample, Pressure};
 use rustix::{
     buffer::spare_capacity,
     fs::{Mode, OFlags},
@@ -21,7 +21,8 @@ use rustix::{
 use super::controller::{Limits, limits_v1, limits_v2, number, pressure, sample_v1, sample_v2};
 use crate::linux::cpus;
 
-/// Each CPU holds back up to 64 pages of charge, and as many of statistics.
+/// How far a cgroup's usage can differ from its statistics through batching alone. Each CPU holds
+/// back up to 64 pages of charges, and as many pages of statistics.
 static SLACK: LazyLock<Bytes> = LazyLock::new(|| {
     let cpus = cpus::online().unwrap_or(1).max(4);
     Bytes(u64::from(cpus) * 2 * 64 * rustix::param::page_size() as u64)
@@ -30,7 +31,7 @@ static SLACK: LazyLock<Bytes> = LazyLock::new(|| {
 /// Where one cgroup's files are.
 pub enum Files {
     V2(PathBuf),
-    /// Cgroup v1 has no pressure file, but on a hybrid host its twin in the v2 tree does.
+    /// Cgroup v1 has no pressure file, but on a hybrid host the same cgroup in the v2 tree does.
     V1 {
         directory: PathBuf,
         v2_directory: Option<PathBuf>,
@@ -41,8 +42,9 @@ pub enum Files {
 pub struct UsageFile(File);
 
 impl UsageFile {
-    /// Gauges leave half of the descriptors to everything else. The kernel hands out the lowest
-    /// free number, so that number is the count.
+    /// Whether the file may stay open. Usage files leave half of the descriptor limit to the rest of
+    /// the agent. The kernel hands out the lowest free number, so this file's number tells how many
+    /// descriptors are in use.
     pub fn may_stay_open(&self) -> bool {
         static LIMIT: LazyLock<Option<u64>> = LazyLock::new(|| getrlimit(Resource::Nofile).current);
         LIMIT.is_none_or(|limit| u64::from(self.0.as_raw_fd().unsigned_abs()) < limit / 2)
@@ -75,30 +77,35 @@ impl Files {
 
     pub fn sample(&self, usage_file: &UsageFile, limits: Limits) -> io::Result<MemorySample> {
         let directory = Directory::open(self.directory())?;
-        // This fails if the directory is a later cgroup's.
+        // This read fails if the cgroup was removed, even if a new one has the same directory name.
         let usage = usage_file.usage()?;
         let figures = match self {
             Self::V2(_) => sample_v2(|name| directory.read(name), usage, *SLACK)?,
             Self::V1 { v2_directory, .. } => {
-                let of_twin = v2_directory.as_ref().and_then(|v2_directory| {
-                    Directory::open(v2_directory).ok()?.read("memory.pressure").ok()
-                });
-                MemorySample {
-                    pressure: of_twin.and_then(|text| pressure(&text)),
-                    ..sample_v1(|name| directory.read(name))?
-                }
+                let pressure = v2_directory.as_deref().and_then(read_pressure);
+                MemorySample { pressure, ..sample_v1(|name| directory.read(name))? }
             }
         };
-        Ok(limits.complete(usage, figures))
+        Ok(limits.complete(usage, &figures))
     }
 
-    /// The file that the kernel marks as modified when the cgroup meets a limit.
+    /// The file that the kernel marks as modified when the cgroup reaches a limit. Only cgroup v2
+    /// has one.
     pub fn events(&self) -> Option<PathBuf> {
-        matches!(self, Self::V2(_)).then(|| self.directory().join("memory.events"))
+        match self {
+            Self::V2(directory) => Some(directory.join("memory.events")),
+            Self::V1 { .. } => None,
+        }
     }
 }
 
-/// Held open, so that one sample never mixes a cgroup with its successor of the same name.
+fn read_pressure(directory: &Path) -> Option<Pressure> {
+    let text = Directory::open(directory).ok()?.read("memory.pressure").ok()?;
+    pressure(&text)
+}
+
+/// A cgroup's directory. It is held open during a sample, so that the sample never mixes two
+/// cgroups that had the same name.
 struct Directory(OwnedFd);
 
 impl Directory {
@@ -107,13 +114,10 @@ impl Directory {
     }
 
     fn read(&self, name: &str) -> io::Result<String> {
-        contents(rustix::fs::openat(&self.0, name, OFlags::CLOEXEC, Mode::empty())?)
+        let file = rustix::fs::openat(&self.0, name, OFlags::CLOEXEC, Mode::empty())?;
+        // One read is enough, because the kernel returns the whole of these files at once.
+        let mut bytes = Vec::with_capacity(8192);
+        rustix::io::read(file, spare_capacity(&mut bytes))?;
+        String::from_utf8(bytes).map_err(|_| io::ErrorKind::InvalidData.into())
     }
-}
-
-/// One read is enough: the kernel hands over the whole of these files at once.
-fn contents(file: OwnedFd) -> io::Result<String> {
-    let mut bytes = Vec::with_capacity(8192);
-    rustix::io::read(file, spare_capacity(&mut bytes))?;
-    String::from_utf8(bytes).map_err(|_| io::ErrorKind::InvalidData.into())
 }

@@ -17,8 +17,8 @@ pub fn oom() -> ProbePlan {
 }
 
 pub fn stalls() -> ProbePlan {
-    let (enter, leave) =
-        (Site::Function("psi_memstall_enter"), Site::Function("psi_memstall_leave"));
+    let enter = Site::Function("psi_memstall_enter");
+    let leave = Site::Function("psi_memstall_leave");
     let reclaim = vec![
         ("reclaim_ended", Site::RawTracepoint("mm_vmscan_memcg_reclaim_end")),
         ("reclaim_ended", Site::RawTracepoint("mm_vmscan_direct_reclaim_end")),

@@ -1,4 +1,4 @@
-//! A file of `key value` lines.
+//! Parses a file of `key value` lines, such as `memory.stat`.
 
 use model::Bytes;
 
@@ -7,25 +7,31 @@ pub struct Keyed<'a>(Vec<(&'a str, &'a str)>);
 impl<'a> Keyed<'a> {
     pub fn new(text: &'a str) -> Self {
         // This runs for every sample, and `lines` with `split_once` takes four times as long.
-        let (mut pairs, mut start, mut key) = (Vec::with_capacity(80), 0, None);
+        let mut pairs = Vec::with_capacity(80);
+        let mut start = 0;
+        let mut key = None;
         for end in memchr::memchr2_iter(b' ', b'\n', text.as_bytes()).chain([text.len()]) {
-            let word = &text[std::mem::replace(&mut start, end + 1)..end];
-            match text.as_bytes().get(end) {
-                Some(b' ') => key = Some(word),
-                _ => pairs.extend(key.take().zip(Some(word))),
+            let word = &text[start..end];
+            start = end + 1;
+            if text.as_bytes().get(end) == Some(&b' ') {
+                key = Some(word);
+            } else if let Some(key) = key.take() {
+                pairs.push((key, word));
             }
         }
         Self(pairs)
     }
 
     pub fn get(&self, key: &str) -> Option<u64> {
-        self.0.iter().find(|(name, _)| *name == key)?.1.parse().ok()
+        let (_, value) = self.0.iter().find(|(name, _)| *name == key)?;
+        value.parse().ok()
     }
 
     pub fn bytes(&self, key: &str) -> Option<Bytes> {
         self.get(key).map(Bytes)
     }
 
+    /// Returns zero if the key is missing.
     pub fn size(&self, key: &str) -> Bytes {
         self.bytes(key).unwrap_or_default()
     }

@@ -11,9 +11,15 @@ use crate::source::bpf::decode::{cgroup, process};
 
 pub fn decode(bytes: &[u8]) -> Option<Observation> {
     let record = KillRecord::read_from_bytes(bytes).ok()?;
-    // A per-CPU counter's shared part can lag below zero.
+    // The shared part of a per-CPU counter lags behind, and so can be negative.
     let resident = |count: i64| pages(count.max(0) as u64);
     let oom::Decision { time, limit_cgroup, .. } = record.decision;
+    let decision = if time == 0 {
+        None
+    } else {
+        Some(Decision { time: Moment(time), limit_cgroup: cgroup(limit_cgroup) })
+    };
+
     let fact = Kill {
         time: Moment(record.time),
         victim: process(&record.victim),
@@ -23,8 +29,7 @@ pub fn decode(bytes: &[u8]) -> Option<Observation> {
             file: resident(record.file_pages),
         },
         trigger: process(&record.trigger),
-        decision: (time != 0)
-            .then(|| Decision { time: Moment(time), limit_cgroup: cgroup(limit_cgroup) }),
+        decision,
         chain: record.chain.iter().take_while(|link| link.id != 0).map(memcg).collect(),
     };
     Some(Observation(fact.time, Fact::Kill(fact.into())))
@@ -33,9 +38,10 @@ pub fn decode(bytes: &[u8]) -> Option<Observation> {
 fn memcg(link: &oom::Memcg) -> Memcg {
     let limit = |max| Limit::from_raw(pages(max).0).bytes();
     let room = limit(link.max).map(|max| max - pages(link.usage));
-    // On cgroup v1 the second counter is a hard limit too.
+    let is_v1 = link.id & V1 != 0;
+    // On cgroup v1, the limit on memory plus swap is a hard limit too.
     let room_with_swap =
-        limit(link.swap_max).filter(|_| link.id & V1 != 0).map(|max| max - pages(link.swap_usage));
+        if is_v1 { limit(link.swap_max).map(|max| max - pages(link.swap_usage)) } else { None };
     Memcg {
         id: CgroupId(link.id),
         max: limit(link.max),

@@ -9,7 +9,8 @@ use crate::{
     worker::{Spec, Task, Work},
 };
 
-/// Lists the largest processes at or below a cgroup. Without its answer a kill lists only victims.
+/// Lists the largest processes at or below a cgroup. Without that list, a kill's report names
+/// only its victims.
 pub struct Lister;
 
 impl Work for Lister {
@@ -25,7 +26,7 @@ impl Work for Lister {
     };
 
     fn run(&mut self, (id, directory): Self::Job, task: &Task<Self>) {
-        // One list serves every kill under that limit.
+        // One list serves every kill under the same limit, so other jobs for this cgroup are dropped.
         task.take_jobs(usize::MAX, |(other, _)| *other == id);
         if task.begin(format_args!("the processes in {}", directory.display())) {
             task.answer(Fact::Processes(id, largest(directory, || _ = task.progress())));

@@ -8,6 +8,7 @@ mod keyed;
 mod kills;
 mod lister;
 mod node;
+mod sampled;
 mod sampler;
 
 use std::{
@@ -27,7 +28,7 @@ use crate::{linux::clock, worker::Worker};
 
 /// How often the node's own memory is read.
 const NODE_INTERVAL: Duration = Duration::from_secs(1);
-/// The same, while more than three quarters of it is available.
+/// How often the node's memory is read while more than three quarters of it is available.
 const IDLE_NODE_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Memory {
@@ -75,6 +76,7 @@ impl Source for Memory {
         if let Some(ring) = &mut self.kills {
             observations = ring.drain(&node.workers.losses, kills::decode);
         }
+
         if let Some(stalls) = &mut self.stalls {
             if !observations.is_empty() || turn.kind >= TurnKind::Refresh {
                 stalls.wake();
@@ -86,6 +88,7 @@ impl Source for Memory {
                 }
             }
         }
+
         observations.append(&mut turn.stamp(self.lister.answers()));
         observations
     }
@@ -99,7 +102,7 @@ impl Source for Memory {
                 }
             }
             Fact::CgroupRemoved(id) => sampler.remove(*id),
-            Fact::Stalls(id, _) => sampler.wake(*id),
+            Fact::Stalls(id, _) => sampler.sample_at_next_visit(*id),
             _ => {}
         }
     }
@@ -111,7 +114,8 @@ impl Source for Memory {
             self.next_node_sample = now + IDLE_NODE_INTERVAL;
             match node::sample() {
                 Ok(sample) => {
-                    if sample.available.0 <= sample.total.0 / 4 * 3 {
+                    let is_idle = sample.available.0 > sample.total.0 / 4 * 3;
+                    if !is_idle {
                         self.next_node_sample = now + NODE_INTERVAL;
                     }
                     observations.push(Observation(clock::now(), Fact::Node(sample.into())));
@@ -119,6 +123,7 @@ impl Source for Memory {
                 Err(error) => tracing::debug!("cannot read the node's memory: {error}"),
             }
         }
+
         self.is_behind = !sampler.take_turn(now, &mut observations);
         self.has_sampled_all |= !self.is_behind;
         observations
@@ -146,6 +151,7 @@ impl Memory {
         }
     }
 
+    /// Requests the list of a cgroup's largest processes. A later poll returns it.
     pub fn list_processes(&self, id: CgroupId, node: &Node) {
         // A traced command shares its cgroup with processes that are not being traced.
         if !node.coverage.is_trace()

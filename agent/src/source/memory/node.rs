@@ -1,4 +1,4 @@
-//! The node's own memory.
+//! Reads the node's own memory figures.
 
 use model::{Breakdown, Bytes, NodeSample};
 use procfs::{Current, Meminfo, ProcResult};

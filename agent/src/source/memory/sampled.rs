@@ -1,0 +1,223 @@
+//! One cgroup's sampling state: what is cached, and when the next reading is due.
+
+use std::{io, time::Duration};
+
+use inotify::WatchDescriptor;
+use model::{Bytes, CpuSample, MemorySample, Moment, Pace};
+
+use super::{
+    controller::Limits,
+    cpu::CpuFiles,
+    files::{Files, UsageFile},
+};
+
+/// How often a cgroup's usage is checked between samples.
+const VISIT_INTERVAL: Duration = Duration::from_secs(1);
+/// How often the usage is checked once it has stayed the same for [`SMALL_CHANGE_DELAY`].
+const IDLE_VISIT_INTERVAL: Duration = Duration::from_secs(2);
+
+/// A change in usage is large if it is more than the usage divided by this.
+const LARGE_CHANGE_DIVISOR: u64 = 128;
+/// A large change causes a sample at once, but a small one only this long after the last sample.
+const SMALL_CHANGE_DELAY: Duration = Duration::from_secs(20);
+
+/// The longest time between samples at [`Pace::Urgent`].
+const URGENT_INTERVAL: Duration = Duration::from_millis(200);
+/// The longest time between samples at [`Pace::Close`].
+const CLOSE_INTERVAL: Duration = Duration::from_secs(1);
+/// The longest time between samples after a large change or an error, and under pressure.
+const UNSETTLED_INTERVAL: Duration = Duration::from_secs(5);
+/// The longest time between samples when a write to a limit would not be noticed.
+const UNWATCHED_INTERVAL: Duration = Duration::from_mins(1);
+/// The longest time between samples when nothing changes.
+const IDLE_INTERVAL: Duration = Duration::from_mins(5);
+/// The intervals after a new cgroup's first samples, from last to first. They are short because a
+/// runtime starts a program just after it creates the program's cgroup.
+const STARTUP_INTERVALS: [Duration; 3] =
+    [Duration::from_secs(1), Duration::from_millis(400), Duration::from_millis(200)];
+
+/// How often a cgroup's CPU throttling is read.
+const CPU_INTERVAL: Duration = Duration::from_secs(15);
+/// How often the throttling is read if the last two readings were the same.
+const IDLE_CPU_INTERVAL: Duration = Duration::from_mins(1);
+
+pub struct SampledCgroup {
+    pub files: Files,
+    pub pace: Pace,
+    /// When the sampler next visits the cgroup. This is also its key in the sampler's queue.
+    pub visit_at: Moment,
+    /// The watch on the cgroup's directory, which reports writes to its limits.
+    pub limits_watch: Option<WatchDescriptor>,
+    /// The one-shot watch on `memory.events`.
+    pub events_watch: Option<WatchDescriptor>,
+
+    /// Kept open between visits if there are enough descriptors.
+    usage_file: Option<UsageFile>,
+    /// `None` when the limits have to be read.
+    limits: Option<Limits>,
+    /// The usage in the last sample.
+    usage: Bytes,
+    /// From this time on, even a small change in usage causes a sample.
+    small_change_at: Moment,
+    /// When the cgroup is sampled even if its usage has not changed.
+    sample_by: Moment,
+    startup_intervals_left: usize,
+
+    cpu_files: CpuFiles,
+    last_cpu: Option<CpuSample>,
+    next_cpu_at: Moment,
+}
+
+impl SampledCgroup {
+    /// `is_new` says that the cgroup has only just been created. The first sample is due at once.
+    pub fn new(files: Files, cpu_files: CpuFiles, is_new: bool, now: Moment) -> Self {
+        Self {
+            files,
+            pace: Pace::Quiet,
+            visit_at: now,
+            limits_watch: None,
+            events_watch: None,
+            usage_file: None,
+            limits: None,
+            usage: Bytes::ZERO,
+            small_change_at: now,
+            sample_by: now,
+            startup_intervals_left: if is_new { STARTUP_INTERVALS.len() } else { 1 },
+            cpu_files,
+            last_cpu: None,
+            next_cpu_at: now,
+        }
+    }
+
+    pub fn sample_at_next_visit(&mut self) {
+        self.sample_by = self.visit_at;
+    }
+
+    /// Makes the next visit read the memory and CPU limits again.
+    pub fn forget_limits(&mut self) {
+        self.limits = None;
+        self.last_cpu = None;
+        self.next_cpu_at = self.visit_at;
+        self.sample_at_next_visit();
+    }
+
+    /// Whether a full sample is due, because of the time or because the usage has changed.
+    pub fn is_sample_due(&self, now: Moment) -> bool {
+        if self.sample_by <= now {
+            return true;
+        }
+        let Some(usage) = self.current_usage() else { return false };
+        if self.small_change_at <= now {
+            usage != self.usage
+        } else {
+            is_large_change(self.usage, usage)
+        }
+    }
+
+    /// Returns when the cgroup should be visited after the visit at `now`.
+    pub fn next_visit(&self, now: Moment) -> Moment {
+        let is_idle = self.small_change_at <= now;
+        let interval = if is_idle { IDLE_VISIT_INTERVAL } else { VISIT_INTERVAL };
+        self.sample_by.min(now + interval)
+    }
+
+    /// Takes a full sample, and decides when the next one is due.
+    pub fn sample(&mut self, now: Moment) -> io::Result<MemorySample> {
+        let usage_before = self.usage;
+        let sample = self.read();
+
+        let mut interval = self.interval_after(&sample, usage_before);
+        if self.startup_intervals_left > 0 {
+            self.startup_intervals_left -= 1;
+            interval = interval.min(STARTUP_INTERVALS[self.startup_intervals_left]);
+        }
+        self.small_change_at = now + SMALL_CHANGE_DELAY;
+        self.sample_by = now + interval;
+        sample
+    }
+
+    /// Reads the CPU figures if they are due.
+    pub fn sample_cpu(&mut self, now: Moment) -> Option<CpuSample> {
+        if now < self.next_cpu_at {
+            return None;
+        }
+
+        let is_v2 = matches!(self.files, Files::V2(_));
+        // On cgroup v1 the CPU limits are in other hierarchies, where no write is noticed.
+        let is_watched = self.limits_watch.is_some() && is_v2;
+        let known_limits = if is_watched { self.last_cpu } else { None };
+        let sample = self.cpu_files.sample(known_limits);
+        let is_idle = self.last_cpu == Some(sample);
+        self.last_cpu = Some(sample);
+
+        let interval = if self.startup_intervals_left > 0 && !is_watched {
+            VISIT_INTERVAL
+        } else if is_watched && sample.quota_millicpus.is_none() {
+            IDLE_INTERVAL
+        } else if is_idle && is_v2 {
+            IDLE_CPU_INTERVAL
+        } else {
+            CPU_INTERVAL
+        };
+        self.next_cpu_at = now + interval;
+        Some(sample)
+    }
+
+    /// Reads only the usage, which is far cheaper than a sample.
+    fn current_usage(&self) -> Option<Bytes> {
+        if let Some(usage_file) = &self.usage_file {
+            usage_file.usage().ok()
+        } else if self.limits.is_some() {
+            // The last sample succeeded, but there was no descriptor to spare for the file.
+            self.files.usage_file().ok()?.usage().ok()
+        } else {
+            None
+        }
+    }
+
+    /// Returns the longest time that may pass between `sample` and the next one.
+    fn interval_after(&self, sample: &io::Result<MemorySample>, usage_before: Bytes) -> Duration {
+        match self.pace {
+            Pace::Urgent => return URGENT_INTERVAL,
+            Pace::Close => return CLOSE_INTERVAL,
+            Pace::Quiet => {}
+        }
+        // The memory controller may still be enabled for a cgroup that cannot be read now.
+        let Ok(sample) = sample else { return UNSETTLED_INTERVAL };
+
+        // The engine needs another sample to see that growth has stopped or pressure has fallen.
+        let has_pressure = sample.pressure.is_some_and(|psi| psi.some_avg10 > 0);
+        if is_large_change(usage_before, sample.usage) || has_pressure {
+            UNSETTLED_INTERVAL
+        } else if self.limits_watch.is_none() {
+            UNWATCHED_INTERVAL
+        } else {
+            IDLE_INTERVAL
+        }
+    }
+
+    /// The cached file and limits are taken out first, so that a failed read discards them.
+    fn read(&mut self) -> io::Result<MemorySample> {
+        let usage_file = match self.usage_file.take() {
+            Some(usage_file) => usage_file,
+            None => self.files.usage_file()?,
+        };
+        let limits = match self.limits.take() {
+            // Cached limits can be trusted only if a write to them would have been noticed.
+            Some(limits) if self.limits_watch.is_some() => limits,
+            _ => self.files.limits()?,
+        };
+        let sample = self.files.sample(&usage_file, limits)?;
+
+        if usage_file.may_stay_open() {
+            self.usage_file = Some(usage_file);
+        }
+        self.limits = Some(limits);
+        self.usage = sample.usage;
+        Ok(sample)
+    }
+}
+
+fn is_large_change(before: Bytes, after: Bytes) -> bool {
+    after.0.abs_diff(before.0) > before.0 / LARGE_CHANGE_DIVISOR
+}
