@@ -1,4 +1,6 @@
-//! What the name of one cgroup says, as kubelet, container runtimes and systemd spell them.
+//! Recognises the names that kubelet, container runtimes and systemd give to cgroups.
+//!
+//! A `name` here is one component of a cgroup's path.
 
 /// The last part of a path.
 pub fn leaf(path: &str) -> &str {
@@ -10,24 +12,33 @@ pub fn holds_all_pods(name: &str) -> bool {
     matches!(name, "kubepods" | "kubepods.slice" | "kubelet-kubepods.slice")
 }
 
-/// A UUID, or the 32 digits of a static pod's hash.
+/// The uid in the name of a pod's cgroup: a UUID, or the 32 digits of a static pod's hash.
 pub fn pod_uid(name: &str) -> Option<String> {
     let unit = name.split_once(".slice").map_or(name, |(unit, _)| unit);
     let (before, uid) = unit.rsplit_once("pod")?;
     let is_uid = matches!(uid.len(), 32 | 36)
         && uid.bytes().all(|byte| byte.is_ascii_hexdigit() || b"-_".contains(&byte));
-    (is_uid && (before.is_empty() || before.contains("kubepods"))).then(|| uid.replace('_', "-"))
+    let is_from_kubelet = before.is_empty() || before.contains("kubepods");
+    if !is_uid || !is_from_kubelet {
+        return None;
+    }
+
+    // In the name of a systemd slice, kubelet replaces the uid's dashes with underscores.
+    Some(uid.replace('_', "-"))
 }
 
+/// The id in the name of a container's cgroup: 64 hexadecimal digits.
 pub fn container_id(name: &str) -> Option<&str> {
     let name = name.strip_suffix(".scope").unwrap_or(name);
     let (runtime, id) = name.rsplit_once(['-', ':']).unwrap_or(("", name));
     let is_id = id.len() == 64 && id.bytes().all(|digit| digit.is_ascii_hexdigit());
-    // conmon only monitors the container whose id it bears.
-    (is_id && !runtime.ends_with("conmon")).then_some(id)
+    // conmon's cgroup is named after a container, but conmon only monitors that container.
+    let is_monitor = runtime.ends_with("conmon");
+    if is_id && !is_monitor { Some(id) } else { None }
 }
 
-/// A user's service manager is left out: the services inside it are the workloads.
+/// Whether this is a systemd service. A user's service manager does not count, because the services
+/// inside it are the workloads.
 pub fn is_service(name: &str) -> bool {
     name.ends_with(".service") && !name.starts_with("user@")
 }

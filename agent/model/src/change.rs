@@ -1,109 +1,133 @@
-//! What sources say of the versions of config files. These are part of a recording.
+//! What sources report about the versions of config files. Recordings store these types.
+//!
+//! A *volume* is a directory that kubelet fills from a ConfigMap, a Secret or the like, with one
+//! file for each *key*. kubelet updates all the keys at once by replacing the volume's `..data`
+//! symlink, which is called a *swap*.
 
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{Moment, Process, WallTime};
 
-/// A name in a directory, or a volume. It is the same in every mount namespace.
+/// Identifies where config is stored: a name in a directory, or a whole volume. The id stays the
+/// same when the content changes, and is the same in every mount namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Place(pub u64);
 
-/// What a place holds for a time. It comes from inodes and names, never from content.
+/// Identifies what a [`Place`] holds between two changes. It is derived from inodes and names,
+/// never from content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Version(pub u64);
 
-/// What a load opened.
+/// Which version of which file a load opened.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Identity {
     pub place: Place,
     pub version: Version,
-    /// The [`Key::id`] within a volume; 0 outside one.
+    /// The [`Key::id`] of the file within its volume, or 0 for a file outside a volume.
     pub key: u64,
-    /// It was reached through a mount of itself, as with `subPath`.
+    /// The file was reached through a mount of that one file, as with `subPath`. Such a mount keeps
+    /// showing the old file after the file is replaced.
     pub pinned: bool,
 }
 
+/// A file or a volume has changed.
 #[skip_serializing_none]
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Change {
     pub time: Moment,
     pub place: Place,
+    /// The version after the change, if it is known.
     pub version: Option<Version>,
     pub how: How,
+    /// The process that made the change, if it is known.
     pub pid: Option<u32>,
 }
 
+/// How a file or a volume changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum How {
-    /// A new volume was filled.
+    /// A new volume was filled for the first time. This is not an update.
     Populated,
+    /// A volume's `..data` symlink was replaced.
     Swapped,
+    /// Another file was renamed to this place.
     Replaced,
+    /// A writer closed the file.
     Written,
-    /// Written, and left empty.
+    /// A writer closed the file, and left it empty.
     Emptied,
 }
 
-/// A look into a volume.
+/// The result of reading a volume's directory.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Volume {
     pub place: Place,
-    /// The time of the change or load that called for it.
+    /// The time of the change or the load that caused this read.
     pub prompted: Moment,
-    /// On the node, if that could be found; else within its file system.
+    /// The path on the node. If that could not be found, the path within the volume's file system.
     pub path: String,
-    /// `None` when it could not be opened.
+    /// `None` if the volume could not be opened.
     pub version: Option<Version>,
     pub keys: Vec<Key>,
-    /// It has more keys than can be followed, so nobody can be called stale for it.
+    /// The volume has more keys than the agent can follow, so its readers are never reported as
+    /// stale.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_too_large: bool,
 }
 
+/// One file in a volume.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Key {
     pub name: String,
+    /// Matches [`Identity::key`] in the loads of this file.
     pub id: u64,
-    /// A serial number, which is the same whenever the key has the same content. `None` when the
-    /// file was not opened.
+    /// A serial number that stands for the content: the same content of a key has the same number.
+    /// `None` if the file was not opened.
     pub edition: Option<u32>,
 }
 
-/// What the path of a volume, `pods/UID/volumes/kubernetes.io~KIND/NAME`, says.
+/// The parts of a volume's path, which ends in `pods/UID/volumes/kubernetes.io~KIND/NAME`.
 #[derive(Clone, Copy)]
 pub struct VolumePath<'a> {
     pub pod_uid: Option<&'a str>,
+    /// The type of volume, such as `configmap`.
     pub kind: &'a str,
+    /// The volume's name in the pod's spec.
     pub name: &'a str,
 }
 
 impl<'a> VolumePath<'a> {
+    /// Returns `None` if `path` is not the path of a kubelet volume.
     pub fn parse(path: &'a str) -> Option<Self> {
         let mut parts = path.rsplit('/');
-        let (name, kind) = (parts.next()?, parts.next()?.strip_prefix("kubernetes.io~")?);
-        Some(Self { pod_uid: parts.nth(1), kind, name })
+        let name = parts.next()?;
+        let kind = parts.next()?.strip_prefix("kubernetes.io~")?;
+        // Skip `volumes`.
+        let pod_uid = parts.nth(1);
+        Some(Self { pod_uid, kind, name })
     }
 }
 
-/// The change to a `ConfigMap` that made it what a volume now holds.
+/// The edit of a ConfigMap that produced a volume's current content.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Edit {
+    /// The ConfigMap's uid.
     pub uid: String,
     pub resource_version: String,
-    /// To the second, by the API server's clock.
+    /// The time of the edit by the API server's clock, to the second.
     pub time: Option<WallTime>,
 }
 
-/// A `subPath` mount in a container that was there before the agent.
+/// A `subPath` mount in a container that started before the agent did.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SubPath {
     pub process: Process,
     pub path: String,
     pub identity: Identity,
-    /// kubelet has already removed what it shows.
+    /// kubelet has already deleted the file that the mount shows, so the mount is out of date.
     pub dead: bool,
 }

@@ -5,6 +5,7 @@ use crate::{
     event::{Cause, ProcessSize},
 };
 
+/// What filled the limit, and what an operator can do about it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Diagnosis {
     /// The largest part of the memory that could not be reclaimed, if that was seen.
@@ -60,6 +61,7 @@ pub enum Advice {
     },
 }
 
+/// The advice to raise a memory limit.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RaiseLimit {
     /// The cgroup whose limit was reached.

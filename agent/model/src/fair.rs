@@ -1,4 +1,4 @@
-//! A map that is shared fairly: at its cap, whoever holds the most loses an entry.
+//! A map that workloads share fairly: when it is full, the holder with the most entries loses one.
 
 use std::{
     borrow::Borrow,
@@ -8,12 +8,15 @@ use std::{
 
 use super::Holder;
 
-/// An ordered map that knows who holds each entry. With a serial number for a key it is a queue.
+/// An ordered map that records the [`Holder`] of each entry. With serial numbers as keys, it works
+/// as a queue.
 ///
-/// The cap is the caller's: it inserts, calls [`Self::evict_beyond`], and counts what that returns.
+/// The map has no cap of its own. The caller inserts an entry, calls [`Self::evict_beyond`], and
+/// counts any evicted entry as a loss.
 #[derive(Debug)]
 pub struct FairMap<K, V> {
     entries: BTreeMap<K, (Holder, V)>,
+    /// The keys of each holder. A holder with no entries is not listed.
     keys: BTreeMap<Holder, BTreeSet<K>>,
 }
 
@@ -89,14 +92,14 @@ impl<K: Ord + Clone, V> FairMap<K, V> {
         self.entries.range_mut(keys).map(|(key, (_, value))| (key, value))
     }
 
-    /// The first key of the holder that comes after `previous`, going round in a circle.
+    /// Serves holders round-robin: returns the first key of the next holder after `previous`.
     pub fn next_in_turn(&self, previous: Holder) -> Option<&K> {
         let later = self.keys.range((Bound::Excluded(previous), Bound::Unbounded));
         let (_, keys) = later.chain(&self.keys).next()?;
         keys.first()
     }
 
-    /// Replaces any entry with that key.
+    /// Replaces any entry with the same key, even if another holder owns it.
     pub fn insert(&mut self, holder: Holder, key: K, value: V) {
         if let Some((former, _)) = self.entries.insert(key.clone(), (holder, value)) {
             if former == holder {
@@ -113,16 +116,15 @@ impl<K: Ord + Clone, V> FairMap<K, V> {
         Some(value)
     }
 
-    /// Removes and returns the entries in a range that `is_taken` picks, in order.
+    /// Removes the entries in a range for which `is_taken` returns true, and returns them in order.
     pub fn extract(
         &mut self,
         keys: impl RangeBounds<K>,
         mut is_taken: impl FnMut(&K, &mut V) -> bool,
     ) -> Vec<(K, V)> {
+        let removed = self.entries.extract_if(keys, |key, (_, value)| is_taken(key, value));
         let mut taken = Vec::new();
-        for (key, (holder, value)) in
-            self.entries.extract_if(keys, |key, (_, value)| is_taken(key, value))
-        {
+        for (key, (holder, value)) in removed {
             release(&mut self.keys, holder, &key);
             taken.push((key, value));
         }
@@ -133,8 +135,10 @@ impl<K: Ord + Clone, V> FairMap<K, V> {
         self.extract(.., |key, value| !is_kept(key, value));
     }
 
-    /// If there are more entries than `cap`, removes the largest holder's last. Of several equally
-    /// large holders, the one with the last key loses.
+    /// If there are more than `cap` entries, removes and returns the last entry of the holder that
+    /// has the most. If several holders tie, the one with the last key loses its entry.
+    ///
+    /// To evict the oldest entry instead of the newest, wrap the keys in [`std::cmp::Reverse`].
     pub fn evict_beyond(&mut self, cap: usize) -> Option<(K, V)> {
         if self.entries.len() <= cap {
             return None;
@@ -146,11 +150,12 @@ impl<K: Ord + Clone, V> FairMap<K, V> {
     }
 }
 
-fn release<K: Ord>(all: &mut BTreeMap<Holder, BTreeSet<K>>, holder: Holder, key: &K) {
-    if let Some(keys) = all.get_mut(&holder) {
+/// Removes `key` from the keys of `holder`, and removes the holder if that was its last key.
+fn release<K: Ord>(by_holder: &mut BTreeMap<Holder, BTreeSet<K>>, holder: Holder, key: &K) {
+    if let Some(keys) = by_holder.get_mut(&holder) {
         keys.remove(key);
         if keys.is_empty() {
-            all.remove(&holder);
+            by_holder.remove(&holder);
         }
     }
 }
@@ -185,7 +190,9 @@ mod tests {
             let mut map = FairMap::default();
             for (holder, key) in inserts {
                 map.insert(Holder(holder), key, holder);
-                let held = |map: &FairMap<u8, u64>, holder| map.values().filter(|own| **own == holder).count();
+                let held = |map: &FairMap<u8, u64>, holder| {
+                    map.values().filter(|value| **value == holder).count()
+                };
                 let most = (0..4).map(|holder| held(&map, holder)).max().unwrap();
                 if let Some((_, loser)) = map.evict_beyond(10) {
                     prop_assert_eq!(held(&map, loser) + 1, most);

@@ -1,22 +1,26 @@
-//! The stored formats. Each is JSON lines under a header that gives its version.
+//! The stored formats. Each is a file of JSON lines, whose first line is a header with the version.
 //!
 //! Every version that was ever released must stay readable: `tests/formats` holds a sample of each.
 
 use serde::Deserialize;
 
-/// Far more than any event needs.
+/// The longest journal line that is read, in bytes. This is far more than any event needs.
 pub const MAX_JOURNAL_LINE: u64 = 1 << 20;
 
+/// The name and the current version of a stored format.
 pub struct Format {
     name: &'static str,
-    /// The version that is written.
+    /// The version that this release writes.
     pub version: u32,
 }
 
 impl Format {
+    /// The engine's input, which `nodescope replay` reads.
     pub const RECORDING: Self = Self { name: "nodescope-recording", version: 1 };
+    /// The important events, which `nodescope events` and `nodescope explain` read.
     pub const JOURNAL: Self = Self { name: "nodescope-journal", version: 1 };
 
+    /// The first line of a file, without its newline.
     pub fn header(&self) -> String {
         format!(r#"{{"format":"{}","version":{}}}"#, self.name, self.version)
     }
@@ -28,17 +32,20 @@ impl Format {
             format: String,
             version: u32,
         }
+
+        // An editor may have added a byte order mark.
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
         let header: Header = serde_json::from_slice(line).ok()?;
-        (header.format == self.name).then_some(header.version)
+        if header.format == self.name { Some(header.version) } else { None }
     }
 }
 
-/// The journal is a series of files, numbered in the order in which they were begun.
+/// The journal is a series of files, numbered in the order in which they were created.
 pub fn journal_file_name(number: u64) -> String {
     format!("journal-{number:08}.jsonl")
 }
 
+/// The inverse of [`journal_file_name`]. Returns `None` for any other name.
 pub fn journal_file_number(name: &std::ffi::OsStr) -> Option<u64> {
     name.to_str()?.strip_prefix("journal-")?.strip_suffix(".jsonl")?.parse().ok()
 }

@@ -1,4 +1,4 @@
-//! The agent's account of itself: which probes work, and what it has lost.
+//! The agent's own health: which probes and workers work, and what data it has lost.
 
 use std::{
     collections::BTreeMap,
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 named! {
-    /// A way of attaching to the kernel, cheapest first.
+    /// A way of attaching a probe. The kernel hooks are listed cheapest first.
     HookKind {
         Fentry: "fentry",
         Kprobe: "kprobe",
@@ -22,33 +22,40 @@ named! {
 }
 
 named! {
-    /// A set of hooks that works or fails as one.
+    /// A set of hooks that provides one feature, and that attaches or fails as a whole.
     Probe {
+        /// Reports the creation and removal of cgroups.
         Cgroups: "cgroups",
+        /// Reports OOM kills.
         Oom: "oom",
+        /// Times each wait for memory.
         Stalls: "stalls",
+        /// Reports loads of config files, and changes to them.
         Config: "config",
+        /// Reports the use of inotify.
         Inotify: "inotify",
         /// Follows the descendants of the command that `nodescope trace` runs.
         Children: "children",
-        /// Reports the code that processes map.
+        /// Reports the executables and libraries that processes map.
         Binaries: "binaries",
+        /// Times the config parsers in workloads' own binaries.
         Parsers: "parsers",
         /// The watch on the API server. It has no hook, but is reported like a probe.
         KubernetesApi: "kubernetes_api",
     }
 }
 
+/// Whether a probe is attached, and how.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ProbeStatus {
     pub probe: Probe,
-    /// `None` when it is not attached.
+    /// `None` if the probe is not attached.
     pub hook: Option<HookKind>,
-    /// The parts of the probe that had to take another kind of hook.
+    /// The parts of the probe that had to use another kind of hook than `hook`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub other_hooks: BTreeMap<String, HookKind>,
-    /// Why it is not attached, and what to do about that.
+    /// Why the probe is not attached, and what to do about that.
     pub problem: Option<String>,
 }
 
@@ -62,36 +69,40 @@ impl ProbeStatus {
     }
 }
 
-/// One of the threads that wait, so that the engine need not.
+/// The state of a worker. Workers make the calls that can block, so that the engine never does.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WorkerStatus {
     pub worker: String,
-    /// The jobs in its queue.
+    /// The number of jobs in the worker's queue.
     pub waiting: usize,
-    /// What each of its threads that has missed its deadline is still waiting for.
+    /// For each of the worker's threads that has timed out, what the thread is still waiting for.
     pub stuck_on: Vec<String>,
 }
 
-/// What one kernel program has cost, while `kernel.bpf_stats_enabled` was on.
+/// The cost of one BPF program. The kernel counts `runs` and `seconds` only while
+/// `kernel.bpf_stats_enabled` is on.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ProgramCost {
     pub program: String,
     pub runs: u64,
     pub seconds: f64,
-    /// The runs that the kernel left out. These are counted at all times.
+    /// The runs that the kernel skipped. The kernel always counts these.
     #[serde(default)]
     pub skipped_runs: u64,
 }
 
+/// Declares [`Loss`] from a table of variants and their metric labels.
 macro_rules! losses {
     ($($name:ident: $stage:literal, $reason:literal;)*) => {
-        /// Something that a cap or a fault cost.
+        /// A way in which the agent can lose data, to a cap or to a failure.
+        /// `docs/reference/limits.md` explains each one.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Loss { $($name,)* }
 
         impl Loss {
             pub const ALL: &[Self] = &[$(Self::$name,)*];
 
+            /// The `stage` and `reason` labels of `nodescope_dropped_total`.
             pub fn stage_and_reason(self) -> (&'static str, &'static str) {
                 match self { $(Self::$name => ($stage, $reason),)* }
             }
@@ -183,7 +194,8 @@ impl Losses {
         self.0[loss as usize].fetch_add(count, Relaxed);
     }
 
-    /// For a loss that someone else keeps the total of.
+    /// Raises the count to `total`. Use this where something else, such as the kernel, keeps the
+    /// running total.
     pub fn raise_to(&self, loss: Loss, total: u64) {
         self.0[loss as usize].fetch_max(total, Relaxed);
     }

@@ -1,4 +1,4 @@
-//! Who is charged for an entry under a cap that workloads share.
+//! Who is charged for an entry in a table or queue that workloads share.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -7,15 +7,18 @@ use super::{
     cgroup_name::{container_id, is_service, pod_uid},
 };
 
-/// A workload, or whatever is known of it where the cap applies. Holders are only ever compared
-/// under one cap, so each cap is free to name them in its own way.
+/// The owner of an entry in a [`FairMap`](crate::FairMap). It is usually a hash of whatever
+/// identifies the workload at that point, such as a pod's uid or a cgroup's path.
+///
+/// Holders are compared only within one map, so each map may derive them in its own way.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Holder(pub u64);
 
 impl Holder {
-    /// For what belongs to no workload.
+    /// The holder of entries that belong to no workload.
     pub const NODE: Self = Self(0);
 
+    /// The holder with this name. Equal names give equal holders.
     pub fn of(name: impl Hash) -> Self {
         let mut hasher = DefaultHasher::new();
         name.hash(&mut hasher);
@@ -28,21 +31,24 @@ impl Holder {
 
     /// The pod, container or service that a cgroup is in, or else the cgroup itself.
     pub fn of_workload(cgroup: &str) -> Self {
-        Self::around(cgroup).unwrap_or_else(|| Self::of(cgroup))
+        Self::enclosing_workload(cgroup).unwrap_or_else(|| Self::of(cgroup))
     }
 
-    /// The same, but a plain cgroup is charged to its parent, who made it.
+    /// Like [`Self::of_workload`], but any other cgroup is charged to its parent, which created it.
     pub fn of_maker(cgroup: &str) -> Self {
         let parent = cgroup.rsplit_once('/').map_or("", |(parent, _)| parent);
-        Self::around(cgroup).unwrap_or_else(|| Self::of(parent))
+        Self::enclosing_workload(cgroup).unwrap_or_else(|| Self::of(parent))
     }
 
-    fn around(cgroup: &str) -> Option<Self> {
+    /// The pod, container or service that contains `cgroup`, if there is one.
+    fn enclosing_workload(cgroup: &str) -> Option<Self> {
         if let Some(uid) = cgroup.split('/').find_map(pod_uid) {
             return Some(Self::of_pod(&uid));
         }
-        let service = || cgroup.split('/').find(|name| is_service(name));
-        cgroup.split('/').find_map(container_id).or_else(service).map(Self::of)
+        if let Some(id) = cgroup.split('/').find_map(container_id) {
+            return Some(Self::of(id));
+        }
+        cgroup.split('/').find(|name| is_service(name)).map(Self::of)
     }
 }
 

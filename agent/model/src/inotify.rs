@@ -1,9 +1,10 @@
-//! Who holds how much of inotify. These are part of a recording.
+//! How many inotify instances and watches each process holds. Recordings store these types.
 
 use serde::{Deserialize, Serialize};
 
 use super::{CgroupId, Process};
 
+/// An inotify resource that the kernel limits for each user.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Resource {
@@ -22,6 +23,7 @@ impl Resource {
     }
 }
 
+/// An amount of each [`Resource`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
     pub instances: u64,
@@ -44,24 +46,26 @@ impl std::ops::AddAssign for Usage {
     }
 }
 
-/// Every watched process that has an instance.
+/// The usage of every watched process that has an inotify instance.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Census {
-    /// For each user.
+    /// The node's limits, which apply to each user separately.
     pub limits: Usage,
     pub holders: Vec<Holder>,
 }
 
+/// A process that holds inotify instances. This type is unrelated to [`crate::Holder`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Holder {
     pub pid: u32,
     pub comm: String,
     pub cgroup: CgroupId,
+    /// The user whose limits the usage counts against.
     pub uid: u32,
     pub usage: Usage,
 }
 
-/// A process got the error that a limit gives.
+/// An inotify call failed because its user had reached a limit.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Refusal {
     pub process: Process,

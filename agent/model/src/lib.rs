@@ -1,5 +1,14 @@
 //! The plain types and stored formats that sources, the engine and sinks share.
 //!
+//! Data flows in one direction. Sources read the kernel and the API server, and produce
+//! [`Observation`]s. The engine turns observations into [`Event`]s, and into a [`Snapshot`] of its
+//! state on demand. Sinks write those out. When the engine needs something from a source, it
+//! returns a [`Request`].
+//!
+//! Events and counters belong to a [`Workload`], which is usually a container. Every table and
+//! queue has a cap. A [`FairMap`] shares a cap among workloads, and whatever a cap drops is counted
+//! as a [`Loss`].
+//!
 //! This crate is internal to nodescope. Its Rust interface may change in any release.
 
 #![forbid(unsafe_code)]

@@ -1,29 +1,36 @@
-//! Readings of memory. A figure that the kernel does not offer is `None`.
+//! Samples of memory use. A figure that the kernel does not provide is `None`.
 
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{Bytes, Limit};
 
-/// One cgroup, descendants included.
+/// One sample of a cgroup's memory. The usage includes the cgroup's descendants.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct MemorySample {
+    /// All the memory that is charged to the cgroup, page cache included.
     pub usage: Bytes,
+    /// `memory.max`: the hard limit, at which the OOM killer runs.
     #[serde(skip_serializing_if = "Limit::is_unlimited")]
     pub max: Limit,
+    /// `memory.high`: the usage above which the kernel throttles the cgroup.
     #[serde(skip_serializing_if = "Limit::is_unlimited")]
     pub high: Limit,
+    /// `memory.low`: the usage that is protected from reclaim.
     pub low: Option<Limit>,
     #[serde(skip_serializing_if = "Limit::is_unlimited")]
     pub swap_max: Limit,
-    /// Only on cgroup v1. On v2 the node's applies.
+    /// Set only on cgroup v1. On v2, [`NodeSample::swappiness`] applies.
     pub swappiness: Option<u8>,
     pub breakdown: Breakdown,
     pub events: MemoryEvents,
+    /// `None` if pressure stall information is off.
     pub pressure: Option<Pressure>,
+    /// The total of page faults that waited for a disk.
     pub major_faults: Option<u64>,
+    /// The total of pages that were needed again soon after they were evicted.
     pub refaults: Option<u64>,
 }
 
@@ -46,33 +53,34 @@ pub struct Breakdown {
     /// File pages held by `mlock`.
     #[serde(rename = "locked_bytes")]
     pub locked: Bytes,
-    /// Huge pages, where they count against the limit and the kernel says how many there are.
+    /// Huge pages, if they count against the limit and the kernel reports them.
     #[serde(rename = "hugetlb_bytes")]
     pub hugetlb: Option<Bytes>,
     /// The compressed copies of swapped pages.
     #[serde(rename = "zswap_bytes")]
     pub zswap: Option<Bytes>,
-    /// Usage that is of no kind that the kernel lists, such as huge pages up to Linux 6.12.
+    /// Usage that the kernel does not list under any kind, such as huge pages up to Linux 6.12.
     #[serde(rename = "unaccounted_bytes")]
     pub unaccounted: Option<Bytes>,
     /// Page cache, and anonymous pages given up with `MADV_FREE`.
     #[serde(rename = "file_bytes")]
     pub file: Bytes,
-    /// Dentries and inodes, mostly.
+    /// Kernel caches that can be freed, mostly dentries and inodes.
     #[serde(rename = "reclaimable_slab_bytes")]
     pub reclaimable_slab: Option<Bytes>,
-    /// Moved out to swap, and so no part of the usage.
+    /// Memory that is swapped out. It is not part of the usage.
     #[serde(rename = "swap_bytes")]
     pub swap: Option<Bytes>,
 }
 
 impl Breakdown {
-    /// What the kernel cannot free without swap.
+    /// The memory that the kernel cannot free without swap.
     pub fn unreclaimable(&self) -> Bytes {
         let where_known = [self.kernel, self.socket, self.hugetlb, self.zswap, self.unaccounted];
         self.anon + self.shmem + self.locked + where_known.into_iter().flatten().sum()
     }
 
+    /// The name and size of each kind whose size is known.
     pub fn kinds(&self) -> impl Iterator<Item = (&'static str, Bytes)> + use<> {
         let kinds = [
             ("anon", Some(self.anon)),
@@ -103,6 +111,7 @@ pub struct MemoryEvents {
 }
 
 impl MemoryEvents {
+    /// The name and value of each counter that the kernel provides.
     pub fn kinds(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
         let Self { low, high, max, oom, oom_kill } = *self;
         [("low", low), ("high", high), ("max", max), ("oom", oom), ("oom_kill", oom_kill)]
@@ -111,27 +120,32 @@ impl MemoryEvents {
     }
 }
 
-/// Pressure stall information: time in which some task, or every task, waited for memory.
+/// Pressure stall information (PSI): the time in which tasks waited for memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Pressure {
+    /// The total time in which at least one task waited.
     pub some_us: u64,
+    /// The total time in which every task waited.
     pub full_us: u64,
-    /// The last ten seconds, in hundredths of a percent.
+    /// The share of the last ten seconds in which at least one task waited, in hundredths of a
+    /// percent.
     pub some_avg10: u32,
+    /// The same share, for the time in which every task waited.
     pub full_avg10: u32,
 }
 
-/// The whole node.
+/// One sample of the whole node's memory.
 #[skip_serializing_none]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NodeSample {
     pub total: Bytes,
-    /// `MemAvailable`.
+    /// `MemAvailable` in `/proc/meminfo`.
     pub available: Bytes,
     pub swap_total: Bytes,
     pub swap_free: Bytes,
     /// `vm.swappiness`, on a node that has swap.
     pub swappiness: Option<u8>,
+    /// The number of CPUs.
     pub cpus: Option<u32>,
     pub breakdown: Breakdown,
 }

@@ -1,6 +1,7 @@
 //! Enums whose variants have public names, as in JSON and in the labels of metrics.
 
-/// Declares an enum whose variants have public names.
+/// Declares enums in which each variant has a public name. Serde, `Display` and the generated
+/// `name` method all use that name.
 macro_rules! named {
     ($($(#[$meta:meta])* $enum:ident { $($(#[$doc:meta])* $variant:ident: $name:literal,)* })*) => {$(
         $(#[$meta])*

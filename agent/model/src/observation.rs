@@ -1,5 +1,7 @@
-//! The engine's input. A recording is these in JSON, so a field's name and meaning are a stored
-//! format: add optional fields and new facts, and change nothing else without a new version.
+//! The engine's input.
+//!
+//! A recording stores these types as JSON, so the name and meaning of each field are a stored
+//! format. You may add optional fields and new facts. Any other change needs a new format version.
 
 use std::{num::NonZeroU32, time::Duration};
 
@@ -14,92 +16,102 @@ use super::{
     inotify::{Census, Refusal},
 };
 
-/// How soon after a load, or its last parse, a parse must begin to belong to that load. The probes
-/// use the same window.
+/// A parse belongs to a load if it begins within this time after the load, or after the load's last
+/// parse. The BPF programs use the same window.
 pub const TIE_WINDOW: Duration = Duration::from_millis(500);
 
 /// Something that a source saw, and when.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Observation(pub Moment, pub Fact);
 
+/// Everything that a source can report to the engine.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fact {
     /// The first fact of every run.
     Started(Policy),
-    /// What to add to a [`Moment`] to get the wall time, until further notice.
+    /// The offset to add to a [`Moment`] to get the wall time. It applies until the next `Clock`.
     Clock {
         offset_ns: i64,
     },
-    /// Everything that happened before this has been observed.
+    /// Everything that happened before this time has been observed.
     Tick,
-    /// The last fact of a run that ended in good order.
+    /// The last fact of a run that shut down cleanly.
     Stopped,
     CgroupFound(CgroupFound),
     CgroupRemoved(CgroupId),
     Memory(CgroupId, Box<MemorySample>),
     Node(Box<NodeSample>),
     Load(Box<Load>),
-    /// Loads since the last such fact for this cgroup.
+    /// The cgroup's loads since its previous `LoadCounts`.
     LoadCounts(CgroupId, Box<LoadCounts>),
-    /// Memory stalls since the last such fact for this cgroup.
+    /// The cgroup's memory stalls since its previous `Stalls`.
     Stalls(CgroupId, Box<Durations>),
     Kill(Box<Kill>),
-    /// The largest processes at or below a cgroup.
+    /// The largest processes in a cgroup and its descendants.
     Processes(CgroupId, Vec<ProcessSize>),
     Cpu(CgroupId, CpuSample),
     Step(Box<Step>),
-    /// A process was already running when the probes on one of its binaries were attached.
+    /// A process was already running when the probes on one of its binaries were attached. Its
+    /// parses before `since` were not seen.
     Probed {
         pid: u32,
         since: Moment,
     },
     ProbeDetached(ProbeDetached),
     GoProcess(Box<GoProcess>),
-    /// A process that had a probed binary, or was written in Go, has ended.
+    /// The process with this pid has exited. It had a probed binary, or was written in Go.
     ProcessGone(u32),
+    /// A heap profile was saved for the warning with this trace id.
     HeapProfile(CgroupId, TraceId, HeapProfile),
-    /// By its uid on the node, which for a static pod is not the API server's.
+    /// The names of the pod with this uid. The uid is the one on the node, which for a static pod
+    /// differs from the API server's.
     PodNamed(String, Names),
-    /// By its id.
+    /// The names of the container with this id.
     ContainerNamed(String, Names),
+    /// What the API server says about the pod with this uid.
     PodDetails(String, Box<PodDetails>),
     Changed(Change),
     /// The file or volume at this place was deleted or moved away.
     Deleted(Place),
     Volume(Box<Volume>),
-    /// The answer to a request for the edit behind the swap at this time.
+    /// The answer to [`Request::FindEdit`](crate::Request::FindEdit) for the swap at this place and
+    /// time. It holds `None` if no edit was found.
     Edited(Place, Moment, Option<Edit>),
     SubPath(Box<SubPath>),
-    /// A process that had loaded a file has ended.
+    /// The process with this pid has exited. It had loaded a config file.
     ReaderGone(u32),
     Inotify(Box<Census>),
     InotifyRefused(Box<Refusal>),
+    /// An inotify queue of a process in this cgroup overflowed.
     InotifyOverflowed(CgroupId),
 }
 
-/// The settings that change what the engine decides.
+/// The settings that affect the engine's decisions. They are recorded so that a replay decides the
+/// same way.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
-    /// Where trace ids come from.
+    /// The seed from which trace ids are derived.
     pub seed: u64,
-    /// How many load events one workload may have; `None` for all of them.
+    /// The rate limit on each workload's load events. `None` means no limit.
     pub load_rate: Option<Rate>,
-    /// Whether a load waits for a parse that may follow it.
+    /// Whether a load's event is delayed, in case a parse follows the load.
     #[serde(default)]
     pub awaits_parses: bool,
-    /// How long a reader may ignore an update; `None` for ever.
+    /// How long a reader may ignore an update before it is stale. `None` means no time limit.
     pub stale_after: Option<Duration>,
-    /// `None` to call nothing a storm.
+    /// `None` disables storm detection.
     pub storm: Option<StormRule>,
 }
 
+/// A storm is at least `per_second` loads of one file each second, for the time in `lasting`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StormRule {
     pub per_second: NonZeroU32,
     pub lasting: Duration,
 }
 
+/// A rate limit, which allows `burst` events at once and `per_second` on average.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rate {
     pub per_second: NonZeroU32,
@@ -107,59 +119,74 @@ pub struct Rate {
 }
 
 impl Rate {
+    /// The time between two events at the steady rate.
     pub fn interval_ns(self) -> u64 {
         1_000_000_000 / u64::from(self.per_second.get())
     }
 
-    /// How far ahead of the steady pace a burst may run.
+    /// How far ahead of the steady rate a burst may run.
     pub fn tolerance_ns(self) -> u64 {
         self.interval_ns() * u64::from(self.burst.get() - 1)
     }
 }
 
+/// A cgroup was created, or a scan found it.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CgroupFound {
     pub id: CgroupId,
     pub parent: Option<CgroupId>,
-    /// From the root of the hierarchy.
+    /// The path from the root of the cgroup hierarchy.
     pub path: String,
     /// False for an ancestor of a watched subtree, which matters only for its limits.
     pub watched: bool,
 }
 
+/// One read of a config file, as the probes saw it. The engine turns it into a
+/// [`ConfigLoad`](crate::event::ConfigLoad).
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Load {
     pub process: Process,
     pub path: String,
+    /// The path was too long, so its start is missing.
     pub path_cut: bool,
     /// The store that a remote load read from, such as `consul://host:8500`.
     pub source: Option<String>,
+    /// When the open began.
     pub started: Moment,
+    /// When the open returned.
     pub opened: Moment,
+    /// When the file was released. `ending` says whether that was seen.
     pub ended: Moment,
     pub ending: Ending,
+    /// The error, if the load failed.
     pub errno: Option<u32>,
-    /// The file position at the end.
+    /// The file position at the end of the load, which usually shows how much was read.
     pub position: Bytes,
     /// The file's size at the open.
     pub size: Bytes,
-    /// How many missing names the process tried, and the first few.
+    /// How many paths that do not exist the process tried while it searched for the file.
     pub misses: u32,
+    /// The first few of those paths.
     pub missed: Vec<String>,
+    /// Which version of the file was opened, if that is known.
     pub identity: Option<Identity>,
-    /// Someone was writing the file, unless that turns out to have ended before the open.
+    /// The file seemed to have a writer. The engine ignores this if it learns that the write ended
+    /// before the open.
     #[serde(default)]
     pub torn: bool,
-    /// How many times its cgroup has opened this path, reported or not.
+    /// How many times the cgroup has opened this path, including loads that were not reported.
     pub nth: Option<u64>,
 }
 
+/// How much of a load's end the probes saw.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Ending {
+    /// The file was released, or the open failed.
     Finished,
+    /// The load was reported while the file was still open.
     StillOpen,
     /// The file was released, but when and at what position is unknown.
     Unseen,
@@ -170,66 +197,75 @@ pub enum Ending {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Step {
     pub pid: u32,
-    /// Tells its goroutine or thread from the process's others.
+    /// Distinguishes the goroutine or thread from the process's others.
     pub actor: u32,
-    /// When the load that it belongs to began.
+    /// The start time of the load that this step belongs to.
     pub load: Option<Moment>,
     pub kind: StepKind,
-    /// The parser or the function.
+    /// The name of the parser or the function.
     pub name: String,
     pub started: Moment,
     pub ended: Moment,
     pub outcome: Outcome,
     pub cpu_ns: Option<u64>,
+    /// The position of the error, if the parser reports one.
     pub line: Option<u32>,
     pub column: Option<u32>,
 }
 
+/// The result of a [`Step`].
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
+    /// The call has begun, and has not returned yet.
     Running,
-    /// Whether it failed is unknown.
+    /// The call returned, but whether it failed is unknown.
     Ended,
     Ok,
     Failed,
+    /// The parser was asked for another document, and there was none. This is not a failure.
     EndOfStream,
 }
 
+/// A running Go process, and the settings of its runtime.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GoProcess {
     pub pid: u32,
     pub comm: String,
     pub cgroup: CgroupId,
+    /// The Go release that built the program.
     pub version: String,
-    /// From its environment.
+    /// `GOMEMLIMIT` in the process's environment.
     pub gomemlimit: Option<Bytes>,
+    /// `GOMAXPROCS` in the process's environment.
     pub gomaxprocs: Option<u32>,
-    /// In its affinity mask.
+    /// The number of CPUs in the process's affinity mask.
     pub cpus: u32,
-    /// Its runtime, or a library in it, sets these from the cgroup.
+    /// The runtime, or a library in the program, sets `GOMAXPROCS` from the cgroup's quota.
     pub fits_cpu_itself: bool,
+    /// The program sets `GOMEMLIMIT` from the cgroup's limit.
     pub fits_memory_itself: bool,
-    /// Whether its runtime is new enough to have a memory limit at all.
+    /// Whether the runtime is new enough to support `GOMEMLIMIT`.
     pub has_memory_limit: bool,
 }
 
-/// One process killed for want of memory.
+/// The OOM killer killed one process.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Kill {
     pub time: Moment,
     pub victim: Process,
     pub resident: Resident,
-    /// Whose allocation failed.
+    /// The process whose allocation failed.
     pub trigger: Process,
-    /// `None` where only tracepoints attach.
+    /// `None` on kernels where only tracepoints can be attached.
     pub decision: Option<Decision>,
-    /// The victim's memory cgroups at the kill, from its own upwards.
+    /// The victim's memory cgroup and its ancestors at the time of the kill, innermost first.
     pub chain: Vec<Memcg>,
 }
 
+/// The resident memory of a process, by kind.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Resident {
     pub anon: Bytes,
@@ -237,21 +273,24 @@ pub struct Resident {
     pub file: Bytes,
 }
 
-/// One run of the OOM killer, which its victims share.
+/// One run of the OOM killer. All the victims of a run have the same decision.
 #[skip_serializing_none]
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Decision {
     pub time: Moment,
-    /// `None` when the node ran out.
+    /// The cgroup whose limit was reached. `None` if the node ran out of memory.
     pub limit_cgroup: Option<CgroupId>,
 }
 
+/// The state of a memory cgroup at the time of a kill.
 #[skip_serializing_none]
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Memcg {
     pub id: CgroupId,
+    /// `memory.max`, or `None` if there is no limit.
     pub max: Option<Bytes>,
-    /// What it could still charge; `None` with no limit.
+    /// How much more the cgroup could charge, or `None` if there is no limit.
     pub room: Option<Bytes>,
+    /// `memory.oom.group`: the kernel kills all the cgroup's processes together.
     pub oom_group: bool,
 }

@@ -1,57 +1,62 @@
-//! What the engine wants done.
+//! The work that the engine asks sources to do.
 
 use super::{
     CgroupId, ConfigMapVolume, Moment, PodOptions, TraceId,
     change::{Place, Version},
 };
 
+/// The engine does no I/O, so it returns requests. Any answer arrives later, as a
+/// [`Fact`](crate::Fact).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Request {
-    /// Read this cgroup's memory without waiting for its turn.
+    /// Sample this cgroup's memory now, ahead of its schedule.
     SampleSoon(CgroupId),
+    /// Change how often this cgroup's memory is sampled.
     SetPace(CgroupId, Pace),
-    /// List the largest processes at or below this cgroup.
+    /// List the largest processes in this cgroup and its descendants.
     ListProcesses(CgroupId),
-    /// Keep a heap profile of this workload for this warning, if it has opted in: by a flag,
-    /// or by an annotation that gave this port.
+    /// Save a heap profile of this cgroup's workload, for the warning with this trace id. The
+    /// workload must have opted in, by a flag or by an annotation. The port is the annotation's.
     ProfileHeap(CgroupId, TraceId, Option<u16>),
-    /// Look harder for the name of a container that kubelet may never have seen start.
-    NameContainer {
-        id: String,
-        pod_uid: String,
-    },
-    /// Apply these to the pod with this cgroup.
+    /// Search further for the name of a container that kubelet may never have seen start.
+    NameContainer { id: String, pod_uid: String },
+    /// Apply these options to the pod that has this cgroup.
     ApplyPodOptions(CgroupId, PodOptions),
+    /// Ask the API server which edit of a ConfigMap caused an update.
     FindEdit(Box<EditQuery>),
-    /// Let go of every other file, and tell of any of these readers whose exit was missed.
+    /// Stop tracking every file that is not listed, and report any listed reader whose exit was
+    /// missed.
     Reconcile(Box<Followed>),
 }
 
-/// What the engine follows. Both lists are sorted.
+/// The files, volumes and readers that the engine tracks. Both lists are sorted.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Followed {
     pub places: Vec<Place>,
-    /// The living processes that were seen to load one of them.
+    /// The pids of the running processes that have loaded one of `places`.
     pub readers: Vec<u32>,
 }
 
-/// Which edit of a `ConfigMap` a volume's swap brought.
+/// A swap of a volume, for which the engine wants to know the ConfigMap's edit.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EditQuery {
     pub place: Place,
+    /// The time of the swap.
     pub time: Moment,
+    /// The volume's version after the swap.
     pub version: Version,
     pub namespace: String,
     pub config_map: ConfigMapVolume,
 }
 
-/// How closely a cgroup's memory is followed.
+/// How often a cgroup's memory is sampled, from least to most often.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Pace {
+    /// There is no sign of trouble.
     #[default]
     Quiet,
-    /// Near a limit, or stalling.
+    /// The cgroup is near a limit, or is stalling.
     Close,
-    /// Growing fast for the room that it has.
+    /// The cgroup is growing fast, compared with the room that it has left.
     Urgent,
 }

@@ -10,15 +10,16 @@ use super::{
     TraceId, WallTime, WorkerStatus, Workload, inotify::Usage,
 };
 
-/// How much a question needs, so that none costs more than it must.
+/// How much detail a snapshot must have. Asking for less makes the snapshot cheaper to build.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Depth {
+    /// Only the current values, which is enough for `/metrics`.
     Figures,
-    /// With histories and the latest events.
+    /// Also the memory histories and the latest events, for `/status`.
     Whole,
 }
 
-/// The agent's state and the engine's.
+/// The body of `/status`: the agent's own health, and the engine's [`Snapshot`].
 ///
 /// A client may be older than the agent, so it skips the probes and events that it does not know.
 #[serde_as]
@@ -31,42 +32,47 @@ pub struct Status {
     pub programs: Vec<ProgramCost>,
     #[serde(default)]
     pub workers: Vec<WorkerStatus>,
-    /// When the engine last took in everything that there was. Absent before the first time.
+    /// When the engine last finished processing all its input. `None` before the first time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_tick: Option<WallTime>,
-    /// Oldest first.
+    /// The latest important events, oldest first.
     #[serde_as(deserialize_as = "VecSkipError<_>")]
     pub recent_events: Vec<Event>,
     #[serde(flatten)]
     pub snapshot: Arc<Snapshot>,
 }
 
+/// The state of every workload at one time.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Snapshot {
     pub time: WallTime,
     pub workloads: Vec<WorkloadSnapshot>,
     pub pods: Vec<PodSnapshot>,
-    /// By namespace, which is empty outside Kubernetes.
+    /// The number of config updates in each namespace. Outside Kubernetes the namespace is empty.
     pub config_updates: BTreeMap<String, u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inotify: Option<InotifySnapshot>,
 }
 
+/// The use of inotify on the node.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct InotifySnapshot {
+    /// The node's limits, which apply to each user separately.
     pub limits: Usage,
-    /// By user id.
+    /// The usage of each user, by uid.
     pub users: BTreeMap<String, Usage>,
 }
 
+/// The state of a pod as a whole.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PodSnapshot {
     #[serde(flatten)]
     pub workload: Arc<Workload>,
-    /// Unreclaimable memory that none of its running containers holds.
+    /// The pod's unreclaimable memory that none of its running containers holds.
     pub unowned_bytes: Bytes,
 }
 
+/// The state of one workload.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WorkloadSnapshot {
@@ -74,15 +80,16 @@ pub struct WorkloadSnapshot {
     pub workload: Arc<Workload>,
     #[serde(flatten)]
     pub counters: Counters,
+    /// An OOM warning is active.
     #[serde(rename = "oom_warning")]
     pub is_warned: bool,
-    /// `None` once its cgroup is gone, and for a cgroup whose figures include other workloads.
+    /// `None` once the cgroup is gone, and for a cgroup whose figures include other workloads.
     pub memory: Option<MemorySnapshot>,
     pub cpu: Option<CpuSnapshot>,
-    /// Each path that it runs on an old version of.
+    /// The files of which the workload still uses an old version.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stale_files: Vec<String>,
-    /// Each path that it is loading in a storm.
+    /// The files that the workload is loading in a storm.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub storms: Vec<String>,
     pub inotify: Option<Usage>,
@@ -90,32 +97,40 @@ pub struct WorkloadSnapshot {
     pub go_processes: Vec<GoSnapshot>,
 }
 
+/// A workload's CPU limits and throttling.
 #[skip_serializing_none]
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct CpuSnapshot {
-    /// The least that any quota or cpuset at or above it allows.
+    /// The number of CPUs that the workload can use: the lowest quota or cpuset of its cgroup and
+    /// that cgroup's ancestors.
     pub effective: Option<f64>,
     #[serde(flatten)]
     pub sample: CpuSample,
 }
 
+/// A running Go process.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GoSnapshot {
     pub pid: u32,
     pub comm: String,
+    /// The Go release that built the program.
     pub version: String,
 }
 
-/// What outlives a workload's cgroups.
+/// A workload's running totals, which outlive its cgroups. A field is `None` until there is
+/// something to count.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Counters {
     pub oom_kills: u64,
     pub loads: Option<LoadCounts>,
     pub parses: Option<Durations>,
+    /// The waits for memory.
     pub stalls: Option<Durations>,
     pub reload_lags: Option<Lags>,
+    /// The number of seconds in which an inotify call failed because of a limit.
     pub inotify_refusals: Option<u64>,
+    /// The number of times that an inotify queue overflowed.
     pub inotify_overflows: Option<u64>,
     /// The latest load in each duration bucket.
     #[serde(skip)]
@@ -125,8 +140,11 @@ pub struct Counters {
 impl AddAssign for Counters {
     fn add_assign(&mut self, more: Self) {
         fn add<T: AddAssign + Default>(total: &mut Option<T>, more: Option<T>) {
-            more.into_iter().for_each(|more| *total.get_or_insert_default() += more);
+            if let Some(more) = more {
+                *total.get_or_insert_default() += more;
+            }
         }
+
         self.oom_kills += more.oom_kills;
         add(&mut self.loads, more.loads);
         add(&mut self.parses, more.parses);
@@ -134,43 +152,51 @@ impl AddAssign for Counters {
         add(&mut self.reload_lags, more.reload_lags);
         add(&mut self.inotify_refusals, more.inotify_refusals);
         add(&mut self.inotify_overflows, more.inotify_overflows);
-        more.exemplars.into_iter().for_each(|load| self.exemplify(load));
+        for load in more.exemplars {
+            self.exemplify(load);
+        }
     }
 }
 
 impl Counters {
+    /// Makes `load` the exemplar of its duration bucket.
     pub fn exemplify(&mut self, load: Exemplar) {
-        let bucket = |load: &Exemplar| Durations::bucket_of(load.duration_ns);
-        self.exemplars.retain(|old| bucket(old) != bucket(&load));
+        let bucket = Durations::bucket_of(load.duration_ns);
+        self.exemplars.retain(|old| Durations::bucket_of(old.duration_ns) != bucket);
         self.exemplars.push(load);
     }
 }
 
+/// A sample load, which links a histogram bucket to a trace.
 #[derive(Clone, Copy, Debug)]
 pub struct Exemplar {
     pub trace_id: TraceId,
     pub duration_ns: u64,
 }
 
+/// A workload's latest memory sample, and what the engine derives from its samples.
 #[serde_as]
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct MemorySnapshot {
     #[serde(flatten)]
     pub sample: MemorySample,
-    /// The limit that binds, which may be an ancestor's.
+    /// The effective limit, which may be an ancestor's.
     pub limit: Option<Bytes>,
+    /// The cgroup that sets `limit`.
     pub limit_cgroup: Option<String>,
-    /// How full the fullest limit at or above it is.
+    /// Unreclaimable memory as a share of the limit, for the fullest limit on the workload or its
+    /// ancestors.
     pub unreclaimable_ratio: Option<f64>,
     pub growth_bytes_per_second: Option<f64>,
+    /// The forecast. `None` unless memory is growing steadily.
     pub seconds_to_oom: Option<f64>,
     #[serde_as(deserialize_as = "DefaultOnError")]
     #[serde(default)]
     pub state: Option<MemoryState>,
     pub refaults_per_second: Option<f64>,
     pub major_faults_per_second: Option<f64>,
-    /// Unreclaimable memory, oldest first, at steps of [`Self::HISTORY_STEP`] up to now.
+    /// Unreclaimable memory, oldest first, at intervals of [`Self::HISTORY_STEP`] up to now.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<Bytes>,
 }
@@ -180,10 +206,13 @@ impl MemorySnapshot {
     pub const HISTORY_POINTS: u32 = 30;
 }
 
+/// A way in which a shortage of memory slows a workload down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum MemoryState {
+    /// The workload keeps rereading pages that were just evicted.
     Thrashing,
+    /// The kernel delays the workload because of `memory.high`.
     Throttled,
 }
 

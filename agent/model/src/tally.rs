@@ -1,10 +1,11 @@
-//! Counts that the kernel keeps.
+//! Counters and histograms, most of which the BPF programs keep in the kernel.
 
 use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-/// The upper bound of every bucket but the last, which has none. The probes use the same.
+/// The inclusive upper bound of every histogram bucket but the last, which is unbounded. The BPF
+/// programs use the same bounds.
 pub const BOUNDS_NS: [u64; 10] = [
     100_000,
     250_000,
@@ -23,7 +24,8 @@ const BUCKETS: usize = BOUNDS_NS.len() + 1;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Durations {
     pub sum_ns: u64,
-    /// Not cumulative. Recordings hold these, so the bounds are part of their format.
+    /// The count in each bucket, not cumulative. Recordings store these counts, so [`BOUNDS_NS`] is
+    /// part of the recording format.
     pub buckets: [u64; BUCKETS],
 }
 
@@ -34,6 +36,7 @@ impl Durations {
         self.buckets.iter().sum()
     }
 
+    /// The index of the bucket that counts this duration.
     pub fn bucket_of(duration_ns: u64) -> usize {
         BOUNDS_NS.partition_point(|bound| *bound < duration_ns)
     }
@@ -43,7 +46,8 @@ impl Durations {
         self.buckets[Self::bucket_of(duration_ns)] += 1;
     }
 
-    /// Each bucket's upper bound in seconds, times `scale`, and its count.
+    /// Returns each bucket's upper bound and its count. The bound is in seconds, multiplied by
+    /// `scale`.
     pub fn bounded(&self, scale: u64) -> impl Iterator<Item = (f64, u64)> {
         BOUNDS_NS
             .iter()
@@ -62,9 +66,12 @@ impl AddAssign for Durations {
     }
 }
 
-/// A histogram of reload lags, which run a hundred times longer than loads.
+/// A histogram of reload lags: the times from a config change to its first load by a reader.
+///
+/// Lags are much longer than loads, so this histogram's bounds are [`Self::SCALE`] times larger.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Lags {
+    /// The lags, each divided by [`Self::SCALE`].
     #[serde(rename = "hundredths")]
     pub scaled: Durations,
 }
@@ -108,7 +115,7 @@ impl LoadResult {
     }
 }
 
-/// Config loads, whether or not each became an event.
+/// The number of config loads with each [`LoadResult`], including loads that had no event.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LoadCounts {

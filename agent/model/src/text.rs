@@ -1,8 +1,9 @@
-//! Names chosen by workloads, which can hold any bytes.
+//! Safe handling of names that workloads choose, which can contain any bytes.
 
 use std::{fmt, fmt::Write};
 
-/// Bytes as text. Those that are not UTF-8 become `\xNN`, so different names stay different.
+/// Converts bytes to text. A byte that is not UTF-8 becomes `\xNN`, so different names stay
+/// different.
 pub fn text(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
@@ -14,19 +15,21 @@ pub fn text(bytes: &[u8]) -> String {
     text
 }
 
-/// Shows text with its control characters escaped, so that it cannot drive a terminal.
+/// Displays text with its control characters escaped, so that the text cannot control a terminal.
 pub struct Printable<'a>(pub &'a str);
 
 impl fmt::Display for Printable<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|c| {
+        for c in self.0.chars() {
+            // These are Unicode's bidirectional controls.
             let reorders_text = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
             if c.is_control() || reorders_text {
-                c.escape_default().fmt(f)
+                c.escape_default().fmt(f)?;
             } else {
-                f.write_char(c)
+                f.write_char(c)?;
             }
-        })
+        }
+        Ok(())
     }
 }
 

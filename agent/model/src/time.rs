@@ -1,4 +1,5 @@
-//! The two clocks. The engine reckons in one, and only stamps events with the other.
+//! The two clocks. The engine calculates with the monotonic clock, and uses the wall clock only for
+//! the timestamps in its output.
 
 use std::{
     fmt,
@@ -8,7 +9,7 @@ use std::{
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
-/// Nanoseconds on the node's monotonic clock, which the probes read too.
+/// A time on the node's monotonic clock, in nanoseconds. The BPF programs read the same clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Moment(pub u64);
 
@@ -23,18 +24,18 @@ impl Add<Duration> for Moment {
 impl Sub for Moment {
     type Output = Duration;
 
-    /// Zero when `earlier` is not.
+    /// Saturates at zero if `earlier` is later than `self`.
     fn sub(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
     }
 }
 
-/// Nanoseconds since 1970, written as RFC 3339 in UTC.
+/// A time in nanoseconds since the Unix epoch. It is written as RFC 3339, in UTC.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WallTime(pub u64);
 
 impl WallTime {
-    /// Hours, minutes and seconds, in UTC.
+    /// The time of day in UTC, as `HH:MM:SS`.
     pub fn of_day(self) -> String {
         let seconds = self.0 / 1_000_000_000;
         format!("{:02}:{:02}:{:02}", seconds / 3600 % 24, seconds / 60 % 60, seconds % 60)

@@ -1,4 +1,4 @@
-//! Sizes and identities.
+//! Sizes, limits and ids.
 
 use std::{
     fmt,
@@ -48,36 +48,48 @@ impl Sum for Bytes {
     }
 }
 
+/// Writes the size in the largest binary unit that fits, as in `1.5 KiB` or `32 MiB`.
 impl fmt::Display for Bytes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let power = (self.0.max(1).ilog2() / 10).min(4);
         let unit = ["B", "KiB", "MiB", "GiB", "TiB"][power as usize];
         let value = self.as_f64() / (1u64 << (10 * power)) as f64;
-        let digits = usize::from(value < 10.0 && value.fract() != 0.0);
-        f.pad(&format!("{value:.digits$} {unit}"))
+        if value < 10.0 && value.fract() != 0.0 {
+            f.pad(&format!("{value:.1} {unit}"))
+        } else {
+            f.pad(&format!("{value:.0} {unit}"))
+        }
     }
 }
 
-/// Kubernetes' spelling: `Mi` is 2^20 and `M` is 10^6. A `B` may follow.
+/// Parses a size as Kubernetes writes it: `Mi` is 2^20 and `M` is 10^6. A `B` may follow.
 impl FromStr for Bytes {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const EXPECTED: &str = "expected a size such as 512Mi or 2G";
-        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+
+        let unit_start = text.find(char::is_alphabetic).unwrap_or(text.len());
+        let (number, unit) = text.split_at(unit_start);
+
         let unit = unit.trim().to_ascii_lowercase();
         let unit = unit.strip_suffix('b').unwrap_or(&unit);
-        let (prefix, base) =
-            unit.strip_suffix('i').map_or((unit, 1000f64), |prefix| (prefix, 1024.0));
+        let (prefix, base) = match unit.strip_suffix('i') {
+            Some(prefix) => (prefix, 1024_f64),
+            None => (unit, 1000_f64),
+        };
         let power =
             ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix).ok_or(EXPECTED)?;
-        let number: f64 =
-            number.trim().parse().ok().filter(|number| *number >= 0.0).ok_or(EXPECTED)?;
+
+        let number: f64 = number.trim().parse().map_err(|_| EXPECTED)?;
+        if number.is_nan() || number < 0.0 {
+            return Err(EXPECTED);
+        }
         Ok(Self((number * base.powi(power as i32)) as u64))
     }
 }
 
-/// A cgroup's limit. A lower one sorts first.
+/// A cgroup's memory limit. A lower limit sorts first, and `Unlimited` sorts last.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Limit {
@@ -87,7 +99,8 @@ pub enum Limit {
 }
 
 impl Limit {
-    /// Cgroup v1 and the kernel's own counters spell "no limit" as a number near 2^63.
+    /// Converts a number from the kernel. Cgroup v1 and the kernel's own counters represent "no
+    /// limit" as a number near 2^63.
     pub fn from_raw(bytes: u64) -> Self {
         if bytes >= 1 << 62 { Self::Unlimited } else { Self::At(Bytes(bytes)) }
     }
@@ -104,7 +117,7 @@ impl Limit {
     }
 }
 
-/// The kernel's id for a cgroup. Unlike a path, it is never used again.
+/// The kernel's id for a cgroup. Unlike a path, an id is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct CgroupId(pub u64);
 

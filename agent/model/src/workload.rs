@@ -1,81 +1,93 @@
-//! What counters and traces belong to.
+//! Workloads, which counters and traces belong to, and what Kubernetes says about them.
 
 use std::{cmp::Ordering, collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-/// A container or, outside one, a pod, a systemd service or a cgroup.
+use super::cgroup_name;
+
+/// The unit that the agent reports on. It is a container or, for processes outside any container, a
+/// pod, a systemd service or a cgroup.
 ///
-/// Two are equal when their series have the same labels, so a container is the same workload
-/// after a restart.
+/// Two workloads are equal if their metrics have the same labels: the Kubernetes names if those are
+/// known, and otherwise the cgroup. So a container is still the same workload after a restart.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Workload {
-    /// The path of its topmost cgroup.
+    /// The path of the workload's topmost cgroup.
     pub cgroup: String,
     pub container_id: Option<String>,
+    /// `None` outside Kubernetes, and until the names are known.
     #[serde(flatten)]
     pub names: Option<Names>,
     pub pod_uid: Option<String>,
     pub owner: Option<Owner>,
-    /// What its pod's annotation calls its service.
+    /// The service name that the pod's annotation sets.
     #[serde(skip)]
     pub service_name: Option<String>,
-    /// Its pod has opted out.
+    /// The pod has opted out with an annotation.
     #[serde(skip)]
     pub is_ignored: bool,
 }
 
-/// What Kubernetes calls a pod, or a container in it.
+/// The Kubernetes names of a pod, or of a container in it.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Names {
     pub namespace: String,
     pub pod: String,
+    /// `None` for the pod itself.
     pub container: Option<String>,
 }
 
-/// The Deployment, `StatefulSet` or the like that a pod belongs to.
+/// The Deployment, StatefulSet or other controller that a pod belongs to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Owner {
     pub kind: String,
     pub name: String,
 }
 
-/// What only the API server knows of a pod.
+/// The facts about a pod that only the API server can provide.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PodDetails {
     pub owner: Option<Owner>,
+    /// The service name that the pod's annotation sets.
     pub service_name: Option<String>,
     /// Whether `spec.resources` limits the memory of the pod as a whole.
     pub has_pod_limit: bool,
-    /// By volume name.
+    /// The pod's ConfigMap volumes, by volume name.
     pub config_maps: BTreeMap<String, ConfigMapVolume>,
     #[serde(rename = "wishes")]
     pub options: PodOptions,
+    /// The port that serves heap profiles, if the pod has opted in with an annotation.
     pub heap_profile_port: Option<u16>,
 }
 
+/// The ConfigMap that a volume is filled from.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ConfigMapVolume {
+    /// The name of the ConfigMap.
     pub name: String,
-    /// Each file's key, where the pod chooses them. Empty for every key under its own name.
+    /// Maps each file to its key, if the pod selects keys. If this is empty, every key is a file of
+    /// the same name.
     pub items: BTreeMap<String, String>,
 }
 
-/// What a pod's annotations ask of the probes.
+/// The options that a pod's annotations set for the probes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PodOptions {
+    /// The pod has opted out of being watched.
     pub ignore: bool,
-    /// Globs for more config files.
+    /// Globs that match additional config files.
     pub include: Vec<String>,
 }
 
 impl Workload {
+    /// A workload that is known only by its cgroup's path.
     pub fn of_cgroup(path: &str) -> Self {
         Self { cgroup: path.into(), ..Self::default() }
     }
@@ -85,36 +97,55 @@ impl Workload {
         Self::of_cgroup("unknown")
     }
 
-    /// Whether it stands for what a pod holds outside its named containers.
+    /// Whether this workload stands for the part of a pod that is outside its named containers.
     pub fn is_pod(&self) -> bool {
         self.names.as_ref().is_some_and(|names| names.container.is_none())
     }
 
-    /// Whether it is a container in a known pod, whose own name may still come.
+    /// Whether this is a container in a known pod, whose names may still arrive.
     pub fn awaits_name(&self) -> bool {
         self.pod_uid.is_some() && self.names.is_none()
     }
 
-    /// Its `service.name`. The root cgroup has none of its own.
+    /// The `service.name` of the workload's spans. Returns `None` for the root cgroup.
     pub fn service(&self) -> Option<String> {
         if self.service_name.is_some() {
             return self.service_name.clone();
         }
         if let Some(names) = &self.names {
-            return Some(self.owner.as_ref().map_or(&names.pod, |owner| &owner.name).clone());
+            let name = match &self.owner {
+                Some(owner) => &owner.name,
+                None => &names.pod,
+            };
+            return Some(name.clone());
         }
         if let Some(id) = &self.container_id {
             return Some(format!("container-{id:.12}"));
         }
-        let path = self.cgroup.strip_prefix('/').filter(|path| !path.is_empty())?;
-        let leaf = path.rsplit('/').next();
-        let unit = leaf.filter(|name| name.ends_with(".service") || name.ends_with(".scope"));
-        Some(unit.unwrap_or(path).to_owned())
+
+        let path = self.cgroup.strip_prefix('/')?;
+        if path.is_empty() {
+            return None;
+        }
+        let leaf = cgroup_name::leaf(path);
+        let is_systemd_unit = matches!(leaf.rsplit_once('.'), Some((_, "service" | "scope")));
+        let name = if is_systemd_unit { leaf } else { path };
+        Some(name.to_owned())
     }
 
-    fn labels(&self) -> Result<&Names, &str> {
-        self.names.as_ref().ok_or(&self.cgroup)
+    fn labels(&self) -> Labels<'_> {
+        match &self.names {
+            Some(names) => Labels::Names(names),
+            None => Labels::Cgroup(&self.cgroup),
+        }
     }
+}
+
+/// What identifies a workload in metrics. Workloads with names sort first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Labels<'a> {
+    Names(&'a Names),
+    Cgroup(&'a str),
 }
 
 impl Ord for Workload {
@@ -137,26 +168,29 @@ impl PartialEq for Workload {
 
 impl Eq for Workload {}
 
-/// Its names, or else its cgroup.
+/// Writes the Kubernetes names if they are known, and otherwise the cgroup's path.
 impl fmt::Display for Workload {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.labels() {
-            Ok(names) => names.fmt(f),
-            Err(cgroup) => f.write_str(cgroup),
+            Labels::Names(names) => names.fmt(f),
+            Labels::Cgroup(cgroup) => f.write_str(cgroup),
         }
     }
 }
 
 impl Names {
     pub fn is_same_pod(&self, other: &Self) -> bool {
-        (&self.namespace, &self.pod) == (&other.namespace, &other.pod)
+        self.namespace == other.namespace && self.pod == other.pod
     }
 }
 
-/// `namespace/pod/container`.
+/// Writes `namespace/pod/container`, or `namespace/pod` for a pod.
 impl fmt::Display for Names {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace, self.pod)?;
-        self.container.iter().try_for_each(|container| write!(f, "/{container}"))
+        if let Some(container) = &self.container {
+            write!(f, "/{container}")?;
+        }
+        Ok(())
     }
 }

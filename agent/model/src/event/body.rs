@@ -33,6 +33,7 @@ pub struct EventType {
 /// Declares [`Body`] and its [`EventType`]s from one table.
 macro_rules! event_types {
     ($($variant:ident($details:ty): $name:literal, $severity:ident, incident: $incident:literal;)*) => {
+        /// The type of an event, with the fields that only this type has.
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
         #[serde(tag = "type")]
         pub enum Body {

@@ -9,103 +9,46 @@ use super::{
 };
 use crate::{Breakdown, Bytes, inotify::Resource};
 
-/// One event of each type, with every field present.
+/// Returns at least one event of each type. Together they have every field.
 pub fn examples() -> Vec<Event> {
-    let load = ConfigLoad {
-        pid: Some(7),
-        comm: "app".into(),
-        executable: Some("python3.13".into()),
-        path: "/etc/app.yaml".into(),
-        path_cut: true,
-        bytes: Some(Bytes(1)),
-        duration_ns: Some(2),
-        open_ns: 1,
-        error: None,
-        still_open: true,
-        misses: 1,
-        missed_paths: vec!["/app.yaml".into()],
-        source: None,
-        parse: None,
-        reload: None,
-        steps: Vec::new(),
-        reload_lag_ns: Some(1),
-        torn: true,
-        update: None,
-    };
-    let parse = Parse {
-        parser: "libyaml".into(),
-        duration_ns: 1,
-        cpu_ns: Some(1),
-        failed: Some(true),
-        line: Some(1),
-        column: Some(1),
-    };
-    let steps =
-        [(false, parse.clone()), (true, Parse { line: None, column: None, ..parse.clone() })];
-    let parsed = ConfigLoad {
-        source: Some("consul://localhost:8500".into()),
-        parse: Some(parse),
-        reload: Some(Reload { function: "main.apply".into(), duration_ns: 1, failed: Some(true) }),
-        steps: steps.map(|(is_reload, parse)| TimedStep { is_reload, offset_ns: 0, parse }).into(),
-        ..load.clone()
-    };
-    let span = UpdateSpan { time: WallTime(1), trace_id: TraceId(1) };
-    let config_update = Some(EarlierUpdate {
-        span,
-        path: "/conf".into(),
-        volume: Some("settings".into()),
-        configmap: Some("settings".into()),
-        updates: 2,
-        seconds_before: 1.0,
-        growth_before_bytes_per_second: Some(0),
-        growth_after_bytes_per_second: Some(1),
-    });
-    let process = ProcessSize {
-        pid: Some(7),
-        comm: "app".into(),
-        executable: Some("python3.13".into()),
-        rss_bytes: Bytes(1),
-    };
-    let known = Some(Bytes(1));
-    let breakdown = Breakdown {
-        kernel: known,
-        socket: known,
-        reclaimable_slab: known,
-        swap: known,
-        hugetlb: known,
-        zswap: known,
-        unaccounted: known,
-        ..Breakdown::default()
-    };
-    let kill = OomKill {
-        victims: vec![process.clone()],
-        more_victims: 1,
-        trigger: Trigger {
-            pid: Some(7),
-            comm: "app".into(),
-            cgroup: Some("/app".into()),
-            names: None,
-        },
-        scope: Scope::Cgroup,
-        limit_cgroup: Some("/app".into()),
-        limit_bytes: Some(Bytes(1)),
-        pod_limit_bytes: known,
-        cause: Some(Cause::Anon),
-        memory: Some(AgedBreakdown { breakdown, age_seconds: 0.2 }),
-        largest: vec![process],
-        history: vec![HistoryPoint { seconds_before: 1.0, unreclaimable_bytes: Bytes(1) }],
-        growth_bytes_per_second: Some(1),
-        growing_seconds: Some(1),
-        warned_seconds: Some(1.0),
-        config_update: config_update.clone(),
-    };
-    let bodies = [
-        Body::ConfigLoad(ConfigLoad { error: Some(LoadError::NotFound), ..load.clone() }.into()),
-        Body::ConfigLoad(
-            ConfigLoad { error: Some(LoadError::RemoteFailed), parse: None, ..parsed.clone() }
-                .into(),
-        ),
-        Body::ConfigLoad(parsed.into()),
+    let mut bodies = Vec::new();
+    bodies.extend(failed_loads());
+    bodies.extend(runtime_events());
+    bodies.extend(config_events());
+    bodies.extend(memory_events());
+    bodies.into_iter().map(event).collect()
+}
+
+fn event(body: Body) -> Event {
+    Event {
+        body,
+        time: WallTime(1),
+        cgroup: Some("/app".into()),
+        trace_id: Some(TraceId(1)),
+        workload: None,
+        cgroup_id: None,
+        names: Some(Names {
+            namespace: "shop".into(),
+            pod: "web".into(),
+            container: Some("app".into()),
+        }),
+    }
+}
+
+/// A load that failed to open, one that failed to fetch, and one whose parse failed.
+fn failed_loads() -> Vec<Body> {
+    let not_found = ConfigLoad { error: Some(LoadError::NotFound), ..load() };
+    let not_fetched =
+        ConfigLoad { error: Some(LoadError::RemoteFailed), parse: None, ..parsed_load() };
+    vec![
+        Body::ConfigLoad(not_found.into()),
+        Body::ConfigLoad(not_fetched.into()),
+        Body::ConfigLoad(parsed_load().into()),
+    ]
+}
+
+fn runtime_events() -> Vec<Body> {
+    vec![
         Body::RuntimeAdvice(RuntimeAdvice {
             pid: 7,
             comm: "app".into(),
@@ -119,7 +62,12 @@ pub fn examples() -> Vec<Event> {
             function: "main.load".into(),
             hits_per_second: 1,
         }),
-        Body::ConfigLoad(load.into()),
+    ]
+}
+
+fn config_events() -> Vec<Body> {
+    vec![
+        Body::ConfigLoad(load().into()),
         Body::ConfigUpdate(
             ConfigUpdate {
                 path: "/conf".into(),
@@ -162,7 +110,12 @@ pub fn examples() -> Vec<Event> {
                 count: 1,
             }],
         }),
-        Body::OomKill(kill.into()),
+    ]
+}
+
+fn memory_events() -> Vec<Body> {
+    vec![
+        Body::OomKill(kill().into()),
         Body::OomWarning(
             OomWarning {
                 seconds_to_oom: 1.0,
@@ -173,7 +126,7 @@ pub fn examples() -> Vec<Event> {
                 unreclaimable_bytes: Bytes(1),
                 growth_bytes_per_second: 1,
                 growing_seconds: 1,
-                config_update,
+                config_update: Some(earlier_update()),
             }
             .into(),
         ),
@@ -181,7 +134,7 @@ pub fn examples() -> Vec<Event> {
         Body::MemoryThrashing(MemoryThrashing {
             stalled_ratio: 0.5,
             refaults_per_second: 1,
-            limit_bytes: known,
+            limit_bytes: Some(Bytes(1)),
             unreclaimable_bytes: Bytes(1),
         }),
         Body::MemoryThrottled(MemoryThrottled {
@@ -190,19 +143,110 @@ pub fn examples() -> Vec<Event> {
             high_bytes: Bytes(1),
             usage_bytes: Bytes(1),
         }),
-    ];
-    let event = |body| Event {
-        body,
-        time: WallTime(1),
-        cgroup: Some("/app".into()),
-        trace_id: Some(TraceId(1)),
-        workload: None,
-        cgroup_id: None,
-        names: Some(Names {
-            namespace: "shop".into(),
-            pod: "web".into(),
-            container: Some("app".into()),
-        }),
+    ]
+}
+
+fn load() -> ConfigLoad {
+    ConfigLoad {
+        pid: Some(7),
+        comm: "app".into(),
+        executable: Some("python3.13".into()),
+        path: "/etc/app.yaml".into(),
+        path_cut: true,
+        bytes: Some(Bytes(1)),
+        duration_ns: Some(2),
+        open_ns: 1,
+        error: None,
+        still_open: true,
+        misses: 1,
+        missed_paths: vec!["/app.yaml".into()],
+        source: None,
+        parse: None,
+        reload: None,
+        steps: Vec::new(),
+        reload_lag_ns: Some(1),
+        torn: true,
+        update: None,
+    }
+}
+
+fn parsed_load() -> ConfigLoad {
+    let parse = Parse {
+        parser: "libyaml".into(),
+        duration_ns: 1,
+        cpu_ns: Some(1),
+        failed: Some(true),
+        line: Some(1),
+        column: Some(1),
     };
-    bodies.map(event).into()
+    let steps = vec![
+        TimedStep { is_reload: false, offset_ns: 0, parse: parse.clone() },
+        TimedStep {
+            is_reload: true,
+            offset_ns: 0,
+            parse: Parse { line: None, column: None, ..parse.clone() },
+        },
+    ];
+    ConfigLoad {
+        source: Some("consul://localhost:8500".into()),
+        parse: Some(parse),
+        reload: Some(Reload { function: "main.apply".into(), duration_ns: 1, failed: Some(true) }),
+        steps,
+        ..load()
+    }
+}
+
+fn earlier_update() -> EarlierUpdate {
+    EarlierUpdate {
+        span: UpdateSpan { time: WallTime(1), trace_id: TraceId(1) },
+        path: "/conf".into(),
+        volume: Some("settings".into()),
+        configmap: Some("settings".into()),
+        updates: 2,
+        seconds_before: 1.0,
+        growth_before_bytes_per_second: Some(0),
+        growth_after_bytes_per_second: Some(1),
+    }
+}
+
+fn kill() -> OomKill {
+    let process = ProcessSize {
+        pid: Some(7),
+        comm: "app".into(),
+        executable: Some("python3.13".into()),
+        rss_bytes: Bytes(1),
+    };
+    let known = Some(Bytes(1));
+    let breakdown = Breakdown {
+        kernel: known,
+        socket: known,
+        reclaimable_slab: known,
+        swap: known,
+        hugetlb: known,
+        zswap: known,
+        unaccounted: known,
+        ..Breakdown::default()
+    };
+    OomKill {
+        victims: vec![process.clone()],
+        more_victims: 1,
+        trigger: Trigger {
+            pid: Some(7),
+            comm: "app".into(),
+            cgroup: Some("/app".into()),
+            names: None,
+        },
+        scope: Scope::Cgroup,
+        limit_cgroup: Some("/app".into()),
+        limit_bytes: Some(Bytes(1)),
+        pod_limit_bytes: known,
+        cause: Some(Cause::Anon),
+        memory: Some(AgedBreakdown { breakdown, age_seconds: 0.2 }),
+        largest: vec![process],
+        history: vec![HistoryPoint { seconds_before: 1.0, unreclaimable_bytes: Bytes(1) }],
+        growth_bytes_per_second: Some(1),
+        growing_seconds: Some(1),
+        warned_seconds: Some(1.0),
+        config_update: Some(earlier_update()),
+    }
 }

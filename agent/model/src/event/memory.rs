@@ -1,4 +1,4 @@
-//! The events about memory.
+//! The events about memory. *Unreclaimable* memory is what the kernel cannot free without swap.
 
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -6,32 +6,44 @@ use serde_with::skip_serializing_none;
 use super::{EarlierUpdate, is_default, place};
 use crate::{Breakdown, Bytes, Names};
 
-/// The event's time is that of the first victim's kill.
+/// One run of the kernel's OOM killer. The event's time and cgroup are those of the first victim.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OomKill {
     pub victims: Vec<ProcessSize>,
-    /// Victims beyond those listed.
+    /// The number of victims that did not fit in `victims`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub more_victims: u32,
     pub trigger: Trigger,
     pub scope: Scope,
+    /// The cgroup whose limit was reached. `None` if the node ran out of memory.
     pub limit_cgroup: Option<String>,
+    /// That cgroup's limit, or the node's memory.
     pub limit_bytes: Option<Bytes>,
-    /// Set where the victim's pod has a limit in `spec.resources`, which no container's may exceed.
+    /// The limit in `spec.resources` of the victim's pod, if it has one. No container's limit may
+    /// exceed it.
     pub pod_limit_bytes: Option<Bytes>,
+    /// The largest kind of unreclaimable memory under the limit.
     pub cause: Option<Cause>,
+    /// The last breakdown of memory under the limit. `None` if the cgroup was never sampled.
     pub memory: Option<AgedBreakdown>,
+    /// The largest processes under the limit, victims included.
     #[serde(default, skip_serializing_if = "is_default")]
     pub largest: Vec<ProcessSize>,
+    /// Unreclaimable memory under the limit before the kill, oldest first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub history: Vec<HistoryPoint>,
+    /// The steady growth that led to the kill, if there was any.
     pub growth_bytes_per_second: Option<u64>,
+    /// How long that growth had lasted.
     pub growing_seconds: Option<u64>,
+    /// How long a warning had been active. `None` if there was no warning.
     pub warned_seconds: Option<f64>,
+    /// A config update shortly before the kill.
     pub config_update: Option<EarlierUpdate>,
 }
 
+/// A breakdown of memory, and how long before the kill it was sampled.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AgedBreakdown {
     #[serde(flatten)]
@@ -39,49 +51,68 @@ pub struct AgedBreakdown {
     pub age_seconds: f64,
 }
 
+/// A peak of unreclaimable memory, some time before a kill.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HistoryPoint {
     pub seconds_before: f64,
     pub unreclaimable_bytes: Bytes,
 }
 
+/// A workload is forecast to reach a memory limit soon. The [`OomCleared`] and any [`OomKill`] that
+/// follow have the same trace id.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OomWarning {
     pub seconds_to_oom: f64,
+    /// The kind of memory that is growing most.
     pub cause: Option<Cause>,
     pub scope: Scope,
+    /// The cgroup whose limit will be reached. `None` for the node's memory.
     pub limit_cgroup: Option<String>,
+    /// That cgroup's limit, or the node's memory.
     pub limit_bytes: Bytes,
+    /// The unreclaimable memory under the limit now, including what is swapped out.
     pub unreclaimable_bytes: Bytes,
     pub growth_bytes_per_second: u64,
+    /// How long the growth has lasted.
     pub growing_seconds: u64,
+    /// A config update shortly before the warning.
     pub config_update: Option<EarlierUpdate>,
 }
 
+/// An [`OomWarning`] has ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OomCleared {
     pub reason: ClearReason,
+    /// How long the warning was active.
     pub warned_seconds: f64,
 }
 
+/// A workload is losing time by rereading pages that were evicted a moment before.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MemoryThrashing {
+    /// The share of recent time in which the workload waited for memory, from 0 to 1.
     pub stalled_ratio: f64,
     pub refaults_per_second: u64,
+    /// The effective limit, which may be an ancestor's.
     pub limit_bytes: Option<Bytes>,
     pub unreclaimable_bytes: Bytes,
 }
 
+/// The kernel is slowing a workload down because of `memory.high`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MemoryThrottled {
+    /// The share of recent time in which the workload waited for memory, from 0 to 1.
     pub stalled_ratio: f64,
+    /// The cgroup that sets `memory.high`.
     pub high_cgroup: String,
     pub high_bytes: Bytes,
+    /// The usage of `high_cgroup`.
     pub usage_bytes: Bytes,
 }
 
+/// A process and its resident memory. [`Process`](crate::Process) explains the other fields.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ProcessSize {
@@ -91,6 +122,7 @@ pub struct ProcessSize {
     pub rss_bytes: Bytes,
 }
 
+/// The process whose failed allocation started the OOM killer. It need not be a victim.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Trigger {
@@ -102,6 +134,7 @@ pub struct Trigger {
 }
 
 impl Trigger {
+    /// Where the process runs, for display. See [`place`].
     pub fn place(&self) -> Option<String> {
         place(&self.names, &self.cgroup)
     }
@@ -110,6 +143,7 @@ impl Trigger {
 named! {
     /// Whose memory ran out.
     Scope {
+        /// The limit of one cgroup.
         Cgroup: "cgroup",
         /// The node's memory, or the limit on all its pods.
         Node: "node",
@@ -117,13 +151,15 @@ named! {
 
     /// A kind of unreclaimable memory.
     Cause {
+        /// Heaps and stacks.
         Anon: "anon",
+        /// Shared memory and tmpfs files.
         Shmem: "shmem",
         Kernel: "kernel",
         Socket: "socket",
     }
 
-    /// Why a warning no longer stands.
+    /// Why a warning has ended.
     ClearReason {
         Killed: "killed",
         Exited: "exited",

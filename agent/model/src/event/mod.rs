@@ -22,20 +22,23 @@ pub use self::{
 };
 use super::{CgroupId, Holder, Names, TraceId, WallTime, Workload, cgroup_name};
 
+/// Something that the engine reports. These are the fields that every type of event has.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
     #[serde(flatten)]
     pub body: Body,
     pub time: WallTime,
-    /// The cgroup that it happened in, which may lie below its workload's.
+    /// The cgroup in which the event happened. It may be a descendant of the workload's cgroup.
     pub cgroup: Option<String>,
     #[serde(flatten)]
     pub names: Option<Names>,
+    /// The trace that contains the event's spans. Related events share a trace id.
     pub trace_id: Option<TraceId>,
-    /// Whose trace it belongs to. Not part of the JSON.
+    /// The workload that the event belongs to. This field is not in the JSON.
     #[serde(skip)]
     pub workload: Option<Arc<Workload>>,
+    /// The id of `cgroup`. This field is not in the JSON.
     #[serde(skip)]
     pub cgroup_id: Option<CgroupId>,
 }
@@ -45,17 +48,19 @@ pub struct Event {
 pub enum PodLevel {
     Container,
     Pod,
+    /// The cgroup that contains all the node's pods.
     AllPods,
 }
 
 impl Event {
+    /// Sets the workload, and copies its names to the event.
     pub fn assign_to(&mut self, workload: Option<Arc<Workload>>) {
         self.names = workload.as_ref().and_then(|workload| workload.names.clone());
         self.workload = workload;
     }
 
-    /// Whose share it takes in a queue. A workload's incidents have a share apart from its other
-    /// events, so that they never compete.
+    /// Who is charged for this event in a queue. A workload's incidents have a separate holder from
+    /// its other events, so that the two never compete for room.
     pub fn holder(&self) -> Holder {
         let workload = match &self.cgroup {
             Some(cgroup) => Holder::of_workload(cgroup),
@@ -64,8 +69,9 @@ impl Event {
         Holder::of((workload, self.body.is_incident()))
     }
 
-    /// What a cgroup at or above this event's is to Kubernetes. Returns `None` for an event that
-    /// belongs to no pod, even if the cgroup's name looks like a container's.
+    /// The Kubernetes level of `cgroup`, which is this event's cgroup or an ancestor of it. Returns
+    /// `None` for an event that belongs to no pod, even if the cgroup's name looks like a
+    /// container's.
     pub fn level_of(&self, cgroup: &str) -> Option<PodLevel> {
         self.names.as_ref()?;
         let name = cgroup_name::leaf(cgroup);
@@ -80,13 +86,14 @@ impl Event {
         }
     }
 
-    /// Where it happened, for people.
+    /// Where the event happened, for display. See [`place`].
     pub fn place(&self) -> Option<String> {
         place(&self.names, &self.cgroup)
     }
 }
 
-/// Where something is, for people.
+/// Describes a location for display: the Kubernetes names if they are known, and otherwise the
+/// cgroup's path.
 pub fn place(names: &Option<Names>, cgroup: &Option<String>) -> Option<String> {
     names.as_ref().map(Names::to_string).or_else(|| cgroup.clone())
 }
