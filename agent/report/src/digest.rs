@@ -1,4 +1,4 @@
-//! Choosing among events for people, who cannot read ten a second.
+//! Selects the events to show to people, who cannot read ten events a second.
 
 use std::{cmp::Reverse, collections::HashMap, time::Duration};
 
@@ -7,59 +7,69 @@ use model::{Event, FairMap, WallTime, event::Body};
 /// The latest important events.
 #[derive(Default)]
 pub struct Recent {
-    /// The newest first, so that the cap takes the oldest.
+    /// The keys sort the newest event first, so that the cap evicts the oldest.
     events: FairMap<Reverse<u64>, Event>,
     serial: u64,
 }
 
 impl Recent {
-    const KEPT: usize = 50;
+    const MAX_EVENTS: usize = 50;
 
+    /// Keeps the event if it is important.
     pub fn note(&mut self, event: &Event) {
         if !event.body.severity().is_important() {
             return;
         }
         if let Body::ConfigLoad(load) = &event.body {
-            // A program that tries again and again must not push out the rest.
+            // Keep only the latest failure for each file, so that retries evict nothing else.
             self.events.retain(|_, old| {
-                !matches!(&old.body, Body::ConfigLoad(earlier) if earlier.path == load.path && old.cgroup == event.cgroup)
+                let Body::ConfigLoad(old_load) = &old.body else { return true };
+                old_load.path != load.path || old.cgroup != event.cgroup
             });
         }
         self.serial += 1;
         self.events.insert(event.holder(), Reverse(self.serial), event.clone());
-        self.events.evict_beyond(Self::KEPT);
+        self.events.evict_beyond(Self::MAX_EVENTS);
     }
 
+    /// Returns the events, oldest first.
     pub fn events(&self) -> Vec<Event> {
         self.events.values().rev().cloned().collect()
     }
 }
 
-/// The latest load of each storm that has been announced, by cgroup and path.
+/// Hides the loads of a storm once the storm has been reported.
 #[derive(Default)]
-pub struct StormSuppressor(HashMap<(Option<String>, String), WallTime>);
+pub struct StormSuppressor {
+    /// The time of the latest load of each storm, by cgroup and path.
+    last_loads: HashMap<(Option<String>, String), WallTime>,
+}
 
 impl StormSuppressor {
-    /// After a pause this long, a load is news again.
-    const PAUSE: Duration = Duration::from_secs(2);
+    /// A pause of this length ends a storm, so the next load is shown again.
+    const STORM_TIMEOUT: Duration = Duration::from_secs(2);
 
-    /// Whether this is only one more load of a storm.
+    /// Returns true if `event` should be hidden, because it is only one more load of a storm.
     pub fn absorbs(&mut self, event: &Event) -> bool {
-        let goes_on =
-            |last: &WallTime| Duration::from_nanos(last.0.abs_diff(event.time.0)) < Self::PAUSE;
-        match &event.body {
-            Body::ConfigStorm(storm) => {
-                self.0.retain(|_, last| goes_on(last));
-                self.0.insert((event.cgroup.clone(), storm.path.clone()), event.time);
-                false
-            }
-            Body::ConfigLoad(load) => {
-                let storm = self.0.get_mut(&(event.cgroup.clone(), load.path.clone()));
-                let absorbed = storm.filter(|last| goes_on(last)).map(|last| *last = event.time);
-                absorbed.is_some() && load.reload_lag_ns.is_none()
-            }
-            _ => false,
+        let is_recent = |last: WallTime| {
+            Duration::from_nanos(last.0.abs_diff(event.time.0)) < Self::STORM_TIMEOUT
+        };
+
+        if let Body::ConfigStorm(storm) = &event.body {
+            self.last_loads.retain(|_, last| is_recent(*last));
+            self.last_loads.insert((event.cgroup.clone(), storm.path.clone()), event.time);
+            return false;
         }
+
+        let Body::ConfigLoad(load) = &event.body else { return false };
+        let key = (event.cgroup.clone(), load.path.clone());
+        let Some(last) = self.last_loads.get_mut(&key) else { return false };
+        if !is_recent(*last) {
+            return false;
+        }
+        *last = event.time;
+        // The first load of a new version is shown even during a storm.
+        load.reload_lag_ns.is_none()
     }
 }
 
@@ -86,7 +96,9 @@ mod tests {
     fn failing_again_and_again_does_not_push_out_a_kill() {
         let mut recent = Recent::default();
         recent.note(&example("oom.kill"));
-        (0..100).for_each(|second| recent.note(&load(second, Some(LoadError::ParseFailed))));
+        for second in 0..100 {
+            recent.note(&load(second, Some(LoadError::ParseFailed)));
+        }
         recent.note(&load(100, None));
         assert_eq!(recent.events(), [example("oom.kill"), load(99, Some(LoadError::ParseFailed))]);
     }
@@ -95,8 +107,11 @@ mod tests {
     fn a_flood_of_updates_does_not_push_out_a_kill() {
         let mut recent = Recent::default();
         recent.note(&example("oom.kill"));
-        (0..100).for_each(|_| recent.note(&example("config.update")));
-        assert_eq!((recent.events().len(), &recent.events()[0]), (50, &example("oom.kill")));
+        for _ in 0..100 {
+            recent.note(&example("config.update"));
+        }
+        assert_eq!(recent.events().len(), 50);
+        assert_eq!(recent.events()[0], example("oom.kill"));
     }
 
     #[test]

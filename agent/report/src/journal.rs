@@ -1,4 +1,4 @@
-//! Reading the journal, with or without an agent writing it.
+//! Reads the journal, whether or not an agent is writing it.
 
 use std::{
     collections::BTreeSet,
@@ -15,21 +15,28 @@ use model::{
     format::{Format, MAX_JOURNAL_LINE, journal_file_name, journal_file_number},
 };
 
-/// An event, and the line that it was stored as, which may say more than this version knows.
+/// An event, and the line that stores it. The line may have fields that this release does not know.
 pub struct Entry<'a> {
     pub event: Event,
     pub line: &'a str,
 }
 
+/// A reader that remembers its position, so that it can follow a journal that is growing.
 pub struct Journal {
     directory: PathBuf,
-    /// The newest file that has been read, and how much of it. Older ones never gain an event.
-    position: (u64, u64),
+    position: Position,
+}
+
+/// How far the journal has been read. Files with lower numbers never gain an event.
+#[derive(Default)]
+struct Position {
+    file_number: u64,
+    offset: u64,
 }
 
 impl Journal {
     pub fn new(directory: &Path) -> Self {
-        Self { directory: directory.into(), position: (0, 0) }
+        Self { directory: directory.into(), position: Position::default() }
     }
 
     /// Visits the entries that are new since the last call, oldest first.
@@ -38,18 +45,19 @@ impl Journal {
             fs::read_dir(&self.directory).map_err(|error| cannot_read(&self.directory, &error))?;
         let numbers: BTreeSet<u64> =
             entries.flatten().filter_map(|entry| journal_file_number(&entry.file_name())).collect();
-        // The numbers start again once every file has aged out.
-        if numbers.last().is_none_or(|last| *last < self.position.0) {
-            self.position = (0, 0);
+
+        // The numbers start again from 1 once every file has expired.
+        if numbers.last().is_none_or(|last| *last < self.position.file_number) {
+            self.position = Position::default();
         }
-        for &number in numbers.range(self.position.0..) {
-            if number != self.position.0 {
-                self.position = (number, 0);
+        for &number in numbers.range(self.position.file_number..) {
+            if number != self.position.file_number {
+                self.position = Position { file_number: number, offset: 0 };
             }
             let path = self.directory.join(journal_file_name(number));
             match File::open(&path) {
-                Ok(file) => read_file(file, &path, &mut self.position.1, &mut visit)?,
-                // The agent has just pruned it.
+                Ok(file) => read_file(file, &path, &mut self.position.offset, &mut visit)?,
+                // The agent has just deleted the file.
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 Err(error) => return Err(cannot_read(&path, &error)),
             }
@@ -58,6 +66,7 @@ impl Journal {
     }
 }
 
+/// Visits the entries from `offset` onwards, and advances `offset` past each complete line.
 fn read_file(
     mut file: File,
     path: &Path,
@@ -65,7 +74,10 @@ fn read_file(
     visit: &mut impl FnMut(Entry) -> Result<()>,
 ) -> Result<()> {
     file.seek(SeekFrom::Start(*offset))?;
-    let (mut file, mut line, mut damaged) = (BufReader::new(file), Vec::new(), 0);
+    let mut file = BufReader::new(file);
+    let mut line = Vec::new();
+    let mut damaged = 0;
+
     loop {
         line.clear();
         let len = file
@@ -81,12 +93,14 @@ fn read_file(
             *offset = file.seek(SeekFrom::End(0))?;
             break;
         }
-        // A last line with no end is torn, or still being written.
+        // A last line without a newline was cut by a crash, or is still being written.
         if !line.ends_with(b"\n") {
             break;
         }
+
+        let is_first_line = *offset == 0;
         *offset += len;
-        if let Some(version) = Format::JOURNAL.version_in(&line).filter(|_| *offset == len) {
+        if is_first_line && let Some(version) = Format::JOURNAL.version_in(&line) {
             ensure!(
                 version <= Format::JOURNAL.version,
                 "{} has format version {version}; read it with a newer nodescope",
@@ -94,13 +108,12 @@ fn read_file(
             );
             continue;
         }
-        match str::from_utf8(&line).ok().and_then(|line| {
-            Some(Entry { event: serde_json::from_str(line).ok()?, line: line.trim_end() })
-        }) {
+        match parse_entry(&line) {
             Some(entry) => visit(entry)?,
             None => damaged += 1,
         }
     }
+
     if damaged > 0 {
         tracing::warn!(
             "skipped {damaged} records of {} that are damaged, or come from a newer nodescope",
@@ -108,6 +121,12 @@ fn read_file(
         );
     }
     Ok(())
+}
+
+fn parse_entry(line: &[u8]) -> Option<Entry<'_>> {
+    let line = str::from_utf8(line).ok()?;
+    let event = serde_json::from_str(line).ok()?;
+    Some(Entry { event, line: line.trim_end() })
 }
 
 fn cannot_read(path: &Path, error: &io::Error) -> anyhow::Error {
@@ -127,14 +146,12 @@ mod tests {
     use super::*;
 
     fn stored() -> Vec<u8> {
-        let events = model::event::examples()
-            .into_iter()
-            .map(|event| serde_json::to_string(&event).unwrap());
-        [Format::JOURNAL.header()]
-            .into_iter()
-            .chain(events)
-            .flat_map(|line| (line + "\n").into_bytes())
-            .collect()
+        let mut text = Format::JOURNAL.header() + "\n";
+        for event in model::event::examples() {
+            text += &serde_json::to_string(&event).unwrap();
+            text.push('\n');
+        }
+        text.into_bytes()
     }
 
     fn count(journal: &mut Journal) -> Result<usize> {
@@ -154,23 +171,21 @@ mod tests {
             "{\"format\":\"nodescope-journal\",\"version\":2}\n",
         )
         .unwrap();
-        assert!(
-            count(&mut Journal::new(directory.path()))
-                .unwrap_err()
-                .to_string()
-                .contains("newer nodescope")
-        );
+        let error = count(&mut Journal::new(directory.path())).unwrap_err();
+        assert!(error.to_string().contains("newer nodescope"));
     }
 
     proptest! {
         #[test]
         fn a_file_cut_anywhere_gives_its_whole_records_and_later_the_rest(cut: prop::sample::Index) {
-            let (directory, stored) = (tempfile::tempdir().unwrap(), stored());
+            let directory = tempfile::tempdir().unwrap();
+            let stored = stored();
             let (before, after) = stored.split_at(cut.index(stored.len()));
             let mut file = File::create(directory.path().join(journal_file_name(1))).unwrap();
             let mut journal = Journal::new(directory.path());
             file.write_all(before).unwrap();
-            let whole = before.iter().filter(|byte| **byte == b'\n').count().saturating_sub(1);
+            // Neither the header nor what follows the last newline is a whole record.
+            let whole = before.split(|byte| *byte == b'\n').count().saturating_sub(2);
             prop_assert_eq!(count(&mut journal).unwrap(), whole);
             file.write_all(after).unwrap();
             prop_assert_eq!(count(&mut journal).unwrap(), model::event::examples().len() - whole);
@@ -178,10 +193,12 @@ mod tests {
 
         #[test]
         fn a_damaged_byte_costs_at_most_the_two_records_that_it_touches(place: prop::sample::Index, byte in 0x80u8..) {
-            let (directory, mut stored) = (tempfile::tempdir().unwrap(), stored());
+            let directory = tempfile::tempdir().unwrap();
+            let mut stored = stored();
             *place.get_mut(&mut stored) = byte;
             fs::write(directory.path().join(journal_file_name(1)), stored).unwrap();
-            prop_assert!(count(&mut Journal::new(directory.path())).unwrap() + 2 >= model::event::examples().len());
+            let readable = count(&mut Journal::new(directory.path())).unwrap();
+            prop_assert!(readable + 2 >= model::event::examples().len());
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The words for sizes, times and processes that every output for people shares.
+//! The wording of sizes, times and processes, shared by every output that people read.
 
 use std::{fmt, fmt::Display};
 
@@ -7,9 +7,11 @@ use model::{
     event::{Cause, PodLevel, ProcessSize},
 };
 
+/// The width to which paragraphs are wrapped, in columns.
 const WIDTH: usize = 80;
 
-/// What to call a cgroup whose limit bears on an event.
+/// Names the cgroup that sets a limit: by its role if the event is in a pod, and otherwise by its
+/// path.
 pub fn holder<'a>(event: &Event, cgroup: &'a str) -> &'a str {
     match event.level_of(cgroup) {
         Some(PodLevel::Container) => "the container",
@@ -19,6 +21,7 @@ pub fn holder<'a>(event: &Event, cgroup: &'a str) -> &'a str {
     }
 }
 
+/// Names a kind of unreclaimable memory.
 pub fn kind(cause: Cause) -> &'static str {
     match cause {
         Cause::Anon => "anonymous memory",
@@ -28,7 +31,7 @@ pub fn kind(cause: Cause) -> &'static str {
     }
 }
 
-/// Those that are in use, largest first.
+/// Lists the kinds of memory that are in use, with their sizes, largest first.
 pub fn kinds(breakdown: &Breakdown) -> String {
     let mut kinds: Vec<_> = breakdown.kinds().filter(|(_, size)| size.0 > 0).collect();
     kinds.sort_by_key(|(_, size)| std::cmp::Reverse(*size));
@@ -36,7 +39,7 @@ pub fn kinds(breakdown: &Breakdown) -> String {
     kinds.collect::<Vec<_>>().join(", ")
 }
 
-/// In the largest unit that leaves two digits or so.
+/// Formats a duration in a unit that leaves about two digits.
 pub fn duration(seconds: f64) -> String {
     match seconds {
         ..10.0 => format!("{seconds:.1} s"),
@@ -47,6 +50,7 @@ pub fn duration(seconds: f64) -> String {
     }
 }
 
+/// Formats a growth rate: per hour if it is slow, and otherwise per second.
 pub fn rate(bytes_per_second: u64) -> String {
     if bytes_per_second < 100 << 10 {
         format!("{} an hour", Bytes(bytes_per_second * 3600))
@@ -55,10 +59,12 @@ pub fn rate(bytes_per_second: u64) -> String {
     }
 }
 
+/// Formats a process with its resident memory, as in `app[7] (32 MiB)`.
 pub fn sized(sized: &ProcessSize) -> impl Display {
     fmt::from_fn(|f| write!(f, "{} ({})", process(&sized.comm, sized.pid), sized.rss_bytes))
 }
 
+/// Formats a process as `comm[pid]`, or as `comm` if the pid is unknown.
 pub fn process(comm: &str, pid: Option<u32>) -> impl Display {
     fmt::from_fn(move |f| match pid {
         Some(pid) => write!(f, "{comm}[{pid}]"),
@@ -66,8 +72,8 @@ pub fn process(comm: &str, pid: Option<u32>) -> impl Display {
     })
 }
 
-/// Lines that fit a terminal, the first after `lead` and the rest below its end. No word is
-/// broken, and no command in backquotes, so that either can be copied.
+/// Wraps `text` to fit a terminal. The first line starts with `lead`, and the other lines are
+/// indented to match. Words and commands in backquotes are never split, so they can be copied.
 pub fn paragraph(lead: &str, text: &str) -> String {
     let indent = " ".repeat(lead.len());
     let options = textwrap::Options::new(WIDTH)
@@ -75,16 +81,20 @@ pub fn paragraph(lead: &str, text: &str) -> String {
         .subsequent_indent(&indent)
         .break_words(false)
         .word_splitter(textwrap::WordSplitter::NoHyphenation);
-    let text = Printable(text).to_string();
-    // No NUL is left in printable text.
-    let parts = text
-        .split('`')
-        .enumerate()
-        .map(|(index, part)| if index % 2 == 1 { part.replace(' ', "\0") } else { part.into() });
-    textwrap::fill(&parts.collect::<Vec<String>>().join("`"), options).replace('\0', " ") + "\n"
+
+    // A NUL stands in for each space in a command. Printable text has no NUL of its own.
+    let mut protected = String::new();
+    let mut is_in_command = false;
+    for c in Printable(text).to_string().chars() {
+        if c == '`' {
+            is_in_command = !is_in_command;
+        }
+        protected.push(if is_in_command && c == ' ' { '\0' } else { c });
+    }
+    textwrap::fill(&protected, options).replace('\0', " ") + "\n"
 }
 
-/// What an update changed, by the best name that it has.
+/// Names what an update changed: the ConfigMap if it is known, else the volume, else the path.
 pub fn updated(configmap: &Option<String>, volume: &Option<String>, path: &str) -> String {
     match (configmap, volume) {
         (Some(name), _) => format!("ConfigMap {name}"),

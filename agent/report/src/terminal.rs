@@ -1,4 +1,4 @@
-//! Events as lines for people.
+//! Formats events as single lines for people.
 
 use std::{fmt, fmt::Display, time::Duration};
 
@@ -12,14 +12,17 @@ use model::{
 
 use super::phrases::{duration, holder, kind, process, rate, sized, updated};
 
-/// One line, safe to print whatever the workload named things.
+/// How many of the processes that hold an inotify resource a line names.
+const MAX_NAMED_HOLDERS: usize = 3;
+
+/// Formats an event as one line. The line is safe to print, whatever names the workload chose.
 pub fn line(event: &Event) -> String {
     let time = humantime::format_rfc3339_millis(event.time.into());
     let place = event.place().unwrap_or_else(|| "-".into());
     Printable(&format!("{time} {:<16} {place}  {}", event.body.name(), summary(event))).to_string()
 }
 
-/// What happened, without where or when.
+/// Describes what happened, without the place or the time. Control characters are not escaped.
 pub fn summary(event: &Event) -> impl Display {
     fmt::from_fn(move |f| match &event.body {
         Body::ConfigLoad(load) => config_load(f, load),
@@ -85,19 +88,24 @@ fn config_load(f: &mut fmt::Formatter<'_>, load: &ConfigLoad) -> fmt::Result {
         (None, Some(bytes)) => write!(f, " {bytes}")?,
         (None, None) => write!(f, " opened")?,
     }
-    match load.duration_ns {
-        _ if load.still_open => write!(f, ", still open")?,
-        Some(duration) if load.error.is_none() => {
-            write!(f, " in {:.1?}", Duration::from_nanos(duration))?;
-        }
-        _ => {}
+    if load.still_open {
+        write!(f, ", still open")?;
+    } else if load.error.is_none()
+        && let Some(duration) = load.duration_ns
+    {
+        write!(f, " in {:.1?}", Duration::from_nanos(duration))?;
     }
+
     if let Some(parse) = &load.parse {
-        let verb = if parse.failed == Some(true) { "" } else { ", parsed" };
-        if let Some((line, column)) = parse.line.zip(parse.column) {
+        if let Some(line) = parse.line
+            && let Some(column) = parse.column
+        {
             write!(f, " at line {line}, column {column}")?;
         }
-        write!(f, "{verb} in {:.1?} ({})", Duration::from_nanos(parse.duration_ns), parse.parser)?;
+        if parse.failed != Some(true) {
+            f.write_str(", parsed")?;
+        }
+        write!(f, " in {:.1?} ({})", Duration::from_nanos(parse.duration_ns), parse.parser)?;
     }
     if let Some(reload) = &load.reload {
         write!(f, ", reloaded in {:.1?}", Duration::from_nanos(reload.duration_ns))?;
@@ -118,20 +126,20 @@ fn config_load(f: &mut fmt::Formatter<'_>, load: &ConfigLoad) -> fmt::Result {
 fn config_update(f: &mut fmt::Formatter<'_>, update: &ConfigUpdate) -> fmt::Result {
     write!(f, "{} changed", updated(&update.configmap, &update.volume, &update.path))?;
     if !update.content_unknown && !update.keys.is_empty() {
-        write!(f, ": {}", update.keys.join(", "))
-    } else {
-        Ok(())
+        write!(f, ": {}", update.keys.join(", "))?;
     }
+    Ok(())
 }
 
 fn config_stale(f: &mut fmt::Formatter<'_>, stale: &ConfigStale) -> fmt::Result {
-    let (who, path) = (process(&stale.comm, Some(stale.pid)), &stale.path);
+    let who = process(&stale.comm, Some(stale.pid));
+    let path = &stale.path;
     match stale.reason {
         StaleReason::Subpath => write!(
             f,
             "{who} will never see the new {path}, which is mounted on its own (subPath); restart it"
         ),
-        _ if stale.error.is_some() => {
+        StaleReason::NotReloaded if stale.error.is_some() => {
             write!(f, "{who} could not parse the new {path}, and still runs on the old")
         }
         StaleReason::NotReloaded => write!(
@@ -150,7 +158,8 @@ fn inotify_exhausted(f: &mut fmt::Formatter<'_>, refusal: &InotifyExhausted) -> 
         refusal.uid,
         refusal.limit.name()
     )?;
-    for (holder, lead) in refusal.holders.iter().zip(["; they are held by", ",", ","]) {
+    for (index, holder) in refusal.holders.iter().take(MAX_NAMED_HOLDERS).enumerate() {
+        let lead = if index == 0 { "; they are held by" } else { "," };
         let place = place(&holder.names, &holder.cgroup)
             .map(|place| format!(" in {place}"))
             .unwrap_or_default();
@@ -167,18 +176,22 @@ fn oom_kill(f: &mut fmt::Formatter<'_>, event: &Event, kill: &OomKill) -> fmt::R
     if others > 0 {
         write!(f, " and {others} more")?;
     }
-    match (&kill.limit_cgroup, kill.limit_bytes) {
-        (Some(cgroup), Some(limit)) => {
-            write!(f, " killed at the {limit} limit of {}", holder(event, cgroup))
-        }
-        _ if kill.scope == Scope::Node => write!(f, " killed when the node ran out of memory"),
-        _ => write!(f, " killed at a cgroup's limit"),
+
+    if let Some(cgroup) = &kill.limit_cgroup
+        && let Some(limit) = kill.limit_bytes
+    {
+        return write!(f, " killed at the {limit} limit of {}", holder(event, cgroup));
+    }
+    match kill.scope {
+        Scope::Node => write!(f, " killed when the node ran out of memory"),
+        Scope::Cgroup => write!(f, " killed at a cgroup's limit"),
     }
 }
 
 fn oom_warning(f: &mut fmt::Formatter<'_>, event: &Event, warning: &OomWarning) -> fmt::Result {
     let OomWarning { limit_bytes, unreclaimable_bytes, .. } = warning;
-    let (eta, rate) = (duration(warning.seconds_to_oom), rate(warning.growth_bytes_per_second));
+    let eta = duration(warning.seconds_to_oom);
+    let rate = rate(warning.growth_bytes_per_second);
     write!(
         f,
         "full in about {eta}: {} is growing by {rate}, at {unreclaimable_bytes} of ",
@@ -192,10 +205,9 @@ fn oom_warning(f: &mut fmt::Formatter<'_>, event: &Event, warning: &OomWarning) 
         write!(f, ", {} after a config update", duration(update.seconds_before))?;
     }
     if warning.scope == Scope::Node {
-        f.write_str("; kubelet may evict pods first")
-    } else {
-        Ok(())
+        f.write_str("; kubelet may evict pods first")?;
     }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use model::{
 
 use crate::phrases::{duration, holder, sized};
 
-/// `event` is the kill that the advice is for.
+/// Puts one piece of advice into words. `event` is the kill that the advice is for.
 pub fn describe_advice(event: &Event, advice: &Advice) -> String {
     match advice {
         Advice::RollBackUpdate { with_storm: false } => {

@@ -8,54 +8,73 @@ use crate::phrases::duration;
 
 const WIDTH: usize = 60;
 const HEIGHT: usize = 8;
-/// From no eighths of a line to all eight.
+const MIN_POINTS: usize = 3;
+/// `BARS[n]` fills `n` eighths of a line.
 pub const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
-/// `None` when there is too little to draw.
+/// Draws `history`, which is oldest first. Returns `None` if it has too few points.
 pub fn draw(
     history: &[HistoryPoint],
     limit: Option<Bytes>,
     warned_seconds: Option<f64>,
 ) -> Option<String> {
-    let span = history.first().filter(|_| history.len() >= 3)?.seconds_before;
-    let top = history.iter().map(|point| point.unreclaimable_bytes).chain(limit).max()?;
-    let column_of = |seconds_before: f64| {
-        (((1.0 - seconds_before / span) * WIDTH as f64) as usize).min(WIDTH - 1)
-    };
-    let mut columns = [None; WIDTH];
-    for point in history {
-        let column = &mut columns[column_of(point.seconds_before)];
-        *column = Some(point.unreclaimable_bytes).max(*column);
+    if history.len() < MIN_POINTS {
+        return None;
     }
-    // A column with no reading keeps the height of the one before.
-    let mut last = Bytes::ZERO;
-    let heights = columns.map(|column| {
-        last = column.unwrap_or(last);
-        (last.as_f64() / top.as_f64() * (8 * HEIGHT) as f64).round() as usize
-    });
+    let span_seconds = history[0].seconds_before;
+    let top = history.iter().map(|point| point.unreclaimable_bytes).chain(limit).max()?;
 
-    let mut chart = String::new();
+    let heights = bar_heights(history, span_seconds, top);
+    Some(draw_bars(&heights, top) + &draw_time_axis(span_seconds, warned_seconds))
+}
+
+fn column_of(seconds_before: f64, span_seconds: f64) -> usize {
+    let position = 1.0 - seconds_before / span_seconds;
+    ((position * WIDTH as f64) as usize).min(WIDTH - 1)
+}
+
+/// Returns the height of each column, in eighths of a line.
+fn bar_heights(history: &[HistoryPoint], span_seconds: f64, top: Bytes) -> [usize; WIDTH] {
+    let mut peaks = [None; WIDTH];
+    for point in history {
+        let peak = &mut peaks[column_of(point.seconds_before, span_seconds)];
+        *peak = Some(point.unreclaimable_bytes).max(*peak);
+    }
+
+    // A column with no point keeps the height of the column before it.
+    let mut level = Bytes::ZERO;
+    peaks.map(|peak| {
+        level = peak.unwrap_or(level);
+        (level.as_f64() / top.as_f64() * (8 * HEIGHT) as f64).round() as usize
+    })
+}
+
+fn draw_bars(heights: &[usize], top: Bytes) -> String {
+    let mut text = String::new();
     for row in (0..HEIGHT).rev() {
-        let label = match row + 1 {
-            HEIGHT => top.to_string(),
-            line if line == HEIGHT / 2 => Bytes(top.0 / 2).to_string(),
-            _ => String::new(),
+        let label = if row + 1 == HEIGHT {
+            top.to_string()
+        } else if row + 1 == HEIGHT / 2 {
+            Bytes(top.0 / 2).to_string()
+        } else {
+            String::new()
         };
         let bars: String =
             heights.iter().map(|height| BARS[height.saturating_sub(8 * row).min(8)]).collect();
-        let _ = writeln!(chart, "{label:>10} │{}", bars.trim_end());
+        let _ = writeln!(text, "{label:>10} │{}", bars.trim_end());
     }
-    let warned = warned_seconds.map(column_of);
+    text
+}
+
+/// Draws the axis, with a `!` at the time of the warning, and the labels below it.
+fn draw_time_axis(span_seconds: f64, warned_seconds: Option<f64>) -> String {
+    let warning_column = warned_seconds.map(|seconds| column_of(seconds, span_seconds));
     let axis: String =
-        (0..WIDTH).map(|column| if Some(column) == warned { '!' } else { '─' }).collect();
-    let end = if warned.is_some() { "! warning   kill" } else { "kill" };
-    let start = format!("{} before", duration(span));
-    let _ = writeln!(
-        chart,
-        "{:>10} └{axis}\n{:>12}{start}{end:>rest$}",
-        "",
-        "",
-        rest = WIDTH.saturating_sub(start.len())
-    );
-    Some(chart)
+        (0..WIDTH).map(|column| if Some(column) == warning_column { '!' } else { '─' }).collect();
+
+    let left = format!("{} before", duration(span_seconds));
+    let right = if warning_column.is_some() { "! warning   kill" } else { "kill" };
+    let right_width = WIDTH.saturating_sub(left.len());
+    let margin = " ".repeat(10);
+    format!("{margin} └{axis}\n{margin}  {left}{right:>right_width$}\n")
 }

@@ -3,6 +3,8 @@
 mod advice;
 mod chart;
 
+use std::fmt::Write;
+
 use model::{
     Event,
     diagnosis::{Diagnosis, MemoryKind},
@@ -15,58 +17,76 @@ use super::{
     terminal::summary,
 };
 
-const VICTIMS_NAMED: usize = 8;
+const MAX_NAMED_VICTIMS: usize = 8;
+const BULLET: &str = "  - ";
 
-/// `before` holds the same workload's events that led up to the kill, oldest first.
+/// Writes the story of the kill in `event`. `before` holds the events that led up to the kill,
+/// oldest first.
 pub fn tell(event: &Event, kill: &OomKill, before: &[Event], diagnosis: &Diagnosis) -> String {
-    let mut story =
-        paragraph("", &what_happened(event, kill)) + "\n" + &paragraph("", &why(kill, diagnosis));
-    story.extend(
-        kill.config_update
-            .as_ref()
-            .map(|update| "\n".to_owned() + &paragraph("", &after_update(update))),
-    );
-    if let Some(chart) = chart::draw(&kill.history, kill.limit_bytes, kill.warned_seconds) {
-        story += &format!("\nUnreclaimable memory under the limit:\n{chart}");
+    let mut story = paragraph("", &what_happened(event, kill));
+    story.push('\n');
+    story += &paragraph("", &why(kill, diagnosis));
+    if let Some(update) = &kill.config_update {
+        story.push('\n');
+        story += &paragraph("", &after_update(update));
     }
+    if let Some(chart) = chart::draw(&kill.history, kill.limit_bytes, kill.warned_seconds) {
+        story += "\nUnreclaimable memory under the limit:\n";
+        story += &chart;
+    }
+
+    story += &section("", "", &memory_details(kill));
+    story += &section("What led up to it:\n", BULLET, &earlier_events(event, before));
+    let advice: Vec<_> =
+        diagnosis.advice.iter().map(|advice| describe_advice(event, advice)).collect();
+    story += &section("What to do:\n", BULLET, &advice);
+    story
+}
+
+fn memory_details(kill: &OomKill) -> Vec<String> {
     let mut details = Vec::new();
     if let Some(memory) = kill.memory {
         let kinds = kinds(&memory.breakdown);
-        details.extend((!kinds.is_empty()).then(|| {
-            format!("Memory {} before the kill: {}.", duration(memory.age_seconds), kinds)
-        }));
+        if !kinds.is_empty() {
+            let age = duration(memory.age_seconds);
+            details.push(format!("Memory {age} before the kill: {kinds}."));
+        }
     }
     if kill.largest.len() > 1 {
         details.push(format!("Largest processes: {}.", list(&kill.largest)));
     }
-    story += &section("", "", details);
-    let earlier = before.chunk_by(|a, b| a.body.name() == b.body.name()).map(|alike| {
-        let earlier = &alike[0];
-        let more = if alike.len() > 1 {
-            format!(" (and {} more)", alike.len() - 1)
-        } else {
-            String::new()
-        };
-        let ago = duration(event.time.0.saturating_sub(earlier.time.0) as f64 / 1e9);
-        format!("{ago} before, {}: {}{more}", earlier.body.name(), summary(earlier))
-    });
-    let advice = diagnosis.advice.iter().map(|advice| describe_advice(event, advice));
-    story
-        + &section("What led up to it:\n", "  - ", earlier.collect())
-        + &section("What to do:\n", "  - ", advice.collect())
+    details
+}
+
+/// Returns one item for each run of consecutive events of the same type.
+fn earlier_events(killed: &Event, before: &[Event]) -> Vec<String> {
+    let mut items = Vec::new();
+    for run in before.chunk_by(|a, b| a.body.name() == b.body.name()) {
+        let first = &run[0];
+        let ago = duration(killed.time.0.saturating_sub(first.time.0) as f64 / 1e9);
+        let mut item = format!("{ago} before, {}: {}", first.body.name(), summary(first));
+        if run.len() > 1 {
+            let _ = write!(item, " (and {} more)", run.len() - 1);
+        }
+        items.push(item);
+    }
+    items
 }
 
 fn what_happened(event: &Event, kill: &OomKill) -> String {
     let time = humantime::format_rfc3339_seconds(event.time.into());
-    let named = &kill.victims[..kill.victims.len().min(VICTIMS_NAMED)];
+    let named = &kill.victims[..kill.victims.len().min(MAX_NAMED_VICTIMS)];
     let mut text = format!("At {time} the kernel killed {}", list(named));
-    match kill.victims.len() - named.len() + kill.more_victims as usize {
-        0 => {}
-        more => text += &format!(" and {more} more"),
+    let unnamed = kill.victims.len() - named.len() + kill.more_victims as usize;
+    if unnamed > 0 {
+        let _ = write!(text, " and {unnamed} more");
     }
-    text.extend(event.place().map(|place| format!(" in {place}")));
+    if let Some(place) = event.place() {
+        let _ = write!(text, " in {place}");
+    }
+
     let limit = kill.limit_bytes.map(|limit| format!("{limit} ")).unwrap_or_default();
-    text += &match &kill.limit_cgroup {
+    let reason = match &kill.limit_cgroup {
         Some(cgroup) if Some(cgroup) == event.cgroup.as_ref() => {
             format!(", which had reached its {limit}limit.")
         }
@@ -75,13 +95,13 @@ fn what_happened(event: &Event, kill: &OomKill) -> String {
         }
         None => format!(", because the node's {limit}memory had run out."),
     };
+    text += &reason;
+
     let trigger = &kill.trigger;
     if kill.victims.iter().all(|victim| victim.pid != trigger.pid) {
+        let who = process(&trigger.comm, trigger.pid);
         let place = trigger.place().map(|place| format!(" in {place}")).unwrap_or_default();
-        text += &format!(
-            " The request that did not fit came from {}{place}.",
-            process(&trigger.comm, trigger.pid)
-        );
+        let _ = write!(text, " The request that did not fit came from {who}{place}.");
     }
     text
 }
@@ -91,11 +111,12 @@ fn why(kill: &OomKill, diagnosis: &Diagnosis) -> String {
         Some(kind) => format!("The largest part of what could not be reclaimed was {kind}."),
         None => "It was over too quickly to see what kind of memory filled the limit.".into(),
     };
-    let growth = match kill.growth_bytes_per_second.zip(kill.growing_seconds) {
-        Some((growth, seconds)) => {
-            format!("Memory had been growing by {} for {}.", rate(growth), duration(seconds as f64))
-        }
-        None => "There was no steady growth before it.".into(),
+    let growth = if let Some(growth) = kill.growth_bytes_per_second
+        && let Some(seconds) = kill.growing_seconds
+    {
+        format!("Memory had been growing by {} for {}.", rate(growth), duration(seconds as f64))
+    } else {
+        "There was no steady growth before it.".into()
     };
     let warning = match kill.warned_seconds {
         Some(seconds) => format!("A warning had stood for {}.", duration(seconds)),
@@ -120,33 +141,46 @@ fn after_update(update: &EarlierUpdate) -> String {
     let what = updated(&update.configmap, &update.volume, &update.path);
     let mut text =
         format!("The kill came {} after an update of {what}", duration(update.seconds_before));
-    text += &if update.updates > 1 {
-        format!(", the first of {}.", update.updates)
-    } else {
-        ".".into()
-    };
-    let growth = |signed: i64| match u64::try_from(signed) {
-        Ok(growth @ 1..) => format!("grew by {}", rate(growth)),
-        _ => "did not grow".into(),
-    };
-    if let Some((before, after)) =
-        update.growth_before_bytes_per_second.zip(update.growth_after_bytes_per_second)
-    {
-        text += &format!(" Memory {} before it, and {} after.", growth(before), growth(after));
+    if update.updates > 1 {
+        let _ = write!(text, ", the first of {}", update.updates);
     }
-    text + &format!(
+    text.push('.');
+
+    if let Some(before) = update.growth_before_bytes_per_second
+        && let Some(after) = update.growth_after_bytes_per_second
+    {
+        let before = describe_growth(before);
+        let after = describe_growth(after);
+        let _ = write!(text, " Memory {before} before it, and {after} after.");
+    }
+    let _ = write!(
+        text,
         " That is the order of events, and no proof of a cause. The update's trace is {}.",
         update.span.trace_id
-    )
+    );
+    text
+}
+
+fn describe_growth(bytes_per_second: i64) -> String {
+    if bytes_per_second > 0 {
+        format!("grew by {}", rate(bytes_per_second.unsigned_abs()))
+    } else {
+        "did not grow".into()
+    }
 }
 
 fn list(processes: &[ProcessSize]) -> String {
     processes.iter().map(|process| sized(process).to_string()).collect::<Vec<_>>().join(", ")
 }
 
-fn section(heading: &str, bullet: &str, items: Vec<String>) -> String {
+/// Returns a blank line, the heading and the items, or nothing if there are no items.
+fn section(heading: &str, bullet: &str, items: &[String]) -> String {
     if items.is_empty() {
         return String::new();
     }
-    items.iter().fold(format!("\n{heading}"), |text, item| text + &paragraph(bullet, item))
+    let mut text = format!("\n{heading}");
+    for item in items {
+        text += &paragraph(bullet, item);
+    }
+    text
 }

@@ -16,7 +16,7 @@ pub const COLUMNS: &[Column] = &[
     Column::number("STORMS", 6),
 ];
 
-/// Those in trouble first.
+/// Returns a row for each workload that loads config, with the workloads in trouble first.
 pub fn rows(status: &Status) -> Vec<Row> {
     let shown = |workload: &&WorkloadSnapshot| {
         workload.counters.loads.is_some() || !workload.stale_files.is_empty()
@@ -35,43 +35,64 @@ pub fn rows(status: &Status) -> Vec<Row> {
     workloads.into_iter().map(row).collect()
 }
 
-fn mean(durations: Durations, scale: u64) -> Cell {
-    let mean =
+/// The mean of a histogram whose durations were divided by `scale`.
+fn mean_cell(durations: Durations, scale: u64) -> Cell {
+    let mean_ns =
         durations.sum_ns.checked_div(durations.count()).map(|mean| mean.saturating_mul(scale));
-    Cell::ranked(mean, |ns| ns as f64, |ns| format!("{:.1?}", Duration::from_nanos(ns)))
+    Cell::ranked(mean_ns, |ns| ns as f64, |ns| format!("{:.1?}", Duration::from_nanos(ns)))
 }
 
 fn row(workload: &WorkloadSnapshot) -> Row {
     let WorkloadSnapshot { stale_files, storms, counters, .. } = workload;
-    let (name, loads) = (workload.workload.to_string(), counters.loads.unwrap_or_default());
-    let all: u64 = LoadResult::ALL.map(|result| loads.of(result)).iter().sum();
+    let name = workload.workload.to_string();
+    let loads = counters.loads.unwrap_or_default();
+    let total: u64 = LoadResult::ALL.into_iter().map(|result| loads.of(result)).sum();
     let cells = vec![
         Cell::text(&name),
-        Cell::count(all),
-        Cell::count(all - loads.ok),
-        mean(loads.durations, 1),
-        mean(counters.reload_lags.unwrap_or_default().scaled, Lags::SCALE),
+        Cell::count(total),
+        Cell::count(total - loads.ok),
+        mean_cell(loads.durations, 1),
+        mean_cell(counters.reload_lags.unwrap_or_default().scaled, Lags::SCALE),
         Cell::count(stale_files.len() as u64),
         Cell::count(storms.len() as u64),
     ];
-    // Looking for a file that is not there is routine.
-    let tone = match () {
-        () if !stale_files.is_empty() || !storms.is_empty() => Tone::Alarming,
-        () if all > loads.ok + loads.not_found => Tone::Uneasy,
-        () => Tone::Calm,
+
+    // Looking for a file that does not exist is routine.
+    let has_failures = total > loads.ok + loads.not_found;
+    let tone = if !stale_files.is_empty() || !storms.is_empty() {
+        Tone::Critical
+    } else if has_failures {
+        Tone::Warning
+    } else {
+        Tone::Normal
     };
-    let results = LoadResult::ALL.into_iter().filter(|result| loads.of(*result) > 0);
-    let results: Vec<_> = results
-        .map(|result| format!("{} {}", loads.of(result), result.name().replace('_', " ")))
-        .collect();
-    let mut details: Vec<_> =
-        stale_files.iter().map(|path| format!("Runs on an old version of {path}")).collect();
-    details.extend(storms.iter().map(|path| format!("Keeps loading {path}")));
-    details.extend((all > 0).then(|| format!("Loads: {}.", results.join(", "))));
-    details.extend(
-        workload.inotify.map(|held| {
-            format!("inotify instances: {}, watches: {}.", held.instances, held.watches)
-        }),
-    );
-    Row { key: name, tone, cells, details }
+    Row { key: name, tone, cells, details: details(workload) }
+}
+
+fn details(workload: &WorkloadSnapshot) -> Vec<String> {
+    let mut details = Vec::new();
+    for path in &workload.stale_files {
+        details.push(format!("Runs on an old version of {path}"));
+    }
+    for path in &workload.storms {
+        details.push(format!("Keeps loading {path}"));
+    }
+
+    let loads = workload.counters.loads.unwrap_or_default();
+    let mut results = Vec::new();
+    for result in LoadResult::ALL {
+        let count = loads.of(result);
+        if count > 0 {
+            results.push(format!("{count} {}", result.name().replace('_', " ")));
+        }
+    }
+    if !results.is_empty() {
+        details.push(format!("Loads: {}.", results.join(", ")));
+    }
+
+    if let Some(usage) = workload.inotify {
+        details
+            .push(format!("inotify instances: {}, watches: {}.", usage.instances, usage.watches));
+    }
+    details
 }

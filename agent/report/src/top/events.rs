@@ -12,7 +12,7 @@ pub const COLUMNS: &[Column] = &[
     Column::text("WHAT", None),
 ];
 
-/// Newest first.
+/// Returns a row for each recent event, newest first.
 pub fn rows(status: &Status) -> Vec<Row> {
     let mut events: Vec<_> = status.recent_events.iter().collect();
     events.sort_by_key(|event| event.time);
@@ -20,7 +20,8 @@ pub fn rows(status: &Status) -> Vec<Row> {
 }
 
 fn row(event: &Event) -> Row {
-    let (place, what) = (event.place().unwrap_or_else(|| "-".into()), summary(event).to_string());
+    let place = event.place().unwrap_or_else(|| "-".into());
+    let what = summary(event).to_string();
     let cells = vec![
         Cell { text: event.time.of_day(), rank: event.time.0 as f64 },
         Cell::text(event.body.name()),
@@ -28,11 +29,14 @@ fn row(event: &Event) -> Row {
         Cell::text(&what),
     ];
     let tone = match event.body.severity() {
-        Severity::Routine | Severity::Info => Tone::Calm,
-        Severity::Warning => Tone::Uneasy,
-        Severity::Critical => Tone::Alarming,
+        Severity::Routine | Severity::Info => Tone::Normal,
+        Severity::Warning => Tone::Warning,
+        Severity::Critical => Tone::Critical,
     };
-    let details =
-        [what].into_iter().chain(event.trace_id.map(|id| format!("Trace {id}"))).collect();
+
+    let mut details = vec![what];
+    if let Some(id) = event.trace_id {
+        details.push(format!("Trace {id}"));
+    }
     Row { key: format!("{} {place} at {}", event.body.name(), event.time), tone, cells, details }
 }

@@ -1,11 +1,12 @@
-//! A table as text, before any terminal is involved.
+//! The contents of a table as plain text, independent of any terminal.
 
 use model::Printable;
 
 pub struct Column {
     pub heading: &'static str,
-    /// `None` for one that takes the room that is left.
+    /// `None` for the column that takes the remaining width.
     pub width: Option<u16>,
+    /// Numbers are aligned to the right.
     pub is_number: bool,
 }
 
@@ -21,7 +22,7 @@ impl Column {
 
 pub struct Cell {
     pub text: String,
-    /// The highest sorts first. Cells of one rank sort by their text.
+    /// The sort key. The highest rank sorts first, and cells of equal rank sort by their text.
     pub rank: f64,
 }
 
@@ -30,7 +31,7 @@ impl Cell {
         Self { text: Printable(text).to_string(), rank: 0.0 }
     }
 
-    /// An unknown value is a dash, and sorts last.
+    /// A cell for a value that may be unknown. An unknown value is shown as a dash, and sorts last.
     pub fn ranked<T: Copy>(
         value: Option<T>,
         rank: impl Fn(T) -> f64,
@@ -44,46 +45,60 @@ impl Cell {
     }
 }
 
+/// How much attention a row needs.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Tone {
-    Calm,
-    Uneasy,
-    Alarming,
+    Normal,
+    Warning,
+    Critical,
 }
 
 impl Tone {
-    /// So that the tone shows with no colour.
+    /// A mark that shows the tone on a terminal without colour.
     pub fn mark(self) -> &'static str {
         match self {
-            Self::Calm => " ",
-            Self::Uneasy => "?",
-            Self::Alarming => "!",
+            Self::Normal => " ",
+            Self::Warning => "?",
+            Self::Critical => "!",
         }
     }
 }
 
 pub struct Row {
-    /// What a selection follows as rows move.
+    /// Identifies the row, so that the selection can follow it when the rows are reordered.
     pub key: String,
     pub tone: Tone,
     pub cells: Vec<Cell>,
+    /// The lines that are shown below the table while this row is selected.
     pub details: Vec<String>,
 }
 
-/// Each column as wide as its widest cell.
+/// Formats a table for output that is not interactive. Each column is as wide as its widest cell.
 pub fn plain(columns: &[Column], rows: &[Row]) -> String {
-    let headings = (" ", columns.iter().map(|column| column.heading).collect());
-    let rows = rows
-        .iter()
-        .map(|row| (row.tone.mark(), row.cells.iter().map(|cell| &*cell.text).collect()));
-    let lines: Vec<(_, Vec<&str>)> = [headings].into_iter().chain(rows).collect();
-    let widest = |index: usize| lines.iter().map(|(_, cells)| cells[index].chars().count()).max();
-    let widths: Vec<_> = (0..columns.len()).filter_map(widest).collect();
-    let line = |(mark, cells): &(&str, Vec<&str>)| {
-        let padded = cells.iter().zip(columns).zip(&widths).map(|((text, column), width)| {
-            if column.is_number { format!("{text:>width$}") } else { format!("{text:<width$}") }
-        });
-        format!("{mark} {}\n", padded.collect::<Vec<_>>().join("  ").trim_end())
+    let mut widths: Vec<_> = columns.iter().map(|column| column.heading.chars().count()).collect();
+    for row in rows {
+        for (width, cell) in widths.iter_mut().zip(&row.cells) {
+            *width = cell.text.chars().count().max(*width);
+        }
+    }
+
+    let format_line = |mark: &str, texts: Vec<&str>| {
+        let mut padded = Vec::new();
+        for ((text, column), width) in texts.iter().zip(columns).zip(&widths) {
+            if column.is_number {
+                padded.push(format!("{text:>width$}"));
+            } else {
+                padded.push(format!("{text:<width$}"));
+            }
+        }
+        format!("{mark} {}\n", padded.join("  ").trim_end())
     };
-    lines.iter().map(line).collect()
+
+    let headings = columns.iter().map(|column| column.heading).collect();
+    let mut table = format_line(" ", headings);
+    for row in rows {
+        let texts = row.cells.iter().map(|cell| cell.text.as_str()).collect();
+        table += &format_line(row.tone.mark(), texts);
+    }
+    table
 }
