@@ -1,4 +1,4 @@
-//! The daemon's log. It goes through a worker, because nobody may be reading standard error.
+//! The daemon's log. A worker writes it, because a write blocks if nothing reads standard error.
 
 use std::{io, io::Write, sync::Arc, thread, time::Duration};
 
@@ -24,13 +24,15 @@ impl Log {
         Self(Arc::new(Lines::start(to, WhenFull::Drop, workers).0))
     }
 
+    /// Waits briefly for the queued messages to be written.
     pub fn finish(&self) {
         self.0.flush(FLUSH_TIMEOUT);
     }
 }
 
 impl Write for Log {
-    /// Takes one whole message. Each worker has a share, so one that floods the log hides no other.
+    /// Takes one whole message. Each thread name has its own share of the queue, so a thread that
+    /// floods the log does not hide the messages of other threads.
     fn write(&mut self, message: &[u8]) -> io::Result<usize> {
         self.0.send(Holder::of(thread::current().name()), message.trim_ascii_end().into());
         Ok(message.len())

@@ -1,12 +1,13 @@
-//! All the writing: metrics, spans, lines and recordings.
+//! The agent's outputs: metrics, spans, event lines, the journal, recordings and the log.
+//!
+//! On a live node, no sink blocks the engine. A sink that cannot keep up drops data, and counts
+//! each drop as a [`model::Loss`].
 
 pub mod http;
 pub mod journal;
 pub mod lines;
 pub mod log;
 pub mod otlp;
-
 pub mod pod_events;
-
 mod prometheus;
 pub mod recording;

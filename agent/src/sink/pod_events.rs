@@ -1,4 +1,4 @@
-//! Kubernetes Events, so that `kubectl describe pod` tells the story.
+//! Posts Kubernetes Events on pods, so that `kubectl describe pod` shows what the agent found.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -13,62 +13,84 @@ use tokio::{
 use super::lines::Flushed;
 use crate::net::kubernetes::{Api, Refusal};
 
-/// An interval and a burst: for one reason on one pod, and for the node. The node has that
-/// much for incidents, and as much again for the rest.
-const EACH: (Duration, u32) = (Duration::from_secs(300), 3);
-const ALL: (Duration, u32) = (Duration::from_secs(2), 50);
-const MAX_MESSAGE: usize = 1024;
+/// The limit for one reason on one pod.
+const POD_LIMIT: RateLimit = RateLimit { interval: Duration::from_mins(5), burst: 3 };
+/// The limit for the node. It applies to incidents and to other events separately.
+const NODE_LIMIT: RateLimit = RateLimit { interval: Duration::from_secs(2), burst: 50 };
+const MAX_QUEUED: usize = 4 * NODE_LIMIT.burst as usize;
+const MAX_MESSAGE_BYTES: usize = 1024;
+
+/// Allows `burst` Events at once, and then one every `interval`.
+struct RateLimit {
+    interval: Duration,
+    burst: u32,
+}
+
+impl RateLimit {
+    fn admit(&self, bucket: &mut Bucket, now: Moment) -> bool {
+        bucket.admit(self.interval, self.burst, now)
+    }
+}
 
 pub struct PodEvents {
     queue: mpsc::Sender<Value>,
     node: String,
-    began: Instant,
-    each: HashMap<(String, &'static str), Bucket>,
-    incidents: Bucket,
-    others: Bucket,
+    /// The zero of the clock that the buckets use.
+    started: Instant,
+    /// The buckets for [`POD_LIMIT`], by pod uid and reason.
+    pod_buckets: HashMap<(String, &'static str), Bucket>,
+    incident_bucket: Bucket,
+    other_bucket: Bucket,
     losses: Arc<Losses>,
 }
 
 impl PodEvents {
-    /// Must be called within the runtime.
+    /// Must be called within the Tokio runtime.
     pub fn start(api: Api, losses: Arc<Losses>) -> (Self, Flushed) {
-        let (queue, waiting) = mpsc::channel(4 * ALL.1 as usize);
+        let (queue, waiting) = mpsc::channel(MAX_QUEUED);
         let (done, flushed) = oneshot::channel();
-        let (node, failures) = (api.node.clone(), losses.clone());
+        let sink = Self {
+            queue,
+            node: api.node.clone(),
+            started: Instant::now(),
+            pod_buckets: HashMap::new(),
+            incident_bucket: Bucket::default(),
+            other_bucket: Bucket::default(),
+            losses: losses.clone(),
+        };
         tokio::spawn(async move {
-            post_all(&api, waiting, &failures).await;
+            post_all(&api, waiting, &losses).await;
             let _ = done.send(());
         });
-        (
-            Self {
-                queue,
-                node,
-                began: Instant::now(),
-                each: HashMap::new(),
-                incidents: Bucket::default(),
-                others: Bucket::default(),
-                losses,
-            },
-            flushed,
-        )
+        (sink, flushed)
     }
 
-    pub fn send(&mut self, event: &Event) -> Option<()> {
-        let (reason, uid) = (reason(&event.body)?, event.workload.as_ref()?.pod_uid.as_ref()?);
-        let object = object(event, reason, uid, &self.node)?;
-        let now = Moment(0) + self.began.elapsed();
-        self.each.retain(|_, bucket| !bucket.is_full(now));
-        let own = self.each.entry((uid.clone(), reason)).or_default();
-        let all = if event.body.is_incident() { &mut self.incidents } else { &mut self.others };
-        if !(own.admit(EACH.0, EACH.1, now) && all.admit(ALL.0, ALL.1, now)) {
+    /// Queues a Kubernetes Event, if `event` is about a pod and is of a type that gets one.
+    pub fn send(&mut self, event: &Event) {
+        let Some(reason) = reason(&event.body) else { return };
+        let Some(workload) = &event.workload else { return };
+        let Some(uid) = &workload.pod_uid else { return };
+        let Some(object) = object(event, reason, uid, &self.node) else { return };
+
+        if !self.admit(uid, reason, event.body.is_incident()) {
             self.losses.add(Loss::PodEventRateLimited, 1);
         } else if self.queue.try_send(object).is_err() {
             self.losses.add(Loss::PodEventFailed, 1);
         }
-        Some(())
+    }
+
+    /// Checks the pod's limit first, so that a noisy pod does not use up the node's.
+    fn admit(&mut self, pod_uid: &str, reason: &'static str, is_incident: bool) -> bool {
+        let now = Moment(0) + self.started.elapsed();
+        self.pod_buckets.retain(|_, bucket| !bucket.is_full(now));
+        let pod_bucket = self.pod_buckets.entry((pod_uid.to_owned(), reason)).or_default();
+        let node_bucket =
+            if is_incident { &mut self.incident_bucket } else { &mut self.other_bucket };
+        POD_LIMIT.admit(pod_bucket, now) && NODE_LIMIT.admit(node_bucket, now)
     }
 }
 
+/// The `reason` of the Kubernetes Event, or `None` for an event that is not posted.
 fn reason(body: &Body) -> Option<&'static str> {
     Some(match body {
         Body::OomWarning(_) => "OOMWarning",
@@ -89,13 +111,14 @@ fn reason(body: &Body) -> Option<&'static str> {
     })
 }
 
+/// Builds the Event object. Returns `None` if the pod's names are unknown.
 fn object(event: &Event, reason: &str, uid: &str, node: &str) -> Option<Value> {
     let names = event.names.as_ref()?;
     let container = names.container.as_ref().map(|name| format!("Container {name}: "));
     let text = format!("{}{}", container.unwrap_or_default(), terminal::summary(event));
     let mut message = Printable(&text).to_string();
-    if message.len() > MAX_MESSAGE {
-        message.truncate(message.floor_char_boundary(MAX_MESSAGE - '…'.len_utf8()));
+    if message.len() > MAX_MESSAGE_BYTES {
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES - '…'.len_utf8()));
         message.push('…');
     }
     let time = humantime::format_rfc3339_seconds(event.time.into()).to_string();
@@ -104,7 +127,13 @@ fn object(event: &Event, reason: &str, uid: &str, node: &str) -> Option<Value> {
             "generateName": format!("{}-", names.pod),
             "annotations": event.trace_id.map(|id| json!({"nodescope/trace-id": id})),
         },
-        "involvedObject": {"apiVersion": "v1", "kind": "Pod", "namespace": names.namespace, "name": names.pod, "uid": uid},
+        "involvedObject": {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "namespace": names.namespace,
+            "name": names.pod,
+            "uid": uid,
+        },
         "type": "Warning",
         "reason": reason,
         "message": message,
@@ -115,12 +144,13 @@ fn object(event: &Event, reason: &str, uid: &str, node: &str) -> Option<Value> {
     }))
 }
 
+/// Posts Events until the queue is closed. Only the first of a series of failures is logged.
 async fn post_all(api: &Api, mut waiting: mpsc::Receiver<Value>, losses: &Losses) {
     let mut is_failing = false;
     while let Some(object) = waiting.recv().await {
         let namespace = object["involvedObject"]["namespace"].as_str().unwrap_or_default();
         let posted = api.create(&format!("namespaces/{namespace}/events"), &object).await;
-        if posted.as_ref().is_err_and(is_namespace_going) {
+        if posted.as_ref().is_err_and(is_namespace_deleted) {
             continue;
         }
         if let Err(error) = &posted {
@@ -133,8 +163,9 @@ async fn post_all(api: &Api, mut waiting: mpsc::Receiver<Value>, losses: &Losses
     }
 }
 
-/// Nobody could read an Event in a namespace that is being deleted, or has been.
-fn is_namespace_going(error: &anyhow::Error) -> bool {
+/// Whether the namespace is deleted or being deleted. Nobody could read an Event there, so this
+/// error is not a loss.
+fn is_namespace_deleted(error: &anyhow::Error) -> bool {
     let Some(status) = Refusal::status(error) else { return false };
     status.details.as_ref().is_some_and(|details| {
         details.causes.iter().any(|cause| cause.reason == "NamespaceTerminating")
@@ -181,6 +212,6 @@ mod tests {
         let received: Value = serde_json::from_str(&sent).unwrap();
         let message = received["message"].as_str().unwrap();
         assert!(message.starts_with(r#"Container app: /"\n\u{1b}[2J\xffé"#), "{message}");
-        assert!(message.len() <= MAX_MESSAGE && message.ends_with("é…"), "{message}");
+        assert!(message.len() <= MAX_MESSAGE_BYTES && message.ends_with("é…"), "{message}");
     }
 }

@@ -1,4 +1,4 @@
-//! Writing the engine's input to a file, for `nodescope replay`.
+//! Writes the engine's input to a file, for `nodescope replay`.
 
 use std::{fs, io, path::Path, sync::Arc};
 
@@ -9,7 +9,7 @@ use crate::worker::Workers;
 
 pub struct Recorder {
     lines: Lines,
-    /// `None` once the recording is full.
+    /// How many more bytes may be written. `None` once the recording is full.
     room: Option<u64>,
     losses: Arc<Losses>,
 }
@@ -33,14 +33,19 @@ impl Recorder {
     }
 
     pub fn record(&mut self, observation: &Observation) {
-        if let Some(room) = self.room {
-            let line = serde_json::to_vec(observation).expect("observations have only string keys");
-            self.room = room.checked_sub(line.len() as u64 + 1);
-            if self.room.is_some() {
-                return self.lines.send(Holder::NODE, line);
-            }
+        let Some(room) = self.room else {
+            self.losses.add(Loss::RecordingFull, 1);
+            return;
+        };
+
+        let line = serde_json::to_vec(observation).expect("observations have only string keys");
+        // The newline takes one more byte.
+        self.room = room.checked_sub(line.len() as u64 + 1);
+        if self.room.is_some() {
+            self.lines.send(Holder::NODE, line);
+        } else {
             tracing::warn!("the recording is full and has stopped; --record-max-size allows more");
+            self.losses.add(Loss::RecordingFull, 1);
         }
-        self.losses.add(Loss::RecordingFull, 1);
     }
 }

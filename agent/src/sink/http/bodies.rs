@@ -1,7 +1,8 @@
-//! The bodies of `/metrics` and `/status`, which take megabytes on a large node.
+//! The response bodies of `/metrics` and `/status`, which take megabytes on a large node.
 //!
-//! One is built at a time, and clients that ask while it is being sent share it. If those in
-//! flight would outgrow their budget, the clients that still read the oldest are cut off.
+//! Only one body is built at a time. A body is *in flight* while it is being sent, and new clients
+//! share a recent body that is in flight. If the bodies in flight would exceed their memory limit,
+//! the clients that are still reading the oldest body are disconnected.
 
 use std::{
     collections::VecDeque,
@@ -15,9 +16,9 @@ use tokio::sync::Notify;
 
 use crate::{sink::prometheus::Format, worker::lock};
 
-/// A body that is still being sent is given to others for this long.
-const SHARE_FOR: Duration = Duration::from_secs(5);
-const BUDGET: usize = 32 << 20;
+/// A body in flight is given to new clients until it reaches this age.
+const MAX_SHARED_AGE: Duration = Duration::from_secs(5);
+const MAX_BYTES_IN_FLIGHT: usize = 32 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -29,7 +30,7 @@ pub enum Kind {
 pub type Cutoff = Arc<Notify>;
 
 pub struct Bodies {
-    /// Oldest first. It is locked for as long as one is being built.
+    /// The bodies in flight, oldest first. The lock is held while a body is being built.
     in_flight: Arc<tokio::sync::Mutex<VecDeque<Weak<Body>>>>,
     losses: Arc<Losses>,
 }
@@ -38,13 +39,14 @@ struct Body {
     kind: Kind,
     built: Instant,
     text: String,
+    /// The [`Cutoff`] of each connection that was given this body.
     clients: Mutex<Vec<Weak<Notify>>>,
 }
 
-/// Keeps its body alive for as long as any of it is unsent.
-struct Share(Arc<Body>);
+/// Keeps a body alive until one client has been sent all of it.
+struct SharedBody(Arc<Body>);
 
-impl AsRef<[u8]> for Share {
+impl AsRef<[u8]> for SharedBody {
     fn as_ref(&self) -> &[u8] {
         self.0.text.as_bytes()
     }
@@ -55,7 +57,11 @@ impl Bodies {
         Self { in_flight: Arc::default(), losses }
     }
 
-    /// `prepare` is awaited only if a new body is needed. What it gives then runs on another thread.
+    /// Returns a shared body, or builds a new one. Returns `None` if the build panics or is
+    /// cancelled.
+    ///
+    /// `prepare` is awaited only if a new body is needed. It returns the function that encodes the
+    /// body, which then runs on a blocking thread.
     pub async fn get<E>(
         &self,
         kind: Kind,
@@ -69,14 +75,17 @@ impl Bodies {
         in_flight.retain(|body| body.strong_count() > 0);
         let latest = in_flight.iter().filter_map(Weak::upgrade).rfind(|body| body.kind == kind);
         let body = match latest {
-            Some(body) if body.built.elapsed() < SHARE_FOR => body,
-            stale => {
-                drop(stale);
+            Some(body) if body.built.elapsed() < MAX_SHARED_AGE => body,
+            too_old => {
+                // This reference would keep the old body in flight during the build.
+                drop(too_old);
                 let encode = prepare.await;
                 let losses = self.losses.clone();
-                // The lock goes along, so that clients that hang up cannot start many builds at once.
+                // The build owns the lock. Otherwise, clients that disconnect would release it
+                // early, and could start many builds at once.
                 let build = move || {
-                    let (text, built) = (encode(), Instant::now());
+                    let text = encode();
+                    let built = Instant::now();
                     let body = Arc::new(Body { kind, built, text, clients: Mutex::default() });
                     make_room(&mut in_flight, body.text.len(), &losses);
                     in_flight.push_back(Arc::downgrade(&body));
@@ -86,13 +95,14 @@ impl Bodies {
             }
         };
         lock(&body.clients).push(Arc::downgrade(client));
-        Some(Bytes::from_owner(Share(body)))
+        Some(Bytes::from_owner(SharedBody(body)))
     }
 }
 
+/// Disconnects the clients of the oldest bodies until `needed` more bytes fit.
 fn make_room(in_flight: &mut VecDeque<Weak<Body>>, needed: usize, losses: &Losses) {
     let size = |body: &Weak<Body>| body.upgrade().map_or(0, |body| body.text.len());
-    while in_flight.iter().map(size).sum::<usize>() + needed > BUDGET
+    while in_flight.iter().map(size).sum::<usize>() + needed > MAX_BYTES_IN_FLIGHT
         && let Some(oldest) = in_flight.pop_front()
     {
         let Some(oldest) = oldest.upgrade() else { continue };
@@ -108,11 +118,11 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn clients_share_a_body_in_flight_and_theslowest_are_cut_off_to_make_room() {
+    async fn clients_share_a_body_in_flight_and_the_slowest_are_cut_off_to_make_room() {
         let bodies = Bodies::new(Arc::default());
         let clients = [(); 3].map(|()| Cutoff::default());
         let get = async |kind, client: usize, fill: &'static str| {
-            let large = async { || fill.repeat(BUDGET / 2 + 1) };
+            let large = async { || fill.repeat(MAX_BYTES_IN_FLIGHT / 2 + 1) };
             bodies.get(kind, &clients[client], large).await.unwrap()
         };
         let first = get(Kind::Status, 0, "a").await;

@@ -32,23 +32,27 @@ use self::{
 use super::{prometheus, prometheus::Format};
 
 const MAX_CONNECTIONS: usize = 128;
-/// The rest are kept for the health checks, so that slow clients cannot get the agent restarted.
+/// How many connections may download `/metrics` or `/status` at once. The other connections are
+/// reserved for the health checks, so that slow clients cannot get the agent restarted.
 const MAX_DOWNLOADS: usize = 96;
 const MAX_HEADER_BYTES: usize = 16 << 10;
-/// The kernel doubles this, and charges it to the agent. Left alone it grows to megabytes.
-const SEND_BUFFER: usize = 64 << 10;
+/// The size of each socket's send buffer. The kernel doubles it, and charges the memory to the
+/// agent. By default a buffer can grow to megabytes.
+const SEND_BUFFER_BYTES: usize = 64 << 10;
 const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
-const CONNECTION_TIMEOUT: Duration = Duration::from_secs(60);
+const CONNECTION_TIMEOUT: Duration = Duration::from_mins(1);
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 const TEXT: &str = "text/plain; charset=utf-8";
 
-/// What the endpoints tell of.
+/// The agent that the endpoints report on.
 pub trait Subject: Send + Sync + 'static {
     fn is_ready(&self) -> bool;
 
     fn is_healthy(&self) -> bool;
 
-    /// A new one if the engine answers in time, and else the last. None is built while nobody asks.
+    /// Returns a new status if the engine answers in time, and otherwise the previous one. A status
+    /// is built only on request.
     fn status(&self, depth: Depth) -> impl Future<Output = Status> + Send;
 }
 
@@ -60,13 +64,15 @@ struct Endpoints<S> {
     losses: Arc<Losses>,
 }
 
-/// What lasts as long as one connection.
+/// The state of one connection.
 #[derive(Default)]
 struct Connection {
     cutoff: Cutoff,
+    /// Counts the connection against [`MAX_DOWNLOADS`] until it closes.
     download: OnceLock<OwnedSemaphorePermit>,
 }
 
+/// Accepts and serves connections for ever.
 pub async fn serve(listener: TcpListener, subject: impl Subject, gate: Gate, losses: Arc<Losses>) {
     let endpoints = Arc::new(Endpoints {
         subject,
@@ -78,17 +84,18 @@ pub async fn serve(listener: TcpListener, subject: impl Subject, gate: Gate, los
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(slot) = slots.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
-            // Out of descriptors, most likely.
-            sleep(Duration::from_millis(100)).await;
+            // The most likely cause is that the agent has run out of file descriptors.
+            sleep(ACCEPT_RETRY_DELAY).await;
             continue;
         };
-        // It can only fail for a socket that is already closed.
-        let _ = rustix::net::sockopt::set_socket_send_buffer_size(&stream, SEND_BUFFER);
+        // This can fail only for a socket that is already closed.
+        let _ = rustix::net::sockopt::set_socket_send_buffer_size(&stream, SEND_BUFFER_BYTES);
         let endpoints = endpoints.clone();
         tokio::spawn(async move {
             let connection = Connection::default();
+            let serving = endpoints.serve_connection(stream, &connection);
             tokio::select! {
-                _ = timeout(CONNECTION_TIMEOUT, endpoints.greet(stream, &connection)) => {}
+                _ = timeout(CONNECTION_TIMEOUT, serving) => {}
                 () = connection.cutoff.notified() => {}
             }
             drop(slot);
@@ -97,23 +104,27 @@ pub async fn serve(listener: TcpListener, subject: impl Subject, gate: Gate, los
 }
 
 impl<S: Subject> Endpoints<S> {
-    async fn greet(&self, stream: TcpStream, connection: &Connection) -> Option<()> {
+    /// Does the TLS handshake, if TLS is on, and then serves the request.
+    async fn serve_connection(&self, stream: TcpStream, connection: &Connection) {
         let credentials = self.gate.credentials();
         let Some(tls) = &credentials.tls else {
-            return self.converse(stream, connection, &credentials, false).await;
+            self.serve_http(stream, connection, &credentials, false).await;
+            return;
         };
-        let stream = timeout(HEADER_TIMEOUT, tls.accept(stream)).await.ok()?.ok()?;
-        let has_certificate = stream.get_ref().1.peer_certificates().is_some();
-        self.converse(stream, connection, &credentials, has_certificate).await
+        let Ok(Ok(stream)) = timeout(HEADER_TIMEOUT, tls.accept(stream)).await else { return };
+        let (_, session) = stream.get_ref();
+        let has_certificate = session.peer_certificates().is_some();
+        self.serve_http(stream, connection, &credentials, has_certificate).await;
     }
 
-    async fn converse(
+    /// Serves one request, and closes the connection.
+    async fn serve_http(
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin,
         connection: &Connection,
         credentials: &Credentials,
         has_certificate: bool,
-    ) -> Option<()> {
+    ) {
         let service = service_fn(|request: Request<_>| async move {
             let authorization =
                 request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
@@ -124,10 +135,11 @@ impl<S: Subject> Endpoints<S> {
         http.timer(TokioTimer::new())
             .header_read_timeout(HEADER_TIMEOUT)
             .max_buf_size(MAX_HEADER_BYTES)
-            // Otherwise each connection could copy the body that they share.
+            // Without vectored writes, each connection could make its own copy of a shared body.
             .writev(true)
             .keep_alive(false);
-        http.serve_connection(TokioIo::new(stream), service).await.ok()
+        // A broken connection is the client's problem, so it is not logged.
+        let _ = http.serve_connection(TokioIo::new(stream), service).await;
     }
 
     async fn answer(
@@ -175,6 +187,7 @@ impl<S: Subject> Endpoints<S> {
         }
     }
 
+    /// Responds with the body of `/metrics` or `/status`.
     async fn download(&self, kind: Kind, connection: &Connection) -> Response<Full<Bytes>> {
         let busy =
             || respond(StatusCode::SERVICE_UNAVAILABLE, TEXT, "too many clients; try again\n");
@@ -191,7 +204,7 @@ impl<S: Subject> Endpoints<S> {
             let status = self.subject.status(depth).await;
             let losses = self.losses.clone();
             move || match kind {
-                Kind::Metrics(format) => prometheus::encode(status.into(), losses, format),
+                Kind::Metrics(format) => prometheus::encode(&status.into(), losses, format),
                 Kind::Status => status_json(&status, &losses),
             }
         };

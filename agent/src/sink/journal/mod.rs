@@ -1,11 +1,13 @@
-//! Writing the journal: rare events, in numbered files that only their owner can read.
+//! Writes the journal: the important events, in numbered files that only their owner can read.
 //!
-//! Lines are added only to the newest file, and are on the disk when a write returns. No file is
-//! added to after a crash or a failed write, so a torn record is always a file's last, and costs only
-//! itself. To keep within its size the journal [thins out](thinning) older files. Each of those is
+//! Lines are appended only to the newest file, and are on disk when a write returns. After a crash
+//! or a failed write, the journal starts a new file. So a partly written record is always the last
+//! in its file, and damages no other record.
+//!
+//! To stay within its size, the journal [thins out](thinning) its older files. Each of those is
 //! replaced by a rename, so a crash leaves either the old file or the new one.
 //!
-//! Only the agent that holds the lock on the directory writes in it.
+//! Only the agent that holds the lock on the directory writes to it.
 
 mod thinning;
 
@@ -27,28 +29,31 @@ use model::{
 };
 use rustix::fs::Access;
 
-/// Each file takes this fraction of the size and of the age allowed.
-const FILES: u32 = 16;
-/// However small those are, in case the agent restarts in a loop.
+/// A new file is started when the current one reaches this fraction of the journal's maximum size
+/// or maximum age.
+const FILES_PER_JOURNAL: u32 = 16;
+/// Each restart creates a file, so an agent in a restart loop needs a limit on their number too.
 const MAX_FILES: usize = 1024;
 
 pub struct Journal {
     directory: PathBuf,
-    /// The same, open, for its lock.
-    handle: File,
+    /// The open directory, which is used for locking and syncing.
+    directory_handle: File,
     max_size: Bytes,
     max_age: Duration,
-    current: Option<Current>,
+    current: Option<CurrentFile>,
     losses: Arc<Losses>,
 }
 
-struct Current {
+/// The file that lines are appended to.
+struct CurrentFile {
     file: File,
     size: u64,
-    begun: Instant,
+    created: Instant,
 }
 
 impl Journal {
+    /// Creates the directory if it is missing. This succeeds even if another agent holds the lock.
     pub fn open(
         directory: &Path,
         max_size: Bytes,
@@ -57,49 +62,69 @@ impl Journal {
     ) -> io::Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
         rustix::fs::access(directory, Access::WRITE_OK)?;
-        let handle = File::open(directory)?;
-        let journal =
-            Self { directory: directory.into(), handle, max_size, max_age, current: None, losses };
+        let directory_handle = File::open(directory)?;
+        let journal = Self {
+            directory: directory.into(),
+            directory_handle,
+            max_size,
+            max_age,
+            current: None,
+            losses,
+        };
         if journal.lock().is_ok() {
-            journal.drop_aged()?;
+            journal.delete_expired()?;
         }
         Ok(journal)
     }
 
-    /// Fails while another agent has the journal. Each write tries again, so a successor takes over.
+    /// Fails while another agent holds the lock. Each write tries again, so a new agent takes over
+    /// when the old one exits.
     pub fn lock(&self) -> io::Result<()> {
-        match self.handle.try_lock() {
+        match self.directory_handle.try_lock() {
             Err(TryLockError::WouldBlock) => Err(io::Error::new(
                 ErrorKind::ResourceBusy,
                 "another nodescope is writing it; stop that one, or give each a --state-dir of its own",
             )),
-            // On a file system with no locks, a journal is still better than none.
+            // If the file system has no locks, an unlocked journal is better than no journal.
             Ok(()) | Err(TryLockError::Error(_)) => Ok(()),
         }
     }
 
+    /// Lists the journal's files by number.
     fn files(&self) -> io::Result<BTreeMap<u64, Metadata>> {
-        let entries = fs::read_dir(&self.directory)?.flatten();
-        Ok(entries
-            .filter_map(|entry| {
-                Some((journal_file_number(&entry.file_name())?, entry.metadata().ok()?))
-            })
-            .collect())
+        let mut files = BTreeMap::new();
+        for entry in fs::read_dir(&self.directory)?.flatten() {
+            if let Some(number) = journal_file_number(&entry.file_name())
+                && let Ok(metadata) = entry.metadata()
+            {
+                files.insert(number, metadata);
+            }
+        }
+        Ok(files)
     }
 
-    fn begin(&self) -> io::Result<Current> {
+    fn has_room(&self, current: &CurrentFile) -> bool {
+        current.size < self.max_size.0 / u64::from(FILES_PER_JOURNAL)
+            && current.created.elapsed() < self.max_age / FILES_PER_JOURNAL
+    }
+
+    /// Creates the next file, and writes its header.
+    fn create_file(&self) -> io::Result<CurrentFile> {
         let number = self.files()?.last_key_value().map_or(1, |(last, _)| last.saturating_add(1));
         let path = self.directory.join(journal_file_name(number));
         let mut file = File::options().append(true).create_new(true).mode(0o600).open(&path)?;
         let header = Format::JOURNAL.header() + "\n";
-        // On a full disk, leave no empty file behind for each attempt.
-        file.write_all(header.as_bytes()).inspect_err(|_| _ = fs::remove_file(&path))?;
-        self.handle.sync_all()?;
-        Ok(Current { file, size: header.len() as u64, begun: Instant::now() })
+        if let Err(error) = file.write_all(header.as_bytes()) {
+            // On a full disk, each attempt would otherwise leave an empty file behind.
+            let _ = fs::remove_file(&path);
+            return Err(error);
+        }
+        self.directory_handle.sync_all()?;
+        Ok(CurrentFile { file, size: header.len() as u64, created: Instant::now() })
     }
 
-    /// Returns the files that are left.
-    fn drop_aged(&self) -> io::Result<BTreeMap<u64, Metadata>> {
+    /// Deletes the files that are older than `max_age`, and returns the others.
+    fn delete_expired(&self) -> io::Result<BTreeMap<u64, Metadata>> {
         let mut files = self.files()?;
         let is_old = |file: &Metadata| {
             let age = file.modified().ok().and_then(|modified| modified.elapsed().ok());
@@ -111,14 +136,15 @@ impl Journal {
         Ok(files)
     }
 
+    /// Brings the journal within its limits on age, size and number of files.
     fn prune(&self) -> io::Result<()> {
-        let files = self.drop_aged()?;
+        let files = self.delete_expired()?;
         let size: u64 = files.values().map(Metadata::len).sum();
         if size > self.max_size.0 || files.len() > MAX_FILES {
-            // Thinning reads the whole journal, so it makes room for some time to come.
+            // Thinning reads the whole journal, so free enough room that it is rarely needed.
             let target = thinning::Target {
-                bytes: self.max_size.0 - self.max_size.0 / u64::from(FILES),
-                files: MAX_FILES - MAX_FILES / FILES as usize,
+                bytes: self.max_size.0 - self.max_size.0 / u64::from(FILES_PER_JOURNAL),
+                files: MAX_FILES - MAX_FILES / FILES_PER_JOURNAL as usize,
             };
             let numbers: Vec<u64> = files.into_keys().collect();
             let dropped = thinning::thin(&self.directory, &numbers, target)?;
@@ -129,15 +155,16 @@ impl Journal {
 }
 
 impl Write for Journal {
-    /// Takes whole lines, and has them on the disk when it returns.
+    /// Takes whole lines. They are on disk when this returns.
     fn write(&mut self, lines: &[u8]) -> io::Result<usize> {
         self.lock()?;
-        let (max_size, max_age) = (self.max_size.0 / u64::from(FILES), self.max_age / FILES);
-        let usable = self
-            .current
-            .take()
-            .filter(|current| current.size < max_size && current.begun.elapsed() < max_age);
-        let mut current = usable.map_or_else(|| self.begin(), Ok)?;
+
+        // If this write fails, `self.current` stays `None`, so the next write starts a new file.
+        let usable = self.current.take().filter(|current| self.has_room(current));
+        let mut current = match usable {
+            Some(current) => current,
+            None => self.create_file()?,
+        };
         current.file.write_all(lines)?;
         current.file.sync_data()?;
         current.size += lines.len() as u64;
@@ -145,9 +172,10 @@ impl Write for Journal {
         Ok(lines.len())
     }
 
+    /// Prunes the journal. There is nothing to flush, because every write is synced.
     fn flush(&mut self) -> io::Result<()> {
         self.lock()?;
-        // The lines are safe by now, so this is no failure to write them.
+        // The lines are already on disk, so a failure to prune is not a failed write.
         if let Err(error) = self.prune() {
             tracing::warn!("cannot keep the journal within its size: {error}");
         }
@@ -161,7 +189,7 @@ mod tests {
 
     use super::*;
 
-    const DAY: Duration = Duration::from_secs(86_400);
+    const DAY: Duration = Duration::from_hours(24);
 
     fn open(directory: &Path, max_size: u64) -> Journal {
         Journal::open(directory, Bytes(max_size), DAY, Arc::default()).unwrap()
@@ -195,14 +223,16 @@ mod tests {
             add(&mut journal, "oom.kill", "/quiet", 1);
             add(&mut journal, "config.update", "/quiet", 2);
             add(&mut journal, "oom.warning", "/flood", 3);
-            (0..1000).for_each(|number| add(&mut journal, flood, "/flood", number));
+            for number in 0..1000 {
+                add(&mut journal, flood, "/flood", number);
+            }
 
             assert_eq!(kept(&journal, "oom.kill", "/quiet"), [1]);
             assert_eq!(kept(&journal, "config.update", "/quiet"), [2]);
             let warnings = kept(&journal, "oom.warning", "/flood").len();
             assert_eq!(warnings, usize::from(flood == "config.update"));
             let left = kept(&journal, flood, "/flood");
-            assert_eq!(left, Vec::from_iter(1000 - left.len() as u64..1000));
+            assert_eq!(left, (1000 - left.len() as u64..1000).collect::<Vec<_>>());
             let evicted = journal.losses.get(Loss::JournalEvicted) as usize;
             assert_eq!(evicted + left.len() + warnings, 1001);
             assert!(journal.files().unwrap().values().map(Metadata::len).sum::<u64>() <= 20_000);
@@ -260,7 +290,8 @@ mod tests {
         let parent = tempfile::tempdir().unwrap();
         let directory = parent.path().join("state");
         open(&directory, 1 << 20).write_all(b"{}\n").unwrap();
-        let (own, other) = (directory.join(journal_file_name(1)), directory.join("notes"));
+        let own = directory.join(journal_file_name(1));
+        let other = directory.join("notes");
         assert_eq!(
             [&directory, &own].map(|path| path.metadata().unwrap().permissions().mode() & 0o777),
             [0o700, 0o600]

@@ -1,10 +1,14 @@
-//! Choosing what a full journal gives up.
+//! Chooses which events a full journal drops, and rewrites its files without them.
 //!
-//! Incidents, which tell the story of a kill, may fill three quarters of it whatever else happens.
-//! The other events may fill the last quarter. Each kind can use what the other leaves. Within a
-//! kind, the workload with the most gives up its oldest events, and among small ones the oldest go.
+//! Events are in two classes. Incidents, which tell the story of a kill, are guaranteed three
+//! quarters of the journal. Other events are guaranteed the last quarter. Each class can use the
+//! room that the other leaves. Within a class, the workload with the most bytes loses its oldest
+//! events. When all workloads are small, the oldest events are dropped.
 //!
-//! The newest file is never touched, so the last kill can always be explained.
+//! Thinning has three steps. It reads every file into a [`Ledger`], removes entries from the ledger
+//! until the ledger fits the target, and then rewrites the files to match.
+//!
+//! The newest file is never changed, so the last kill can always be explained.
 
 use std::{
     cmp::Reverse,
@@ -24,46 +28,58 @@ use model::{
 };
 use serde::Deserialize;
 
-/// A workload with less than this fraction of the journal is not singled out.
-const SMALL_SHARE: u64 = 64;
-/// Readers take no notice of this name.
-const DRAFT: &str = "journal.draft";
+/// An account is small if its size is at most the target divided by this number.
+const SMALL_ACCOUNT_DIVISOR: u64 = 64;
+/// A file is rewritten under this name, which readers of the journal ignore.
+const TEMPORARY_FILE: &str = "journal.draft";
 
+/// The limits that the journal must fit after thinning.
+#[derive(Clone, Copy)]
 pub struct Target {
     pub bytes: u64,
     pub files: usize,
 }
 
-/// One workload's events of one kind.
+/// The two classes of event, which have separate shares of the journal. `Other` sorts first,
+/// because it is dropped first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Class {
+    Other,
+    Incident,
+}
+
+/// One workload's events of one class.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Account {
-    is_incident: bool,
+    class: Class,
     holder: Holder,
 }
 
-/// The bytes that each account has in each file, less those that are chosen to go.
+/// How many bytes each account has in each file, without the events that will be dropped.
 #[derive(Default)]
 struct Ledger {
     by_file: BTreeMap<u64, BTreeMap<Account, u64>>,
     by_account: BTreeMap<Account, u64>,
-    /// Of the other events, and of incidents.
-    by_kind: [u64; 2],
+    by_class: BTreeMap<Class, u64>,
+    /// The files that have lost an account, and so must be rewritten.
     thinned: BTreeSet<u64>,
 }
 
-/// Brings the files with these numbers within the target. Returns how many events that dropped.
+/// Thins the files with these numbers, given in ascending order, until they fit the target. Returns
+/// the number of events that were dropped.
 pub fn thin(directory: &Path, numbers: &[u64], target: Target) -> io::Result<u64> {
     let Some(&newest) = numbers.last() else { return Ok(0) };
     let mut ledger = Ledger::default();
     for &number in numbers {
         ledger.by_file.insert(number, BTreeMap::new());
-        for_each_event(&directory.join(journal_file_name(number)), |account, line| {
+        visit_events(&directory.join(journal_file_name(number)), |account, line| {
             ledger.add(number, account, line.len() as u64);
             Ok(())
         })?;
     }
-    ledger.choose_bytes(newest, target.bytes);
-    ledger.choose_files(newest, target.files);
+
+    ledger.trim_to_size(newest, target.bytes);
+    ledger.trim_to_file_count(newest, target.files);
 
     let mut dropped = 0;
     for &number in &numbers[..numbers.len() - 1] {
@@ -79,9 +95,10 @@ impl Ledger {
     fn add(&mut self, file: u64, account: Account, bytes: u64) {
         *self.by_file.entry(file).or_default().entry(account).or_default() += bytes;
         *self.by_account.entry(account).or_default() += bytes;
-        self.by_kind[usize::from(account.is_incident)] += bytes;
+        *self.by_class.entry(account.class).or_default() += bytes;
     }
 
+    /// Drops all of one account's events in one file.
     fn remove(&mut self, file: u64, account: Account) {
         let Some(accounts) = self.by_file.get_mut(&file) else { return };
         let Some(bytes) = accounts.remove(&account) else { return };
@@ -89,34 +106,40 @@ impl Ledger {
             self.by_file.remove(&file);
         }
         *self.by_account.entry(account).or_default() -= bytes;
-        self.by_kind[usize::from(account.is_incident)] -= bytes;
+        *self.by_class.entry(account.class).or_default() -= bytes;
         self.thinned.insert(file);
     }
 
+    /// The size that the journal will have, with the header of each file.
     fn size(&self) -> u64 {
         let header = Format::JOURNAL.header().len() + 1;
-        self.by_kind.iter().sum::<u64>() + (self.by_file.len() * header) as u64
+        self.by_class.values().sum::<u64>() + (self.by_file.len() * header) as u64
     }
 
-    fn choose_bytes(&mut self, newest: u64, target: u64) {
-        self.cut(false, target / 4, newest, target);
-        self.cut(true, 0, newest, target);
-        self.cut(false, 0, newest, target);
+    fn trim_to_size(&mut self, newest: u64, target: u64) {
+        self.trim_class(Class::Other, target / 4, newest, target);
+        self.trim_class(Class::Incident, 0, newest, target);
+        // The newest file is never thinned, so its incidents may still exceed their share.
+        self.trim_class(Class::Other, 0, newest, target);
     }
 
-    /// Drops events of one kind until the target is met, or only `floor` bytes of them are left.
-    fn cut(&mut self, is_incident: bool, floor: u64, newest: u64, target: u64) {
+    /// Drops events of one class until the journal fits `target`, or the class has no more than
+    /// `floor` bytes left.
+    fn trim_class(&mut self, class: Class, floor: u64, newest: u64, target: u64) {
         let is_done = |ledger: &Self| {
-            ledger.size() <= target || ledger.by_kind[usize::from(is_incident)] <= floor
+            let class_bytes = ledger.by_class.get(&class).copied().unwrap_or(0);
+            ledger.size() <= target || class_bytes <= floor
         };
+
+        // First the largest account loses its events in its oldest file, again and again.
         let mut largest: BinaryHeap<_> = self
             .by_account
             .iter()
-            .filter(|(account, _)| account.is_incident == is_incident)
+            .filter(|(account, _)| account.class == class)
             .map(|(account, bytes)| (*bytes, *account))
             .collect();
         while let Some((bytes, account)) = largest.pop()
-            && bytes > target / SMALL_SHARE
+            && bytes > target / SMALL_ACCOUNT_DIVISOR
             && !is_done(self)
         {
             let mut files = self.by_file.range(..newest);
@@ -126,11 +149,13 @@ impl Ledger {
                 largest.push((self.by_account[&account], account));
             }
         }
+
+        // Once only small accounts are left, the oldest events are dropped, whoever owns them.
         let oldest_first: Vec<_> = self
             .by_file
             .range(..newest)
             .flat_map(|(file, accounts)| accounts.keys().map(|account| (*file, *account)))
-            .filter(|(_, account)| account.is_incident == is_incident)
+            .filter(|(_, account)| account.class == class)
             .collect();
         for (file, account) in oldest_first {
             if is_done(self) {
@@ -140,9 +165,10 @@ impl Ledger {
         }
     }
 
-    /// Whole files go: first those with no incident, and then those of the largest workloads alone.
-    fn choose_files(&mut self, newest: u64, target: usize) {
-        let worth = |account: &Account| (account.is_incident, Reverse(self.by_account[account]));
+    /// Drops whole files until `target` are left. Files with no incident are dropped first, and
+    /// then files that hold only the incidents of the largest workloads.
+    fn trim_to_file_count(&mut self, newest: u64, target: usize) {
+        let worth = |account: &Account| (account.class, Reverse(self.by_account[account]));
         let mut files: Vec<_> = self
             .by_file
             .range(..newest)
@@ -156,7 +182,8 @@ impl Ledger {
     }
 }
 
-/// Leaves only these accounts' events in a file, or with none removes it. Returns how many went.
+/// Rewrites a file with only the events of the `kept` accounts, or deletes the file if `kept` is
+/// `None`. Returns the number of events that were dropped.
 fn rewrite(
     directory: &Path,
     number: u64,
@@ -165,22 +192,26 @@ fn rewrite(
     let path = directory.join(journal_file_name(number));
     let mut dropped = 0;
     let Some(kept) = kept else {
-        for_each_event(&path, |_, _| {
+        visit_events(&path, |_, _| {
             dropped += 1;
             Ok(())
         })?;
-        return fs::remove_file(path).map(|()| dropped);
+        fs::remove_file(path)?;
+        return Ok(dropped);
     };
-    let draft = directory.join(DRAFT);
-    let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+
+    let temporary = directory.join(TEMPORARY_FILE);
+    let file =
+        File::options().write(true).create(true).truncate(true).mode(0o600).open(&temporary)?;
     let mut copy = BufWriter::new(&file);
-    // The file's own header, which may be of another version.
+
+    // Keep the file's own header, which may have another version.
     let mut header = Vec::new();
     BufReader::new(File::open(&path)?).take(MAX_JOURNAL_LINE).read_until(b'\n', &mut header)?;
     if Format::JOURNAL.version_in(&header).is_some() {
         copy.write_all(&header)?;
     }
-    for_each_event(&path, |account, line| {
+    visit_events(&path, |account, line| {
         if kept.contains_key(&account) {
             return copy.write_all(line);
         }
@@ -188,15 +219,17 @@ fn rewrite(
         Ok(())
     })?;
     copy.flush()?;
-    // A file's age is that of its last event.
+
+    // Keep the modification time, because the file's age must stay that of its last event.
     file.set_modified(fs::metadata(&path)?.modified()?)?;
     file.sync_all()?;
-    fs::rename(draft, path)?;
+    fs::rename(temporary, path)?;
     Ok(dropped)
 }
 
-/// A line that cannot be read counts as one of the node's own events, so it too is bounded.
-fn for_each_event(
+/// Calls `visit` with each event's account and line. A line that cannot be parsed counts as an
+/// event of the node, so that such lines are thinned too.
+fn visit_events(
     path: &Path,
     mut visit: impl FnMut(Account, &[u8]) -> io::Result<()>,
 ) -> io::Result<()> {
@@ -214,9 +247,13 @@ fn for_each_event(
     while file.by_ref().take(MAX_JOURNAL_LINE).read_until(b'\n', &mut line)? > 0 {
         if !(is_first && Format::JOURNAL.version_in(&line).is_some()) {
             let Summary { kind, cgroup, pod } = serde_json::from_slice(&line).unwrap_or_default();
-            let holder = cgroup.map_or_else(|| Holder::of(pod), |path| Holder::of_workload(&path));
+            let holder = match cgroup {
+                Some(path) => Holder::of_workload(&path),
+                None => Holder::of(pod),
+            };
             let is_incident = EventType::named(&kind).is_some_and(|known| known.is_incident);
-            visit(Account { is_incident, holder }, &line)?;
+            let class = if is_incident { Class::Incident } else { Class::Other };
+            visit(Account { class, holder }, &line)?;
         }
         is_first = false;
         line.clear();

@@ -1,15 +1,18 @@
-//! The attributes of a span or a resource.
+//! Builds the attributes of a span or a resource.
 
 use model::Bytes;
 use opentelemetry::{Array, Key, KeyValue, StringValue, Value};
 
-/// Leaves out whatever is unknown, false or empty.
+/// A list of attributes. Its methods skip a value that is `None`, a flag that is not set, and an
+/// empty list.
 #[derive(Clone, Default)]
 pub struct Attributes(pub Vec<KeyValue>);
 
 impl Attributes {
     pub fn put(&mut self, key: impl Into<Key>, value: Option<impl Into<Value>>) -> &mut Self {
-        self.0.extend(value.map(|value| KeyValue::new(key, value)));
+        if let Some(value) = value {
+            self.0.push(KeyValue::new(key, value));
+        }
         self
     }
 
@@ -17,6 +20,7 @@ impl Attributes {
         self.put(key, text.map(|text| text.as_ref().to_owned()))
     }
 
+    /// Skips a number that is too large for OTLP, whose integers are signed.
     pub fn number(&mut self, key: impl Into<Key>, number: Option<u64>) -> &mut Self {
         self.put(key, number.and_then(|number| i64::try_from(number).ok()))
     }
@@ -25,18 +29,24 @@ impl Attributes {
         self.number(key, bytes.map(|bytes| bytes.0))
     }
 
-    /// `executable` is given only where it differs from `comm`.
+    /// Adds both names of a process. `executable` is `None` if it is unknown or the same as `comm`.
     pub fn process_names(&mut self, comm: &str, executable: Option<&str>) -> &mut Self {
-        self.text("process.executable.name", executable.or(Some(comm)))
+        self.text("process.executable.name", Some(executable.unwrap_or(comm)))
             .text("process.title", Some(comm))
     }
 
     pub fn flag(&mut self, key: &'static str, is_set: bool) -> &mut Self {
-        self.put(key, is_set.then_some(true))
+        if is_set {
+            self.0.push(KeyValue::new(key, true));
+        }
+        self
     }
 
     pub fn list(&mut self, key: &'static str, items: impl Iterator<Item = String>) -> &mut Self {
         let items: Vec<_> = items.map(StringValue::from).collect();
-        self.put(key, (!items.is_empty()).then_some(Value::Array(Array::String(items))))
+        if !items.is_empty() {
+            self.0.push(KeyValue::new(key, Value::Array(Array::String(items))));
+        }
+        self
     }
 }

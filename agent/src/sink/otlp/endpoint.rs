@@ -1,4 +1,4 @@
-//! Where a collector is.
+//! The address and the protocol of a collector.
 
 use std::{fmt, str::FromStr};
 
@@ -34,11 +34,12 @@ impl fmt::Display for Protocol {
     }
 }
 
+/// A collector's URL, as the user gave it. The scheme, the port and the path are optional.
 #[derive(Clone, Debug)]
 pub struct Endpoint {
     uri: Uri,
     has_scheme: bool,
-    /// Whether the path is the traces' own, and not a base for every signal's.
+    /// Whether the path is the complete path for traces. Otherwise `/v1/traces` is appended.
     is_exact: bool,
 }
 
@@ -49,38 +50,38 @@ impl FromStr for Endpoint {
         const EXPECTED: &str =
             "expected a URL such as http://jaeger:4317, with an IPv6 address in brackets";
         let has_scheme = text.contains("://");
-        let uri: Uri = if has_scheme { text.parse() } else { format!("http://{text}").parse() }
-            .map_err(|_| EXPECTED)?;
+        let url = if has_scheme { text.to_owned() } else { format!("http://{text}") };
+        let uri: Uri = url.parse().map_err(|_| EXPECTED)?;
+
         let authority =
             uri.authority().filter(|authority| !authority.host().is_empty()).ok_or(EXPECTED)?;
         if authority.as_str().contains('@') {
             return Err("put credentials in OTEL_EXPORTER_OTLP_HEADERS, not in the URL");
         }
-        if authority.port().is_none() && authority.as_str() != authority.host() {
+        let has_invalid_port = authority.port().is_none() && authority.as_str() != authority.host();
+        let is_http = matches!(uri.scheme_str(), Some("http" | "https"));
+        if has_invalid_port || !is_http {
             return Err(EXPECTED);
         }
-        match uri.scheme_str() {
-            Some("http" | "https") => {
-                Ok(Self { is_exact: uri.path().ends_with("/v1/traces"), uri, has_scheme })
-            }
 
-            _ => Err(EXPECTED),
-        }
+        let is_exact = uri.path().ends_with("/v1/traces");
+        Ok(Self { uri, has_scheme, is_exact })
     }
 }
 
 impl Endpoint {
-    /// Takes the path as it stands, as the specification asks of the variable for traces.
+    /// Uses the path unchanged, as the specification requires for
+    /// `OTEL_EXPORTER_OTLP_TRACES_ENDPOINT`.
     pub fn exact(self) -> Self {
         Self { is_exact: true, ..self }
     }
 
-    /// Whether the user said `http://` or `https://`.
+    /// Whether the user wrote `http://` or `https://`.
     pub fn has_scheme(&self) -> bool {
         self.has_scheme
     }
 
-    /// For an endpoint that was given with no scheme.
+    /// Switches to `https`. Use this for an endpoint that was given without a scheme.
     pub fn with_tls(self) -> Self {
         let mut parts = self.uri.clone().into_parts();
         parts.scheme = Some(Scheme::HTTPS);
@@ -91,17 +92,23 @@ impl Endpoint {
         self.uri.scheme_str() == Some("https")
     }
 
+    /// The complete URL to which spans are sent.
     pub(super) fn url(&self, protocol: Protocol) -> String {
-        let (scheme, host) =
-            (self.uri.scheme_str().unwrap_or("http"), self.uri.host().unwrap_or_default());
-        let usual_port =
-            (!self.has_scheme).then_some(if protocol == Protocol::Grpc { 4317 } else { 4318 });
-        let port =
-            self.uri.port_u16().or(usual_port).map(|port| format!(":{port}")).unwrap_or_default();
+        let scheme = self.uri.scheme_str().unwrap_or("http");
+        let host = self.uri.host().unwrap_or_default();
+        let port = match self.uri.port_u16() {
+            Some(port) => format!(":{port}"),
+            // A full URL uses the default port of its scheme. A bare host uses OTLP's.
+            None if self.has_scheme => String::new(),
+            None if protocol == Protocol::Grpc => ":4317".into(),
+            None => ":4318".into(),
+        };
         let path = match protocol {
             Protocol::Grpc => String::new(),
-            _ if self.is_exact => self.uri.path().into(),
-            _ => format!("{}/v1/traces", self.uri.path().trim_end_matches('/')),
+            Protocol::Http | Protocol::HttpJson if self.is_exact => self.uri.path().into(),
+            Protocol::Http | Protocol::HttpJson => {
+                format!("{}/v1/traces", self.uri.path().trim_end_matches('/'))
+            }
         };
         format!("{scheme}://{host}{port}{path}")
     }

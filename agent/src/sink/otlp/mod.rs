@@ -1,7 +1,10 @@
-//! Exporting spans over OTLP.
+//! Exports events as spans over OTLP.
 //!
-//! The SDK's tracer and batch processor are not used: they tie all spans to one resource, and
-//! hide what they drop. Here each workload is a service of its own, and every loss is counted.
+//! [`Spans`] puts events in a bounded [`Queue`]. A background task takes them out in batches,
+//! groups them by [`Origin`], converts them to spans, and sends them with a [`Client`].
+//!
+//! The SDK's tracer and batch processor are not used, because they give all spans one resource and
+//! do not report what they drop. Here each workload is its own service, and every loss is counted.
 
 mod attributes;
 mod client;
@@ -37,19 +40,21 @@ pub use self::{
 };
 use super::lines::{Flushed, WhenFull};
 
-const MAX_ASKED_PAUSE: Duration = Duration::from_secs(300);
+/// The longest pause that a collector can ask for.
+const MAX_RETRY_AFTER: Duration = Duration::from_mins(5);
 const MIN_BACKOFF: Duration = Duration::from_secs(1);
 const MAX_BACKOFF: Duration = Duration::from_secs(15);
-/// How long events gather after an export, so that a busy node sends few requests.
-const LINGER: Duration = Duration::from_millis(200);
+/// How long to collect events after an export, so that a busy node sends few requests.
+const BATCH_DELAY: Duration = Duration::from_millis(200);
 
 pub struct Options {
     pub endpoint: Endpoint,
     pub protocol: Protocol,
-    /// For an `https` endpoint.
+    /// The TLS settings for an `https` endpoint.
     pub tls: Option<rustls::ClientConfig>,
-    /// A service name for every span, in place of the workloads' own.
+    /// A service name for every span, which overrides the names of the workloads.
     pub service: Option<String>,
+    /// The name of this node.
     pub host: Option<String>,
     pub resource: ResourceAttributes,
 }
@@ -70,28 +75,28 @@ impl Options {
     }
 }
 
-/// Sends a request with no span in it. An error gives the cause and the next step.
+/// Sends an empty request to the collector. An error gives the cause, and what to check.
 pub async fn check_collector(options: &Options) -> Result<(), String> {
     const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
     let mut client = Client::new(options).map_err(|error| options.refused(&error.to_string()))?;
-    match timeout(REQUEST_TIMEOUT, client.export(&Resource::builder_empty().build(), Vec::new()))
-        .await
-    {
-        Ok(Outcome::Taken { .. }) => Ok(()),
+    let resource = Resource::builder_empty().build();
+    match timeout(REQUEST_TIMEOUT, client.export(&resource, Vec::new())).await {
+        Ok(Outcome::Accepted { .. }) => Ok(()),
         Ok(Outcome::Refused(why)) => Err(options.refused(&why)),
         Ok(Outcome::TryAgain { why, .. }) => Err(options.unreachable(&why)),
         Err(_) => Err(options.unreachable("no answer")),
     }
 }
 
-/// The sending end. Dropping it lets the exporter finish.
+/// The sending end of the exporter. When it is dropped, the exporter sends what is queued and
+/// stops.
 pub struct Spans {
     queue: Arc<Queue>,
     when_full: WhenFull,
 }
 
 impl Spans {
-    /// Must be called within the runtime.
+    /// Must be called within the Tokio runtime.
     pub fn start(
         options: Options,
         when_full: WhenFull,
@@ -128,57 +133,67 @@ impl Drop for Spans {
     }
 }
 
+/// The background task that sends the queued events.
 struct Exporter {
     client: Client,
     queue: Arc<Queue>,
     options: Options,
     when_full: WhenFull,
-    /// `None` while the collector answers.
+    /// The current delay between retries. `None` while the collector accepts requests.
     backoff: Option<Duration>,
+    /// The collector has refused a request since it last accepted one. Only the first refusal is
+    /// logged.
     is_refused: bool,
 }
 
 impl Exporter {
     async fn run(mut self) {
         while let Some(mut batch) = self.queue.next_batch().await {
-            let mut pause = if batch.len() == queue::BATCH { Duration::ZERO } else { LINGER };
+            // After a full batch, more events are probably waiting.
+            let mut pause =
+                if batch.len() == queue::MAX_BATCH { Duration::ZERO } else { BATCH_DELAY };
+            // Each request carries the events of one origin.
             while let Some(origin) = batch.first().map(Origin::of) {
                 let mut events: Vec<_> =
                     batch.extract_if(.., |event| Origin::of(event) == origin).collect();
                 if let Some(wait) = self.export(origin, &events).await {
+                    // This empties the batch, and so ends the loop.
                     events.append(&mut batch);
                     self.queue.put_back(events);
                     pause = wait;
                 }
             }
             tokio::select! {
-            () = sleep(pause) => {}
-            () = self.queue.closed() => {}
+                () = sleep(pause) => {}
+                () = self.queue.closed() => {}
             }
         }
     }
 
-    /// Returns how long to wait, if they are to be sent again.
+    /// Sends the events of one origin. If they must be retried, returns how long to wait first.
     async fn export(&mut self, mut origin: Origin, events: &[Event]) -> Option<Duration> {
-        origin.service = self.options.service.clone().unwrap_or(origin.service);
-        let (resource, spans) = (
-            origin.resource(self.options.host.as_deref(), &self.options.resource),
-            events.iter().flat_map(spans::of).collect(),
-        );
+        if let Some(service) = &self.options.service {
+            origin.service.clone_from(service);
+        }
+        let resource = origin.resource(self.options.host.as_deref(), &self.options.resource);
+        let spans = events.iter().flat_map(spans::of).collect();
 
         match self.client.export(&resource, spans).await {
-            Outcome::Taken { rejected } => {
+            Outcome::Accepted { rejected } => {
                 self.queue.losses.add(Loss::SpansRejected, rejected);
-                if self.backoff.take().is_some() | std::mem::take(&mut self.is_refused) {
-                    tracing::info!("the collector takes spans again");
+                if self.backoff.is_some() || self.is_refused {
+                    tracing::info!("the collector accepts spans again");
                 }
+                self.backoff = None;
+                self.is_refused = false;
                 None
             }
             Outcome::Refused(why) => {
                 self.queue.losses.add(Loss::SpansExportFailed, events.len() as u64);
-                if !std::mem::replace(&mut self.is_refused, true) {
+                if !self.is_refused {
                     tracing::warn!("{}", self.options.refused(&why));
                 }
+                self.is_refused = true;
                 None
             }
             Outcome::TryAgain { why, pause } => {
@@ -186,16 +201,25 @@ impl Exporter {
                     tracing::warn!("{}", self.options.unreachable(&why));
                 }
                 if self.when_full == WhenFull::Wait {
-                    // A replay has failed, and should not wait for the collector to come back.
+                    // This is a replay, which should fail and not wait for the collector.
                     self.queue.close();
                 }
-                let backoff = *self.backoff.insert(
-                    self.backoff.map_or(MIN_BACKOFF, |backoff| MAX_BACKOFF.min(backoff * 2)),
-                );
-                // Every node loses the collector at once, and must not come back at once.
-                let jitter = 0.5 + (RandomState::new().hash_one(0) % 500) as f64 / 1000.0;
-                Some(backoff.mul_f64(jitter).max(pause.min(MAX_ASKED_PAUSE)))
+                Some(self.next_backoff().max(pause.min(MAX_RETRY_AFTER)))
             }
         }
+    }
+
+    /// Doubles the backoff, and returns a random 50% to 100% of it. All nodes lose the collector at
+    /// the same time, and the jitter keeps them from all retrying at the same time.
+    fn next_backoff(&mut self) -> Duration {
+        let backoff = match self.backoff {
+            Some(previous) => MAX_BACKOFF.min(previous * 2),
+            None => MIN_BACKOFF,
+        };
+        self.backoff = Some(backoff);
+
+        let random = RandomState::new().hash_one(0);
+        let jitter = 0.5 + (random % 500) as f64 / 1000.0;
+        backoff.mul_f64(jitter)
     }
 }

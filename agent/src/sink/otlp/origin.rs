@@ -1,6 +1,6 @@
-//! Whose spans they are.
+//! The OpenTelemetry resource of a span, which says which workload the span belongs to.
 
-use std::str::FromStr;
+use std::{str::FromStr, sync::Arc};
 
 use model::{Event, Names, Owner, Workload, event::Body};
 use opentelemetry::KeyValue;
@@ -9,8 +9,8 @@ use percent_encoding::percent_decode_str;
 
 use super::attributes::Attributes;
 
-/// What `OTEL_RESOURCE_ATTRIBUTES` adds to every span's resource. The SDK's own reader of that
-/// variable leaves values encoded, and skips mistakes in silence.
+/// The attributes that `OTEL_RESOURCE_ATTRIBUTES` adds to every resource. The SDK's own parser is
+/// not used, because it does not decode values and silently skips mistakes.
 #[derive(Clone, Debug, Default)]
 pub struct ResourceAttributes(Vec<KeyValue>);
 
@@ -34,9 +34,10 @@ impl FromStr for ResourceAttributes {
 }
 
 impl ResourceAttributes {
-    /// Operators inject attributes that describe the agent's own pod, and a span is a workload's.
-    fn of_the_node(&self) -> impl Iterator<Item = KeyValue> {
-        const OF_A_WORKLOAD: [&str; 7] = [
+    /// Returns the attributes that do not describe a workload. Kubernetes operators inject
+    /// attributes of the agent's own pod, which would be wrong on the spans of other workloads.
+    fn node_attributes(&self) -> impl Iterator<Item = KeyValue> {
+        const WORKLOAD_PREFIXES: [&str; 7] = [
             "service.",
             "container.",
             "k8s.pod.",
@@ -45,32 +46,33 @@ impl ResourceAttributes {
             "k8s.daemonset.",
             "process.",
         ];
-        let is_of_a_workload = |pair: &KeyValue| {
-            OF_A_WORKLOAD.iter().any(|start| pair.key.as_str().starts_with(start))
+        let describes_workload = |pair: &KeyValue| {
+            WORKLOAD_PREFIXES.iter().any(|start| pair.key.as_str().starts_with(start))
         };
-        self.0.iter().filter(move |pair| !is_of_a_workload(pair)).cloned()
+        self.0.iter().filter(move |pair| !describes_workload(pair)).cloned()
     }
 }
 
-/// Who a span is from. Spans are exported in batches that share one.
+/// The workload that a span belongs to. All the spans in one request have the same origin.
 pub struct Origin {
     pub service: String,
-    pub workload: Option<std::sync::Arc<Workload>>,
+    pub workload: Option<Arc<Workload>>,
 }
 
-/// One workload can be several containers in turn, and each is a resource of its own.
+/// The cgroups are compared too, because a container that restarts is the same workload but a new
+/// resource.
 impl PartialEq for Origin {
     fn eq(&self, other: &Self) -> bool {
-        let [own, others] = [self, other].map(|origin| {
-            (&origin.service, origin.workload.as_ref().map(|workload| &workload.cgroup))
-        });
-        own == others && self.workload == other.workload
+        self.service == other.service
+            && self.cgroup() == other.cgroup()
+            && self.workload == other.workload
     }
 }
 
 impl Origin {
+    /// The service name is the workload's. If the workload has none, it is the name of the process.
     pub fn of(event: &Event) -> Self {
-        let process = || match &event.body {
+        let process_name = || match &event.body {
             Body::ConfigLoad(load) => Some(load.comm.clone()),
             Body::ConfigUpdate(update) => update.volume.as_ref().map(|_| "kubelet".into()),
             Body::OomKill(kill) => Some(kill.victims.first()?.comm.clone()),
@@ -87,11 +89,15 @@ impl Origin {
             | Body::ProbeDetached(_) => None,
         };
         let service =
-            event.workload.as_ref().and_then(|workload| workload.service()).or_else(process);
+            event.workload.as_ref().and_then(|workload| workload.service()).or_else(process_name);
         Self {
             service: service.unwrap_or_else(|| "unknown_service".into()),
             workload: event.workload.clone(),
         }
+    }
+
+    fn cgroup(&self) -> Option<&str> {
+        self.workload.as_ref().map(|workload| workload.cgroup.as_str())
     }
 
     pub fn resource(&self, host: Option<&str>, given: &ResourceAttributes) -> Resource {
@@ -116,7 +122,7 @@ impl Origin {
         }
         Resource::builder_empty()
             .with_attributes(attributes.0)
-            .with_attributes(given.of_the_node())
+            .with_attributes(given.node_attributes())
             .build()
     }
 }

@@ -1,4 +1,4 @@
-//! The exporter against collectors that misbehave.
+//! Tests of the exporter against collectors that misbehave.
 
 use std::{
     convert::Infallible,
@@ -23,8 +23,8 @@ use super::*;
 
 #[derive(Clone, Copy, Debug)]
 enum Answer {
-    Take,
-    /// An HTTP status, a gRPC code, and the seconds to wait.
+    Accept,
+    /// Fails with this HTTP status or this gRPC code, and asks for a pause of this many seconds.
     Fail(u16, u8, u8),
     RejectTwo,
     Hang,
@@ -36,26 +36,22 @@ enum Answer {
 struct Collector {
     spans: Spans,
     losses: Arc<Losses>,
-    /// When each request came, and its body if it was taken.
+    /// When each request arrived, and its body if it was accepted.
     requests: Arc<Mutex<Vec<(Instant, Bytes)>>>,
 }
 
 impl Collector {
-    /// It gives these answers, and then takes everything.
+    /// Starts a collector that gives these answers in order, and then accepts everything.
     async fn start(protocol: Protocol, answers: &[Answer]) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let endpoint = listener.local_addr().unwrap().to_string().parse().unwrap();
-        let (answers, next, requests) = (
-            Arc::<[_]>::from(answers),
-            Arc::new(AtomicUsize::new(0)),
-            Arc::<Mutex<Vec<_>>>::default(),
-        );
+        let answers = Arc::<[_]>::from(answers);
+        let next = Arc::new(AtomicUsize::new(0));
+        let requests = Arc::<Mutex<Vec<_>>>::default();
         let seen = requests.clone();
         let service = service_fn(move |request: Request<Incoming>| {
-            let (answer, seen) = (
-                answers.get(next.fetch_add(1, SeqCst)).copied().unwrap_or(Answer::Take),
-                seen.clone(),
-            );
+            let answer = answers.get(next.fetch_add(1, SeqCst)).copied().unwrap_or(Answer::Accept);
+            let seen = seen.clone();
             async move {
                 let body = request.into_body().collect().await.unwrap().to_bytes();
                 let kept = if matches!(answer, Answer::Fail(..) | Answer::Hang | Answer::HangUp) {
@@ -72,33 +68,28 @@ impl Collector {
         });
         tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
-                let (stream, service) = (TokioIo::new(stream), service.clone());
-                match protocol {
-                    Protocol::Http | Protocol::HttpJson => {
-                        drop(tokio::spawn(http1::Builder::new().serve_connection(stream, service)))
-                    }
-                    Protocol::Grpc => drop(tokio::spawn(
-                        http2::Builder::new(TokioExecutor::new()).serve_connection(stream, service),
-                    )),
+                let stream = TokioIo::new(stream);
+                let service = service.clone();
+                if protocol == Protocol::Grpc {
+                    let server = http2::Builder::new(TokioExecutor::new());
+                    tokio::spawn(server.serve_connection(stream, service));
+                } else {
+                    tokio::spawn(http1::Builder::new().serve_connection(stream, service));
                 }
             }
         });
-        let (options, losses) = (
-            Options {
-                endpoint,
-                protocol,
-                tls: None,
-                service: None,
-                host: None,
-                resource: Default::default(),
-            },
-            Arc::<Losses>::default(),
-        );
-        Self {
-            spans: Spans::start(options, WhenFull::Drop, losses.clone()).unwrap().0,
-            losses,
-            requests,
-        }
+
+        let options = Options {
+            endpoint,
+            protocol,
+            tls: None,
+            service: None,
+            host: None,
+            resource: ResourceAttributes::default(),
+        };
+        let losses = Arc::<Losses>::default();
+        let (spans, _) = Spans::start(options, WhenFull::Drop, losses.clone()).unwrap();
+        Self { spans, losses, requests }
     }
 
     fn send(&self, kind: &str) {
@@ -107,6 +98,7 @@ impl Collector {
         );
     }
 
+    /// How often this span name occurs in the accepted requests.
     fn count(&self, span: &str) -> usize {
         self.requests
             .lock()
@@ -119,11 +111,12 @@ impl Collector {
     async fn until(&self, holds: impl Fn(&Self) -> bool) {
         let began = Instant::now();
         while !holds(self) {
-            assert!(began.elapsed() < Duration::from_secs(120), "{:?}", self.losses);
+            assert!(began.elapsed() < Duration::from_mins(2), "{:?}", self.losses);
             sleep(Duration::from_millis(20)).await;
         }
     }
 
+    /// The counts of failed, rejected and dropped spans.
     fn lost(&self) -> [u64; 3] {
         [Loss::SpansExportFailed, Loss::SpansRejected, Loss::SpansQueueFull]
             .map(|loss| self.losses.get(loss))
@@ -135,8 +128,9 @@ async fn respond(
     answer: Answer,
 ) -> Response<http_body_util::combinators::BoxBody<Bytes, Infallible>> {
     let (status, code, pause, message): (_, _, _, &[u8]) = match answer {
-        Answer::Take => (200, 0, 0, b""),
+        Answer::Accept => (200, 0, 0, b""),
         Answer::Fail(status, code, pause) => (status, code, pause, b""),
+        // This is the protobuf for a partial success with two rejected spans.
         Answer::RejectTwo => (200, 0, 0, b"\x0a\x02\x08\x02"),
         Answer::Hang | Answer::HangUp => std::future::pending().await,
         Answer::Slowly => {
@@ -151,6 +145,7 @@ async fn respond(
     let mut trailers =
         HeaderMap::from_iter([("grpc-status".parse().unwrap(), u16::from(code).into())]);
     if pause > 0 {
+        // Encode a `google.rpc.Status` whose details hold a `RetryInfo`.
         let field =
             |number: u8, bytes: &[u8]| [&[number << 3 | 2, bytes.len() as u8], bytes].concat();
         let retry_info = [
@@ -174,7 +169,8 @@ async fn over_both(answers: &[Answer], test: impl AsyncFn(Collector)) {
 
 async fn arrives_once_after(answers: &[Answer]) {
     over_both(answers, async |collector| {
-        ["config.load", "oom.kill"].into_iter().for_each(|kind| collector.send(kind));
+        collector.send("config.load");
+        collector.send("oom.kill");
         collector
             .until(|collector| {
                 collector.count("oom.incident") > 0 && collector.count("config.load") > 0
@@ -196,7 +192,7 @@ async fn nothing_is_lost_to_a_collector_that_is_overloaded_hung_or_slow() {
 }
 
 #[tokio::test]
-async fn a_long_retry_after_is_kept_to() {
+async fn a_long_retry_after_is_respected() {
     over_both(&[Answer::Fail(429, 8, 12)], async |collector| {
         collector.send("oom.kill");
         collector.until(|collector| collector.count("oom.incident") == 1).await;
@@ -258,7 +254,9 @@ async fn spans_go_as_json_when_asked_and_name_the_executable() {
 async fn a_flood_of_loads_is_bounded_and_counted_and_costs_no_incident() {
     let collector = Collector::start(Protocol::Http, &[Answer::Fail(503, 0, 0); 6]).await;
     collector.send("oom.kill");
-    (0..5000).for_each(|_| collector.send("config.load"));
+    for _ in 0..5000 {
+        collector.send("config.load");
+    }
     collector.until(|collector| collector.count("config.open") == queue::MAX_LOADS).await;
     assert_eq!(
         (collector.count("oom.incident"), collector.lost()),

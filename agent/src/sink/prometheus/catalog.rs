@@ -1,9 +1,9 @@
-//! Every metric. `docs/reference/metrics.md` is written from this table.
+//! The table of all metrics. The table in `docs/reference/metrics.md` is generated from it.
 
 use std::collections::BTreeMap;
 
 use model::{
-    Bytes, Lags, LoadResult, Loss, MemorySnapshot, MemoryState, Pressure, ProgramCost, Status,
+    Bytes, LoadResult, Loss, MemorySnapshot, MemoryState, Pressure, ProgramCost, Status,
     WorkloadSnapshot, inotify::Resource,
 };
 
@@ -22,12 +22,13 @@ const fn histogram(name: &'static str, help: &'static str, source: Source) -> Me
 }
 
 impl Metric {
+    /// Sets the metric's own labels.
     const fn by(self, labels: &'static [Label]) -> Self {
         Self { labels, ..self }
     }
 }
 
-/// A binary can claim any version.
+/// Limits the series of one workload, because a binary can claim any Go version.
 const MAX_GO_VERSIONS: usize = 8;
 
 pub const LOAD_DURATION: &str = "config_load_duration_seconds";
@@ -35,37 +36,37 @@ pub const LOAD_DURATION: &str = "config_load_duration_seconds";
 pub static METRICS: &[Metric] = &[
     counter(
         "oom_kills",
-        "Processes killed for want of memory. It outlives the cgroup by ten minutes.",
+        "Processes killed by the OOM killer. The series stays for ten minutes after the cgroup is removed.",
         Source::Workload(|workload, out| out.put(workload.counters.oom_kills)),
     ),
     gauge(
         "oom_warning",
-        "1 while a warning of a kill stands.",
+        "1 while an OOM warning is active.",
         Source::Workload(|workload, out| out.put(workload.is_warned)),
     ),
     gauge(
         "oom_eta_seconds",
-        "The time until a limit is reached, while there is steady growth to forecast from.",
+        "The forecast time until a memory limit is reached. Absent unless memory is growing steadily.",
         Source::Memory(|memory, out| out.put(memory.seconds_to_oom)),
     ),
     gauge(
         "memory_unreclaimable_ratio",
-        "How full of unreclaimable memory the fullest limit at or above the workload is, swap included.",
+        "Unreclaimable memory, swap included, as a share of the limit. It is for the fullest limit on the workload or its ancestors.",
         Source::Memory(|memory, out| out.put(memory.unreclaimable_ratio)),
     ),
     gauge(
         "memory_growth_bytes_per_second",
-        "How fast the floor of unreclaimable memory is moving: the forecast's rate, or else the last minute's.",
+        "How fast the baseline of unreclaimable memory is growing: the forecast's rate, or else the rate over the last minute.",
         Source::Memory(|memory, out| out.put(memory.growth_bytes_per_second)),
     ),
     gauge(
         "memory_thrashing",
-        "1 while the workload is stalled on refaults.",
+        "1 while the workload is stalled by rereading pages that were just evicted.",
         Source::Memory(|memory, out| out.put(memory.state == Some(MemoryState::Thrashing))),
     ),
     gauge(
         "memory_throttled",
-        "1 while memory.high holds the workload back.",
+        "1 while memory.high throttles the workload.",
         Source::Memory(|memory, out| out.put(memory.state == Some(MemoryState::Throttled))),
     ),
     gauge(
@@ -75,7 +76,7 @@ pub static METRICS: &[Metric] = &[
     ),
     gauge(
         "memory_limit_bytes",
-        "The limit that binds, which may be an ancestor's. Absent when there is none.",
+        "The effective memory limit, which may be an ancestor's. Absent if there is no limit.",
         Source::Memory(|memory, out| out.put(memory.limit)),
     ),
     gauge(
@@ -85,22 +86,22 @@ pub static METRICS: &[Metric] = &[
     ),
     gauge(
         "pod_memory_unowned_bytes",
-        "Unreclaimable memory that a pod holds outside its running containers, such as a dead one's tmpfs files.",
+        "Unreclaimable memory that a pod holds outside its running containers, such as the tmpfs files of a container that has exited.",
         Source::Pod(|pod, out| out.put(pod.unowned_bytes)),
     ),
     gauge(
         "memory_high_bytes",
-        "The workload's memory.high, when it is set.",
+        "The workload's memory.high. Absent if it is not set.",
         Source::Memory(|memory, out| out.put(memory.sample.high.bytes())),
     ),
     gauge(
         "memory_low_bytes",
-        "The workload's memory.low: usage up to it is shielded from outside reclaim.",
+        "The workload's memory.low. Usage up to this value is protected from reclaim caused by other cgroups.",
         Source::Memory(|memory, out| out.put(low(memory))),
     ),
     gauge(
         "memory_usage_over_low_bytes",
-        "Usage beyond memory.low. This is normal, and no sign of trouble.",
+        "Usage above memory.low. This is normal, and is not a sign of trouble.",
         Source::Memory(|memory, out| out.put(low(memory).map(|low| memory.sample.usage - low))),
     ),
     gauge(
@@ -119,7 +120,7 @@ pub static METRICS: &[Metric] = &[
         "memory_pressure_seconds",
         "Time in which some task, or every task, waited for memory. Absent when PSI is off.",
         Source::Memory(|memory, out| {
-            pressure(memory, out, |psi| [psi.some_us, psi.full_us].map(|us| us as f64 / 1e6))
+            pressure(memory, out, |psi| [psi.some_us, psi.full_us].map(|us| us as f64 / 1e6));
         }),
     )
     .by(&["kind"]),
@@ -129,7 +130,7 @@ pub static METRICS: &[Metric] = &[
         Source::Memory(|memory, out| {
             pressure(memory, out, |psi| {
                 [psi.some_avg10, psi.full_avg10].map(|share| f64::from(share) / 1e4)
-            })
+            });
         }),
     )
     .by(&["kind"]),
@@ -155,7 +156,7 @@ pub static METRICS: &[Metric] = &[
     ),
     histogram(
         "memory_stall_duration_seconds",
-        "Each wait for memory, timed in the kernel.",
+        "The duration of each wait for memory, measured in the kernel.",
         Source::Workload(|workload, out| out.put(workload.counters.stalls)),
     ),
     counter(
@@ -172,7 +173,7 @@ pub static METRICS: &[Metric] = &[
         LOAD_DURATION,
         "Time from the open to the release. Files that stay open are left out. Exemplars carry trace ids.",
         Source::Workload(|workload, out| {
-            out.put(workload.counters.loads.map(|loads| loads.durations))
+            out.put(workload.counters.loads.map(|loads| loads.durations));
         }),
     ),
     histogram(
@@ -182,35 +183,31 @@ pub static METRICS: &[Metric] = &[
     ),
     histogram(
         "config_reload_lag_seconds",
-        "Time from a change on the node to a reader's first load of it.",
+        "Time from a file's change on the node to a process's first load of the new version.",
         Source::Workload(|workload, out| {
-            // It starts at zero, or `rate` would miss the first reload.
-            out.put(
-                workload.counters.reload_lags.or(workload.counters.loads.map(|_| Lags::default())),
-            )
+            let counters = &workload.counters;
+            if counters.reload_lags.is_some() || counters.loads.is_some() {
+                // The series must start at zero, or `rate` would miss the first reload.
+                out.put(counters.reload_lags.unwrap_or_default());
+            }
         }),
     ),
     gauge(
         "config_stale_files",
-        "Files that the workload still runs on an old version of.",
-        Source::Workload(|workload, out| out.put(of_loader(workload, &workload.stale_files))),
+        "Files of which the workload still uses an old version.",
+        Source::Workload(|workload, out| out.put(count_files(workload, &workload.stale_files))),
     ),
     gauge(
         "config_storms",
-        "Files that the workload is loading in a storm.",
-        Source::Workload(|workload, out| out.put(of_loader(workload, &workload.storms))),
+        "Files that the workload is loading repeatedly at a high rate.",
+        Source::Workload(|workload, out| out.put(count_files(workload, &workload.storms))),
     ),
     counter(
         "config_updates",
-        "Updates of volumes and loaded files. An edit that is known from the API counts once on a node.",
+        "Updates of volumes and loaded files. A ConfigMap edit that is known from the API server counts once on each node.",
         Source::Agent(|status, _, out| {
-            out.put_each(
-                status
-                    .snapshot
-                    .config_updates
-                    .iter()
-                    .map(|(namespace, count)| (namespace.as_str(), *count)),
-            )
+            let updates = status.snapshot.config_updates.iter();
+            out.put_each(updates.map(|(namespace, count)| (namespace.as_str(), *count)));
         }),
     )
     .by(&["namespace"]),
@@ -221,22 +218,22 @@ pub static METRICS: &[Metric] = &[
     ),
     gauge(
         "inotify_watches",
-        "The watches in those.",
+        "The inotify watches that the workload's processes hold.",
         Source::Workload(|workload, out| out.put(workload.inotify.map(|usage| usage.watches))),
     ),
     counter(
         "inotify_queue_overflows",
-        "Times that one of its queues filled and lost events. Absent until the first.",
+        "Times that an inotify queue of the workload overflowed and lost events. Absent until the first overflow.",
         Source::Workload(|workload, out| out.put(workload.counters.inotify_overflows)),
     ),
     counter(
         "inotify_exhausted",
-        "Seconds in which one of its processes was refused by a limit. Absent until the first.",
+        "Seconds in which an inotify call of the workload failed because of a limit. Absent until the first failure.",
         Source::Workload(|workload, out| out.put(workload.counters.inotify_refusals)),
     ),
     gauge(
         "inotify_user_usage",
-        "The instances or watches that a user's watched processes hold.",
+        "The inotify instances or watches that a user's watched processes hold.",
         Source::Agent(|status, _, out| {
             for (uid, usage) in status.snapshot.inotify.iter().flat_map(|inotify| &inotify.users) {
                 for resource in Resource::ALL {
@@ -248,20 +245,18 @@ pub static METRICS: &[Metric] = &[
     .by(&["uid", "resource"]),
     gauge(
         "inotify_user_limit",
-        "How many the node allows each user.",
+        "The inotify instances or watches that the node allows each user.",
         Source::Agent(|status, _, out| {
-            out.put_each(Resource::ALL.map(|resource| {
-                (
-                    resource.name(),
-                    status.snapshot.inotify.as_ref().map(|inotify| inotify.limits.of(resource)),
-                )
-            }))
+            if let Some(inotify) = &status.snapshot.inotify {
+                let limits = inotify.limits;
+                out.put_each(Resource::ALL.map(|resource| (resource.name(), limits.of(resource))));
+            }
         }),
     )
     .by(&["resource"]),
     gauge(
         "cpu_effective_cores",
-        "The least that any quota or cpuset at or above the workload allows.",
+        "The CPUs that the workload can use: the lowest quota or cpuset on the workload or its ancestors.",
         Source::Workload(|workload, out| out.put(workload.cpu.and_then(|cpu| cpu.effective))),
     ),
     counter(
@@ -271,16 +266,16 @@ pub static METRICS: &[Metric] = &[
     ),
     counter(
         "cpu_throttled_periods",
-        "Those in which it used up the quota.",
+        "Scheduler periods in which the workload used up its CPU quota.",
         Source::Workload(|workload, out| {
-            out.put(workload.cpu.and_then(|cpu| cpu.sample.throttled_periods))
+            out.put(workload.cpu.and_then(|cpu| cpu.sample.throttled_periods));
         }),
     ),
     counter(
         "cpu_throttled_seconds",
-        "Time for which the quota stopped it.",
+        "Time for which the workload was throttled by its CPU quota.",
         Source::Workload(|workload, out| {
-            out.put(workload.cpu.and_then(|cpu| Some(cpu.sample.throttled_us? as f64 / 1e6)))
+            out.put(workload.cpu.and_then(|cpu| Some(cpu.sample.throttled_us? as f64 / 1e6)));
         }),
     ),
     gauge(
@@ -291,7 +286,7 @@ pub static METRICS: &[Metric] = &[
     .by(&["version"]),
     counter(
         "dropped",
-        "What the agent lost to a cap or a fault.",
+        "Items that the agent lost to a limit or a failure.",
         Source::Agent(|_, losses, out| {
             for loss in Loss::ALL {
                 let (stage, reason) = loss.stage_and_reason();
@@ -302,63 +297,65 @@ pub static METRICS: &[Metric] = &[
     .by(&["stage", "reason"]),
     gauge(
         "probe_attached",
-        "1 when the probe is attached. /status says why one is not.",
+        "1 if the probe is attached. If it is not, /status gives the reason.",
         Source::Agent(|status, _, out| {
             out.put_each(
                 status.probes.iter().map(|probe| (probe.probe.name(), probe.hook.is_some())),
-            )
+            );
         }),
     )
     .by(&["probe"]),
     gauge(
         "engine_last_tick_timestamp_seconds",
-        "When the engine last took in everything that there was, which it does five times a second.",
+        "When the engine last finished processing all its input, which it does five times a second.",
         Source::Agent(|status, _, out| out.put(status.last_tick.map(|time| time.0 as f64 / 1e9))),
     ),
     gauge(
         "worker_stuck",
-        "The worker's threads that have missed their deadline and still wait. /status says for what.",
+        "Threads of the worker that have timed out and are still blocked. /status says what they are waiting for.",
         Source::Agent(|status, _, out| {
             let workers = status.workers.iter();
-            out.put_each(workers.map(|own| (own.worker.as_str(), own.stuck_on.len() as u64)))
+            out.put_each(workers.map(|each| (each.worker.as_str(), each.stuck_on.len() as u64)));
         }),
     )
     .by(&["worker"]),
     counter(
         "bpf_skipped_runs",
-        "Runs of each kernel program that the kernel left out. Absent until the first.",
+        "Runs of each BPF program that the kernel skipped. Absent until the first skipped run.",
         Source::Agent(|status, _, out| {
             let skipped = status.programs.iter().filter(|cost| cost.skipped_runs > 0);
-            out.put_each(skipped.map(|cost| (cost.program.as_str(), cost.skipped_runs)))
+            out.put_each(skipped.map(|cost| (cost.program.as_str(), cost.skipped_runs)));
         }),
     )
     .by(&["program"]),
     counter(
         "bpf_runs",
-        "Runs of each kernel program. Absent until kernel.bpf_stats_enabled has been on.",
+        "Runs of each BPF program. Absent until kernel.bpf_stats_enabled has been on.",
         Source::Agent(|status, _, out| {
-            out.put_each(timed(status).iter().map(|cost| (cost.program.as_str(), cost.runs)))
+            let programs = measured_programs(status).iter();
+            out.put_each(programs.map(|cost| (cost.program.as_str(), cost.runs)));
         }),
     )
     .by(&["program"]),
     counter(
         "bpf_run_seconds",
-        "The time that those took.",
+        "Time spent in each BPF program. Absent until kernel.bpf_stats_enabled has been on.",
         Source::Agent(|status, _, out| {
-            out.put_each(timed(status).iter().map(|cost| (cost.program.as_str(), cost.seconds)))
+            let programs = measured_programs(status).iter();
+            out.put_each(programs.map(|cost| (cost.program.as_str(), cost.seconds)));
         }),
     )
     .by(&["program"]),
     gauge(
         "build_info",
-        "Always 1.",
+        "Always 1. The label gives the agent's version.",
         Source::Agent(|_, _, out| out.put_each([(env!("CARGO_PKG_VERSION"), true)])),
     )
     .by(&["version"]),
 ];
 
-/// Until the kernel keeps statistics, its zeros mean "unknown".
-fn timed(status: &Status) -> &[ProgramCost] {
+/// Returns no programs until the kernel keeps statistics, because its zeros then mean "unknown".
+fn measured_programs(status: &Status) -> &[ProgramCost] {
     if status.programs.iter().any(|cost| cost.runs > 0) { &status.programs } else { &[] }
 }
 
@@ -370,17 +367,21 @@ fn go_processes<'a>(workload: &'a WorkloadSnapshot, out: &mut Series<'a>) {
     out.put_each(counts.into_iter().take(MAX_GO_VERSIONS));
 }
 
-/// A workload that has never loaded a file has no series about that.
-fn of_loader(workload: &WorkloadSnapshot, paths: &[String]) -> Option<u64> {
-    (workload.counters.loads.is_some() || !paths.is_empty()).then_some(paths.len() as u64)
+/// Returns `None` for a workload that has never loaded a file, so that it gets no series.
+fn count_files(workload: &WorkloadSnapshot, paths: &[String]) -> Option<u64> {
+    if workload.counters.loads.is_none() && paths.is_empty() {
+        return None;
+    }
+    Some(paths.len() as u64)
 }
 
 fn low(memory: &MemorySnapshot) -> Option<Bytes> {
     memory.sample.low?.bytes()
 }
 
+/// Adds the `some` and `full` series, whose values `figures` returns in that order.
 fn pressure(memory: &MemorySnapshot, out: &mut Series, figures: fn(Pressure) -> [f64; 2]) {
     if let Some(psi) = memory.sample.pressure {
-        out.put_each(["some", "full"].into_iter().zip(figures(psi).map(Value::Real)));
+        out.put_each(["some", "full"].into_iter().zip(figures(psi).map(Value::Float)));
     }
 }

@@ -1,4 +1,7 @@
-//! Encoding a status as metrics, in either text format.
+//! Encodes a [`Status`] as metrics, in the Prometheus or the OpenMetrics text format.
+//!
+//! No metric is stored between scrapes. Each scrape walks the table in [`catalog`], whose entries
+//! say how to read their values from the status.
 
 mod catalog;
 mod exemplars;
@@ -25,21 +28,10 @@ pub enum Format {
 }
 
 impl Format {
-    /// OpenMetrics when an `Accept` header likes it at least as much as plain text.
+    /// Chooses OpenMetrics if the `Accept` header ranks it at least as high as plain text.
     pub fn negotiate(accept: &str) -> Self {
-        let liking = |media: &str| {
-            let ranges = accept.split(',').map(|range| range.split(';').map(str::trim));
-            let offers = ranges.filter_map(|mut parts| {
-                parts.next().filter(|name| name.eq_ignore_ascii_case(media)).map(|_| parts)
-            });
-            offers
-                .map(|mut parts| {
-                    parts.find_map(|part| part.strip_prefix("q=")?.parse().ok()).unwrap_or(1.0)
-                })
-                .fold(0.0, f32::max)
-        };
-        let open = liking("application/openmetrics-text");
-        if open > 0.0 && open >= liking("text/plain") {
+        let open_metrics = quality(accept, "application/openmetrics-text");
+        if open_metrics > 0.0 && open_metrics >= quality(accept, "text/plain") {
             Self::OpenMetrics
         } else {
             Self::Prometheus
@@ -54,13 +46,29 @@ impl Format {
     }
 }
 
-pub fn encode(status: Arc<Status>, losses: Arc<Losses>, format: Format) -> String {
+/// The highest `q` value that an `Accept` header gives to `media_type`, or 0 if the header does not
+/// name that type.
+fn quality(accept: &str, media_type: &str) -> f32 {
+    let mut highest = 0.0;
+    for entry in accept.split(',') {
+        let mut parts = entry.split(';').map(str::trim);
+        if parts.next().is_some_and(|name| name.eq_ignore_ascii_case(media_type)) {
+            let given = parts.find_map(|part| part.strip_prefix("q=")?.parse().ok());
+            highest = f32::max(highest, given.unwrap_or(1.0));
+        }
+    }
+    highest
+}
+
+pub fn encode(status: &Arc<Status>, losses: Arc<Losses>, format: Format) -> String {
     let mut registry = Registry::with_prefix(PREFIX);
     registry.register_collector(Box::new(Scrape { status: status.clone(), losses }));
     let mut body = String::new();
     // Writing to a string cannot fail.
     match format {
-        Format::Prometheus => _ = prometheus_text::encode(&mut body, &registry),
+        Format::Prometheus => {
+            let _ = prometheus_text::encode(&mut body, &registry);
+        }
         Format::OpenMetrics => {
             let _ = text::encode(&mut body, &registry);
             body = exemplars::attach(&body, &status.snapshot);
@@ -71,32 +79,37 @@ pub fn encode(status: Arc<Status>, losses: Arc<Losses>, format: Format) -> Strin
 
 type Label = &'static str;
 
+/// One entry of the catalog.
 struct Metric {
-    /// Without the prefix, or a counter's `_total`.
+    /// The name without [`PREFIX`], and without the `_total` of a counter.
     name: &'static str,
     kind: MetricType,
-    /// Beyond those that name the workload.
+    /// The metric's own labels, which follow those that name the workload. There are at most two.
     labels: &'static [Label],
     help: &'static str,
     source: Source,
 }
 
-/// What a metric has series for, and how to get them.
+/// The subjects that a metric has series for, and the function that reads one subject's values.
 enum Source {
+    /// The agent or the node as a whole.
     Agent(for<'a> fn(&'a Status, &Losses, &mut Series<'a>)),
     Pod(fn(&PodSnapshot, &mut Series)),
     Workload(for<'a> fn(&'a WorkloadSnapshot, &mut Series<'a>)),
+    /// Each workload that has a memory sample.
     Memory(fn(&MemorySnapshot, &mut Series)),
 }
 
 enum Value {
+    /// The series is left out.
     Unknown,
-    Whole(u64),
-    Real(f64),
-    /// With what to multiply them by.
+    Integer(u64),
+    Float(f64),
+    /// A histogram, and the factor by which to multiply its durations.
     Durations(Durations, u64),
 }
 
+/// Implements `From` for each type that a metric's value can have.
 macro_rules! values {
     ($($from:ty => $make:expr,)*) => {$(
         impl From<$from> for Value {
@@ -106,10 +119,10 @@ macro_rules! values {
 }
 
 values! {
-    u64 => Value::Whole,
-    f64 => Value::Real,
-    bool => |flag| Value::Whole(u64::from(flag)),
-    Bytes => |Bytes(count)| Value::Whole(count),
+    u64 => Value::Integer,
+    f64 => Value::Float,
+    bool => |flag| Value::Integer(u64::from(flag)),
+    Bytes => |Bytes(count)| Value::Integer(count),
     Durations => |durations| Value::Durations(durations, 1),
     Lags => |lags: Lags| Value::Durations(lags.scaled, Lags::SCALE),
 }
@@ -125,12 +138,16 @@ impl<T: Into<Self>> From<Option<T>> for Value {
 struct Series<'a>(Vec<([&'a str; 2], Value)>);
 
 impl<'a> Series<'a> {
+    /// Adds the value of a metric that has no labels of its own.
     fn put(&mut self, value: impl Into<Value>) {
         self.put_labelled(["", ""], value);
     }
 
+    /// Adds the values of a metric that has one label of its own.
     fn put_each<'b: 'a, V: Into<Value>>(&mut self, values: impl IntoIterator<Item = (&'b str, V)>) {
-        values.into_iter().for_each(|(label, value)| self.put_labelled([label, ""], value));
+        for (label, value) in values {
+            self.put_labelled([label, ""], value);
+        }
     }
 
     fn put_labelled(&mut self, labels: [&'a str; 2], value: impl Into<Value>) {
@@ -145,6 +162,7 @@ struct Scrape {
 }
 
 impl Collector for Scrape {
+    /// Encodes the values in `series`, and leaves it empty for the next subject.
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let mut series = Series::default();
         for metric in catalog::METRICS {
@@ -189,21 +207,21 @@ impl Metric {
         workload: Option<&Workload>,
         series: &mut Series,
     ) -> fmt::Result {
-        for (own, value) in series.0.drain(..) {
-            let own = self.labels.iter().copied().zip(own);
+        for (label_values, value) in series.0.drain(..) {
+            let metric_labels = self.labels.iter().copied().zip(label_values);
             let labels: Vec<(&str, &str)> =
-                workload.into_iter().flat_map(names).chain(own).collect();
+                workload.into_iter().flat_map(workload_labels).chain(metric_labels).collect();
             let mut encoder = encoder.encode_family(&labels)?;
             match (value, self.kind) {
                 (Value::Unknown, _) => {}
-                (Value::Whole(count), MetricType::Counter) => {
-                    encoder.encode_counter::<NoLabelSet, _, u64>(&count, None)?
+                (Value::Integer(count), MetricType::Counter) => {
+                    encoder.encode_counter::<NoLabelSet, _, u64>(&count, None)?;
                 }
-                (Value::Real(count), MetricType::Counter) => {
-                    encoder.encode_counter::<NoLabelSet, _, u64>(&count, None)?
+                (Value::Float(count), MetricType::Counter) => {
+                    encoder.encode_counter::<NoLabelSet, _, u64>(&count, None)?;
                 }
-                (Value::Whole(level), _) => encoder.encode_gauge(&level)?,
-                (Value::Real(level), _) => encoder.encode_gauge(&level)?,
+                (Value::Integer(level), _) => encoder.encode_gauge(&level)?,
+                (Value::Float(level), _) => encoder.encode_gauge(&level)?,
                 (Value::Durations(durations, scale), _) => {
                     let buckets: Vec<_> = durations.bounded(scale).collect();
                     encoder.encode_histogram::<NoLabelSet>(
@@ -219,7 +237,8 @@ impl Metric {
     }
 }
 
-fn names(workload: &Workload) -> impl Iterator<Item = (&str, &str)> {
+/// The labels that identify a workload: its Kubernetes names, or else its cgroup.
+fn workload_labels(workload: &Workload) -> impl Iterator<Item = (&str, &str)> {
     let labels = match &workload.names {
         Some(Names { namespace, pod, container }) => [
             Some(("namespace", namespace)),

@@ -1,3 +1,7 @@
+//! Tests of the encoding, and of the reference pages that list metrics and losses.
+
+use std::fmt::Write;
+
 use model::{Counters, Exemplar, LoadCounts, Loss, Snapshot, TraceId};
 
 use super::*;
@@ -16,7 +20,8 @@ fn scrape(workloads: &[(&str, Counters)], format: Format) -> String {
         inotify: None,
     });
     let snapshot = Snapshot { workloads: workloads.collect(), ..Snapshot::default() };
-    encode(Status { snapshot: snapshot.into(), ..Status::default() }.into(), Arc::default(), format)
+    let status = Status { snapshot: snapshot.into(), ..Status::default() };
+    encode(&status.into(), Arc::default(), format)
 }
 
 #[test]
@@ -63,18 +68,15 @@ fn the_reference_lists_every_metric() {
     let mut table = "| Metric | Type | Labels | Meaning |\n|---|---|---|---|\n".to_owned();
     for Metric { name, kind, labels, help, source } in catalog::METRICS {
         let suffix = if matches!(kind, MetricType::Counter) { "_total" } else { "" };
-        let workload = match source {
-            Source::Agent(_) => None,
-            Source::Pod(_) => Some("`namespace`, `pod`".to_owned()),
-            _ => Some("*workload*".to_owned()),
+        let mut all_labels = match source {
+            Source::Agent(_) => Vec::new(),
+            Source::Pod(_) => vec!["`namespace`, `pod`".to_owned()],
+            Source::Workload(_) | Source::Memory(_) => vec!["*workload*".to_owned()],
         };
-        let labels: Vec<_> =
-            workload.into_iter().chain(labels.iter().map(|label| format!("`{label}`"))).collect();
-        table += &format!(
-            "| `{PREFIX}_{name}{suffix}` | {} | {} | {help} |\n",
-            kind.as_str(),
-            labels.join(", ")
-        );
+        all_labels.extend(labels.iter().map(|label| format!("`{label}`")));
+        let kind = kind.as_str();
+        let labels = all_labels.join(", ");
+        writeln!(table, "| `{PREFIX}_{name}{suffix}` | {kind} | {labels} | {help} |").unwrap();
     }
     reference::assert_generated("reference/metrics.md", "metrics", &table);
 }

@@ -8,17 +8,16 @@ use model::{
 };
 use opentelemetry::trace::SpanId;
 
-use super::{Attributes, Trace, earlier, span_of};
+use super::{Attributes, Trace, earlier, update_span_id};
 
 impl Trace {
+    /// Adds the span of a load, and a child span for each of its parts.
     pub(super) fn config_load(
         &mut self,
         start: SystemTime,
         load: &ConfigLoad,
         mut attributes: Attributes,
     ) {
-        let opened = start + Duration::from_nanos(load.open_ns);
-        let end = load.duration_ns.map(|duration| start + Duration::from_nanos(duration));
         attributes
             .number("process.pid", load.pid.map(u64::from))
             .process_names(&load.comm, load.executable.as_deref())
@@ -28,51 +27,70 @@ impl Trace {
             .bytes("config.bytes", load.bytes)
             .flag("config.still_open", load.still_open)
             .flag("config.torn", load.torn)
-            .number("config.reload_lag_ns", load.reload_lag_ns)
-            .number("config.misses", (load.misses > 0).then_some(load.misses.into()))
-            .list("config.missed_paths", load.missed_paths.iter().cloned());
-        let at = |offset_ns: i64| {
-            let offset = Duration::from_nanos(offset_ns.unsigned_abs());
-            if offset_ns < 0 { start - offset } else { start + offset }
-        };
-        let times = |step: &TimedStep| {
-            (at(step.offset_ns), at(step.offset_ns) + Duration::from_nanos(step.parse.duration_ns))
-        };
-        let whole = load
-            .steps
-            .iter()
-            .map(times)
-            .fold((start, end.unwrap_or(opened)), |a, b| (a.0.min(b.0), a.1.max(b.1)));
-        let error = load.error.as_ref().map(LoadError::to_string);
-        let root = self.add(
-            "config.load",
-            load.update.map_or(SpanId::INVALID, span_of),
-            whole,
-            attributes,
-            error.as_deref(),
-        );
-
-        let mut attributes = Attributes::default();
-        attributes.text("file.path", Some(&load.path));
-        // If the file was parsed, the open and the read succeeded.
-        let error = if load.parse.is_some() { None } else { error.as_deref() };
-        if load.source.is_some() {
-            // A remote read has its parse inside it.
-            let fetched = load.steps.first().map(|step| times(step).0.max(start)).or(end);
-            self.add("config.read", root, (start, fetched.unwrap_or(start)), attributes, error);
-        } else {
-            self.add("config.open", root, (start, opened), attributes.clone(), error);
-            if let Some(end) = end.filter(|_| error.is_none()) {
-                attributes.bytes("config.bytes", load.bytes);
-                self.add("config.read", root, (opened, end), attributes, None);
-            }
+            .number("config.reload_lag_ns", load.reload_lag_ns);
+        if load.misses > 0 {
+            attributes.number("config.misses", Some(load.misses.into()));
         }
+        attributes.list("config.missed_paths", load.missed_paths.iter().cloned());
+
+        // The span covers every step. A step can begin before the open or end after the release.
+        let mut earliest = start;
+        let mut latest = start + Duration::from_nanos(load.duration_ns.unwrap_or(load.open_ns));
         for step in &load.steps {
-            self.config_step(root, times(step), step);
+            let (step_start, step_end) = step_times(start, step);
+            earliest = earliest.min(step_start);
+            latest = latest.max(step_end);
+        }
+        let parent = load.update.map_or(SpanId::INVALID, update_span_id);
+        let error = load.error.as_ref().map(LoadError::to_string);
+        let load_span =
+            self.add("config.load", parent, (earliest, latest), attributes, error.as_deref());
+
+        // If the file was parsed, the open and the read succeeded.
+        let io_error = if load.parse.is_some() { None } else { error.as_deref() };
+        self.config_open_and_read(load_span, start, load, io_error);
+        for step in &load.steps {
+            self.config_step(load_span, step_times(start, step), step);
         }
     }
 
-    /// Each node's is a root of the edit's trace, since no node could know to send a shared one.
+    fn config_open_and_read(
+        &mut self,
+        parent: SpanId,
+        start: SystemTime,
+        load: &ConfigLoad,
+        error: Option<&str>,
+    ) {
+        let end = load.duration_ns.map(|duration| start + Duration::from_nanos(duration));
+        let mut attributes = Attributes::default();
+        attributes.text("file.path", Some(&load.path));
+
+        if load.source.is_some() {
+            // A remote load has no open. Its duration includes the parse, so the read ends where
+            // the first step begins.
+            let fetched = match load.steps.first() {
+                Some(step) => {
+                    let (step_start, _) = step_times(start, step);
+                    step_start.max(start)
+                }
+                None => end.unwrap_or(start),
+            };
+            self.add("config.read", parent, (start, fetched), attributes, error);
+            return;
+        }
+
+        let opened = start + Duration::from_nanos(load.open_ns);
+        self.add("config.open", parent, (start, opened), attributes.clone(), error);
+        if error.is_none()
+            && let Some(end) = end
+        {
+            attributes.bytes("config.bytes", load.bytes);
+            self.add("config.read", parent, (opened, end), attributes, None);
+        }
+    }
+
+    /// Adds the span of an update. On each node it is a root span in the edit's trace, because the
+    /// nodes cannot agree on which of them would send a shared root.
     pub(super) fn config_update(
         &mut self,
         time: WallTime,
@@ -89,7 +107,7 @@ impl Trace {
         self.add("config.update", SpanId::INVALID, (start.into(), time.into()), attributes, None);
     }
 
-    /// So that the trace of an edit shows whom it did not reach.
+    /// Adds the span of a stale reader, so that the trace of an edit shows who did not receive it.
     pub(super) fn config_stale(
         &mut self,
         time: SystemTime,
@@ -107,7 +125,7 @@ impl Trace {
         };
         self.add(
             "config.stale",
-            stale.update.map_or(SpanId::INVALID, span_of),
+            stale.update.map_or(SpanId::INVALID, update_span_id),
             (earlier(time, stale.behind_seconds.unwrap_or(0.0)), time),
             attributes,
             Some(&error),
@@ -120,27 +138,25 @@ impl Trace {
         times: (SystemTime, SystemTime),
         TimedStep { is_reload, parse, .. }: &TimedStep,
     ) {
+        let name = if *is_reload { "config.reload" } else { "config.parse" };
+        let function_key = if *is_reload { "code.function.name" } else { "config.parser" };
+        let failure = if *is_reload { "reload_failed" } else { "parse_failed" };
+
         let mut attributes = Attributes::default();
-        let (name, error) = if *is_reload {
-            ("config.reload", "reload_failed")
-        } else {
-            ("config.parse", "parse_failed")
-        };
         attributes
-            .text(
-                if *is_reload { "code.function.name" } else { "config.parser" },
-                Some(&parse.parser),
-            )
+            .text(function_key, Some(&parse.parser))
             .put(format!("{name}.failed"), parse.failed)
             .number(format!("{name}.cpu_ns"), parse.cpu_ns)
             .number("config.parse.line", parse.line.map(u64::from))
             .number("config.parse.column", parse.column.map(u64::from));
-        self.add(
-            name,
-            load,
-            times,
-            attributes,
-            parse.failed.and_then(|failed| failed.then_some(error)),
-        );
+        let error = if parse.failed == Some(true) { Some(failure) } else { None };
+        self.add(name, load, times, attributes, error);
     }
+}
+
+/// Returns the start and the end of a step.
+fn step_times(load_start: SystemTime, step: &TimedStep) -> (SystemTime, SystemTime) {
+    let offset = Duration::from_nanos(step.offset_ns.unsigned_abs());
+    let start = if step.offset_ns < 0 { load_start - offset } else { load_start + offset };
+    (start, start + Duration::from_nanos(step.parse.duration_ns))
 }

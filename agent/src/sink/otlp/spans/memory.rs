@@ -2,13 +2,14 @@
 
 use std::time::SystemTime;
 
-use model::event::{OomCleared, OomKill};
+use model::event::{Cause, OomCleared, OomKill};
 use opentelemetry::trace::{Link, SpanId};
 use report::phrases::sized;
 
-use super::{Attributes, Trace, context, earlier, span_of};
+use super::{Attributes, Trace, context, earlier, update_span_id};
 
 impl Trace {
+    /// Adds the span of a kill. It starts at the warning, if there was one.
     pub(super) fn oom_incident(
         &mut self,
         killed: SystemTime,
@@ -39,7 +40,7 @@ impl Trace {
             .text("oom.scope", Some(kill.scope.name()))
             .text("oom.limit_cgroup", kill.limit_cgroup.as_ref())
             .bytes("oom.limit_bytes", kill.limit_bytes)
-            .text("oom.cause", kill.cause.map(|cause| cause.name()))
+            .text("oom.cause", kill.cause.map(Cause::name))
             .put("oom.memory.age_seconds", kill.memory.map(|memory| memory.age_seconds))
             .list("oom.largest", kill.largest.iter().map(|process| sized(process).to_string()))
             .list("oom.history", history)
@@ -63,14 +64,14 @@ impl Trace {
         self.add("oom.incident", SpanId::INVALID, (warned, killed), attributes, Some("oom_kill"));
     }
 
-    /// Links an incident to the update before it, and shows the kill in that update's trace.
-    pub(super) fn tie_to_update(&mut self, kill: &OomKill, mut attributes: Attributes) {
-        let Some((update, incident)) = kill.config_update.as_ref().zip(self.spans.last_mut())
-        else {
-            return;
-        };
-        let mut other =
-            Self { id: update.span.trace_id, first_span: self.first_span, spans: Vec::new() };
+    /// Adds an `oom.kill` span to the trace of the update before the kill, if there was one, and
+    /// links the two traces. The last span so far must be the incident's.
+    pub(super) fn link_to_update(&mut self, kill: &OomKill, mut attributes: Attributes) {
+        let Some(update) = &kill.config_update else { return };
+        let Some(incident) = self.spans.last_mut() else { return };
+
+        let mut update_trace =
+            Self { id: update.span.trace_id, first_span_id: self.first_span_id, spans: Vec::new() };
         if let Some(victim) = kill.victims.first() {
             attributes.process_names(&victim.comm, victim.executable.as_deref());
         }
@@ -78,12 +79,23 @@ impl Trace {
             .bytes("oom.limit_bytes", kill.limit_bytes)
             .put("oom.config_update.seconds_before", Some(update.seconds_before));
         let times = (incident.start_time.max(update.span.time.into()), incident.end_time);
-        other.add("oom.kill", span_of(update.span), times, attributes, Some("oom_kill"));
-        incident.links.links.push(Link::with_context(context(other.id, span_of(update.span))));
-        other.spans[0].links.links.push(Link::with_context(incident.span_context.clone()));
-        self.spans.append(&mut other.spans);
+        update_trace.add(
+            "oom.kill",
+            update_span_id(update.span),
+            times,
+            attributes,
+            Some("oom_kill"),
+        );
+
+        incident
+            .links
+            .links
+            .push(Link::with_context(context(update_trace.id, update_span_id(update.span))));
+        update_trace.spans[0].links.links.push(Link::with_context(incident.span_context.clone()));
+        self.spans.append(&mut update_trace.spans);
     }
 
+    /// Adds the span of a warning that ended without a kill.
     pub(super) fn oom_warning(
         &mut self,
         cleared_at: SystemTime,

@@ -1,4 +1,7 @@
-//! Events as spans.
+//! Converts events to spans. `docs/reference/events.md` lists the spans and their attributes.
+//!
+//! Span ids are derived from the event, and are not random. So a replay sends exactly the same
+//! spans, and a span can refer to its parent without any stored state.
 
 mod config;
 mod memory;
@@ -13,11 +16,12 @@ use opentelemetry::{
     InstrumentationScope,
     trace::{SpanContext, SpanId, SpanKind, Status, TraceFlags, TraceState},
 };
-use opentelemetry_sdk::trace::SpanData;
+use opentelemetry_sdk::trace::{SpanData, SpanEvents, SpanLinks};
 
 use super::attributes::Attributes;
 
-/// A warning has none of its own: its span is sent when it ends, in a kill or otherwise.
+/// Whether the event produces any span. A warning's span is sent when the warning ends, as part of
+/// either the kill or the `oom.cleared` event.
 pub fn has_span(event: &Event) -> bool {
     match &event.body {
         Body::OomCleared(cleared) => cleared.reason != ClearReason::Killed,
@@ -36,11 +40,16 @@ pub fn has_span(event: &Event) -> bool {
     }
 }
 
+/// Returns the spans of one event.
 pub fn of(event: &Event) -> Vec<SpanData> {
-    let Some(trace_id) = event.trace_id.filter(|_| has_span(event)) else { return Vec::new() };
+    let Some(trace_id) = event.trace_id else { return Vec::new() };
+    if !has_span(event) {
+        return Vec::new();
+    }
+
     let mut trace = Trace {
         id: trace_id,
-        first_span: first_span(trace_id, event.time).wrapping_add(salt(event)),
+        first_span_id: first_span_id(trace_id, event.time).wrapping_add(salt(event)),
         spans: Vec::new(),
     };
     let mut attributes = Attributes::default();
@@ -51,7 +60,7 @@ pub fn of(event: &Event) -> Vec<SpanData> {
         Body::ConfigStale(stale) => trace.config_stale(event.time.into(), stale, attributes),
         Body::OomKill(kill) => {
             trace.oom_incident(event.time.into(), kill, attributes.clone());
-            trace.tie_to_update(kill, attributes);
+            trace.link_to_update(kill, attributes);
         }
         Body::OomCleared(cleared) => trace.oom_warning(event.time.into(), cleared, attributes),
         Body::ConfigFresh(_)
@@ -67,31 +76,36 @@ pub fn of(event: &Event) -> Vec<SpanData> {
     trace.spans
 }
 
-fn first_span(trace_id: TraceId, time: WallTime) -> u64 {
+fn first_span_id(trace_id: TraceId, time: WallTime) -> u64 {
     trace_id.0 as u64 ^ time.0
 }
 
-/// Tells apart the stale readers of one update, which may be announced at one moment.
+/// Makes the span ids differ among the stale readers of one update, which may be reported at the
+/// same time.
 fn salt(event: &Event) -> u64 {
     let Body::ConfigStale(stale) = &event.body else { return 0 };
-    stale
-        .path
-        .bytes()
-        .fold(stale.pid.into(), |salt: u64, byte| salt.wrapping_mul(257) ^ u64::from(byte))
+    let mut salt = u64::from(stale.pid);
+    for byte in stale.path.bytes() {
+        salt = salt.wrapping_mul(257) ^ u64::from(byte);
+    }
+    salt
 }
 
-fn span_of(update: UpdateSpan) -> SpanId {
-    first_span(update.trace_id, update.time).max(1).into()
+/// The id that the update's own span has.
+fn update_span_id(update: UpdateSpan) -> SpanId {
+    first_span_id(update.trace_id, update.time).max(1).into()
 }
 
+/// The spans of one event, while they are being built.
 struct Trace {
     id: TraceId,
-    /// Derived from the event, so that a replay sends the same spans and not near-copies.
-    first_span: u64,
+    /// The id of the first span. Each later span takes the next number.
+    first_span_id: u64,
     spans: Vec<SpanData>,
 }
 
 impl Trace {
+    /// Adds a span, and returns its id. A root span has `SpanId::INVALID` as its parent.
     fn add(
         &mut self,
         name: &'static str,
@@ -100,7 +114,8 @@ impl Trace {
         mut attributes: Attributes,
         error: Option<&str>,
     ) -> SpanId {
-        let id = SpanId::from(self.first_span.wrapping_add(self.spans.len() as u64).max(1));
+        // Zero is not a valid span id.
+        let id = SpanId::from(self.first_span_id.wrapping_add(self.spans.len() as u64).max(1));
         attributes.text("error.type", error);
         self.spans.push(SpanData {
             span_context: context(self.id, id),
@@ -112,8 +127,8 @@ impl Trace {
             end_time,
             attributes: attributes.0,
             dropped_attributes_count: 0,
-            events: Default::default(),
-            links: Default::default(),
+            events: SpanEvents::default(),
+            links: SpanLinks::default(),
             status: error.map_or(Status::Unset, |error| Status::error(error.to_owned())),
             instrumentation_scope: InstrumentationScope::builder("nodescope")
                 .with_version(env!("CARGO_PKG_VERSION"))
@@ -127,6 +142,7 @@ fn context(trace_id: TraceId, id: SpanId) -> SpanContext {
     SpanContext::new(trace_id.0.into(), id, TraceFlags::SAMPLED, false, TraceState::NONE)
 }
 
+/// Returns the time `seconds` before `time`, or `time` itself if that cannot be represented.
 fn earlier(time: SystemTime, seconds: f64) -> SystemTime {
     Duration::try_from_secs_f64(seconds).ok().and_then(|by| time.checked_sub(by)).unwrap_or(time)
 }
