@@ -1,30 +1,32 @@
-//! Keeping the daemon's resident memory close to what it uses.
+//! Tunes the allocator to keep the daemon's resident memory close to what it really uses.
 
 use std::time::Duration;
 
-const TRIM_EVERY: Duration = Duration::from_secs(60);
+const TRIM_INTERVAL: Duration = Duration::from_mins(1);
 
-/// Comes before any thread is started.
+/// Sets the options of the allocator. Call this before starting any thread.
 pub fn tune() {
-    // SAFETY: these take only numbers, and a refusal changes nothing.
+    // SAFETY: These calls take only integers, and a call that fails changes nothing.
     unsafe {
-        // A huge page for each thread's stack and heap would double the total.
+        // A huge page for each thread's stack and heap would double the resident memory.
         libc::prctl(libc::PR_SET_THP_DISABLE, 1, 0, 0, 0);
         #[cfg(target_env = "gnu")]
         {
             libc::mallopt(libc::M_ARENA_MAX, 2);
-            // Left alone, this rises to the size of the largest scrape, which is then never returned.
+            // By default glibc raises this threshold to the size of the largest scrape, and then
+            // never returns that much memory to the kernel.
             libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
         }
     }
 }
 
-/// Gives back what has been freed: first the kernel's BTF, which aya parses at the start.
-pub async fn keep_trim() {
+/// Returns freed memory to the kernel at regular intervals. The first round releases the kernel's
+/// BTF, which aya parses at start-up.
+pub async fn trim_periodically() {
     loop {
-        // SAFETY: it touches only free memory.
+        // SAFETY: `malloc_trim` touches only free memory.
         #[cfg(target_env = "gnu")]
         let _ = unsafe { libc::malloc_trim(0) };
-        tokio::time::sleep(TRIM_EVERY).await;
+        tokio::time::sleep(TRIM_INTERVAL).await;
     }
 }

@@ -1,8 +1,8 @@
-//! nodescope tells which container is about to be OOM-killed and why the last one was, and
-//! whether a config change reached each process.
+//! nodescope warns of OOM kills and explains them, and tracks whether a config change reached each
+//! process.
 //!
 //! Data flows one way: `source` reads, the `engine` crate decides, and `sink` writes. They share the
-//! types of the `model` crate and know nothing of one another. `daemon` connects them, and `cli`
+//! types of the `model` crate and do not depend on each other. `daemon` connects them, and `cli`
 //! turns flags into a daemon or a report.
 //!
 //! The product's interface is its commands, events and metrics, so this library exports only the

@@ -1,4 +1,4 @@
-//! Keeping the reference pages in step with the code.
+//! Test helpers that check that the reference pages in `docs/` match the code.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,6 +12,7 @@ fn path(name: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../docs").join(name)
 }
 
+/// Returns the text of a page. `name` is relative to `docs/`.
 pub fn page(name: &str) -> String {
     fs::read_to_string(path(name)).unwrap()
 }
@@ -20,9 +21,11 @@ pub fn page(name: &str) -> String {
 /// `UPDATE_DOCS` is set.
 pub fn assert_generated(name: &str, mark: &str, expected: &str) {
     let page = page(name);
-    let (open, close) = (format!("<!-- {mark} -->\n"), format!("<!-- /{mark} -->"));
+    let open = format!("<!-- {mark} -->\n");
+    let close = format!("<!-- /{mark} -->");
     let (before, rest) = page.split_once(&open).unwrap();
     let (current, after) = rest.split_once(&close).unwrap();
+
     if env::var_os("UPDATE_DOCS").is_some() {
         fs::write(path(name), [before, &open, expected, &close, after].concat()).unwrap();
     } else {
@@ -30,7 +33,7 @@ pub fn assert_generated(name: &str, mark: &str, expected: &str) {
     }
 }
 
-/// The names in backquotes on a line.
+/// Returns the parts of a line that are in backquotes.
 pub fn quoted(line: &str) -> Vec<&str> {
     line.split('`').skip(1).step_by(2).collect()
 }
@@ -42,7 +45,8 @@ fn the_reference_lists_every_event_and_field() {
     for section in page.split("\n## ").skip(1) {
         let rows = section.lines().filter(|line| line.starts_with("| `"));
         let fields: BTreeSet<_> = rows.map(|row| quoted(row)[0].to_owned()).collect();
-        listed.insert(section.lines().next().unwrap().trim_matches('`'), fields);
+        let heading = section.lines().next().unwrap().trim_matches('`');
+        listed.insert(heading, fields);
     }
     let common = listed.remove("Every event").unwrap();
     listed.remove("Spans");
@@ -52,7 +56,9 @@ fn the_reference_lists_every_event_and_field() {
         let json = serde_json::to_value(&event).unwrap();
         assert_eq!(json["type"], event.body.name());
 
-        assert_eq!(serde_json::json!(serde_json::from_value::<Event>(json.clone()).unwrap()), json);
+        let read_back: Event = serde_json::from_value(json.clone()).unwrap();
+        assert_eq!(serde_json::json!(read_back), json);
+
         let fields = json.as_object().unwrap().keys().filter(|field| !common.contains(*field));
         actual.entry(event.body.name()).or_default().extend(fields.cloned());
     }

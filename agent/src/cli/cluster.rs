@@ -10,23 +10,27 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[expect(clippy::doc_markdown, reason = "`--help` would print the backticks around ConfigMap")]
 pub struct Flags {
-    /// This node's name in Kubernetes and in spans; by default the host's
+    /// Name of this node in Kubernetes and in spans; the default is the host name.
     #[arg(long, value_name = "NAME", env = "NODESCOPE_NODE_NAME")]
     node_name: Option<String>,
-    /// The directory with kubelet's pods/ and containers/, whose entries name the pods
+    /// Directory that contains kubelet's pods/ and containers/ log directories, from which pod and
+    /// container names are read.
     #[arg(long, value_name = "DIR", env = "NODESCOPE_KUBELET_LOGS", default_value = "/var/log")]
     pub kubelet_logs: PathBuf,
-    /// Ask the API server for this node's pods' owners, ConfigMaps and annotations
+    /// Read the owners, ConfigMaps and annotations of this node's pods from the Kubernetes API
+    /// server.
     #[arg(long, env = "NODESCOPE_KUBE_API", switch = false)]
     pub kube_api: bool,
-    /// With --kube-api, post Events on pods
+    /// Post Kubernetes Events on pods; needs --kube-api.
     #[arg(long, env = "NODESCOPE_KUBE_EVENTS", switch = true)]
     kube_events: bool,
-    /// With --kube-api, read a ConfigMap when its volume changes, so that one edit is one trace
+    /// Read a ConfigMap when its volume changes, so that all loads of one edit share one trace;
+    /// needs --kube-api.
     #[arg(long, env = "NODESCOPE_KUBE_CONFIG_MAPS", switch = true)]
     kube_config_maps: bool,
-    /// The directory with the service account's token and ca.crt
+    /// Directory that contains the service account's token and ca.crt.
     #[arg(
         long,
         value_name = "DIR",
@@ -38,22 +42,25 @@ pub struct Flags {
 
 impl Flags {
     pub fn api(&self) -> anyhow::Result<Api> {
-        // kubelet names a node in lower case.
-        Api::in_cluster(&self.kube_credentials, self.node_name().unwrap_or_default().to_lowercase())
+        // kubelet converts the name of its node to lower case.
+        let node_name = self.node_name().unwrap_or_default().to_lowercase();
+        Api::in_cluster(&self.kube_credentials, node_name)
     }
 
-    /// Starts whatever use of the API server was asked for. Must be called within the runtime.
+    /// Starts the uses of the API server that the flags enable. This must be called inside the
+    /// Tokio runtime.
     pub fn start_api(&self, contents: &Contents, pipeline: &mut Pipeline) -> Option<ApiWatch> {
         if !self.kube_api {
             return None;
         }
+
         let api = self.api();
         if let Ok(api) = &api
             && self.kube_events
         {
             pipeline.post_pod_events(api.clone());
         }
-        let contents = self.kube_config_maps.then(|| contents.clone());
+        let contents = if self.kube_config_maps { Some(contents.clone()) } else { None };
         Some(ApiWatch::start(api, contents, pipeline.losses.clone()))
     }
 

@@ -1,4 +1,4 @@
-//! `nodescope events`: the journal.
+//! `nodescope events`: lists the events in the journal.
 
 use std::{
     io,
@@ -18,24 +18,25 @@ use report::{
 
 use super::flags::{SettingsFile, State, duration};
 
-const FOLLOW_EVERY: Duration = Duration::from_millis(250);
+/// How often `--follow` checks the journal for new events.
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   sudo nodescope events --since 2h --type oom.kill
   sudo nodescope events --follow --json")]
 pub struct Args {
-    /// Print each event as a line of JSON
+    /// Print each event as a line of JSON.
     #[arg(long)]
     json: bool,
-    /// Go on printing events as they come
+    /// Keep running, and print new events as they happen.
     #[arg(long, short)]
     follow: bool,
-    /// Only events this recent, such as 90s or 2h
+    /// Show only events that are newer than this, such as 90s or 2h.
     #[arg(long, value_name = "DURATION")]
     #[arg(value_parser = duration)]
     since: Option<Duration>,
-    /// Only events of this type; repeatable
+    /// Show only events of this type; can be repeated.
     #[arg(long = "type", value_name = "TYPE", value_delimiter = ',', value_parser = journaled_types())]
     types: Vec<String>,
     #[command(flatten)]
@@ -49,21 +50,25 @@ fn journaled_types() -> PossibleValuesParser {
     PossibleValuesParser::new(journaled.map(|event_type| event_type.name))
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: &Args) -> Result<ExitCode> {
     let oldest = args.since.and_then(|since| SystemTime::now().checked_sub(since)).map(Into::into);
-    let (mut journal, mut out) = (Journal::new(&args.state.state_dir), io::stdout().lock());
+    let mut journal = Journal::new(&args.state.state_dir);
+    let mut stdout = io::stdout().lock();
     loop {
         journal.read(|Entry { event, line }| {
-            let is_wanted =
+            let has_wanted_type =
                 args.types.is_empty() || args.types.iter().any(|name| name == event.body.name());
-            if is_wanted && oldest.is_none_or(|oldest| event.time >= oldest) {
-                writeln!(out, "{}", if args.json { line.into() } else { terminal::line(&event) })?;
+            let is_recent = oldest.is_none_or(|oldest| event.time >= oldest);
+            if has_wanted_type && is_recent {
+                let text = if args.json { line.into() } else { terminal::line(&event) };
+                writeln!(stdout, "{text}")?;
             }
             Ok(())
         })?;
+
         if !args.follow {
             return Ok(ExitCode::SUCCESS);
         }
-        thread::sleep(FOLLOW_EVERY);
+        thread::sleep(FOLLOW_INTERVAL);
     }
 }

@@ -1,6 +1,7 @@
-//! `nodescope explain`: the story of a kill, from the journal alone.
+//! `nodescope explain`: explains an OOM kill. It reads only the journal, and needs no running
+//! agent.
 
-use std::{io, io::Write, process::ExitCode};
+use std::{fmt::Write as _, io, io::Write as _, process::ExitCode};
 
 use anyhow::Result;
 use report::{
@@ -17,10 +18,12 @@ use super::flags::{SettingsFile, State};
   sudo nodescope explain shop/checkout
   sudo nodescope explain nginx.service --json")]
 pub struct Args {
-    /// POD, NAMESPACE/POD[/CONTAINER], or a cgroup's path or name; without one, the latest kill
+    /// Workload whose latest kill to explain: POD, `NAMESPACE/POD[/CONTAINER]`, or the path or name
+    /// of a cgroup; the default is the latest kill on the node.
     #[arg(value_name = "POD|CGROUP")]
     target: Option<String>,
-    /// Print the kill's event as JSON, with `advice` and the events `before` it
+    /// Print the oom.kill event as JSON, with the extra fields `advice` and `before` (the events
+    /// that led to it).
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -29,11 +32,12 @@ pub struct Args {
     pub file: SettingsFile,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: &Args) -> Result<ExitCode> {
     let directory = &args.state.state_dir;
     let (event, kill) = latest_kill(directory, args.target.as_deref())?;
     let (before, left_out) = lead_up(directory, &event, &kill)?;
     let diagnosis = engine::diagnose(&event, &kill, &before);
+
     let text = if args.json {
         let mut story = json!(event);
         let advice = diagnosis.advice.iter().map(|advice| story::describe_advice(&event, advice));
@@ -46,9 +50,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     } else {
         let mut story = story::tell(&event, &kill, &before, &diagnosis);
         if left_out > 0 {
-            story += &format!(
-                "\n{left_out} earlier events are left out; `nodescope events` lists them all.\n"
-            );
+            writeln!(
+                story,
+                "\n{left_out} earlier events are not shown; `nodescope events` lists them all."
+            )?;
         }
         story
     };

@@ -5,21 +5,23 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::{Result, ensure};
 use clap::{Arg, ArgAction, builder::BoolishValueParser};
 
-use super::Usage;
+use super::UsageError;
 use crate::{net::tls::KeyPair, sink::http::Gate};
 
-/// The bound keeps every deadline within what a clock can hold.
+/// Parses the value of a duration flag.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    const LONGEST: Duration = Duration::from_hours(1000 * 366 * 24);
-    humantime::parse_duration(text)
-        .ok()
-        .filter(|duration| *duration <= LONGEST)
-        .ok_or("expected a number and a unit, such as 90s, 1m30s, 2h or 7d, of at most 1000y")
+    // With this limit, adding a duration to the current time cannot overflow.
+    const MAX_DURATION: Duration = Duration::from_hours(1000 * 366 * 24);
+    match humantime::parse_duration(text) {
+        Ok(duration) if duration <= MAX_DURATION => Ok(duration),
+        _ => Err("expected a number and a unit, such as 90s, 1m30s, 2h or 7d, and at most 1000y"),
+    }
 }
 
-/// Lets a flag be declared with `switch = DEFAULT`.
+/// Adds `switch = DEFAULT` to the attributes that can declare a flag.
 pub trait Switch {
-    /// `--flag` turns it on, and `--flag false` off. A variable or a setting can do either.
+    /// Makes a boolean flag that `--flag` turns on and `--flag false` turns off. An environment
+    /// variable or the settings file can also set either value.
     fn switch(self, default: impl Into<Option<bool>>) -> Self;
 }
 
@@ -37,51 +39,53 @@ impl Switch for Arg {
 
 #[derive(clap::Args)]
 pub struct SettingsFile {
-    /// A YAML file whose keys are the flags of `run`
+    /// YAML settings file; its keys are the flags of `nodescope run`.
     #[arg(long, value_name = "FILE", env = "NODESCOPE_CONFIG")]
     pub config: Option<PathBuf>,
 }
 
+/// Pairs the values of the flags `{prefix}-cert` and `{prefix}-key`, which must be set together.
 pub fn key_pair(
     certificate: Option<PathBuf>,
     key: Option<PathBuf>,
-    flags: &str,
+    prefix: &str,
 ) -> Result<Option<KeyPair>> {
     ensure!(
         certificate.is_some() == key.is_some(),
-        "give both {flags}-cert and {flags}-key, or neither"
+        "set both {prefix}-cert and {prefix}-key, or neither"
     );
     Ok(certificate.zip(key).map(|(certificate, key)| KeyPair { certificate, key }))
 }
 
-/// Who may read `/metrics` and `/status`.
+/// The flags that control who may read `/metrics` and `/status`.
 #[derive(clap::Args)]
 pub struct Access {
-    /// Serve over TLS with this PEM certificate, which is read again each minute
+    /// Serve over TLS with this PEM certificate; the file is read again every minute.
     #[arg(long, value_name = "FILE", env = "NODESCOPE_TLS_CERT")]
     tls_cert: Option<PathBuf>,
-    /// That certificate's key
+    /// PEM private key for --tls-cert.
     #[arg(long, value_name = "FILE", env = "NODESCOPE_TLS_KEY")]
     tls_key: Option<PathBuf>,
-    /// Give /metrics and /status only to clients with a certificate from these authorities
+    /// Serve /metrics and /status only to clients whose certificate is signed by a CA in this PEM
+    /// file.
     #[arg(long, value_name = "FILE", env = "NODESCOPE_TLS_CLIENT_CA")]
     tls_client_ca: Option<PathBuf>,
-    /// Give them only to clients with the bearer token in this file, or with such a certificate
+    /// Serve /metrics and /status only to clients that send the bearer token in this file; with
+    /// --tls-client-ca, either the token or a certificate is enough.
     #[arg(long, value_name = "FILE", env = "NODESCOPE_TOKEN_FILE")]
     token_file: Option<PathBuf>,
 }
 
 impl Access {
-    pub fn gate(&self) -> Result<Gate, Usage> {
-        let own = key_pair(self.tls_cert.clone(), self.tls_key.clone(), "--tls");
-        own.and_then(|own| Gate::new(own, self.tls_client_ca.clone(), self.token_file.clone()))
-            .map_err(|error| Usage(format!("{error:#}")))
+    pub fn gate(&self) -> Result<Gate, UsageError> {
+        let identity = key_pair(self.tls_cert.clone(), self.tls_key.clone(), "--tls")?;
+        Ok(Gate::new(identity, self.tls_client_ca.clone(), self.token_file.clone())?)
     }
 }
 
 #[derive(clap::Args)]
 pub struct State {
-    /// Where the journal is kept
+    /// Directory for the agent's state: the event journal and heap profiles.
     #[arg(
         long,
         value_name = "DIR",

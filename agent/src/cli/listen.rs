@@ -1,4 +1,4 @@
-//! The address that the agent serves on.
+//! Parses and binds the address that the agent listens on.
 
 use std::{
     io::ErrorKind,
@@ -8,19 +8,26 @@ use std::{
 use anyhow::{Result, anyhow};
 use tokio::net::TcpListener;
 
+/// Parses `HOST:PORT`, `:PORT` for every interface, or a bare `PORT` for loopback.
 pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let (host, port) = match text.strip_prefix(':') {
-        Some(port) if has_ipv6() => (IpAddr::from(Ipv6Addr::UNSPECIFIED), port),
+        Some(port) if is_dual_stack() => (IpAddr::from(Ipv6Addr::UNSPECIFIED), port),
         Some(port) => (Ipv4Addr::UNSPECIFIED.into(), port),
         None => (Ipv4Addr::LOCALHOST.into(), text),
     };
-    let named = || text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6);
-    let found = port.parse::<u16>().ok().map(|port| (host, port).into()).or_else(named);
-    found.ok_or("expected an address such as 127.0.0.1:9464, [::1]:9464 or :9464")
+    if let Ok(port) = port.parse() {
+        return Ok(SocketAddr::new(host, port));
+    }
+    resolve(text).ok_or("expected an address such as 127.0.0.1:9464, [::1]:9464 or :9464")
 }
 
-/// Whether one socket can listen on both families.
-fn has_ipv6() -> bool {
+/// Resolves `HOST:PORT`, and prefers an IPv4 address.
+fn resolve(text: &str) -> Option<SocketAddr> {
+    text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6)
+}
+
+/// Returns whether one socket can listen on both IPv4 and IPv6.
+fn is_dual_stack() -> bool {
     std::fs::read_to_string("/proc/sys/net/ipv6/bindv6only").is_ok_and(|only| only.trim() == "0")
 }
 
@@ -28,10 +35,10 @@ pub async fn bind(address: SocketAddr) -> Result<TcpListener> {
     TcpListener::bind(address).await.map_err(|error| {
         let advice = match error.kind() {
             ErrorKind::AddrInUse => {
-                "stop the program that has the port, which may be another nodescope, or choose another with --listen"
+                "stop the program that uses the port (it may be another nodescope), or choose another with --listen"
             }
             ErrorKind::PermissionDenied => "choose a port above 1023 with --listen",
-            _ => "give --listen one of this node's own addresses",
+            _ => "set --listen to an address of this node",
         };
         anyhow!("cannot listen on {address}: {error}; {advice}")
     })

@@ -8,19 +8,18 @@ mod explain;
 mod flags;
 mod listen;
 mod manual;
-
 mod outputs;
 mod probing;
 mod reloading;
 mod replay;
 mod run;
 mod settings;
-
 mod top;
 mod trace;
 
 use std::{
-    io::{IsTerminal, Write},
+    io,
+    io::{ErrorKind, IsTerminal, Write},
     path::Path,
     process::ExitCode,
 };
@@ -33,20 +32,19 @@ use tracing_subscriber::{filter::Targets, fmt::writer::BoxMakeWriter, prelude::*
 use self::settings::Settings;
 use crate::{allocator, sink::log::Log, worker::Workers};
 
-/// Tells which container is about to be OOM-killed and why the last one was, and whether a config
-/// change reached each process.
+/// Warns of OOM kills and explains them, and tracks whether a config change reached each process.
 #[derive(Parser)]
 #[command(name = "nodescope", version = env!("NODESCOPE_VERSION"), max_term_width = 100)]
 #[command(after_help = "Examples:
   sudo nodescope doctor          see what works on this node
   sudo nodescope run             start the daemon
   nodescope top                  see which workload is most at risk
-  sudo nodescope explain         learn why the last one was killed
+  sudo nodescope explain         explain the latest OOM kill
   sudo nodescope trace -- CMD    see which config files a command loads")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// off, error, warn, info or debug; debug adds the probes' own diagnostics
+    /// Log level: off, error, warn, info or debug; debug includes messages from the eBPF probes.
     #[arg(
         long,
         global = true,
@@ -59,23 +57,23 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Watch this node: serve metrics, and send events and spans
+    /// Run the daemon: watch this node, serve metrics, and send events and spans.
     Run(Box<run::Args>),
-    /// Check what works on this node, and say how to fix what does not
+    /// Check what works on this node, and show how to fix each problem.
     Doctor(Box<doctor::Args>),
-    /// Show a running agent's workloads, most at risk first
+    /// Show the workloads that a running agent watches, with the highest risk first.
     Top(top::Args),
-    /// Run one command and show the config loads of it and its children
+    /// Run a command, and show the config files that it and its child processes load.
     Trace(trace::Args),
-    /// List the kills, warnings and other rare events in the journal
+    /// List the OOM kills, warnings and other events in the journal.
     Events(events::Args),
-    /// Tell the story of the latest OOM kill, and what to do about it
+    /// Explain the latest OOM kill, and suggest what to do about it.
     Explain(explain::Args),
-    /// Put a recording through the engine again; needs no root
+    /// Replay a recording from `nodescope run --record`; does not need root.
     Replay(replay::Args),
-    /// Print a shell's completions
+    /// Print the completion script for a shell.
     Completions(manual::Completions),
-    /// Write the man pages to a directory
+    /// Write the man pages to a directory.
     Manual(manual::Pages),
 }
 
@@ -95,49 +93,53 @@ impl Command {
     }
 }
 
-/// A mistake in the flags or settings, which has an exit status of its own.
+/// A mistake in the flags or settings. The process exits with status 2 for it, instead of 1.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-struct Usage(String);
+struct UsageError(String);
+
+impl From<anyhow::Error> for UsageError {
+    fn from(error: anyhow::Error) -> Self {
+        Self(format!("{error:#}"))
+    }
+}
 
 /// Runs the `nodescope` command with this process's arguments.
 pub fn main() -> ExitCode {
-    execute().unwrap_or_else(|error| {
-        // A reader such as `head` has seen enough.
-        if error
-            .downcast_ref::<std::io::Error>()
-            .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
-        {
-            return ExitCode::SUCCESS;
+    match execute() {
+        Ok(code) => code,
+        // A reader such as `head` has closed the pipe because it needs no more output.
+        Err(error) if is_broken_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "error: {error:#}");
+            if error.is::<UsageError>() { ExitCode::from(2) } else { ExitCode::FAILURE }
         }
-        let _ = writeln!(std::io::stderr(), "error: {error:#}");
-        ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
-    })
+    }
 }
 
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+}
+
+/// Parses the arguments. If they name a settings file, this parses them again with the file's
+/// values as the defaults.
 fn parse() -> Result<(Cli, Settings)> {
     let cli = Cli::parse();
     let Some(path) = cli.command.settings_file() else { return Ok((cli, Settings::default())) };
-    let settings = settings::read(path).and_then(|text| Settings::parse(&text));
-    let settings = settings.map_err(|problem| problem.in_file(path))?;
+    let text = settings::read(path).map_err(|problem| problem.in_file(path))?;
+    let settings = Settings::parse(&text).map_err(|problem| problem.in_file(path))?;
     Ok((settings.cli()?, settings))
 }
 
 fn execute() -> Result<ExitCode> {
     let (cli, settings) = parse()?;
-    let own = Targets::new()
-        .with_targets(["nodescope", "agent_ebpf"].map(|target| (target, cli.log_level)));
     let workers = Workers::default();
-    let daemon_log = matches!(cli.command, Command::Run(_)).then(|| {
+    let mut daemon_log = None;
+    if matches!(cli.command, Command::Run(_)) {
         allocator::tune();
-        Log::start(&workers)
-    });
-    let writer = match daemon_log.clone() {
-        Some(log) => BoxMakeWriter::new(move || log.clone()),
-        None => BoxMakeWriter::new(std::io::stderr),
-    };
-    let log = tracing_subscriber::fmt::layer().with_writer(writer).with_target(false);
-    tracing_subscriber::registry().with(log.log_internal_errors(false)).with(own).init();
+        daemon_log = Some(Log::start(&workers));
+    }
+    init_logging(cli.log_level, daemon_log.clone());
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
@@ -146,14 +148,15 @@ fn execute() -> Result<ExitCode> {
             Command::Doctor(args) => doctor::run(*args).await,
             Command::Top(args) => top::run(args).await,
             Command::Trace(args) => trace::run(args).await,
-            Command::Events(args) => events::run(args),
-            Command::Explain(args) => explain::run(args),
+            Command::Events(args) => events::run(&args),
+            Command::Explain(args) => explain::run(&args),
             Command::Replay(args) => replay::run(args).await,
             Command::Completions(args) => args.print(),
             Command::Manual(args) => args.write(),
         }
     });
-    // A name lookup or a write may still hang, and its deadline has passed.
+
+    // A DNS lookup or a write may still hang after its timeout, so do not wait for blocking tasks.
     runtime.shutdown_background();
     if let Some(log) = daemon_log {
         log.finish();
@@ -161,6 +164,21 @@ fn execute() -> Result<ExitCode> {
     outcome
 }
 
+/// Logs the messages of nodescope and its probes, but not those of libraries. They go through
+/// `daemon_log` if there is one, and otherwise directly to standard error.
+fn init_logging(level: LevelFilter, daemon_log: Option<Log>) {
+    let writer = match daemon_log {
+        Some(log) => BoxMakeWriter::new(move || log.clone()),
+        None => BoxMakeWriter::new(io::stderr),
+    };
+    let format = tracing_subscriber::fmt::layer()
+        .with_writer(writer)
+        .with_target(false)
+        .log_internal_errors(false);
+    let filter = Targets::new().with_target("nodescope", level).with_target("agent_ebpf", level);
+    tracing_subscriber::registry().with(format).with(filter).init();
+}
+
 fn stdout_is_terminal() -> bool {
-    std::io::stdout().is_terminal()
+    io::stdout().is_terminal()
 }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use model::HookKind;
 
 use super::{
-    Usage,
+    UsageError,
     flags::{Switch, duration},
 };
 use crate::source::{
@@ -19,31 +19,34 @@ const MIN_PROCESS_AGE: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Probing {
-    /// Also count these as config files; repeatable
+    /// Also treat files that match this glob as config files; can be repeated.
     #[arg(long, value_name = "GLOB", env = "NODESCOPE_INCLUDE")]
     include: Vec<Glob>,
-    /// Never count these as config files; repeatable
+    /// Never treat files that match this glob as config files; can be repeated.
     #[arg(long, value_name = "GLOB", env = "NODESCOPE_EXCLUDE")]
     exclude: Vec<Glob>,
-    /// How to attach to the kernel; auto takes the cheapest way that works
+    /// Kind of kernel hook to use; auto selects the kind with the lowest overhead that works.
     #[arg(long, value_name = "KIND", env = "NODESCOPE_HOOKS", default_value = "auto")]
     hooks: Hooks,
-    /// Probe config parsers inside workloads
+    /// Attach probes to the config parsers in workloads, to report parse times and parse errors.
     #[arg(long, env = "NODESCOPE_PARSER_PROBES", switch = true)]
     parser_probes: bool,
-    /// Find Go runtimes in workloads, and advise on their settings; by default as --parser-probes
+    /// Detect Go programs in workloads and give advice on their runtime settings; the default is
+    /// the value of --parser-probes.
     #[arg(long, env = "NODESCOPE_RUNTIMES", switch = None)]
     runtimes: Option<bool>,
-    /// Probe Go's encoding/json too, at a cost to every request that uses it
+    /// Also probe Go's encoding/json; this adds overhead to every request that uses that package.
     #[arg(long, env = "NODESCOPE_PARSE_JSON", switch = false)]
     parse_json: bool,
-    /// Time a function of your own: parse:NAME or reload:NAME, then perhaps :fails=HOW; repeatable
+    /// Measure one of your own functions, written as parse:NAME or reload:NAME; add :fails=HOW to
+    /// say how it reports an error; can be repeated.
     #[arg(long, value_name = "STEP", env = "NODESCOPE_PROBE")]
     probe: Vec<Function>,
-    /// Detach a function's probes when they are hit more often than this each second
+    /// Maximum probe hits per second for one function; above this rate, its probes are detached.
     #[arg(long, value_name = "N", env = "NODESCOPE_PROBE_MAX_RATE", default_value_t = 2000)]
     probe_max_rate: u64,
-    /// How long probes outlive an installed binary's last process, and stay off after firing too often
+    /// How long probes stay on an installed binary after its last process exits, and how long they
+    /// stay detached after exceeding --probe-max-rate.
     #[arg(long, value_name = "DURATION", env = "NODESCOPE_PROBE_KEEP", default_value = "10m")]
     #[arg(value_parser = duration)]
     probe_keep: Duration,
@@ -58,17 +61,20 @@ enum Hooks {
 }
 
 impl Probing {
-    pub fn filter(&self) -> Result<Filter, Usage> {
-        Filter::compile(&self.include, &self.exclude).map_err(|error| Usage(error.to_string()))
+    pub fn filter(&self) -> Result<Filter, UsageError> {
+        Filter::compile(&self.include, &self.exclude).map_err(|error| UsageError(error.to_string()))
     }
 
-    /// The options that these flags decide. The others have their defaults.
-    pub fn sources(&self) -> Result<list::Options, Usage> {
+    /// Returns the sources' options. Those that these flags do not control have their defaults.
+    pub fn sources(&self) -> Result<list::Options, UsageError> {
         let mut sources = list::Options::default();
         sources.config.filter = self.filter()?;
         if self.probe.len() > MAX_USER_FUNCTIONS {
-            return Err(Usage(format!("--probe may be given at most {MAX_USER_FUNCTIONS} times")));
+            return Err(UsageError(format!(
+                "--probe can be used at most {MAX_USER_FUNCTIONS} times"
+            )));
         }
+
         if self.parser_probes {
             let functions: Arc<[Function]> =
                 parsers::functions(self.parse_json, &self.probe).into();
@@ -79,12 +85,14 @@ impl Probing {
                 keep: self.probe_keep,
             });
         }
+
         sources.runtimes.finds_runtimes = self.runtimes.unwrap_or(self.parser_probes);
         sources.process.reads_binaries = self.parser_probes || sources.runtimes.finds_runtimes;
         sources.process.min_age = MIN_PROCESS_AGE;
         Ok(sources)
     }
 
+    /// Returns the kind of hook to use, or `None` for `auto`.
     pub fn hooks(&self) -> Option<HookKind> {
         match self.hooks {
             Hooks::Auto => None,

@@ -1,13 +1,18 @@
-//! `nodescope replay`: a recording through the same engine.
+//! `nodescope replay`: runs a recording through the same engine as the daemon uses.
 
-use std::{io, path::PathBuf, process::ExitCode, time::Duration};
+use std::{
+    io,
+    path::{Path, PathBuf},
+    process::ExitCode,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, ensure};
-use model::{Bytes, Fact, Loss, Moment, Observation};
+use model::{Bytes, Fact, Loss, Losses, Moment, Observation};
 
 use super::outputs::Outputs;
 use crate::{
-    daemon::pipeline::{Pipeline, is_stdout},
+    daemon::pipeline::Pipeline,
     sink::{journal::Journal, lines::WhenFull},
     source::recording::{Error, Recording},
     worker::Workers,
@@ -19,11 +24,11 @@ use crate::{
   nodescope replay node.jsonl --otlp-endpoint localhost:4317
   nodescope replay node.jsonl --state-dir story && nodescope explain --state-dir story")]
 pub struct Args {
-    /// What `nodescope run --record` wrote, plain or gzipped
+    /// Recording from `nodescope run --record`, plain or compressed with gzip.
     file: PathBuf,
     #[command(flatten)]
     outputs: Outputs,
-    /// Keep a journal in this directory, for `explain` and `events`
+    /// Write a journal to this directory, for `nodescope explain` and `nodescope events`.
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
 }
@@ -31,55 +36,80 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<ExitCode> {
     let context = || format!("cannot replay {}", args.file.display());
     let recording = Recording::open(&args.file).with_context(context)?;
-    let mut pipeline = Pipeline::new(WhenFull::Wait, Workers::default());
-    args.outputs.add_to(&mut pipeline, None, None)?;
-    let events = args.outputs.events.as_deref();
-
-    if events.is_none() || (super::stdout_is_terminal() && !is_stdout(events)) {
-        pipeline.write_readable(io::stdout());
-    }
-    if let Some(directory) = &args.state_dir {
-        let journal =
-            Journal::open(directory, Bytes(u64::MAX), Duration::MAX, pipeline.losses.clone());
-        let journal = journal.and_then(|journal| journal.lock().map(|()| journal));
-        pipeline.keep_journal(journal.with_context(|| {
-            format!(
-                "cannot keep a journal in {}; give --state-dir a directory of your own",
-                directory.display()
-            )
-        })?);
-    }
+    let mut pipeline = build_pipeline(&args)?;
     let losses = pipeline.losses.clone();
 
-    let replaying =
-        tokio::task::spawn_blocking(move || (replay(recording, &mut pipeline), pipeline.close()));
-    let (replayed, draining) = replaying.await?;
+    let (result, draining) = tokio::task::spawn_blocking(move || {
+        let result = replay(recording, &mut pipeline);
+        // Even if the recording is truncated, this makes the engine report a kill at its end.
+        pipeline.observe(Observation(Moment::default(), Fact::Stopped));
+        (result, pipeline.close())
+    })
+    .await?;
     draining.finished().await;
-    replayed.with_context(context)?;
+
+    result.with_context(context)?;
+    check_outputs(&args.outputs, &losses)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn build_pipeline(args: &Args) -> Result<Pipeline> {
+    let mut pipeline = Pipeline::new(WhenFull::Wait, Workers::default());
+    args.outputs.add_to(&mut pipeline, None, None)?;
+
+    // If the events go to a file, they are also printed only when someone is watching.
+    let is_quiet = args.outputs.writes_json_to_file() && !super::stdout_is_terminal();
+    if !is_quiet && !args.outputs.writes_json_to_stdout() {
+        pipeline.write_readable(io::stdout());
+    }
+
+    if let Some(directory) = &args.state_dir {
+        add_journal(&mut pipeline, directory)?;
+    }
+    Ok(pipeline)
+}
+
+/// Adds a journal that has no limit on size or age.
+fn add_journal(pipeline: &mut Pipeline, directory: &Path) -> Result<()> {
+    let context = || {
+        format!(
+            "cannot write a journal in {}; set --state-dir to a directory that you can write to",
+            directory.display()
+        )
+    };
+    let journal = Journal::open(directory, Bytes(u64::MAX), Duration::MAX, pipeline.losses.clone())
+        .with_context(context)?;
+    journal.lock().with_context(context)?;
+    pipeline.write_journal(journal);
+    Ok(())
+}
+
+fn replay(mut recording: Recording, pipeline: &mut Pipeline) -> Result<(), Error> {
+    while let Some(observation) = recording.next()? {
+        // The engine's requests are ignored, because the recording already holds their results.
+        pipeline.observe(observation);
+    }
+    Ok(())
+}
+
+/// Fails if any output has lost data.
+fn check_outputs(outputs: &Outputs, losses: &Losses) -> Result<()> {
     ensure!(
         losses.get(Loss::SpansExportFailed) + losses.get(Loss::SpansRejected) == 0,
         "some spans did not reach the collector; check --otlp-endpoint and --otlp-protocol"
     );
     ensure!(
         losses.get(Loss::JournalWriteFailed) == 0,
-        "the journal is incomplete; check that its disk has room"
+        "the journal is incomplete; check that its disk has free space"
     );
-    // A reader such as `head` may close standard output early, which is no failure.
-    ensure!(
-        losses.get(Loss::EventsWriteFailed) == 0 || events.is_none() || is_stdout(events),
-        "some events were not written; check that their disk has room"
-    );
-    Ok(ExitCode::SUCCESS)
-}
-
-fn replay(mut recording: Recording, pipeline: &mut Pipeline) -> Result<(), Error> {
-    let replayed =
-        std::iter::from_fn(|| recording.next().transpose()).try_for_each(|observation| {
-            observation.map(|observation| drop(pipeline.observe(observation)))
-        });
-    // A recording that was cut short still tells of the kill that it ends on.
-    pipeline.observe(Observation(Moment::default(), Fact::Stopped));
-    replayed
+    // Standard output is not checked, because a reader such as `head` may close it early.
+    if outputs.writes_json_to_file() {
+        ensure!(
+            losses.get(Loss::EventsWriteFailed) == 0,
+            "some events were not written; check that the disk of the --events file has free space"
+        );
+    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -94,11 +124,11 @@ mod tests {
     };
     use report::{story, terminal};
 
-    /// A real recording, cut before and after each run of digits.
+    /// A real recording, split before and after each number. The numbers have the odd indices.
     static PIECES: LazyLock<Vec<String>> = LazyLock::new(|| {
-        let (packed, mut text) =
-            (include_bytes!("../../tests/formats/recording-v1.jsonl.gz"), Vec::new());
-        flate2::read::GzDecoder::new(&packed[..]).read_to_end(&mut text).unwrap();
+        let compressed = include_bytes!("../../tests/formats/recording-v1.jsonl.gz");
+        let mut text = Vec::new();
+        flate2::read::GzDecoder::new(&compressed[..]).read_to_end(&mut text).unwrap();
         let runs = text.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
         runs.map(|run| String::from_utf8_lossy(run).into()).collect()
     });
@@ -113,7 +143,9 @@ mod tests {
             for (place, number) in changes {
                 pieces[2 * place.index(PIECES.len() / 2) + 1] = u64::to_string(&number);
             }
-            let (mut engine, text) = (Engine::default(), pieces.concat());
+            let text = pieces.concat();
+
+            let mut engine = Engine::default();
             let observations = text.lines().filter_map(|line| serde_json::from_str(line).ok());
             for event in observations.flat_map(|observation| engine.observe(observation).events) {
                 prop_assert!(!terminal::line(&event).contains('\n'));

@@ -1,4 +1,4 @@
-//! `nodescope run`: the daemon.
+//! `nodescope run`: turns the flags into a daemon, and runs it until a signal stops it.
 
 use std::{
     io,
@@ -20,7 +20,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::{
-    Usage, cluster,
+    UsageError, cluster,
     flags::{Access, SettingsFile, State, Switch, duration},
     listen,
     outputs::Outputs,
@@ -32,7 +32,7 @@ use crate::{
     allocator, daemon,
     daemon::{
         Daemon,
-        pipeline::{Pipeline, is_stdout},
+        pipeline::Pipeline,
         reload::Reloader,
         supervision,
         supervision::{StartDeadline, notify_systemd},
@@ -51,7 +51,8 @@ use crate::{
 pub struct Args {
     #[command(flatten)]
     pub file: SettingsFile,
-    /// Where to serve /metrics, /status, /healthz and /readyz; `:PORT` for every interface
+    /// Address on which to serve /metrics, /status, /healthz and /readyz; `:PORT` listens on every
+    /// interface.
     #[arg(long, value_name = "ADDR", env = "NODESCOPE_LISTEN", default_value = "127.0.0.1:9464", value_parser = listen::address)]
     pub listen: SocketAddr,
     #[command(flatten)]
@@ -60,50 +61,54 @@ pub struct Args {
     outputs: Outputs,
     #[command(flatten)]
     pub probing: Probing,
-    /// Watch only this cgroup and those below it; repeatable
+    /// Watch only this cgroup and its descendants; can be repeated.
     #[arg(long, value_name = "PATH", env = "NODESCOPE_CGROUP", default_value = "/")]
     cgroup: Vec<PathBuf>,
-    /// The config.load events that one workload may have each second; 0 for no limit
+    /// Maximum config.load events per second for one workload; 0 disables the limit.
     #[arg(long, value_name = "N", env = "NODESCOPE_LOAD_RATE", default_value_t = 10)]
     load_rate: u32,
-    /// How many it may have at once before that rate applies
+    /// Number of config.load events that one workload may have in a burst before --load-rate
+    /// applies.
     #[arg(long, value_name = "N", env = "NODESCOPE_LOAD_BURST", default_value = "100")]
     load_burst: NonZeroU32,
-    /// How long a process may go on with an old version of a file before that is reported
+    /// How long a process may keep using an old version of a config file before it is reported as
+    /// stale.
     #[arg(long, value_name = "DURATION", env = "NODESCOPE_STALE_AFTER", default_value = "2m")]
     #[arg(value_parser = duration)]
     stale_after: Duration,
-    /// The loads of one file each second that make a storm; 0 for none to
+    /// Loads of one file per second that count as a storm; 0 disables storm detection.
     #[arg(long, value_name = "N", env = "NODESCOPE_STORM_RATE", default_value_t = 3)]
     storm_rate: u32,
-    /// How long they must keep that up
+    /// How long loads must continue at --storm-rate before a storm is reported.
     #[arg(long, value_name = "DURATION", env = "NODESCOPE_STORM_AFTER", default_value = "5s")]
     #[arg(value_parser = duration)]
     storm_after: Duration,
-    /// Hash the files of Secret and projected volumes in memory too, to tell which keys changed
+    /// Also read the files of Secret and projected volumes, to report which keys changed; only
+    /// hashes are kept, and only in memory.
     #[arg(long, env = "NODESCOPE_HASH_SECRETS", switch = false)]
     hash_secrets: bool,
     #[command(flatten)]
     cluster: cluster::Flags,
     #[command(flatten)]
     state: State,
-    /// Drop the journal's oldest events beyond this size
+    /// Maximum size of the journal; above this size, old events are deleted.
     #[arg(long, value_name = "SIZE", env = "NODESCOPE_JOURNAL_MAX_SIZE", default_value = "32Mi")]
     journal_max_size: Bytes,
-    /// Drop the journal's events at this age
+    /// How long events are kept in the journal.
     #[arg(long, value_name = "DURATION", env = "NODESCOPE_JOURNAL_MAX_AGE", default_value = "30d")]
     #[arg(value_parser = duration)]
     journal_max_age: Duration,
-    /// When this workload is warned, keep a Go heap profile from this port on its own loopback; repeatable
+    /// Save a Go heap profile when this cgroup gets an OOM warning; PORT is the pprof port on the
+    /// workload's loopback interface; can be repeated.
     #[arg(long, value_name = "CGROUP=PORT", env = "NODESCOPE_HEAP_PROFILE")]
     heap_profile: Vec<OptIn>,
-    /// Write the engine's input to this file, for `nodescope replay`
+    /// Record everything that the agent observes to this file, for `nodescope replay`.
     #[arg(long, value_name = "FILE", env = "NODESCOPE_RECORD")]
     record: Option<PathBuf>,
-    /// Stop recording at this size
+    /// Stop recording when the file reaches this size.
     #[arg(long, value_name = "SIZE", env = "NODESCOPE_RECORD_MAX_SIZE", default_value = "1Gi")]
     record_max_size: Bytes,
-    /// Exit with an error if the agent is not ready after this long
+    /// Exit with an error if the agent is not ready within this time.
     #[arg(long, value_name = "DURATION", env = "NODESCOPE_START_TIMEOUT", default_value = "5m")]
     #[arg(value_parser = duration)]
     start_timeout: Duration,
@@ -115,26 +120,25 @@ pub async fn run(args: Args, settings: Settings, workers: Workers) -> Result<Exi
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let hangup = signal(SignalKind::hangup())?;
+
     let mounts = Mounts::find()?;
     let gate = args.access.gate()?;
     let scheme = if gate.credentials().tls.is_some() { "https" } else { "http" };
     let coverage = Coverage { scope: scope(&args.cgroup, &mounts)?, mounts };
-    let mut sources = sources(&args)?;
-    let capabilities = lasting_capabilities(&sources, &args.state.state_dir);
+    let mut sources = source_options(&args)?;
+    let capabilities = capabilities_to_keep(&sources, &args.state.state_dir);
 
-    // This comes before any file is touched, so that starting a second agent by mistake harms nothing.
+    // Bind before writing to any file, so that a second agent started by mistake does no harm.
     let listener = listen::bind(args.listen).await?;
     let address = listener.local_addr()?;
-    let mut pipeline = pipeline(&args, workers.clone())?;
-    // Each uprobe and each cgroup holds a descriptor.
-    let files = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    let mut pipeline = build_pipeline(&args, workers.clone())?;
+    raise_open_file_limit();
 
     sources.kubernetes.api = args.cluster.start_api(&sources.config.contents, &mut pipeline);
-    let reloader =
-        args.file.config.clone().map(|path| {
-            Arc::new(workers.start(Reloader::new(ConfigFile(path), settings.values())))
-        });
+    let reloader = args.file.config.clone().map(|path| {
+        let reloader = Reloader::new(ConfigFile(path), settings.values());
+        Arc::new(workers.start(reloader))
+    });
     let options = daemon::Options {
         coverage,
         hooks: args.probing.hooks(),
@@ -147,13 +151,13 @@ pub async fn run(args: Args, settings: Settings, workers: Workers) -> Result<Exi
     tokio::spawn(reload_on_signal(hangup, reloader));
 
     let serve = async {
-        report(&daemon.ready().await?.probes);
+        log_probe_statuses(&daemon.ready().await?.probes);
         if let Err(error) = privileges::keep_only(capabilities) {
             tracing::warn!("cannot drop capabilities: {error}");
         }
         drop(deadline);
         tokio::spawn(notify_systemd(daemon.health()));
-        tokio::spawn(allocator::keep_trim());
+        tokio::spawn(allocator::trim_periodically());
         tracing::info!("ready: metrics are at {scheme}://{address}/metrics");
         Err(daemon.failed().await)
     };
@@ -166,16 +170,24 @@ pub async fn run(args: Args, settings: Settings, workers: Workers) -> Result<Exi
     Ok(ExitCode::SUCCESS)
 }
 
+/// Raises the soft limit to the hard one, because each uprobe and each cgroup uses a file
+/// descriptor.
+fn raise_open_file_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+}
+
 async fn reload_on_signal(mut signal: Signal, reloader: Option<Arc<Worker<Reloader>>>) {
     while signal.recv().await.is_some() {
-        match &reloader {
-            Some(reloader) => reloader.submit(Holder::NODE, ()),
-            None => tracing::warn!("there is nothing to reload without --config"),
+        if let Some(reloader) = &reloader {
+            reloader.submit(Holder::NODE, ());
+        } else {
+            tracing::warn!("ignoring SIGHUP: --config is not set, so there is no file to reload");
         }
     }
 }
 
-fn sources(args: &Args) -> Result<list::Options, Usage> {
+fn source_options(args: &Args) -> Result<list::Options, UsageError> {
     let mut sources = args.probing.sources()?;
     sources.kubernetes.kubelet_logs.clone_from(&args.cluster.kubelet_logs);
     sources.config.is_filter_replaceable = args.file.config.is_some();
@@ -195,17 +207,20 @@ fn policy(args: &Args) -> Policy {
     Policy { stale_after: Some(args.stale_after), storm, ..Policy::default() }
 }
 
-/// The capabilities that the agent needs once its probes are attached.
-fn lasting_capabilities(sources: &list::Options, state_dir: &Path) -> CapabilitySet {
+/// Returns the capabilities that the agent still needs after its probes are attached.
+fn capabilities_to_keep(sources: &list::Options, state_dir: &Path) -> CapabilitySet {
     let held = privileges::held();
     let mut needed = sources.capabilities();
-    // These two can stand in for the narrower capabilities that the agent would rather have.
+
+    // If the agent lacks a narrow capability, it keeps the broader one that covers the same need.
     if !held.contains(CapabilitySet::BPF) {
         needed |= CapabilitySet::SYS_ADMIN;
     }
     if !held.contains(CapabilitySet::DAC_READ_SEARCH) {
         needed |= CapabilitySet::DAC_OVERRIDE;
     }
+
+    // The agent must be able to write to a state directory that belongs to another user.
     let own_user = rustix::process::geteuid().as_raw();
     if state_dir.metadata().is_ok_and(|directory| directory.uid() != own_user) {
         needed |= CapabilitySet::DAC_OVERRIDE;
@@ -213,77 +228,81 @@ fn lasting_capabilities(sources: &list::Options, state_dir: &Path) -> Capability
     needed
 }
 
-fn pipeline(args: &Args, workers: Workers) -> Result<Pipeline> {
+fn build_pipeline(args: &Args, workers: Workers) -> Result<Pipeline> {
     let mut pipeline = Pipeline::new(WhenFull::Drop, workers);
     args.outputs.add_to(&mut pipeline, None, args.cluster.node_name())?;
-    let events = args.outputs.events.as_deref();
-    if super::stdout_is_terminal() && !is_stdout(events) {
+    if super::stdout_is_terminal() && !args.outputs.writes_json_to_stdout() {
         pipeline.write_readable(io::stdout());
     }
-    let state_dir = &args.state.state_dir;
-    match Journal::open(
-        state_dir,
-        args.journal_max_size,
-        args.journal_max_age,
-        pipeline.losses.clone(),
-    ) {
-        Ok(journal) => {
-            if let Err(error) = journal.lock() {
-                tracing::warn!(
-                    "for now, no event goes to the journal in {}: {error}",
-                    state_dir.display()
-                );
-            }
-            pipeline.keep_journal(journal);
-        }
-        Err(error) => tracing::warn!(
-            "running without a journal: {}: {error}; give --state-dir a directory that nodescope can write to",
-            state_dir.display()
-        ),
-    }
+    add_journal(&mut pipeline, args);
     if let Some(path) = &args.record {
         pipeline.record(path, args.record_max_size)?;
     }
     Ok(pipeline)
 }
 
-fn scope(given: &[PathBuf], mounts: &Mounts) -> Result<Scope, Usage> {
-    let roots: Vec<_> = given.iter().map(|path| mounts.cgroup_path(path)).collect();
+/// Adds the journal if it can be opened. The agent also works without one.
+fn add_journal(pipeline: &mut Pipeline, args: &Args) {
+    let directory = &args.state.state_dir;
+    let losses = pipeline.losses.clone();
+    match Journal::open(directory, args.journal_max_size, args.journal_max_age, losses) {
+        Ok(journal) => {
+            // The journal tries to get the lock again when it has events to write.
+            if let Err(error) = journal.lock() {
+                tracing::warn!(
+                    "cannot write to the journal in {} yet: {error}",
+                    directory.display()
+                );
+            }
+            pipeline.write_journal(journal);
+        }
+        Err(error) => tracing::warn!(
+            "running without a journal: {}: {error}; set --state-dir to a directory that nodescope can write to",
+            directory.display()
+        ),
+    }
+}
+
+/// Turns the values of `--cgroup` into a scope.
+fn scope(cgroups: &[PathBuf], mounts: &Mounts) -> Result<Scope, UsageError> {
+    let roots: Vec<_> = cgroups.iter().map(|path| mounts.cgroup_path(path)).collect();
     for root in &roots {
         if root.components().any(|part| part == Component::ParentDir) {
-            return Err(Usage(format!("--cgroup {}: give the path without `..`", root.display())));
+            return Err(UsageError(format!(
+                "--cgroup {}: the path must not contain `..`",
+                root.display()
+            )));
         }
         if mounts.ids(root).next().is_none() {
             tracing::warn!(
-                "there is no cgroup {} yet; it will be watched once it is made",
+                "cgroup {} does not exist yet; it will be watched when it is created",
                 root.display()
             );
         }
     }
-    // A node in a container, as in kind, shares its kernel with what lies outside its own tree.
-    Ok(if roots.iter().any(|root| root.parent().is_none()) && mounts.shows_all() {
-        Scope::Node
-    } else {
-        Scope::Cgroups(roots)
-    })
+
+    // A node that runs in a container, as in kind, shares its kernel with processes outside its
+    // cgroup tree. There, even the root cgroup does not mean every process.
+    let includes_root = roots.iter().any(|root| root.parent().is_none());
+    if includes_root && mounts.shows_all() { Ok(Scope::Node) } else { Ok(Scope::Cgroups(roots)) }
 }
 
-/// Says each problem once, however many probes share it.
-fn report(probes: &[ProbeStatus]) {
-    for alike in probes.chunk_by(|a, b| (a.hook, &a.problem) == (b.hook, &b.problem)) {
-        let names = alike.iter().map(|status| status.probe.name()).collect::<Vec<_>>().join(", ");
-        match (&alike[0].problem, alike[0].hook) {
-            (Some(problem), _) => tracing::warn!("running without probes for {names}: {problem}"),
-            (None, Some(HookKind::Api)) => {}
-            (None, hook) => tracing::info!(
-                "{} hooks attached for {names}",
-                hook.map_or("no", |hook| hook.name())
-            ),
+/// Logs how each probe was attached. Consecutive probes with the same result share one line.
+fn log_probe_statuses(probes: &[ProbeStatus]) {
+    for group in probes.chunk_by(|a, b| a.hook == b.hook && a.problem == b.problem) {
+        let names = group.iter().map(|status| status.probe.name()).collect::<Vec<_>>().join(", ");
+        let ProbeStatus { hook, problem, .. } = &group[0];
+        if let Some(problem) = problem {
+            tracing::warn!("running without probes for {names}: {problem}");
+        } else if *hook != Some(HookKind::Api) {
+            let kind = hook.map_or("no", HookKind::name);
+            tracing::info!("{kind} hooks attached for {names}");
         }
     }
+
     for ProbeStatus { probe, other_hooks, .. } in probes {
         for (part, kind) in other_hooks {
-            tracing::info!("the {probe} probe sees each {part} by a {} instead", kind.name());
+            tracing::info!("the {probe} probe uses a {} hook for {part} instead", kind.name());
         }
     }
 }

@@ -1,100 +1,114 @@
-//! The settings file. Its keys are the flags of `run`, and its values become their defaults, so
-//! a flag beats a variable, a variable beats the file, and all three are checked alike.
+//! The settings file.
+//!
+//! Its keys are the flags of `run`, and its values become the defaults of those flags. A flag
+//! therefore overrides an environment variable, a variable overrides the file, and the same parser
+//! checks all three.
 
 use std::{collections::BTreeMap, error::Error, fmt, fs::File, io::Read, path::Path};
 
-use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Id};
+use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Id, builder::PossibleValue};
 use serde::{Deserialize, Deserializer, de};
 use serde_saphyr::Spanned;
 
-use super::{Cli, Usage};
+use super::{Cli, UsageError};
 use crate::daemon::reload;
 
-const MAX_BYTES: u64 = 256 << 10;
+const MAX_FILE_BYTES: u64 = 256 << 10;
 
-/// The values that a file gives, each already checked.
+/// How similar an unknown key must be to a real one, from 0 to 1, for that one to be suggested.
+const MIN_SIMILARITY: f64 = 0.75;
+
+/// The validated values in a settings file, by the id of their flag.
 #[derive(Clone, Default, PartialEq)]
 pub struct Settings(BTreeMap<Id, Vec<String>>);
 
-/// A problem, as the rest of a message that starts with the file's name.
+/// A problem with a settings file. The text is the part of the message after the file's name.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Problem(String);
 
 impl Problem {
-    pub fn in_file(self, path: &Path) -> Usage {
-        Usage(format!("{}{}", path.display(), self.0))
+    fn new(message: impl fmt::Display) -> Self {
+        Self(format!(": {message}"))
+    }
+
+    fn at_line(line: u64, message: impl fmt::Display) -> Self {
+        Self(format!(":{line}: {message}"))
+    }
+
+    fn from_yaml_error(error: &serde_saphyr::Error) -> Self {
+        let message = format!(
+            "{}; expected lines of `key: value`, with quotes around a value that starts with * or [",
+            error.without_snippet()
+        );
+        match error.location() {
+            Some(location) => Self::at_line(location.line(), message),
+            None => Self::new(message),
+        }
+    }
+
+    pub fn in_file(self, path: &Path) -> UsageError {
+        UsageError(format!("{}{}", path.display(), self.0))
     }
 }
 
+/// Returns the text of a settings file.
 pub fn read(path: &Path) -> Result<String, Problem> {
-    let (mut bytes, problem) = (Vec::new(), |text: &str| Problem(format!(": {text}")));
-    let file = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-    file.map_err(|error| problem(&format!("{error}; check the path given to --config")))?;
-    if bytes.len() as u64 > MAX_BYTES {
-        return Err(problem("a settings file may hold at most 256 KiB"));
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| Problem::new(format!("{error}; check the path given to --config")))?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(Problem::new("the settings file is larger than the limit of 256 KiB"));
     }
-    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    text.ok_or_else(|| problem("this is not UTF-8 text; save it as UTF-8"))
+
+    // A file in UTF-16 can be valid UTF-8, but then it contains NUL bytes.
+    match String::from_utf8(bytes) {
+        Ok(text) if !text.contains('\0') => Ok(text),
+        _ => Err(Problem::new("the file is not UTF-8 text; save it as UTF-8")),
+    }
 }
 
 impl Settings {
     pub fn parse(text: &str) -> Result<Self, Problem> {
-        Self::check(text).map_err(|problem| {
-            // They come with text that is copied from a web page, and cannot be seen.
-            let odd = text.lines().position(|line| line.contains(['\u{a0}', '\u{200b}']));
-            let blame = |index| {
-                Problem(format!(
-                    ":{}: this has a no-break or zero-width space; type the line again",
-                    index + 1
-                ))
-            };
-            odd.map_or(problem, blame)
-        })
+        Self::parse_yaml(text).map_err(|problem| find_invisible_space(text).unwrap_or(problem))
     }
 
-    fn check(text: &str) -> Result<Self, Problem> {
-        let command = Cli::command();
-        let run = command.find_subcommand("run").expect("there is a run command");
-        let flags = run.get_arguments().chain(command.get_arguments());
-        let flags: Vec<_> = flags.filter(|flag| flag.get_id() != "config").cloned().collect();
-        let lines: Option<BTreeMap<String, Spanned<Option<Values>>>> = serde_saphyr::from_str(text)
-            .map_err(|error| {
-                let line =
-                    error.location().map(|place| format!(":{}", place.line())).unwrap_or_default();
-                Problem(format!(
-                    "{line}: {}; expected lines of `key: value`, with quotes around a value that starts with * or [",
-                    error.without_snippet()
-                ))
-            })?;
+    fn parse_yaml(text: &str) -> Result<Self, Problem> {
+        // An empty file has no map, and a key may have no value.
+        let entries: Option<BTreeMap<String, Spanned<Option<Values>>>> =
+            serde_saphyr::from_str(text).map_err(|error| Problem::from_yaml_error(&error))?;
+
+        let flags = settable_flags();
         let mut settings = Self::default();
-        for (key, setting) in lines.into_iter().flatten() {
-            let at_line = |problem| Problem(format!(":{}: {problem}", setting.referenced.line()));
-            let flag = find(&flags, &key).map_err(at_line)?;
-            let Some(Values(values)) = setting.value else { continue };
-            check(flag, &key, &values).map_err(at_line)?;
+        for (key, entry) in entries.unwrap_or_default() {
+            let at_line = |message| Problem::at_line(entry.referenced.line(), message);
+            let flag = find_flag(&flags, &key).map_err(at_line)?;
+            let Some(Values(values)) = entry.value else { continue };
+            check_values(flag, &key, &values).map_err(at_line)?;
             if settings.0.insert(flag.get_id().clone(), values).is_some() {
                 return Err(at_line(format!(
-                    "`{key}` is also set under its other spelling; keep one"
+                    "`{key}` is set twice, with different uses of `-` and `_`; remove one"
                 )));
             }
         }
         Ok(settings)
     }
 
-    /// This process's arguments, with these settings beneath them.
+    /// Parses this process's arguments, with these settings as the defaults.
     pub fn cli(&self) -> Result<Cli, clap::Error> {
         Cli::from_arg_matches(&self.command().try_get_matches()?)
     }
 
-    /// Each command that takes `--config` gets the settings that it has a flag for.
+    /// Returns the definition of the command line, with these settings as the defaults. Each
+    /// command that accepts `--config` gets the settings for which it has a flag.
     fn command(&self) -> clap::Command {
-        let set = |flag: Arg| match self.0.get(flag.get_id()) {
+        let set_default = |flag: Arg| match self.0.get(flag.get_id()) {
             Some(values) => flag.default_values(values),
             None => flag,
         };
-        Cli::command().mut_args(set).mut_subcommands(|command| {
+        Cli::command().mut_args(set_default).mut_subcommands(|command| {
             let takes_settings = command.get_arguments().any(|flag| flag.get_id() == "config");
-            if takes_settings { command.mut_args(set) } else { command }
+            if takes_settings { command.mut_args(set_default) } else { command }
         })
     }
 
@@ -103,42 +117,76 @@ impl Settings {
     }
 }
 
-fn find<'a>(flags: &'a [Arg], key: &str) -> Result<&'a Arg, String> {
-    let wanted = key.replace('-', "_");
-    flags.iter().find(|flag| *flag.get_id() == wanted).ok_or_else(|| {
-        let likeness = flags.iter().map(|flag| {
-            (strsim::jaro(flag.get_id().as_str(), &wanted.to_lowercase()), flag.get_id())
-        });
-        match likeness.filter(|(likeness, _)| *likeness > 0.75).max_by(|a, b| a.0.total_cmp(&b.0)) {
-            Some((_, closest)) => format!("there is no setting `{key}`; did you mean `{closest}`?"),
-            None => format!(
-                "there is no setting `{key}`; the keys are the flags in `nodescope run --help`"
-            ),
-        }
-    })
+/// Looks for a no-break or zero-width space. Text that is copied from a web page often has them,
+/// and the user cannot see them, so they are the most useful explanation for any error.
+fn find_invisible_space(text: &str) -> Option<Problem> {
+    let index = text.lines().position(|line| line.contains(['\u{a0}', '\u{200b}']))?;
+    let message = "this line contains a no-break or zero-width space; type the line again";
+    Some(Problem::at_line(index as u64 + 1, message))
 }
 
-fn check(flag: &Arg, key: &str, values: &[String]) -> Result<(), String> {
-    if values.len() != 1 && !matches!(flag.get_action(), ArgAction::Append) {
+/// Returns the flags that a settings file may set: the global ones and those of `run`, except
+/// `--config`.
+fn settable_flags() -> Vec<Arg> {
+    let command = Cli::command();
+    let run = command.find_subcommand("run").expect("there is a run command");
+    let flags = run.get_arguments().chain(command.get_arguments());
+    flags.filter(|flag| flag.get_id() != "config").cloned().collect()
+}
+
+/// Returns the flag for a key, which may be written with `-` or `_`.
+fn find_flag<'a>(flags: &'a [Arg], key: &str) -> Result<&'a Arg, String> {
+    let id = key.replace('-', "_");
+    if let Some(flag) = flags.iter().find(|flag| *flag.get_id() == id) {
+        return Ok(flag);
+    }
+
+    let hint = match most_similar_id(flags, &id.to_lowercase()) {
+        Some(similar) => format!("did you mean `{similar}`?"),
+        None => "the keys are the flags in `nodescope run --help`".into(),
+    };
+    Err(format!("there is no setting `{key}`; {hint}"))
+}
+
+fn most_similar_id<'a>(flags: &'a [Arg], unknown: &str) -> Option<&'a Id> {
+    flags
+        .iter()
+        .map(|flag| (flag.get_id(), strsim::jaro(flag.get_id().as_str(), unknown)))
+        .filter(|(_, similarity)| *similarity > MIN_SIMILARITY)
+        .max_by(|(_, a), (_, b)| a.total_cmp(b))
+        .map(|(id, _)| id)
+}
+
+fn check_values(flag: &Arg, key: &str, values: &[String]) -> Result<(), String> {
+    let is_repeatable = matches!(flag.get_action(), ArgAction::Append);
+    if values.len() != 1 && !is_repeatable {
         return Err(format!("`{key}` takes one value, not a list"));
     }
-    let alone = clap::Command::new("")
+
+    // clap runs a value parser only as part of a command, so this makes a command with one
+    // argument.
+    let checker = clap::Command::new("")
         .no_binary_name(true)
         .arg(Arg::new("value").value_parser(flag.get_value_parser().clone()));
-    values.iter().try_for_each(|value| {
-        let error = match alone.clone().try_get_matches_from(["--", value]) {
-            Ok(_) => return Ok(()),
-            Err(error) => error,
-        };
-        let choices: Vec<_> =
-            flag.get_possible_values().iter().map(|choice| choice.get_name().to_owned()).collect();
-        let cause = match error.source() {
-            Some(cause) => cause.to_string(),
-            None if choices.is_empty() => error.kind().to_string(),
-            None => format!("expected one of {}", choices.join(", ")),
-        };
-        Err(format!("the value of `{key}` is wrong: {cause}"))
-    })
+    for value in values {
+        if let Err(error) = checker.clone().try_get_matches_from(["--", value]) {
+            return Err(format!("invalid value for `{key}`: {}", describe_error(flag, &error)));
+        }
+    }
+    Ok(())
+}
+
+/// Says why a value was rejected, without the usage text that clap would add.
+fn describe_error(flag: &Arg, error: &clap::Error) -> String {
+    if let Some(cause) = error.source() {
+        return cause.to_string();
+    }
+    let choices = flag.get_possible_values();
+    if choices.is_empty() {
+        return error.kind().to_string();
+    }
+    let names: Vec<_> = choices.iter().map(PossibleValue::get_name).collect();
+    format!("expected one of {}", names.join(", "))
 }
 
 /// One scalar or a list of them, as text.
@@ -150,7 +198,8 @@ impl<'de> Deserialize<'de> for Values {
     }
 }
 
-macro_rules! scalars {
+/// Defines visitor methods that each turn one type of scalar into text.
+macro_rules! visit_scalars {
     ($($visit:ident($scalar:ty)),*) => {$(
         fn $visit<E>(self, scalar: $scalar) -> Result<Self, E> {
             Ok(Self(vec![scalar.to_string()]))
@@ -165,7 +214,13 @@ impl<'de> de::Visitor<'de> for Values {
         f.write_str("a value or a list of values")
     }
 
-    scalars!(visit_str(&str), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64));
+    visit_scalars!(
+        visit_str(&str),
+        visit_bool(bool),
+        visit_i64(i64),
+        visit_u64(u64),
+        visit_f64(f64)
+    );
 
     fn visit_seq<A: de::SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
         while let Some(item) = items.next_element()? {
@@ -177,9 +232,12 @@ impl<'de> de::Visitor<'de> for Values {
 
 #[cfg(test)]
 mod tests {
+    use std::fmt::Write;
+
     use super::*;
     use crate::{cli::Command, reference};
 
+    /// Returns the address that `run` would listen on with these settings and flags.
     fn listen(text: &str, flags: &[&str]) -> Result<String, String> {
         let command = Settings::parse(text).map_err(|Problem(problem)| problem)?.command();
         let matches = command.get_matches_from(["nodescope", "run"].iter().chain(flags));
@@ -188,7 +246,7 @@ mod tests {
     }
 
     #[test]
-    fn a_flag_beats_the_file_and_the_file_beats_the_default() {
+    fn a_flag_overrides_the_file_and_the_file_overrides_the_default() {
         assert_eq!(listen("", &[]).unwrap(), "127.0.0.1:9464");
         assert!(["0.0.0.0:81", "[::]:81"].contains(&&*listen("listen: :81", &[]).unwrap()));
         assert_eq!(listen("listen: 0.0.0.0:81\n", &[]).unwrap(), "0.0.0.0:81");
@@ -196,7 +254,7 @@ mod tests {
     }
 
     #[test]
-    fn files_work_as_people_save_them() {
+    fn accepts_a_byte_order_mark_crlf_comments_and_empty_values() {
         for text in [
             "\u{feff}# ours\r\nlisten: 81 # port\r\n",
             "---\nevents:\nlog-level: debug\nlisten: '81'\ninclude: ['*.a', b]",
@@ -207,7 +265,7 @@ mod tests {
     }
 
     #[test]
-    fn sizes_durations_and_addresses_work_as_people_write_them() {
+    fn accepts_the_common_forms_of_sizes_durations_and_addresses() {
         for text in [
             "journal_max_size: 512Mi",
             "journal_max_size: 512M",
@@ -241,7 +299,7 @@ mod tests {
     }
 
     #[test]
-    fn a_mistake_is_told_with_its_line_and_cause() {
+    fn a_mistake_is_reported_with_its_line_and_cause() {
         let problem = |text| listen(text, &[]).unwrap_err();
         assert_eq!(
             problem("\nlissen: :80"),
@@ -249,11 +307,11 @@ mod tests {
         );
         assert_eq!(
             problem("hooks: fast"),
-            ":1: the value of `hooks` is wrong: expected one of auto, fentry, kprobe, tracepoint"
+            ":1: invalid value for `hooks`: expected one of auto, fentry, kprobe, tracepoint"
         );
         assert_eq!(problem("listen: [1, 2]"), ":1: `listen` takes one value, not a list");
         assert!(problem("hooks: auto\nhooks: auto").starts_with(":2: "));
-        assert!(problem("\nhooks:\u{a0}auto").starts_with(":2: this has a no-break"));
+        assert!(problem("\nhooks:\u{a0}auto").starts_with(":2: this line contains a no-break"));
         assert!(problem("load-rate: 1\nload_rate: 2").starts_with(":2: "));
         assert!(problem(&format!("include: {}", "[".repeat(100_000))).starts_with(":1: "));
     }
@@ -262,25 +320,21 @@ mod tests {
     fn the_reference_lists_every_flag_of_run() {
         let mut command = Cli::command();
         command.build();
+        let run = command.find_subcommand("run").unwrap();
+
         let mut table = "| Flag | Default | Meaning |\n|---|---|---|\n".to_owned();
-        for flag in command
-            .find_subcommand("run")
-            .unwrap()
-            .get_arguments()
-            .filter(|flag| flag.get_id() != "help")
-        {
-            let default: String = flag
-                .get_default_values()
-                .iter()
-                .map(|value| format!("`{}`", value.display()))
-                .collect();
-            let (long, value) = (flag.get_long().unwrap(), &flag.get_value_names().unwrap()[0]);
-            assert_eq!(
-                flag.get_env().unwrap(),
-                &*format!("NODESCOPE_{}", flag.get_id().as_str().to_uppercase())
-            );
-            table +=
-                &format!("| `--{long} {value}` | {default} | {} |\n", flag.get_help().unwrap());
+        for flag in run.get_arguments().filter(|flag| flag.get_id() != "help") {
+            let mut default = String::new();
+            for value in flag.get_default_values() {
+                write!(default, "`{}`", value.display()).unwrap();
+            }
+            let long = flag.get_long().unwrap();
+            let value = &flag.get_value_names().unwrap()[0];
+            let help = flag.get_help().unwrap();
+            writeln!(table, "| `--{long} {value}` | {default} | {help} |").unwrap();
+
+            let variable = format!("NODESCOPE_{}", flag.get_id().as_str().to_uppercase());
+            assert_eq!(flag.get_env().unwrap(), variable.as_str());
         }
         reference::assert_generated("reference/commands.md", "flags", &table);
     }

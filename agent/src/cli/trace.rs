@@ -1,4 +1,4 @@
-//! `nodescope trace`: the config loads of one command.
+//! `nodescope trace`: runs one command and shows its config loads.
 
 use std::{
     env,
@@ -12,7 +12,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use model::{Loss, Probe, observation::Policy};
+use model::{Loss, Losses, Probe, observation::Policy};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
     process::{Child, Command},
@@ -38,7 +38,7 @@ pub struct Args {
     outputs: Outputs,
     #[command(flatten)]
     probing: Probing,
-    /// The command to run, and its arguments
+    /// Command to run, followed by its arguments.
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
 }
@@ -47,11 +47,11 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let program = Path::new(&args.command[0]);
     let coverage = Coverage { scope: Scope::Children, mounts: Mounts::find()? };
     let mut sources = args.probing.sources()?;
-    // The user wants to see these processes, however briefly they run.
+    // The user wants to see these processes even if they run only briefly.
     sources.process.min_age = Duration::ZERO;
 
     let mut pipeline = Pipeline::new(WhenFull::Drop, Workers::default());
-    // The command shares its cgroup with the user's shell, so the cgroup is no name for it.
+    // The command shares its cgroup with the user's shell, so spans are named after the program.
     let service = program.file_name().map(|name| name.display().to_string());
     args.outputs.add_to(&mut pipeline, service, daemon::host_name())?;
     pipeline.write_readable(io::stderr());
@@ -66,39 +66,28 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     };
     let mut daemon = Daemon::start(options, pipeline)?;
     for status in &daemon.ready().await?.probes {
-        if let (Probe::Config | Probe::Children, Some(problem)) = (status.probe, &status.problem) {
+        let is_required = matches!(status.probe, Probe::Config | Probe::Children);
+        if is_required && let Some(problem) = &status.problem {
             bail!("cannot trace: {problem}");
         }
     }
-    if let (Some(tracking), Some(file)) = (daemon.tracking(), executable(program)) {
+    // Attach the parser probes now, so that they see the command's first load.
+    if let Some(tracking) = daemon.tracking()
+        && let Some(file) = find_executable(program)
+    {
         tracking.prepare(&file).await;
     }
-    let code = match Command::new(program).args(&args.command[1..]).spawn() {
-        Ok(child) => wait(child)
-            .await
-            .map(|status| status.code().or(status.signal().map(|signal| 128 + signal)))?,
-        Err(error) => {
-            let program = program.display();
-            let _ = writeln!(
-                io::stderr(),
-                "error: cannot run {program}: {error}; check the command after `--`"
-            );
-            // As a shell would.
-            Some(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
-        }
-    };
+
+    let code = run_command(program, &args.command[1..]).await?;
     daemon.stop().await;
-    for loss in Loss::ALL.iter().filter(|loss| losses.get(**loss) > 0) {
-        let (stage, reason) = loss.stage_and_reason();
-        tracing::warn!("{} dropped ({stage}: {reason})", losses.get(*loss));
-    }
-    Ok(ExitCode::from(code.unwrap_or(1) as u8))
+    log_losses(&losses);
+    Ok(code)
 }
 
-/// The file that the command names. A bare name is looked up in `PATH`, as a shell would.
-fn executable(program: &Path) -> Option<PathBuf> {
+/// Returns the file that the command names. A bare name is looked up in `PATH`, as in a shell.
+fn find_executable(program: &Path) -> Option<PathBuf> {
     if program.components().count() > 1 {
-        return program.is_file().then(|| program.into());
+        return if program.is_file() { Some(program.into()) } else { None };
     }
     let directories = env::var_os("PATH").unwrap_or_default();
     env::split_paths(&directories)
@@ -106,23 +95,63 @@ fn executable(program: &Path) -> Option<PathBuf> {
         .find(|file| file.is_file())
 }
 
-async fn wait(mut child: Child) -> Result<ExitStatus> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+/// Runs the command until it ends, and returns the exit code that a shell would report for it.
+async fn run_command(program: &Path, args: &[OsString]) -> Result<ExitCode> {
+    let child = match Command::new(program).args(args).spawn() {
+        Ok(child) => child,
+        Err(error) => {
+            let program = program.display();
+            let _ = writeln!(
+                io::stderr(),
+                "error: cannot run {program}: {error}; check the command after `--`"
+            );
+            let code = if error.kind() == ErrorKind::NotFound { 127 } else { 126 };
+            return Ok(ExitCode::from(code));
+        }
+    };
+
+    let status = wait_and_forward_signals(child).await?;
+    let code = match (status.code(), status.signal()) {
+        (Some(code), _) => code,
+        (None, Some(signal)) => 128 + signal,
+        (None, None) => 1,
+    };
+    Ok(ExitCode::from(code as u8))
+}
+
+async fn wait_and_forward_signals(mut child: Child) -> Result<ExitStatus> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     loop {
-        let passed_on = tokio::select! {
+        let received = tokio::select! {
             status = child.wait() => return Ok(status?),
             _ = terminate.recv() => Signal::TERM,
-            // A terminal sends its interrupt to the child as well.
-            _ = interrupt.recv() => if is_in_foreground() { continue } else { Signal::INT },
+            _ = interrupt.recv() => Signal::INT,
         };
-        if let Some(pid) = child.id().and_then(|pid| Pid::from_raw(pid as i32)) {
-            let _ = kill_process(pid, passed_on);
+        // The terminal sends Ctrl-C to the whole foreground group, so the child already has it.
+        if received == Signal::INT && is_in_foreground() {
+            continue;
+        }
+        if let Some(id) = child.id()
+            && let Some(pid) = Pid::from_raw(id as i32)
+        {
+            let _ = kill_process(pid, received);
         }
     }
 }
 
+/// Returns whether this process is in the foreground process group of its terminal.
 fn is_in_foreground() -> bool {
-    let stat = procfs::process::Process::myself().and_then(|me| me.stat());
+    let stat = procfs::process::Process::myself().and_then(|process| process.stat());
     stat.is_ok_and(|stat| stat.tpgid == stat.pgrp)
+}
+
+fn log_losses(losses: &Losses) {
+    for loss in Loss::ALL {
+        let count = losses.get(*loss);
+        if count > 0 {
+            let (stage, reason) = loss.stage_and_reason();
+            tracing::warn!("{count} dropped ({stage}: {reason})");
+        }
+    }
 }

@@ -1,9 +1,6 @@
 //! The loop of the engine's thread: read the sources, run the engine, answer queries, and wait.
 
-use std::{
-    sync::Arc,
-    time::{Instant, SystemTime},
-};
+use std::sync::Arc;
 
 use model::{Depth, Fact, Loss, Moment, Observation, Status};
 use tokio::sync::watch;
@@ -17,13 +14,14 @@ use super::{
 use crate::{
     linux::clock,
     source::{TurnKind, live::Live},
-    worker::{Worker, lock},
+    worker::Worker,
 };
 
-/// After a snapshot, queries wait this many times as long as it took. No number of scrapes can then
-/// keep the engine busy.
+/// After a snapshot, the next queries wait for this multiple of the time that the snapshot took.
+/// Frequent scrapes therefore cannot keep the engine busy.
 const SNAPSHOT_PAUSE_FACTOR: u32 = 4;
 
+/// The state of the engine's thread.
 pub struct EventLoop<'a> {
     pub live: &'a mut Live,
     pub pipeline: Pipeline,
@@ -33,12 +31,13 @@ pub struct EventLoop<'a> {
 }
 
 impl EventLoop<'_> {
-    /// Runs until the link asks it to stop.
+    /// Runs until another thread requests a stop through the link.
     pub fn run(mut self) -> Draining {
         let mut next_snapshot = Moment(0);
         let mut published_ready = None;
         while !self.link.is_stopping() {
             self.apply_new_filters();
+
             let began = clock::now();
             let queries =
                 if began >= next_snapshot { self.link.take_queries() } else { Vec::new() };
@@ -48,18 +47,23 @@ impl EventLoop<'_> {
                 self.take_turn(TurnKind::Refresh);
                 self.answer(queries);
                 let now = clock::now();
-                next_snapshot =
-                    now + ((now - began) * SNAPSHOT_PAUSE_FACTOR).min(QUERY_TIMEOUT / 2);
+                let pause = (now - began) * SNAPSHOT_PAUSE_FACTOR;
+                next_snapshot = now + pause.min(QUERY_TIMEOUT / 2);
             }
-            if published_ready != Some(self.live.is_ready()) {
-                published_ready = Some(self.live.is_ready());
+
+            let is_ready = self.live.is_ready();
+            if published_ready != Some(is_ready) {
+                published_ready = Some(is_ready);
                 self.publish(Depth::Figures);
             }
-            let until = self.link.has_queries().then_some(next_snapshot);
-            if self.live.wait(self.link.waker(), until) {
+
+            let until = if self.link.has_queries() { Some(next_snapshot) } else { None };
+            let was_woken = self.live.wait(self.link.waker(), until);
+            if was_woken {
                 self.link.reset_waker();
             }
         }
+
         for observation in self.live.read(TurnKind::Last) {
             self.pipeline.observe(observation);
         }
@@ -79,6 +83,7 @@ impl EventLoop<'_> {
         }
     }
 
+    /// Reads the sources once, and carries out what the engine requests in response.
     fn take_turn(&mut self, at_least: TurnKind) {
         for observation in self.live.read(at_least) {
             let is_tick = matches!(observation, Observation(_, Fact::Tick));
@@ -86,26 +91,28 @@ impl EventLoop<'_> {
                 requests::carry_out(request, self.live);
             }
             if is_tick {
-                *lock(&self.link.last_tick) = Some((Instant::now(), SystemTime::now().into()));
+                self.link.record_tick();
             }
         }
     }
 
+    /// Answers all the queries with one status, which has as much detail as any of them needs.
     fn answer(&self, queries: Vec<Query>) {
         let depth = queries.iter().map(|query| query.depth).max().unwrap_or(Depth::Figures);
         let status = self.publish(depth);
         for query in queries {
-            // The client may have given up.
+            // The client may have timed out.
             let _ = query.reply.send(status.clone());
         }
     }
 
+    /// Builds a new status, and makes it the one that the other threads see.
     fn publish(&self, depth: Depth) -> Arc<Status> {
-        let of_engine = self.pipeline.status(depth);
+        let engine_status = self.pipeline.status(depth);
         let status = Arc::new(Status {
             ready: self.live.is_ready(),
             probes: self.live.probes(),
-            ..of_engine
+            ..engine_status
         });
         self.publisher.send_replace(status.clone());
         status

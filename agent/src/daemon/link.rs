@@ -1,4 +1,4 @@
-//! What the engine's thread shares with the other threads.
+//! The state that the engine's thread shares with the other threads.
 
 use std::{
     io,
@@ -7,7 +7,7 @@ use std::{
         Arc, Mutex, OnceLock,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use model::{Depth, Status, WallTime};
@@ -19,7 +19,7 @@ use crate::{
     worker::{Workers, lock},
 };
 
-/// How long a query waits for a new status before it takes the last one.
+/// How long a query waits for a new status before it falls back to the last published one.
 pub const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A request for a new status.
@@ -28,13 +28,24 @@ pub struct Query {
     pub reply: oneshot::Sender<Arc<Status>>,
 }
 
+/// When the engine completed a tick, by both clocks.
+#[derive(Clone, Copy)]
+pub struct Tick {
+    /// The monotonic time, for the health check.
+    pub instant: Instant,
+    /// The time to report in the status.
+    pub wall_time: WallTime,
+}
+
+/// The only connection between the engine's thread and the others.
 pub struct Link {
-    pub last_tick: Mutex<Option<(Instant, WallTime)>>,
-    /// These two are set once the probes are attached.
+    /// The process tracker, if there is one. This is set once the probes are attached.
     pub tracking: OnceLock<Option<Tracking>>,
+    /// The loaded eBPF programs. This is set once the probes are attached.
     pub programs: OnceLock<Arc<Programs>>,
     pub workers: Workers,
-    /// A write to it ends the event loop's wait.
+    last_tick: Mutex<Option<Tick>>,
+    /// An eventfd that wakes the event loop.
     waker: OwnedFd,
     queries: Mutex<Vec<Query>>,
     is_stopping: AtomicBool,
@@ -43,19 +54,29 @@ pub struct Link {
 impl Link {
     pub fn new(workers: Workers) -> io::Result<Self> {
         Ok(Self {
-            last_tick: Mutex::default(),
             tracking: OnceLock::new(),
             programs: OnceLock::new(),
             workers,
+            last_tick: Mutex::default(),
             waker: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
             queries: Mutex::default(),
             is_stopping: false.into(),
         })
     }
 
-    pub fn ask_for_status(&self, depth: Depth) -> oneshot::Receiver<Arc<Status>> {
+    pub fn record_tick(&self) {
+        let tick = Tick { instant: Instant::now(), wall_time: SystemTime::now().into() };
+        *lock(&self.last_tick) = Some(tick);
+    }
+
+    pub fn last_tick(&self) -> Option<Tick> {
+        *lock(&self.last_tick)
+    }
+
+    pub fn request_status(&self, depth: Depth) -> oneshot::Receiver<Arc<Status>> {
         let (reply, answer) = oneshot::channel();
         let mut queries = lock(&self.queries);
+        // Without this, queries that have timed out would pile up while the engine hangs.
         queries.retain(|earlier| !earlier.reply.is_closed());
         queries.push(Query { depth, reply });
         drop(queries);
@@ -71,7 +92,7 @@ impl Link {
         std::mem::take(&mut lock(&self.queries))
     }
 
-    pub fn ask_to_stop(&self) {
+    pub fn request_stop(&self) {
         self.is_stopping.store(true, SeqCst);
         self.wake();
     }
@@ -80,7 +101,8 @@ impl Link {
         self.is_stopping.load(SeqCst)
     }
 
-    /// It is readable from a query or a request to stop until [`Self::reset_waker`].
+    /// Returns a descriptor that becomes readable after a query or a stop request, and stays
+    /// readable until [`Self::reset_waker`] is called.
     pub fn waker(&self) -> BorrowedFd<'_> {
         self.waker.as_fd()
     }

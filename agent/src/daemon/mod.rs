@@ -1,7 +1,7 @@
 //! The running agent, for `nodescope run` and `nodescope trace`.
 //!
 //! One thread owns the sources, the engine and the outputs, and runs the [`event_loop`]. The other
-//! threads reach it only through a [`Link`], so that they keep working if it hangs.
+//! threads reach that thread only through a [`Link`], so that they keep working if it hangs.
 
 mod event_loop;
 mod health;
@@ -25,7 +25,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-pub use self::health::{Health, MAX_SILENCE};
+pub use self::health::{Health, TICK_TIMEOUT};
 use self::{
     event_loop::EventLoop,
     link::Link,
@@ -38,19 +38,22 @@ use crate::{
     worker::Worker,
 };
 
-/// This leaves time to detach the probes within the five seconds that an exit may take.
+/// How long a stop waits for the outputs. An exit may take five seconds in total, and the rest of
+/// that time is for detaching the probes.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// What the daemon watches, and how.
 pub struct Options {
     pub coverage: Coverage,
-    /// `None` takes the cheapest kind of hook that attaches.
+    /// The kind of hook to use. `None` selects the cheapest kind that attaches.
     pub hooks: Option<HookKind>,
     pub sources: list::Options,
-    /// Its seed, and whatever follows from the sources' options, are filled in at the start.
+    /// The engine's policy. The daemon fills in the seed and the fields that depend on the sources.
     pub policy: Policy,
     pub reloader: Option<Arc<Worker<Reloader>>>,
 }
 
+/// A handle on the engine's thread.
 pub struct Daemon {
     status: watch::Receiver<Arc<Status>>,
     link: Arc<Link>,
@@ -61,20 +64,24 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    /// Must be called within the runtime.
+    /// Starts the engine's thread, and returns without waiting for the probes to attach. This must
+    /// be called inside the Tokio runtime.
     pub fn start(options: Options, mut pipeline: Pipeline) -> Result<Self> {
         let link = Arc::new(Link::new(pipeline.workers.clone())?);
         tokio::spawn(link.workers.clone().supervise());
+
         let (publisher, status) = watch::channel(Arc::default());
         let (send_ended, ended) = oneshot::channel();
         let (send_detached, detached) = oneshot::channel();
         let daemon = Self { status, link: link.clone(), ended, detached };
+
         thread::Builder::new().name("engine".into()).spawn(move || {
             let Options { coverage, hooks, sources, policy, reloader } = options;
             let load_rate = sources.config.load_rate;
             let mut live = Live::start(sources, coverage, hooks, link.workers.clone());
             link.tracking.get_or_init(|| live.sources.process.tracking());
             link.programs.get_or_init(|| live.node.bpf.programs());
+
             let policy = Policy {
                 seed: RandomState::new().hash_one(0),
                 load_rate,
@@ -82,6 +89,7 @@ impl Daemon {
                 ..policy
             };
             pipeline.observe(Observation(clock::now(), Fact::Started(policy)));
+
             let event_loop = EventLoop {
                 live: &mut live,
                 pipeline,
@@ -90,6 +98,8 @@ impl Daemon {
                 publisher: &publisher,
             };
             let _ = send_ended.send(event_loop.run());
+
+            // Dropping the sources detaches the hooks.
             drop(live);
             drop(send_detached);
         })?;
@@ -100,11 +110,13 @@ impl Daemon {
         Health::new(self.status.clone(), self.link.clone())
     }
 
-    /// Returns `None` until the probes are attached, and if no binaries are read.
+    /// Returns the process tracker. There is none before the probes are attached, or if the agent
+    /// does not read workloads' binaries.
     pub fn tracking(&self) -> Option<&Tracking> {
         self.link.tracking.get()?.as_ref()
     }
 
+    /// Waits until the agent is ready, and returns its status.
     pub async fn ready(&mut self) -> Result<Arc<Status>> {
         let status = self.status.wait_for(|status| status.ready).await;
         Ok(status.context("the agent failed to start")?.clone())
@@ -116,10 +128,12 @@ impl Daemon {
         anyhow::anyhow!("the engine stopped unexpectedly")
     }
 
-    /// Takes a last reading, and gives the outputs a moment to deliver it.
+    /// Reads the sources a last time, flushes the outputs and detaches the probes. It waits for at
+    /// most [`FLUSH_TIMEOUT`].
     pub async fn stop(self) {
         let deadline = Instant::now() + FLUSH_TIMEOUT;
-        self.link.ask_to_stop();
+        self.link.request_stop();
+
         let tracking = self.tracking().cloned();
         let uprobes_removed = tokio::task::spawn_blocking(move || {
             if let Some(tracking) = tracking {
@@ -133,13 +147,17 @@ impl Daemon {
             let _ = uprobes_removed.await;
         };
         if timeout_at(deadline, flush).await.is_err() {
-            tracing::warn!("stopping without waiting any longer for the outputs and the probes");
+            tracing::warn!(
+                "timed out while flushing the outputs and detaching the probes; stopping anyway"
+            );
         }
+
         // An exit detaches the hooks too, but not while a hung thread keeps the process alive.
         let _ = timeout_at(deadline, self.detached).await;
     }
 }
 
+/// Returns the host name, or `None` if it is not valid UTF-8.
 pub fn host_name() -> Option<String> {
     Some(rustix::system::uname().nodename().to_str().ok()?.to_owned())
 }

@@ -1,4 +1,4 @@
-//! The engine, with the sinks that its input and its events go to.
+//! Passes observations to the engine, and the engine's events to every output that is enabled.
 
 use std::{fs::File, io, io::Write, path::Path, sync::Arc};
 
@@ -23,25 +23,34 @@ use crate::{
     worker::Workers,
 };
 
+/// The engine and its outputs. A new pipeline has no outputs.
 pub struct Pipeline {
     engine: Engine,
     recorder: Option<Recorder>,
     journal: Option<Lines>,
     json: Option<Lines>,
-    readable: Option<(Lines, StormSuppressor)>,
+    readable: Option<ReadableOutput>,
     recent: Recent,
     spans: Option<Spans>,
     pod_events: Option<PodEvents>,
     when_full: WhenFull,
+    /// One receiver for each output, which resolves when that output has written everything.
     flushed: Vec<Flushed>,
     pub workers: Workers,
     pub losses: Arc<Losses>,
 }
 
-/// Waits for the sinks of a closed pipeline.
+/// The output for people to read, which leaves out the individual loads of a storm.
+struct ReadableOutput {
+    lines: Lines,
+    storms: StormSuppressor,
+}
+
+/// The outputs of a closed pipeline, which may still be writing.
 pub struct Draining(Vec<Flushed>);
 
 impl Draining {
+    /// Waits until every output has written everything.
     pub async fn finished(self) {
         for flushed in self.0 {
             let _ = flushed.await;
@@ -67,79 +76,89 @@ impl Pipeline {
         }
     }
 
-    pub fn write_json(&mut self, path: Option<&Path>) -> Result<()> {
-        let Some(path) = path else { return Ok(()) };
-        self.json = Some(if is_stdout(Some(path)) {
-            self.lines("events", "standard output", io::stdout())
+    /// Appends each event to `path` as a line of JSON. The path `-` means standard output.
+    pub fn write_json(&mut self, path: &Path) -> Result<()> {
+        let lines = if is_stdout(path) {
+            self.start_event_writer("events", "standard output", io::stdout())
         } else {
-            let file = File::options().create(true).append(true).open(path);
-            let file = file.map_err(|error| cannot_write(path, &error, "--events"))?;
-            self.lines("events", &path.display().to_string(), file)
-        });
+            let file = File::options()
+                .create(true)
+                .append(true)
+                .open(path)
+                .map_err(|error| cannot_write(path, &error, "--events"))?;
+            self.start_event_writer("events", &path.display().to_string(), file)
+        };
+        self.json = Some(lines);
         Ok(())
     }
 
-    pub fn keep_journal(&mut self, journal: Journal) {
-        let (queue_full, write_failed) = (Loss::JournalQueueFull, Loss::JournalWriteFailed);
-        let to = Destination {
+    pub fn write_journal(&mut self, journal: Journal) {
+        let destination = Destination {
             worker: "journal",
             name: "the journal".into(),
             output: Box::new(journal),
-            queue_full,
-            write_failed,
+            queue_full: Loss::JournalQueueFull,
+            write_failed: Loss::JournalWriteFailed,
         };
-        self.journal = Some(self.keep(Lines::start(to, self.when_full, &self.workers)));
+        self.journal = Some(self.start_writer(destination));
     }
 
+    /// Writes each event to `output` as a line for people to read.
     pub fn write_readable(&mut self, output: impl Write + Send + 'static) {
-        self.readable =
-            Some((self.lines("terminal", "the terminal", output), StormSuppressor::default()));
+        let lines = self.start_event_writer("terminal", "the terminal", output);
+        self.readable = Some(ReadableOutput { lines, storms: StormSuppressor::default() });
     }
 
     pub fn send_spans(&mut self, options: otlp::Options) -> Result<()> {
-        let started = Spans::start(options, self.when_full, self.losses.clone())?;
-        self.spans = Some(self.keep(started));
+        let (spans, flushed) = Spans::start(options, self.when_full, self.losses.clone())?;
+        self.spans = Some(spans);
+        self.flushed.push(flushed);
         Ok(())
     }
 
     pub fn post_pod_events(&mut self, api: Api) {
-        self.pod_events = Some(self.keep(PodEvents::start(api, self.losses.clone())));
+        let (pod_events, flushed) = PodEvents::start(api, self.losses.clone());
+        self.pod_events = Some(pod_events);
+        self.flushed.push(flushed);
     }
 
+    /// Records the engine's input, for `nodescope replay`.
     pub fn record(&mut self, path: &Path, max_size: Bytes) -> Result<()> {
-        let created = Recorder::create(path, max_size, &self.workers);
-        self.recorder =
-            Some(self.keep(created.map_err(|error| cannot_write(path, &error, "--record"))?));
+        let (recorder, flushed) = Recorder::create(path, max_size, &self.workers)
+            .map_err(|error| cannot_write(path, &error, "--record"))?;
+        self.recorder = Some(recorder);
+        self.flushed.push(flushed);
         Ok(())
     }
 
-    fn lines(
+    fn start_event_writer(
         &mut self,
         worker: &'static str,
         name: &str,
         output: impl Write + Send + 'static,
     ) -> Lines {
-        let (queue_full, write_failed) = (Loss::EventsQueueFull, Loss::EventsWriteFailed);
-        let to = Destination {
+        self.start_writer(Destination {
             worker,
             name: name.into(),
             output: Box::new(output),
-            queue_full,
-            write_failed,
-        };
-        self.keep(Lines::start(to, self.when_full, &self.workers))
+            queue_full: Loss::EventsQueueFull,
+            write_failed: Loss::EventsWriteFailed,
+        })
     }
 
-    fn keep<T>(&mut self, (sink, flushed): (T, Flushed)) -> T {
+    fn start_writer(&mut self, destination: Destination) -> Lines {
+        let (lines, flushed) = Lines::start(destination, self.when_full, &self.workers);
         self.flushed.push(flushed);
-        sink
+        lines
     }
 
-    /// Returns what the engine wants done.
+    /// Gives one observation to the engine, publishes the resulting events, and returns the
+    /// engine's requests to the sources.
     pub fn observe(&mut self, observation: Observation) -> Vec<Request> {
         if let Some(recorder) = &mut self.recorder {
             recorder.record(&observation);
         }
+
         let effects = self.engine.observe(observation);
         for loss in effects.losses {
             self.losses.add(loss, 1);
@@ -153,6 +172,7 @@ impl Pipeline {
     fn publish(&mut self, event: &Event) {
         let holder = event.holder();
         let json = || serde_json::to_vec(event).expect("events have only string keys");
+
         if let Some(lines) = &self.json {
             lines.send(holder, json());
         }
@@ -162,10 +182,10 @@ impl Pipeline {
             journal.send(holder, json());
         }
         self.recent.note(event);
-        if let Some((readable, storms)) = &mut self.readable
-            && !storms.absorbs(event)
+        if let Some(readable) = &mut self.readable
+            && !readable.storms.absorbs(event)
         {
-            readable.send(holder, terminal::line(event).into());
+            readable.lines.send(holder, terminal::line(event).into());
         }
         if let Some(spans) = &self.spans {
             spans.send(event);
@@ -175,12 +195,13 @@ impl Pipeline {
         }
     }
 
-    /// The engine's part of it.
+    /// Returns the parts of the status that come from the engine. The caller fills in the rest.
     pub fn status(&self, depth: Depth) -> Status {
         let recent_events = if depth == Depth::Whole { self.recent.events() } else { Vec::new() };
         Status { snapshot: self.engine.snapshot(depth).into(), recent_events, ..Status::default() }
     }
 
+    /// Closes every output. Each one still writes what is in its queue.
     pub fn close(self) -> Draining {
         Draining(self.flushed)
     }
@@ -193,6 +214,7 @@ fn cannot_write(path: &Path, error: &io::Error, flag: &str) -> anyhow::Error {
     )
 }
 
-pub fn is_stdout(path: Option<&Path>) -> bool {
-    path == Some(Path::new("-"))
+/// Returns whether `path` is `-`, which stands for standard output.
+pub fn is_stdout(path: &Path) -> bool {
+    path == Path::new("-")
 }

@@ -14,11 +14,11 @@ use crate::{
     worker::{Spec, Task, Work},
 };
 
-/// Reading the file is the one method that works for editors, kubelet's swaps and network file
-/// systems alike.
+/// How often the file is read. Polling is the only way to detect changes that works with editors,
+/// with kubelet's symlink swaps and on network file systems.
 const READ_INTERVAL: Duration = Duration::from_secs(2);
 
-/// A change to any other key needs a restart.
+/// The keys that take effect without a restart.
 const RELOADED_KEYS: [&str; 2] = ["include", "exclude"];
 
 /// The values in a settings file, by key.
@@ -27,27 +27,35 @@ pub type Values = BTreeMap<String, Vec<String>>;
 /// A file's text, or why it could not be read.
 type Text = Result<String, String>;
 
-/// The settings file. What it means depends on the command line, so `cli` implements this.
+/// The settings file. Flags override its values, so the `cli` module implements this trait.
 pub trait SettingsFile: Send {
     fn path(&self) -> &Path;
 
     fn read(&self) -> Text;
 
-    /// Returns the file's values, and the filter that they make together with the flags.
+    /// Returns the file's values, and the filter that results from those values and the flags.
     fn parse(&self, text: &str) -> Result<(Values, Filter)>;
 }
 
+/// Answers with a new filter each time the settings change.
 pub struct Reloader {
     file: Box<dyn SettingsFile>,
-    /// What the agent started with.
+    /// The values that the agent started with.
     at_start: Values,
-    /// The latest values, unless the file has been bad since.
+    /// The values from the last attempt to use the file, or `None` if that attempt failed.
     latest: Option<Values>,
-    /// What the file held at the last reading.
+    /// The file's text when it was last read.
     last_read: Option<Text>,
-    /// What it held at the last attempt to use it.
+    /// The file's text at the last attempt to use it.
     last_tried: Option<Text>,
     read_at: Instant,
+}
+
+/// The reason for reading the file.
+#[derive(Clone, Copy, PartialEq)]
+enum Trigger {
+    Signal,
+    Timer,
 }
 
 impl Work for Reloader {
@@ -58,14 +66,15 @@ impl Work for Reloader {
     const SPEC: Spec = Spec {
         name: "settings",
         queue: 16,
-        timeout: Duration::from_secs(60),
+        timeout: Duration::from_mins(1),
         queue_full: Loss::SettingsRefused,
         timed_out: None,
     };
 
     fn run(&mut self, (): (), task: &Task<Self>) {
+        // One read satisfies all the requests in the queue.
         task.take_jobs(usize::MAX, |()| true);
-        self.check(true, task);
+        self.check(Trigger::Signal, task);
     }
 
     fn next_wake(&self) -> Option<Instant> {
@@ -73,7 +82,7 @@ impl Work for Reloader {
     }
 
     fn wake(&mut self, task: &Task<Self>) {
-        self.check(false, task);
+        self.check(Trigger::Timer, task);
     }
 }
 
@@ -89,23 +98,33 @@ impl Reloader {
         }
     }
 
-    fn check(&mut self, is_requested: bool, task: &Task<Self>) {
-        // This worker has no second thread, so it is never told to leave a subject alone.
+    /// Reads the file, and reloads it if it has changed or if SIGHUP has requested that.
+    fn check(&mut self, trigger: Trigger, task: &Task<Self>) {
+        // `begin` refuses a file only if another thread of this worker is stuck on it, and this
+        // worker never has a second thread.
         let _ = task.begin(self.file.path().display());
         let text = self.file.read();
         self.read_at = Instant::now();
-        // A half-written file can be valid and wrong, so a change must last for two readings.
+
+        // A half-written file can be valid but wrong, so two reads in a row must agree.
         let is_stable = self.last_read.as_ref() == Some(&text);
         let is_untried = self.last_tried.as_ref() != Some(&text);
         self.last_read = Some(text.clone());
-        if !(is_requested || (is_stable && is_untried)) {
-            return;
+        if trigger == Trigger::Signal || (is_stable && is_untried) {
+            self.last_tried = Some(text.clone());
+            self.reload(text, trigger, task);
         }
-        self.last_tried = Some(text.clone());
-        let before = self.latest.take();
-        match text.map_err(|problem| anyhow!(problem)).and_then(|text| self.file.parse(&text)) {
+    }
+
+    fn reload(&mut self, text: Text, trigger: Trigger, task: &Task<Self>) {
+        let parsed = match text {
+            Ok(text) => self.file.parse(&text),
+            Err(problem) => Err(anyhow!(problem)),
+        };
+        match parsed {
             Ok((values, filter)) => {
-                if is_requested || before.as_ref() != Some(&values) {
+                let has_changed = self.latest.as_ref() != Some(&values);
+                if trigger == Trigger::Signal || has_changed {
                     self.warn_if_restart_needed(&values);
                     task.answer(filter);
                 }
@@ -114,6 +133,7 @@ impl Reloader {
             Err(error) => {
                 tracing::warn!("keeping the old filters: {error:#}");
                 task.lose(Loss::SettingsRefused, 1);
+                self.latest = None;
             }
         }
     }
@@ -121,9 +141,11 @@ impl Reloader {
     fn warn_if_restart_needed(&self, new: &Values) {
         let keys: BTreeSet<_> =
             self.at_start.keys().chain(new.keys()).map(String::as_str).collect();
-        let needs_restart =
-            |key: &&str| !RELOADED_KEYS.contains(key) && self.at_start.get(*key) != new.get(*key);
-        let changed: Vec<_> = keys.into_iter().filter(needs_restart).collect();
+        let changed: Vec<_> = keys
+            .into_iter()
+            .filter(|key| !RELOADED_KEYS.contains(key))
+            .filter(|key| self.at_start.get(*key) != new.get(*key))
+            .collect();
         if !changed.is_empty() {
             tracing::warn!("restart nodescope to apply the change to {}", changed.join(", "));
         }

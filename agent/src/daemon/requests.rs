@@ -4,13 +4,14 @@ use model::Request;
 
 use crate::source::live::Live;
 
-pub fn carry_out(request: Request, Live { sources, node, .. }: &mut Live) {
+pub fn carry_out(request: Request, live: &mut Live) {
+    let Live { sources, node, .. } = live;
     match request {
         Request::SampleSoon(id) => sources.memory.sample_soon(id),
         Request::SetPace(id, pace) => sources.memory.set_pace(id, pace),
         Request::ListProcesses(id) => sources.memory.list_processes(id, node),
         Request::ProfileHeap(id, trace_id, port) => {
-            sources.runtimes.profile_heap(id, trace_id, port, node)
+            sources.runtimes.profile_heap(id, trace_id, port, node);
         }
         Request::NameContainer { id, pod_uid } => sources.kubernetes.name_container(id, pod_uid),
         Request::FindEdit(query) => sources.kubernetes.find_edit(*query),

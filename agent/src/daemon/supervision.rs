@@ -1,4 +1,4 @@
-//! Letting whoever runs the daemon replace it when it hangs.
+//! Makes hangs and panics visible to systemd or kubelet, so that they can restart the daemon.
 
 use std::{
     io,
@@ -12,35 +12,47 @@ use sd_notify::NotifyState;
 
 use crate::sink::http::Subject;
 
-/// Ends the process unless this is dropped in time. Start-up can hang anywhere, so it has a thread.
-pub struct StartDeadline(#[expect(dead_code, reason = "held for its drop")] Sender<()>);
+/// Exits the process unless this value is dropped in time.
+///
+/// Start-up can hang on any thread, so the deadline has a thread of its own.
+pub struct StartDeadline {
+    /// Dropping the sender cancels the deadline.
+    _cancel: Sender<()>,
+}
 
 impl StartDeadline {
     pub fn begin(timeout: Duration) -> Self {
-        let (held, dropped) = channel::<()>();
+        let (cancel, cancelled) = channel::<()>();
         thread::spawn(move || {
-            if dropped.recv_timeout(timeout) == Err(RecvTimeoutError::Timeout) {
-                // Standard error may be what hangs.
-                let message = thread::spawn(move || {
-                    let timeout = humantime::format_duration(timeout);
-                    writeln!(
-                        io::stderr(),
-                        "error: not ready after {timeout}; check the disks and pipes that nodescope writes to, or raise --start-timeout"
-                    )
-                });
-                for _ in 0..100 {
-                    if !message.is_finished() {
-                        thread::sleep(Duration::from_millis(10));
-                    }
-                }
-                std::process::exit(1);
+            if cancelled.recv_timeout(timeout) == Err(RecvTimeoutError::Timeout) {
+                exit_as_not_ready(timeout);
             }
         });
-        Self(held)
+        Self { _cancel: cancel }
     }
 }
 
-/// An agent that has lost a thread would look healthy and be blind, so a restart is better.
+fn exit_as_not_ready(timeout: Duration) -> ! {
+    // Standard error may be the thing that hangs, so another thread writes the message, and this
+    // one waits at most a second for it.
+    let writer = thread::spawn(move || {
+        let timeout = humantime::format_duration(timeout);
+        writeln!(
+            io::stderr(),
+            "error: not ready after {timeout}; check the disks and pipes that nodescope writes to, or raise --start-timeout"
+        )
+    });
+    for _ in 0..100 {
+        if writer.is_finished() {
+            break;
+        }
+        thread::sleep(Duration::from_millis(10));
+    }
+    std::process::exit(1)
+}
+
+/// Makes a panic on any thread exit the process. An agent that has lost a thread would look healthy
+/// but miss events, so a restart is better.
 pub fn exit_on_panic() {
     let report_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -49,8 +61,8 @@ pub fn exit_on_panic() {
     }));
 }
 
-/// Tells systemd that the agent is ready, and then feeds its watchdog while the engine ticks.
-/// Outside systemd it does nothing.
+/// Notifies systemd that the agent is ready, and then pings its watchdog for as long as the agent
+/// is healthy. Outside systemd this does nothing.
 pub async fn notify_systemd(health: impl Subject) {
     let notify = |state| {
         if let Err(error) = sd_notify::notify(false, &[state]) {
@@ -58,14 +70,16 @@ pub async fn notify_systemd(health: impl Subject) {
         }
     };
     notify(NotifyState::Ready);
-    let mut microseconds = 0;
-    if !sd_notify::watchdog_enabled(false, &mut microseconds) {
+
+    let mut timeout_micros = 0;
+    if !sd_notify::watchdog_enabled(false, &mut timeout_micros) {
         return;
     }
+    let ping_interval = Duration::from_micros(timeout_micros) / 4;
     loop {
         if health.is_healthy() {
             notify(NotifyState::Watchdog);
         }
-        tokio::time::sleep(Duration::from_micros(microseconds) / 4).await;
+        tokio::time::sleep(ping_interval).await;
     }
 }

@@ -1,37 +1,47 @@
-//! The check on an agent that is already running.
+//! Checks an agent that is already running.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use model::Printable;
+use anyhow::Result;
+use model::{Printable, Status};
 
-use super::{
-    Check,
-    Verdict::{Fail, Ok as Good, Skip, Warn},
-};
-use crate::{cli::agent, daemon::MAX_SILENCE};
-
-const NAME: &str = "agent";
+use super::Check;
+use crate::{cli::agent, daemon::TICK_TIMEOUT};
 
 pub async fn health(flags: &agent::Flags) -> Check {
-    let status = match async { flags.agent()?.status().await }.await {
+    const NAME: &str = "agent";
+    let status = match fetch_status(flags).await {
         Ok(status) => status,
-        Err(error) => return Skip.on(NAME, format!("{error:#}")),
+        Err(error) => return Check::skip(NAME, format!("{error:#}")),
     };
-    let silence = status.last_tick.and_then(|tick| SystemTime::from(tick).elapsed().ok());
-    if let Some(silence) = silence.filter(|silence| status.ready && *silence > MAX_SILENCE) {
-        return Fail
-            .on(NAME, format!("its engine has been silent for {} s", silence.as_secs()))
-            .fix("restart it, and report this with its log");
+
+    if status.ready
+        && let Some(elapsed) = time_since_last_tick(&status)
+        && elapsed > TICK_TIMEOUT
+    {
+        return Check::fail(
+            NAME,
+            format!("the agent's engine has not responded for {} s", elapsed.as_secs()),
+            "restart the agent, and report this as a bug with the agent's log",
+        );
     }
+
     let mut stuck = Vec::new();
     for worker in &status.workers {
-        let waits = |subject: &String| {
-            format!("the {} worker waits for {}", worker.worker, Printable(subject))
-        };
-        stuck.extend(worker.stuck_on.iter().map(waits));
+        for subject in &worker.stuck_on {
+            stuck.push(format!("the {} worker waits for {}", worker.worker, Printable(subject)));
+        }
     }
     if stuck.is_empty() {
-        return Good.on(NAME, "it is running, and no worker is stuck");
+        return Check::ok(NAME, "the agent is running, and no worker is stuck");
     }
-    Warn.on(NAME, stuck.join(", ")).fix("check the disk, server or pipe behind that")
+    Check::warn(NAME, stuck.join(", "), "check the disk, server or pipe that the worker waits for")
+}
+
+async fn fetch_status(flags: &agent::Flags) -> Result<Status> {
+    flags.agent()?.status().await
+}
+
+fn time_since_last_tick(status: &Status) -> Option<Duration> {
+    SystemTime::from(status.last_tick?).elapsed().ok()
 }

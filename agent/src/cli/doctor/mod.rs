@@ -1,8 +1,8 @@
-//! `nodescope doctor`: what works on this node, and the fix for what does not.
+//! `nodescope doctor`: checks what works on this node, and shows how to fix each problem.
 
 mod daemon;
+mod environment;
 mod node;
-mod surroundings;
 
 use std::{io, io::Write, process::ExitCode};
 
@@ -20,12 +20,14 @@ use super::{
 use crate::linux::cgroup::Mounts;
 
 #[derive(clap::Args)]
-#[command(after_help = "It exits with 1 if any check fails. Examples:
+#[command(after_help = "The exit status is 1 if any check fails.
+
+Examples:
   sudo nodescope doctor
   sudo nodescope doctor --config /etc/nodescope.yaml --json
   nodescope doctor --otlp-endpoint jaeger:4317")]
 pub struct Args {
-    /// Print the checks as JSON
+    /// Print the results as JSON.
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -46,47 +48,63 @@ pub struct Args {
 #[serde(rename_all = "snake_case")]
 enum Verdict {
     Ok,
-    /// The agent works, and sees less or costs more.
+    /// The agent works, but it sees less or has more overhead.
     Warn,
+    /// One of the agent's main features cannot work.
     Fail,
-    /// Not asked for, or not possible to try.
+    /// The feature is not enabled, or the check cannot run.
     Skip,
 }
 
+/// The result of one check.
 #[serde_with::skip_serializing_none]
 #[derive(Serialize)]
 struct Check {
     name: String,
     verdict: Verdict,
     detail: String,
+    /// What the operator should do. Every warning and failure has this.
     fix: Option<String>,
 }
 
-impl Verdict {
-    fn on(self, name: &str, detail: impl Into<String>) -> Check {
-        Check { name: name.into(), verdict: self, detail: detail.into(), fix: None }
-    }
-}
-
 impl Check {
-    fn fix(self, fix: impl Into<String>) -> Self {
-        Self { fix: Some(fix.into()), ..self }
+    fn ok(name: &str, detail: impl Into<String>) -> Self {
+        Self::new(name, Verdict::Ok, detail.into(), None)
     }
 
-    /// The agent's messages give the cause and then, after a semicolon, the next step.
-    fn of_problem(verdict: Verdict, name: &str, problem: &str) -> Self {
-        let (cause, fix) = problem
-            .rsplit_once("; ")
-            .unwrap_or((problem, "run this again with `--log-level debug`"));
-        verdict.on(name, cause).fix(fix)
+    fn skip(name: &str, detail: impl Into<String>) -> Self {
+        Self::new(name, Verdict::Skip, detail.into(), None)
     }
 
-    fn lines(&self) -> String {
-        let heading =
-            format!("{:<5} {:<15}", json!(self.verdict).as_str().unwrap_or_default(), self.name);
-        let indent = " ".repeat(heading.len());
-        let fix = self.fix.as_ref().map(|fix| paragraph(&indent, &format!("Fix: {fix}")));
-        paragraph(&heading, &self.detail) + &fix.unwrap_or_default()
+    fn warn(name: &str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self::new(name, Verdict::Warn, detail.into(), Some(fix.into()))
+    }
+
+    fn fail(name: &str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self::new(name, Verdict::Fail, detail.into(), Some(fix.into()))
+    }
+
+    /// Makes a result from one of the agent's error messages, which have the form `cause; fix`.
+    fn from_message(name: &str, verdict: Verdict, message: &str) -> Self {
+        const DEFAULT_FIX: &str = "run this command again with `--log-level debug` for details";
+        let (cause, fix) = message.rsplit_once("; ").unwrap_or((message, DEFAULT_FIX));
+        Self::new(name, verdict, cause.into(), Some(fix.into()))
+    }
+
+    fn new(name: &str, verdict: Verdict, detail: String, fix: Option<String>) -> Self {
+        Self { name: name.into(), verdict, detail, fix }
+    }
+
+    /// Formats the result for a terminal.
+    fn to_text(&self) -> String {
+        let verdict = json!(self.verdict);
+        let heading = format!("{:<5} {:<15}", verdict.as_str().unwrap_or_default(), self.name);
+        let mut text = paragraph(&heading, &self.detail);
+        if let Some(fix) = &self.fix {
+            let indent = " ".repeat(heading.len());
+            text += &paragraph(&indent, &format!("Fix: {fix}"));
+        }
+        text
     }
 }
 
@@ -94,6 +112,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let collector = args.collector.options()?;
     let sources = args.probing.sources()?;
     let mounts = Mounts::find();
+
     let mut checks = vec![
         node::kernel(),
         node::btf(),
@@ -104,19 +123,19 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let mounts = mounts.unwrap_or_default();
     checks.extend(node::hooks(&sources, args.probing.hooks(), mounts.clone()));
     checks.extend([
-        surroundings::pod_names(mounts, &args.cluster.kubelet_logs),
-        surroundings::api(&args.cluster).await,
-        surroundings::collector(collector).await,
-        surroundings::journal(&args.state.state_dir),
+        environment::pod_names(mounts, &args.cluster.kubelet_logs),
+        environment::api(&args.cluster).await,
+        environment::collector(collector).await,
+        environment::journal(&args.state.state_dir),
         daemon::health(&args.agent).await,
     ]);
+
     let is_ok = checks.iter().all(|check| check.verdict != Verdict::Fail);
-    let text = match args.json {
-        true => {
-            json!({"ok": is_ok, "version": env!("NODESCOPE_VERSION"), "checks": checks}).to_string()
-                + "\n"
-        }
-        false => checks.iter().map(Check::lines).collect(),
+    let text = if args.json {
+        let report = json!({"ok": is_ok, "version": env!("NODESCOPE_VERSION"), "checks": checks});
+        format!("{report}\n")
+    } else {
+        checks.iter().map(Check::to_text).collect()
     };
     io::stdout().write_all(text.as_bytes())?;
     Ok(if is_ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })

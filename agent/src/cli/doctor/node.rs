@@ -1,73 +1,92 @@
-//! The checks on the kernel, and on what it lets the agent do.
+//! Checks the kernel, and what it allows the agent to do.
 
-use std::{fs, fs::File};
+use std::{fs, fs::File, path::Path};
 
 use anyhow::Result;
 use model::{HookKind, Probe, ProbeStatus};
 
-use super::{
-    Check,
-    Verdict::{Fail, Ok as Good, Skip, Warn},
-};
+use super::{Check, Verdict};
 use crate::{
     linux::{cgroup::Mounts, privileges, privileges::CapabilitySet},
     source::{Coverage, Scope, bpf, bpf::BTF_PATH, list},
 };
 
 pub fn kernel() -> Check {
+    const NAME: &str = "kernel";
     let system = rustix::system::uname();
-    let (release, machine) =
-        (system.release().to_string_lossy(), system.machine().to_string_lossy());
-    let mut numbers = release.split(['.', '-']).map_while(|part| part.parse::<u32>().ok());
-    let found = format!("Linux {release} on {machine}");
-    // Distributions backport, so the hooks have the last word.
-    if numbers.next().zip(numbers.next()).is_some_and(|version| version < (5, 10)) {
-        return Warn
-            .on("kernel", found + ", older than any that is tested")
-            .fix("use Linux 5.10 or later");
+    let release = system.release().to_string_lossy();
+    let detail = format!("Linux {release} on {}", system.machine().to_string_lossy());
+
+    // An old version is only a warning, because distributions backport features. The checks of the
+    // hooks show what really works.
+    if major_and_minor(&release).is_some_and(|version| version < (5, 10)) {
+        return Check::warn(
+            NAME,
+            format!("{detail} is older than every kernel that nodescope is tested on"),
+            "use Linux 5.10 or later",
+        );
     }
-    Good.on("kernel", found)
+    Check::ok(NAME, detail)
+}
+
+fn major_and_minor(release: &str) -> Option<(u32, u32)> {
+    let mut parts = release.split(['.', '-']);
+    let major = parts.next()?.parse().ok()?;
+    let minor = parts.next()?.parse().ok()?;
+    Some((major, minor))
 }
 
 pub fn btf() -> Check {
+    const NAME: &str = "btf";
     match File::open(BTF_PATH) {
-        Ok(_) => Good.on("btf", BTF_PATH),
-        Err(error) => Fail
-            .on("btf", format!("{BTF_PATH}: {error}, so no probe can load"))
-            .fix("use a kernel built with CONFIG_DEBUG_INFO_BTF; in a container, mount /sys"),
+        Ok(_) => Check::ok(NAME, BTF_PATH),
+        Err(error) => Check::fail(
+            NAME,
+            format!("cannot open {BTF_PATH}: {error}, so no probe can be loaded"),
+            "use a kernel built with CONFIG_DEBUG_INFO_BTF; in a container, mount /sys",
+        ),
     }
 }
 
 pub fn cgroups(mounts: &Result<Mounts>) -> Check {
     const NAME: &str = "cgroups";
-    let has_memory = |tree: &std::path::Path| {
-        fs::read_to_string(tree.join("cgroup.controllers"))
-            .is_ok_and(|list| list.contains("memory"))
-    };
     match mounts {
-        Err(error) => Check::of_problem(Fail, NAME, &error.to_string()),
-        Ok(Mounts { memory_v1: Some(_), .. }) => Warn
-            .on(NAME, "memory is on cgroup v1, which hides the kernel's share of it and, unless there is a v2 twin, pressure")
-            .fix("boot with systemd.unified_cgroup_hierarchy=1"),
-        Ok(Mounts { unified: Some(tree), .. }) if has_memory(tree) => {
-            Good.on(NAME, format!("v2 at {}", tree.display()))
+        Err(error) => Check::from_message(NAME, Verdict::Fail, &error.to_string()),
+        Ok(Mounts { memory_v1: Some(_), .. }) => Check::warn(
+            NAME,
+            "the memory controller uses cgroup v1, so kernel memory is not reported, and memory \
+             pressure is reported only for workloads that also have a v2 cgroup",
+            "boot with the kernel parameter systemd.unified_cgroup_hierarchy=1",
+        ),
+        Ok(Mounts { unified: Some(root), .. }) if has_memory_controller(root) => {
+            Check::ok(NAME, format!("cgroup v2 is mounted at {}", root.display()))
         }
-        Ok(_) => Fail
-            .on(NAME, "there is no memory controller, so no workload has figures")
-            .fix("boot with cgroup_enable=memory; in a container, mount the host's /sys/fs/cgroup"),
+        Ok(_) => Check::fail(
+            NAME,
+            "the memory controller is not available, so no workload has memory metrics",
+            "boot with the kernel parameter cgroup_enable=memory; in a container, mount the \
+             host's /sys/fs/cgroup",
+        ),
     }
+}
+
+fn has_memory_controller(root: &Path) -> bool {
+    fs::read_to_string(root.join("cgroup.controllers")).is_ok_and(|list| list.contains("memory"))
 }
 
 pub fn psi() -> Check {
+    const NAME: &str = "psi";
     match fs::read("/proc/pressure/memory") {
-        Ok(_) => Good.on("psi", "the kernel measures memory pressure"),
-        Err(_) => {
-            Warn.on("psi", "unavailable, so the pressure metrics are absent").fix("boot with psi=1")
-        }
+        Ok(_) => Check::ok(NAME, "the kernel measures memory pressure"),
+        Err(_) => Check::warn(
+            NAME,
+            "the kernel does not measure memory pressure, so there are no pressure metrics",
+            "boot with the kernel parameter psi=1",
+        ),
     }
 }
 
-fn can_load() -> bool {
+fn can_load_probes() -> bool {
     let held = privileges::held();
     held.contains(CapabilitySet::SYS_ADMIN)
         || held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON)
@@ -75,47 +94,66 @@ fn can_load() -> bool {
 
 pub fn capabilities(sources: &list::Options) -> Check {
     const NAME: &str = "capabilities";
-    if !can_load() {
-        return Fail
-            .on(NAME, "without CAP_BPF and CAP_PERFMON there are only the cgroups' figures")
-            .fix("use sudo, or grant those");
+    if !can_load_probes() {
+        return Check::fail(
+            NAME,
+            "probes need CAP_BPF and CAP_PERFMON, so only the metrics from cgroup files are available",
+            "run nodescope with sudo, or grant it CAP_BPF and CAP_PERFMON",
+        );
     }
-    // The agent works without these two if it has CAP_SYS_ADMIN.
-    let wanted = sources.capabilities() - CapabilitySet::BPF - CapabilitySet::PERFMON;
-    let missing: Vec<_> =
-        (wanted - privileges::held()).iter_names().map(|(name, _)| format!("CAP_{name}")).collect();
-    if missing.is_empty() {
-        return Good.on(NAME, "all that are needed");
+
+    // At this point the agent has either these two or CAP_SYS_ADMIN, which replaces them.
+    let needed = sources.capabilities() - CapabilitySet::BPF - CapabilitySet::PERFMON;
+    let missing = needed - privileges::held();
+    let names: Vec<_> = missing.iter_names().map(|(name, _)| format!("CAP_{name}")).collect();
+    if names.is_empty() {
+        return Check::ok(NAME, "nodescope has all the capabilities that it needs");
     }
-    Warn.on(NAME, "parses, inotify counts and the keys of an update need a look into workloads")
-        .fix(format!("grant {}", missing.join(", ")))
+    Check::warn(
+        NAME,
+        "nodescope cannot fully inspect workloads, so parse results, inotify counts or the \
+         changed keys of an update may be missing",
+        format!("grant {}", names.join(", ")),
+    )
 }
 
-pub fn hooks(sources: &list::Options, only: Option<HookKind>, mounts: Mounts) -> Vec<Check> {
-    if !can_load() {
-        return vec![Skip.on("hooks", "they cannot be tried without those capabilities")];
+/// Attaches every probe briefly, and returns one result for each.
+pub fn hooks(sources: &list::Options, kind: Option<HookKind>, mounts: Mounts) -> Vec<Check> {
+    const NAME: &str = "hooks";
+    if !can_load_probes() {
+        return vec![Check::skip(NAME, "testing the hooks needs CAP_BPF and CAP_PERFMON")];
     }
-    match bpf::survey(sources.plan(&Coverage { scope: Scope::Node, mounts }), only) {
-        Ok(statuses) => statuses.iter().map(hook).collect(),
-        Err(error) => vec![Check::of_problem(Fail, "hooks", &format!("{error:#}"))],
+
+    let plan = sources.plan(&Coverage { scope: Scope::Node, mounts });
+    match bpf::survey(plan, kind) {
+        Ok(statuses) => statuses.iter().map(check_probe).collect(),
+        Err(error) => vec![Check::from_message(NAME, Verdict::Fail, &format!("{error:#}"))],
     }
 }
 
-fn hook(ProbeStatus { probe, hook, other_hooks, problem }: &ProbeStatus) -> Check {
+fn check_probe(status: &ProbeStatus) -> Check {
+    let ProbeStatus { probe, hook, other_hooks, problem } = status;
     let name = format!("hooks.{probe}");
-    let Some(kind) = hook else {
-        let is_vital = matches!(probe, Probe::Config | Probe::Oom);
-        let verdict = if is_vital { Fail } else { Warn };
-        return Check::of_problem(verdict, &name, problem.as_deref().unwrap_or_default());
+    let Some(main_kind) = hook else {
+        let is_essential = matches!(probe, Probe::Config | Probe::Oom);
+        let verdict = if is_essential { Verdict::Fail } else { Verdict::Warn };
+        return Check::from_message(&name, verdict, problem.as_deref().unwrap_or_default());
     };
-    let others = other_hooks.iter().map(|(part, kind)| format!(", {} for {part}", kind.name()));
-    let detail = kind.name().to_owned() + &others.collect::<String>();
-    let has_tracepoints =
-        other_hooks.values().chain([kind]).any(|kind| *kind == HookKind::Tracepoint);
-    if *probe == Probe::Config && has_tracepoints {
-        return Warn
-            .on(&name, detail + ", which slows every system call")
-            .fix("use `--hooks auto` on a kernel that allows fentry or kprobes");
+
+    let mut kinds = vec![main_kind.name().to_owned()];
+    for (part, kind) in other_hooks {
+        kinds.push(format!("{} for {part}", kind.name()));
     }
-    Good.on(&name, detail)
+    let detail = kinds.join(", ");
+
+    let uses_tracepoints = *main_kind == HookKind::Tracepoint
+        || other_hooks.values().any(|kind| *kind == HookKind::Tracepoint);
+    if *probe == Probe::Config && uses_tracepoints {
+        return Check::warn(
+            &name,
+            format!("{detail}; these tracepoints slow down every system call"),
+            "use `--hooks auto` on a kernel that allows fentry or kprobes",
+        );
+    }
+    Check::ok(&name, detail)
 }
