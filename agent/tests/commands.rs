@@ -1,4 +1,4 @@
-//! The commands, as far as they go without a kernel.
+//! Tests of the commands that load no probes, and so need no guest.
 
 use std::{
     fs,
@@ -7,6 +7,7 @@ use std::{
     process::{Command, Output, Stdio},
 };
 
+/// Runs the command, and returns its exit status and its standard error.
 fn nodescope(args: &[&str], variables: &[(&str, &str)]) -> (Option<i32>, String) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_nodescope"));
     let Output { status, stderr, .. } =
@@ -14,7 +15,8 @@ fn nodescope(args: &[&str], variables: &[(&str, &str)]) -> (Option<i32>, String)
     (status.code(), String::from_utf8(stderr).unwrap())
 }
 
-/// Holding the port also keeps the agent from attaching to this machine.
+/// Occupies a port, and returns its address. An agent that is told to listen there exits before it
+/// attaches any probe to this machine.
 fn taken_port() -> (TcpListener, String) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
@@ -22,7 +24,7 @@ fn taken_port() -> (TcpListener, String) {
 }
 
 #[test]
-fn a_port_in_use_is_a_failure_with_a_remedy() {
+fn a_port_in_use_fails_and_suggests_a_fix() {
     let (_listener, address) = taken_port();
     let (status, message) = nodescope(&["run", "--listen", &address], &[]);
     assert_eq!(status, Some(1));
@@ -33,17 +35,22 @@ fn a_port_in_use_is_a_failure_with_a_remedy() {
 }
 
 #[test]
-fn a_variable_beats_the_settings_file() {
-    let ((_a, in_file), (_b, in_variable)) = (taken_port(), taken_port());
+fn a_variable_overrides_the_settings_file() {
+    let (_first_listener, in_file) = taken_port();
+    let (_second_listener, in_variable) = taken_port();
     let settings = tempfile::NamedTempFile::new().unwrap();
     fs::write(&settings, format!("listen: {in_file}\n")).unwrap();
     let args = ["run", "--config", settings.path().to_str().unwrap()];
-    assert!(nodescope(&args, &[]).1.contains(&in_file));
-    assert!(nodescope(&args, &[("NODESCOPE_LISTEN", &in_variable)]).1.contains(&in_variable));
+
+    // The error names the address that the agent tried to use.
+    let (_, message) = nodescope(&args, &[]);
+    assert!(message.contains(&in_file), "{message}");
+    let (_, message) = nodescope(&args, &[("NODESCOPE_LISTEN", &in_variable)]);
+    assert!(message.contains(&in_variable), "{message}");
 }
 
 #[test]
-fn wrong_settings_have_a_status_of_their_own() {
+fn invalid_settings_exit_with_status_2() {
     let (_listener, address) = taken_port();
     for (flag, value, cause) in [
         ("--include", "[a", "unclosed character class"),
@@ -56,13 +63,13 @@ fn wrong_settings_have_a_status_of_their_own() {
 }
 
 #[test]
-fn replaying_something_else_says_how_to_make_a_recording() {
+fn replaying_another_kind_of_file_says_how_to_make_a_recording() {
     let (status, message) = nodescope(&["replay", "Cargo.toml"], &[]);
     assert!(status == Some(1) && message.contains("nodescope run --record"), "{message}");
 }
 
 #[test]
-fn headers_leave_in_clear_only_when_that_was_asked_for() {
+fn otlp_headers_are_sent_in_plain_text_only_on_request() {
     const TLS_HANDSHAKE: u8 = 0x16;
     const HEADERS: (&str, &str) = ("OTEL_EXPORTER_OTLP_HEADERS", "authorization=secret");
     const INSECURE: &str = "OTEL_EXPORTER_OTLP_INSECURE";
@@ -84,11 +91,15 @@ fn headers_leave_in_clear_only_when_that_was_asked_for() {
                 .stdout(Stdio::null())
                 .spawn()
                 .unwrap();
-            let mut first = [0];
-            listener.accept().unwrap().0.read_exact(&mut first).unwrap();
+
+            let mut first_byte = [0];
+            let (mut connection, _) = listener.accept().unwrap();
+            connection.read_exact(&mut first_byte).unwrap();
             replay.kill().unwrap();
             replay.wait().unwrap();
-            assert_eq!(first == [TLS_HANDSHAKE], is_encrypted, "{scheme} {variables:?} {protocol}");
+
+            let used_tls = first_byte == [TLS_HANDSHAKE];
+            assert_eq!(used_tls, is_encrypted, "{scheme} {variables:?} {protocol}");
         }
     }
 }
