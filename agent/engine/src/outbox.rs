@@ -8,18 +8,18 @@ use super::{cgroups::Cgroups, context::Context};
 
 const MAX_HELD: usize = 4096;
 /// A container that fails as it starts is never announced. After this long, that may be why.
-const LOOK_HARDER: Duration = Duration::from_secs(3);
+const NAME_SEARCH_INTERVAL: Duration = Duration::from_secs(3);
 
 /// kubelet needs about a second from a container's start, which on a busy node can come long after
 /// its cgroup. So this runs from the event.
-const NAME_WAIT: Duration = Duration::from_secs(15);
+const NAME_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
 pub struct Outbox {
     /// By serial number, each with when it began to wait.
     held: FairMap<u64, (Moment, Event)>,
     serial: u64,
-    looked: Moment,
+    last_search: Moment,
 }
 
 impl Outbox {
@@ -46,7 +46,7 @@ impl Outbox {
 
     /// Lets go of the events whose names have come, or never will.
     pub fn tick(&mut self, time: Moment, cgroups: &mut Cgroups, context: &mut Context) {
-        for (_, event) in self.held.values().take_while(|(since, _)| time - *since >= NAME_WAIT) {
+        for (_, event) in self.held.values().take_while(|(since, _)| time - *since >= NAME_TIMEOUT) {
             let workload =
                 cgroups.tree.workload(event.cgroup_id).filter(|workload| workload.awaits_name());
             if let Some(id) = workload.and_then(|workload| workload.container_id.clone()) {
@@ -62,9 +62,9 @@ impl Outbox {
             send(event, cgroups, context);
         }
         if self.held.is_empty() {
-            self.looked = context.now;
-        } else if context.now - self.looked >= LOOK_HARDER {
-            self.looked = context.now;
+            self.last_search = context.now;
+        } else if context.now - self.last_search >= NAME_SEARCH_INTERVAL {
+            self.last_search = context.now;
             for workload in self.held.values().filter_map(|(_, event)| awaiting(event)) {
                 let keys = workload.container_id.clone().zip(workload.pod_uid.clone());
                 let request = keys.map(|(id, pod_uid)| Request::NameContainer { id, pod_uid });

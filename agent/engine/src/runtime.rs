@@ -11,10 +11,10 @@ use model::{
 use super::{cgroups::Cgroups, context::Context, events::event_in};
 
 /// The rest of the limit is for what Go's own accounting leaves out.
-const MEMORY_SHARE: f64 = 0.9;
+const GOMEMLIMIT_SHARE: f64 = 0.9;
 /// Go itself never goes below this.
-const LEAST_PROCS: u32 = 2;
-const MAX_GIVEN: usize = 8192;
+const MIN_GOMAXPROCS: u32 = 2;
+const MAX_ADVICE: usize = 8192;
 
 #[derive(Default)]
 pub struct Runtimes {
@@ -54,7 +54,7 @@ impl Runtimes {
                     continue;
                 }
                 self.given.insert(cgroups.tree.holder(Some(id)), key.clone(), ());
-                if self.given.evict_beyond(MAX_GIVEN).is_some() {
+                if self.given.evict_beyond(MAX_ADVICE).is_some() {
                     context.lose(Loss::TooMuchAdvice);
                 }
                 if self.given.contains_key(&key) {
@@ -87,7 +87,7 @@ impl Runtimes {
 
 fn about_memory(process: &GoProcess, limit: Bytes) -> Option<(Rule, String)> {
     let setting =
-        format!("GOMEMLIMIT={}MiB", ((limit.as_f64() * MEMORY_SHARE) as u64 >> 20).max(1));
+        format!("GOMEMLIMIT={}MiB", ((limit.as_f64() * GOMEMLIMIT_SHARE) as u64 >> 20).max(1));
     match process.gomemlimit {
         _ if !process.has_memory_limit => None,
         Some(own) if own > limit => Some((
@@ -117,7 +117,7 @@ fn about_cpus(process: &GoProcess, id: CgroupId, cgroups: &Cgroups) -> Option<(R
     };
     let right = quota.ceil() as u32;
     let found = match process.gomaxprocs {
-        _ if procs <= LEAST_PROCS || procs < 2 * right => return None,
+        _ if procs <= MIN_GOMAXPROCS || procs < 2 * right => return None,
         Some(_) => format!("GOMAXPROCS is {procs}, with a quota of {quota} CPUs:"),
         None if process.fits_cpu_itself => format!(
             "the quota of {quota} CPUs is on a parent cgroup, where Go does not look, so GOMAXPROCS is {procs}: unless the program sets it in code,"

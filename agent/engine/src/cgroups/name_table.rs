@@ -11,7 +11,7 @@ use crate::context::Context;
 
 const MAX_NAMES: usize = 32_768;
 /// How long a name waits for a cgroup to bear it, and how often the rest are cleared out.
-const UNCLAIMED: Duration = Duration::from_mins(5);
+const UNUSED_NAME_RETENTION: Duration = Duration::from_mins(5);
 
 #[derive(Default)]
 pub struct NameTable {
@@ -23,7 +23,7 @@ pub struct NameTable {
 struct Entry {
     names: Names,
     details: PodDetails,
-    heard: Moment,
+    last_seen: Moment,
 }
 
 /// A path's ancestors, outermost first, and then itself.
@@ -42,11 +42,11 @@ impl NameTable {
     /// Returns whether that is news.
     pub fn name(&mut self, key: &str, names: Names, context: &mut Context) -> bool {
         if let Some(entry) = self.entries.get_mut(key) {
-            entry.heard = context.now;
+            entry.last_seen = context.now;
             return std::mem::replace(&mut entry.names, names) != entry.names;
         }
         let holder = Holder::of((&names.namespace, &names.pod));
-        let entry = Entry { names, details: PodDetails::default(), heard: context.now };
+        let entry = Entry { names, details: PodDetails::default(), last_seen: context.now };
         self.entries.insert(holder, key.into(), entry);
         if self.entries.evict_beyond(MAX_NAMES).is_some() {
             context.lose(Loss::TooManyNames);
@@ -66,9 +66,9 @@ impl NameTable {
 
     /// Drops the names that none of these cgroups bears.
     pub fn prune<'a>(&mut self, now: Moment, paths: impl Iterator<Item = &'a str>) {
-        if now - self.pruned >= UNCLAIMED {
-            let borne: BTreeSet<_> = paths.flat_map(keys).collect();
-            self.entries.retain(|key, entry| borne.contains(key) || now - entry.heard < UNCLAIMED);
+        if now - self.pruned >= UNUSED_NAME_RETENTION {
+            let in_use: BTreeSet<_> = paths.flat_map(keys).collect();
+            self.entries.retain(|key, entry| in_use.contains(key) || now - entry.last_seen < UNUSED_NAME_RETENTION);
             self.pruned = now;
         }
     }

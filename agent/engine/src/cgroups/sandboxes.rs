@@ -16,9 +16,9 @@ use crate::context::Context;
 /// How often pods are looked over, and how long one must have been left alone before it is judged.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(30);
 /// More anonymous memory than a pause container has, and less than any sandbox that runs programs.
-const IN_USE: Bytes = Bytes::mib(4);
+const MIN_ANON_IN_USE: Bytes = Bytes::mib(4);
 /// gVisor makes a cgroup for each container, and leaves it all but empty.
-const EMPTY: Bytes = Bytes::mib(1);
+const MAX_EMPTY_USAGE: Bytes = Bytes::mib(1);
 
 /// What lies directly below one cgroup.
 #[derive(Default)]
@@ -54,14 +54,14 @@ impl Cgroups {
             let is_pod =
                 pod.workload.as_ref().is_some_and(|own| own.is_pod() && own.cgroup == pod.path);
             if is_pod && !children.is_unsettled {
-                pod.is_sandboxed = pod.is_in_use() && children.in_named_containers < EMPTY;
+                pod.is_sandboxed = pod.is_in_use() && children.in_named_containers < MAX_EMPTY_USAGE;
             }
         }
     }
 
     /// Looks once more for the name of each container that is in use, and then gives up on it.
     fn settle_unnamed_containers(&mut self, context: &mut Context) {
-        let mut hopeless = Vec::new();
+        let mut abandoned = Vec::new();
         for (_, cgroup) in self.tree.iter_mut() {
             if !cgroup.is_unnamed_and_in_use() || context.now - cgroup.found < REVIEW_INTERVAL {
                 continue;
@@ -76,10 +76,10 @@ impl Cgroups {
                 cgroup.name_search = NameSearch::SearchedLogs;
                 context.effects.requests.push(Request::NameContainer { id, pod_uid });
             } else {
-                hopeless.push(id);
+                abandoned.push(id);
             }
         }
-        for id in hopeless {
+        for id in abandoned {
             self.give_up_on(&id, context);
         }
     }
@@ -88,7 +88,7 @@ impl Cgroups {
 impl Cgroup {
     fn is_in_use(&self) -> bool {
         self.died.is_none()
-            && self.sample.as_ref().is_some_and(|sample| sample.breakdown.anon >= IN_USE)
+            && self.sample.as_ref().is_some_and(|sample| sample.breakdown.anon >= MIN_ANON_IN_USE)
     }
 
     fn is_unnamed_and_in_use(&self) -> bool {

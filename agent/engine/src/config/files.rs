@@ -14,12 +14,12 @@ const MAX_FILES: usize = 8192;
 const MAX_READERS: usize = 16_384;
 const MAX_EXITS: usize = 16_384;
 /// A load is reported some time after it began, and its process may have gone by then.
-const EXITS_KEPT: Duration = Duration::from_secs(35);
+const EXIT_RETENTION: Duration = Duration::from_secs(35);
 /// An update is described a moment after it came, by those who were reading the file then.
-const GONE_READERS_KEPT: Duration = Duration::from_secs(10);
+const GONE_READER_RETENTION: Duration = Duration::from_secs(10);
 /// How long a file with no reader is remembered, and a volume.
-const IDLE_FILE: Duration = Duration::from_mins(1);
-const IDLE_VOLUME: Duration = Duration::from_hours(168);
+const IDLE_FILE_TIMEOUT: Duration = Duration::from_mins(1);
+const IDLE_VOLUME_TIMEOUT: Duration = Duration::from_hours(168);
 /// Some editors and deploy tools delete a file and then write its successor.
 const DELETED_GRACE: Duration = Duration::from_secs(30);
 
@@ -131,13 +131,13 @@ impl Files {
 
     /// Forgets the readers that have gone, and the files that are deleted or unused.
     pub fn sweep(&mut self, cgroups: &Cgroups, now: Moment) {
-        self.exits.retain(|(_, at)| now - *at < EXITS_KEPT);
+        self.exits.retain(|(_, at)| now - *at < EXIT_RETENTION);
         let is_crowded = self.by_place.len() > MAX_FILES / 2;
         let mut forgotten = Vec::new();
         for (&place, file) in self.by_place.range_mut(..) {
             let has_gone = |_: &(u32, u64), reader: &mut Reader| {
                 !cgroups.tree.is_alive(reader.cgroup)
-                    || reader.gone.is_some_and(|gone| now - gone >= GONE_READERS_KEPT)
+                    || reader.gone.is_some_and(|gone| now - gone >= GONE_READER_RETENTION)
             };
             for ((pid, key), _) in file.readers.extract_if(.., has_gone) {
                 self.readers.remove(&(pid, place, key));
@@ -146,7 +146,7 @@ impl Files {
                 state.loaded_by.retain(|(id, _)| cgroups.tree.is_alive(*id));
             }
             let idle =
-                if file.volume_path.is_some() && !is_crowded { IDLE_VOLUME } else { IDLE_FILE };
+                if file.volume_path.is_some() && !is_crowded { IDLE_VOLUME_TIMEOUT } else { IDLE_FILE_TIMEOUT };
             if file.deleted.is_some_and(|deleted| now - deleted >= DELETED_GRACE)
                 || (file.readers.is_empty() && now - file.touched >= idle)
             {

@@ -11,7 +11,7 @@ use model::{
 use crate::context::Context;
 
 /// A step that has not ended by then has been left by a panic, or has lost its probes.
-const LONGEST_STEP: Duration = Duration::from_secs(30);
+const STEP_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_WAITING: usize = 16_384;
 const MAX_STEPS: usize = 64;
 const MAX_UNPARSED: usize = 1024;
@@ -128,7 +128,7 @@ impl Waiting {
 
     /// The loads that nothing more can belong to, in the order in which they ended.
     pub fn release(&mut self, time: Moment) -> Vec<(Load, Vec<Step>)> {
-        self.unclaimed.retain(|(_, started), _| time - *started < LONGEST_STEP);
+        self.unclaimed.retain(|(_, started), _| time - *started < STEP_TIMEOUT);
         let done = self.loads.extract(.., |(pid, _), entry| {
             let is_claimable = self
                 .unclaimed
@@ -137,7 +137,7 @@ impl Waiting {
             let is_busy = is_claimable
                 || entry.load.is_none()
                 || entry.steps.iter().any(|step| step.outcome == Outcome::Running);
-            time - entry.touched >= if is_busy { LONGEST_STEP } else { TIE_WINDOW }
+            time - entry.touched >= if is_busy { STEP_TIMEOUT } else { TIE_WINDOW }
         });
         let mut released = Vec::new();
         for (key, entry) in self.evicted.drain(..).chain(done) {

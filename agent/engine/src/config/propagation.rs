@@ -23,8 +23,8 @@ const MAX_PENDING: usize = 1024;
 const MAX_PARKED: usize = 256;
 /// A file that has been empty for longer is meant to be.
 const EMPTY_FILE_GRACE: Duration = Duration::from_secs(10);
-const SWEEP_EVERY: Duration = Duration::from_secs(10);
-const RECONCILE_EVERY: Duration = Duration::from_secs(30);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+const RECONCILE_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Propagation {
@@ -226,13 +226,13 @@ impl Propagation {
 
     pub fn tick(&mut self, cgroups: &Cgroups, context: &mut Context) {
         let now = context.now;
-        if now - self.swept >= SWEEP_EVERY {
+        if now - self.swept >= SWEEP_INTERVAL {
             self.swept = now;
             self.files.sweep(cgroups, now);
             self.updates.retain(|_, (_, latest)| now - *latest < Duration::from_hours(24));
         }
         self.files.review(cgroups, context);
-        if now - self.reconciled >= RECONCILE_EVERY {
+        if now - self.reconciled >= RECONCILE_INTERVAL {
             self.reconciled = now;
             context.effects.requests.push(Request::Reconcile(self.files.followed().into()));
         }

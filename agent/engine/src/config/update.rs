@@ -20,15 +20,15 @@ use crate::{
 };
 
 /// Long enough for the loads from before the change to have been reported.
-const SETTLE: Duration = TIE_WINDOW.saturating_add(Duration::from_millis(200));
+const SETTLE_DELAY: Duration = TIE_WINDOW.saturating_add(Duration::from_millis(200));
 /// How long an update, and the reloads under it, wait for the volume's keys and for the API.
 const DETAILS_TIMEOUT: Duration = Duration::from_secs(5);
 /// One file may have this many events at once, and then one each interval.
-const BURST: u32 = 50;
-const INTERVAL: Duration = Duration::from_secs(5);
-const KEYS_LISTED: usize = 32;
+const EVENT_BURST: u32 = 50;
+const EVENT_INTERVAL: Duration = Duration::from_secs(5);
+const MAX_KEYS_LISTED: usize = 32;
 /// The API's times are in whole seconds and from another clock, and kubelet takes a moment to write.
-const EDIT_SLACK: Duration = Duration::from_secs(5);
+const EDIT_TIME_TOLERANCE: Duration = Duration::from_secs(5);
 
 pub struct Pending {
     pub change: Change,
@@ -71,7 +71,7 @@ impl Pending {
     }
 
     pub fn is_due(&self, time: Moment) -> bool {
-        time - self.arrived >= if self.awaits == Awaits::Nothing { SETTLE } else { DETAILS_TIMEOUT }
+        time - self.arrived >= if self.awaits == Awaits::Nothing { SETTLE_DELAY } else { DETAILS_TIMEOUT }
     }
 
     /// Returns whether the volume's keys were this version's.
@@ -169,7 +169,7 @@ impl Pending {
                 return None;
             }
         }
-        keys.truncate(KEYS_LISTED);
+        keys.truncate(MAX_KEYS_LISTED);
         let volume = volume.map(|volume| volume.name.into());
         Some(ConfigUpdate { path, volume, keys, content_unknown, ..ConfigUpdate::default() })
     }
@@ -189,7 +189,7 @@ impl Pending {
             file.states.back().is_none_or(|before| {
                 let edited_before = before.update.as_ref().and_then(|update| update.edited);
                 let is_too_old =
-                    SystemTime::from(*time) + EDIT_SLACK < context.wall(before.since).into();
+                    SystemTime::from(*time) + EDIT_TIME_TOLERANCE < context.wall(before.since).into();
                 Some(*time) != edited_before && !is_too_old
             })
         };
@@ -219,7 +219,7 @@ impl Pending {
         let edit = self.edit.as_ref().map(trace_of);
         let namespace =
             event.names.as_ref().map(|names| names.namespace.clone()).unwrap_or_default();
-        if file.update_events.admit(INTERVAL, BURST, state.since) {
+        if file.update_events.admit(EVENT_INTERVAL, EVENT_BURST, state.since) {
             let span = UpdateSpan {
                 time: event.time,
                 trace_id: edit.unwrap_or_else(|| context.new_trace()),

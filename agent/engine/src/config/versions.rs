@@ -10,7 +10,7 @@ use model::{
 use crate::cgroups::UpdateMark;
 
 /// Beyond this many, the oldest that no reader has goes.
-const KEPT: usize = 8;
+const RECENT_STATES: usize = 8;
 const MAX_STATES: usize = 64;
 
 #[derive(Default)]
@@ -156,7 +156,7 @@ impl File {
         let is_held = |state: &State| {
             self.readers.values().any(|reader| Some(reader.identity.version) == state.version)
         };
-        let old = spared..self.states.len().saturating_sub(KEPT);
+        let old = spared..self.states.len().saturating_sub(RECENT_STATES);
         let unheld = old.into_iter().find(|index| !is_held(&self.states[*index]));
         if let Some(index) = unheld.or((self.states.len() > MAX_STATES).then_some(spared)) {
             self.states.remove(index);

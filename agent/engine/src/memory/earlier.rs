@@ -9,9 +9,9 @@ use super::{Tracks, limits::Pool, trend::Forecast};
 use crate::{cgroups::Cgroups, seconds};
 
 /// How long before the event, or the growth that led to it, an update is still mentioned.
-const SHORTLY: Duration = Duration::from_mins(15);
+const MAX_UPDATE_AGE: Duration = Duration::from_mins(15);
 /// Growth before the update is measured over this long.
-const BEFORE: Duration = Duration::from_mins(1);
+const BASELINE_WINDOW: Duration = Duration::from_mins(1);
 
 pub fn update(
     id: CgroupId,
@@ -23,7 +23,7 @@ pub fn update(
     let growing = Duration::from_secs_f64(forecast.map_or(0.0, |forecast| forecast.window));
     let mark = cgroups
         .latest_update(id)
-        .filter(|mark| mark.first < at && at - mark.last < SHORTLY + growing)?;
+        .filter(|mark| mark.first < at && at - mark.last < MAX_UPDATE_AGE + growing)?;
     let history = cgroups
         .root_cgroup_of(id)
         .and_then(|top| tracks.get(&Pool::Cgroup(top)))
@@ -36,7 +36,7 @@ pub fn update(
         Some(((level(to)? - level(from)?) / elapsed) as i64)
     };
     // The first half of a short life is left out, or its start-up would pass for growth.
-    let before = history.map_or(BEFORE, |history| BEFORE.min((mark.first - history.start()) / 2));
+    let before = history.map_or(BASELINE_WINDOW, |history| BASELINE_WINDOW.min((mark.first - history.start()) / 2));
     Some(EarlierUpdate {
         span: mark.span,
         path: mark.path.clone(),

@@ -8,7 +8,7 @@ use model::{
 use super::{track::Track, trend::Forecast};
 
 /// How far back a kill's history reaches, in seconds, unless the growth began earlier.
-const RECENT: f64 = 600.0;
+const HISTORY_SECONDS: f64 = 600.0;
 
 /// Taken at the first victim, before later samples show the memory freed.
 #[derive(Default)]
@@ -26,7 +26,7 @@ impl Evidence {
         });
         let history = &track.history;
         let reach = forecast
-            .map_or(RECENT, |forecast| RECENT.max(1.5 * forecast.window))
+            .map_or(HISTORY_SECONDS, |forecast| HISTORY_SECONDS.max(1.5 * forecast.window))
             .min(history.span());
         // Ages count from the latest reading, which can lie on either side of the kill.
         let offset =

@@ -7,10 +7,10 @@ use model::{Bytes, Moment};
 const BUCKETS: usize = 64;
 /// The finest scale's buckets, in tenths of a second. Each further scale's are four times as
 /// wide, so that the last spans nine days.
-const FINEST: u32 = 2;
+const FINEST_WIDTH: u32 = 2;
 const SCALES: usize = 9;
 /// Sizes are stored in these units, to fit 32 bits.
-const UNIT: f64 = 4096.0;
+const SIZE_UNIT: f64 = 4096.0;
 
 /// A reading, relative to the latest one.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,9 +46,9 @@ impl History {
     pub fn push(&mut self, at: Moment, bytes: Bytes) {
         let since = at - *self.first.get_or_insert(at);
         self.latest = self.latest.max((since.as_millis() / 100).try_into().unwrap_or(u32::MAX));
-        let reading = Stored { at: self.latest, size: (bytes.as_f64() / UNIT) as u32 };
+        let reading = Stored { at: self.latest, size: (bytes.as_f64() / SIZE_UNIT) as u32 };
         for (scale, buckets) in self.scales.iter_mut().enumerate() {
-            let width = FINEST << (2 * scale);
+            let width = FINEST_WIDTH << (2 * scale);
             match buckets.back_mut().filter(|[low, _]| low.at / width == reading.at / width) {
                 Some([low, _]) if reading.size <= low.size => *low = reading,
                 Some([_, high]) if reading.size >= high.size => *high = reading,
@@ -86,7 +86,7 @@ impl History {
 
     /// The finest scale that reaches this many seconds back.
     pub fn reaching(&self, seconds: f64) -> Scale<'_> {
-        let width = |scale: usize| f64::from(FINEST << (2 * scale)) / 10.0;
+        let width = |scale: usize| f64::from(FINEST_WIDTH << (2 * scale)) / 10.0;
         let reaches = |scale: &usize| width(*scale) * (BUCKETS - 1) as f64 >= seconds;
         let scale = (0..SCALES).find(reaches).unwrap_or(SCALES - 1);
         Scale { history: self, scale, width: width(scale) }
@@ -106,7 +106,7 @@ impl<'a> Scale<'a> {
         let latest = self.history.latest;
         let point = move |Stored { at, size }| Point {
             age: f64::from(latest - at) / 10.0,
-            bytes: f64::from(size) * UNIT,
+            bytes: f64::from(size) * SIZE_UNIT,
         };
         self.history.scales[self.scale]
             .iter()

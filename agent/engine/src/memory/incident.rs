@@ -12,13 +12,13 @@ use super::{Tracks, evidence::Evidence, limits::Pool, warning::Warning};
 use crate::{cgroups::Cgroups, context::Context, events::event_in};
 
 /// How long after a victim the next one of the same incident can come.
-const SETTLE: Duration = Duration::from_millis(500);
+const NEXT_VICTIM_TIMEOUT: Duration = Duration::from_millis(500);
 /// How long a victim can take to die, during which the killer may pick another of its threads.
-const DYING: Duration = Duration::from_secs(10);
+const VICTIM_EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_VICTIMS: usize = 256;
-const LARGEST: usize = 5;
+const MAX_LARGEST_LISTED: usize = 5;
 /// A cgroup with less room than this is at its limit. Larger charges fail without a kill.
-const FULL: Bytes = Bytes::mib(1);
+const AT_LIMIT_ROOM: Bytes = Bytes::mib(1);
 
 #[derive(Default)]
 pub struct Incidents {
@@ -83,7 +83,7 @@ impl Incidents {
     }
 
     fn is_first_kill_of_process(&mut self, kill: &Kill) -> bool {
-        while self.dying.pop_front_if(|(time, ..)| kill.time - *time > DYING).is_some() {}
+        while self.dying.pop_front_if(|(time, ..)| kill.time - *time > VICTIM_EXIT_TIMEOUT).is_some() {}
         let Some(pid) = kill.victim.pid else { return true };
         let known = self
             .dying
@@ -101,7 +101,7 @@ impl Incidents {
         cgroups: &Cgroups,
         context: &mut Context,
     ) {
-        for incident in self.open.extract_if(.., |incident| time - incident.last >= SETTLE) {
+        for incident in self.open.extract_if(.., |incident| time - incident.last >= NEXT_VICTIM_TIMEOUT) {
             incident.report(tracks, cgroups, context);
         }
     }
@@ -172,7 +172,7 @@ impl Incident {
         largest.retain(|process| victims.iter().all(|victim| victim.pid != process.pid));
         largest.extend_from_slice(&victims);
         largest.sort_by_key(|process| std::cmp::Reverse(process.rss_bytes));
-        largest.truncate(LARGEST);
+        largest.truncate(MAX_LARGEST_LISTED);
 
         let kill = OomKill {
             victims,
@@ -217,7 +217,7 @@ pub fn limit_hit(kill: &Kill) -> Pool {
         let full = kill
             .chain
             .iter()
-            .filter_map(|memcg| Some((memcg.room.filter(|room| *room < FULL)?, memcg.id)));
+            .filter_map(|memcg| Some((memcg.room.filter(|room| *room < AT_LIMIT_ROOM)?, memcg.id)));
         full.min_by_key(|(room, _)| *room).map(|(_, id)| id)
     };
     kill.decision

@@ -25,7 +25,7 @@ use self::{
     incident::{Incidents, Prelude},
     limits::Pool,
     pace::Pacer,
-    pressure::Strain,
+    pressure::PressureTracker,
     track::Track,
     warning::Warnings,
 };
@@ -39,7 +39,7 @@ type Tracks = BTreeMap<Pool, Track>;
 #[derive(Default)]
 pub struct Memory {
     tracks: Tracks,
-    vitals: BTreeMap<CgroupId, (Strain, Pacer)>,
+    vitals: BTreeMap<CgroupId, (PressureTracker, Pacer)>,
     warnings: Warnings,
     incidents: Incidents,
 }

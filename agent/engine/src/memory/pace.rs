@@ -7,15 +7,15 @@ use model::{Bytes, Moment, Pace};
 use super::limits::Fill;
 
 /// A cgroup that would be full within this many seconds, at its latest rate, is urgent.
-const SOON: f64 = 60.0;
+const URGENT_HORIZON: f64 = 60.0;
 /// It stays so for this long, since growth comes in steps.
-const LINGER: Duration = Duration::from_secs(10);
+const MIN_URGENT_DURATION: Duration = Duration::from_secs(10);
 /// Growth counts only above the highest reading of the last two such spells, so that noise near a
 /// limit is not urgent for ever.
-const SPELL: Duration = Duration::from_secs(15);
+const PEAK_INTERVAL: Duration = Duration::from_secs(15);
 
 /// A limit that is this full is close.
-const CLOSE: f64 = 0.75;
+const CLOSE_SHARE: f64 = 0.75;
 
 #[derive(Default)]
 pub struct Pacer {
@@ -23,7 +23,7 @@ pub struct Pacer {
     last: Option<Moment>,
     /// Of this spell and the one before.
     highs: [Bytes; 2],
-    spell_ends: Moment,
+    interval_ends: Moment,
     urgent_until: Moment,
 }
 
@@ -38,17 +38,17 @@ impl Pacer {
     ) -> Option<Pace> {
         let rise = (level - self.highs[0].max(self.highs[1])).as_f64();
         let rate = self.last.replace(at).map_or(0.0, |then| rise / (at - then).as_secs_f64());
-        if at >= self.spell_ends {
-            (self.highs, self.spell_ends) = ([Bytes::ZERO, self.highs[0]], at + SPELL);
+        if at >= self.interval_ends {
+            (self.highs, self.interval_ends) = ([Bytes::ZERO, self.highs[0]], at + PEAK_INTERVAL);
         }
         self.highs[0] = self.highs[0].max(level);
         let mut is_close = is_strained;
         for fill in fills {
-            if rate * SOON > fill.room().as_f64() {
-                self.urgent_until = at + LINGER;
+            if rate * URGENT_HORIZON > fill.room().as_f64() {
+                self.urgent_until = at + MIN_URGENT_DURATION;
             }
             // A limit that others have filled is no reason to watch a small cgroup.
-            is_close |= fill.share() >= CLOSE && level >= fill.room();
+            is_close |= fill.share() >= CLOSE_SHARE && level >= fill.room();
         }
         let pace = match is_close {
             _ if at < self.urgent_until => Pace::Urgent,

@@ -10,31 +10,31 @@ const DAY: f64 = 24.0 * HOUR;
 
 /// The least evidence for a trend, in seconds. Shorter growth is a program starting, or one
 /// large allocation.
-const SHORTEST: f64 = 6.0;
-const LONGEST: f64 = 8.0 * DAY;
+const MIN_WINDOW: f64 = 6.0;
+const MAX_WINDOW: f64 = 8.0 * DAY;
 /// Each window tried is this much longer than the last.
-const STEP: f64 = 1.2;
+const WINDOW_FACTOR: f64 = 1.2;
 /// Growth is steady when every quarter of the window rises by this share of their average.
 /// Below that it has stopped, is slowing as a warm-up does, or was a single step.
-const STEADY: f64 = 0.5;
+const MIN_QUARTER_SHARE: f64 = 0.5;
 /// Growth that has lasted a while is trusted to last this share of that while again. More would
 /// warn sooner, and of more caches that are about to be full.
-const TRUST: f64 = 0.3;
+const HORIZON_SHARE: f64 = 0.3;
 /// The least notice that is any use, in seconds.
-const SOONEST: f64 = 6.5;
+const MIN_HORIZON: f64 = 6.5;
 /// Brief growth with less than this many seconds left is a burst. It will be over, one way or the
 /// other, before anything can act on a warning.
-const TOO_LATE: f64 = 5.0;
+const BURST_SECONDS: f64 = 5.0;
 /// No warning comes before the limit is this full. Many programs take half of it as they start.
-const FULL_ENOUGH: f64 = 0.6;
+const MIN_FILL_SHARE: f64 = 0.6;
 /// Growth is speeding up when each halving of the window shows it this much faster.
-const QUICKER: f64 = 1.15;
+const ACCELERATION_FACTOR: f64 = 1.15;
 /// A forecast this many windows ahead is too far out to mention.
-const REACH: f64 = 4.0;
+const MAX_WINDOWS_AHEAD: f64 = 4.0;
 /// An earlier climb is looked for four windows back, and at least this many seconds.
-const LOOK_BACK: f64 = 180.0;
+const MIN_LOOK_BACK: f64 = 180.0;
 /// Over a window, growth of less than this share of the limit is noise.
-const NOISE: f64 = 0.01;
+const NOISE_SHARE: f64 = 0.01;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Forecast {
@@ -57,11 +57,11 @@ impl Forecast {
     pub fn horizon(&self) -> f64 {
         // Until each quarter spans a day, hours of growth may be only the morning.
         let furthest = if self.window < 4.0 * DAY { HOUR } else { DAY };
-        (self.window * TRUST).clamp(SOONEST, furthest)
+        (self.window * HORIZON_SHARE).clamp(MIN_HORIZON, furthest)
     }
 
     pub fn is_imminent(&self) -> bool {
-        let is_burst = self.eta < TOO_LATE && self.window * TRUST < TOO_LATE;
+        let is_burst = self.eta < BURST_SECONDS && self.window * HORIZON_SHARE < BURST_SECONDS;
         self.is_full_enough && !is_burst && self.eta.max(self.eta_by_highs) <= self.horizon()
     }
 }
@@ -69,22 +69,22 @@ impl Forecast {
 /// The best-founded forecast of `history` reaching `capacity`, from its last `span` seconds.
 /// An imminent one beats any other.
 pub fn forecast(history: &History, span: f64, capacity: f64) -> Option<Forecast> {
-    let windows = iter::successors(Some(SHORTEST), |window| Some(window * STEP));
+    let windows = iter::successors(Some(MIN_WINDOW), |window| Some(window * WINDOW_FACTOR));
     // The whole span is a window too, so that a leak from the very start counts in full.
     let windows = windows.take_while(|window| *window < span).chain([span]);
     let windows =
-        windows.take_while(|window| *window <= LONGEST).filter(|window| *window >= SHORTEST);
+        windows.take_while(|window| *window <= MAX_WINDOW).filter(|window| *window >= MIN_WINDOW);
     let forecasts = windows.filter_map(|window| {
         let trend = Trend::over(history, window)?;
         let rate = trend.latest_rate(history, window);
         let room = (capacity - trend.peak).max(0.0);
         let eta = room / rate;
-        let matters = trend.rate * window >= NOISE * capacity && eta <= REACH * window;
-        (matters && !trend.has_been_here(history, window, span)).then_some(Forecast {
+        let matters = trend.rate * window >= NOISE_SHARE * capacity && eta <= MAX_WINDOWS_AHEAD * window;
+        (matters && !trend.has_reached_level_before(history, window, span)).then_some(Forecast {
             window,
             rate,
-            eta_by_highs: room / pace_of_highs(history, window),
-            is_full_enough: trend.peak >= FULL_ENOUGH * capacity,
+            eta_by_highs: room / rate_of_highs(history, window),
+            is_full_enough: trend.peak >= MIN_FILL_SHARE * capacity,
             eta,
             floor_room: (capacity - trend.floor).max(0.0),
         })
@@ -108,7 +108,7 @@ pub fn growth(history: &History, span: f64, window: f64) -> Option<f64> {
 
 /// How fast the last eighth of the window has raised the highest reading in it. Positive, though
 /// perhaps barely.
-fn pace_of_highs(history: &History, window: f64) -> f64 {
+fn rate_of_highs(history: &History, window: f64) -> f64 {
     let (scale, eighth) = (history.reaching(window), window / 8.0);
     let highest = |is_older: bool| {
         let points = scale.points(window).filter(|point| (point.age > eighth) == is_older);
@@ -149,7 +149,7 @@ impl Trend {
         let floors = extremes(0.0, f64::min);
         let mean = (floors[0] - floors[3]) / (3.0 * quarter);
         if !(mean > 0.0
-            && floors.windows(2).all(|pair| pair[0] - pair[1] >= STEADY * mean * quarter))
+            && floors.windows(2).all(|pair| pair[0] - pair[1] >= MIN_QUARTER_SHARE * mean * quarter))
         {
             return None;
         }
@@ -158,7 +158,7 @@ impl Trend {
         let floors = extremes(mean, f64::min);
         let rate_since = |back: usize| mean + (floors[0] - floors[back]) / (back as f64 * quarter);
         let rate = rate_since(1).min(rate_since(2));
-        if rate < STEADY * mean {
+        if rate < MIN_QUARTER_SHARE * mean {
             return None;
         }
         // A height is expected again only if both of the last two quarters point to it.
@@ -171,7 +171,7 @@ impl Trend {
     /// since once may be a step of a staircase.
     fn latest_rate(&self, history: &History, window: f64) -> f64 {
         let quicker = |than: f64, window| {
-            Some(Self::over(history, window)?.rate).filter(|rate| *rate >= QUICKER * than)
+            Some(Self::over(history, window)?.rate).filter(|rate| *rate >= ACCELERATION_FACTOR * than)
         };
         quicker(self.rate, window / 2.0)
             .and_then(|rate| quicker(rate, window / 4.0))
@@ -180,14 +180,14 @@ impl Trend {
 
     /// Whether the workload has climbed this high before and come down again, as a batch job or
     /// a slow collector does. A spike too brief to lift a bucket's low does not count.
-    fn has_been_here(&self, history: &History, window: f64, span: f64) -> bool {
-        let scale = history.reaching((4.0 * window).max(LOOK_BACK).min(span));
+    fn has_reached_level_before(&self, history: &History, window: f64, span: f64) -> bool {
+        let scale = history.reaching((4.0 * window).max(MIN_LOOK_BACK).min(span));
         let earlier =
             scale.ranges().filter(|range| (0.75 * window..=span).contains(&range.high.age));
         let (low, high) = earlier.fold((f64::MIN, f64::MIN), |(low, high), range| {
             (low.max(range.low.bytes), high.max(range.high.bytes))
         });
-        self.floor <= (low + 2.0 * self.rate * scale.width).min(high * (1.0 + NOISE))
+        self.floor <= (low + 2.0 * self.rate * scale.width).min(high * (1.0 + NOISE_SHARE))
     }
 }
 
@@ -205,8 +205,8 @@ mod tests {
         for tick in 0..1000 {
             history.push(Moment(0) + Duration::from_millis(200 * tick), Bytes::mib(tick));
             let window = history.span();
-            let pace = pace_of_highs(&history, window) / Bytes::mib(5).as_f64();
-            assert!(window < SHORTEST || (pace - 1.0).abs() < 0.01, "{pace} over {window} s");
+            let pace = rate_of_highs(&history, window) / Bytes::mib(5).as_f64();
+            assert!(window < MIN_WINDOW || (pace - 1.0).abs() < 0.01, "{pace} over {window} s");
         }
     }
 }

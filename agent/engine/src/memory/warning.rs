@@ -15,13 +15,13 @@ use super::{
 use crate::{cgroups::Cgroups, context::Context, events::event_in};
 
 /// A workload is named when it makes up this share of the growth under a shared limit.
-const BLAME: f64 = 1.0 / 3.0;
+const MIN_CULPRIT_SHARE: f64 = 1.0 / 3.0;
 /// A warning outlasts its last forecast by its horizon, and at least by this, so that a leak
 /// that comes in fits does not make it flap.
-const HOLD: Duration = Duration::from_secs(15);
+const MIN_HOLD: Duration = Duration::from_secs(15);
 /// How long relief must last. It covers the time that news of a kill, which also frees memory,
 /// can take to arrive.
-const RELIEF: Duration = Duration::from_secs(2);
+const CLEAR_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Warnings {
@@ -145,9 +145,9 @@ impl Warnings {
                 warning.pool.fill(cgroups).is_none_or(|fill| fill.room().as_f64() > comfortable);
             warning.relieved_since =
                 (is_gone || has_room).then(|| warning.relieved_since.unwrap_or(now));
-            let hold = HOLD.max(Duration::from_secs_f64(forecast.horizon()));
+            let hold = MIN_HOLD.max(Duration::from_secs_f64(forecast.horizon()));
             let reason = match warning.relieved_since {
-                Some(since) if now - since < RELIEF => return true,
+                Some(since) if now - since < CLEAR_DELAY => return true,
                 Some(_) if is_gone => ClearReason::Exited,
                 Some(_) => ClearReason::MoreRoom,
                 None if now - warning.renewed < hold || is_stalled(warning.cgroup) => return true,
@@ -233,6 +233,6 @@ fn culprits(pool: Pool, forecast: &Forecast, tracks: &Tracks, cgroups: &Cgroups)
     let inside = tops.filter(|id| Pool::above(*id, cgroups).any(|above| above == pool));
     let growth = |id: &CgroupId| tracks.get(&Pool::Cgroup(*id))?.growth(forecast.window);
     let growing: Vec<_> =
-        inside.filter(|id| growth(id).is_some_and(|rate| rate >= BLAME * forecast.rate)).collect();
+        inside.filter(|id| growth(id).is_some_and(|rate| rate >= MIN_CULPRIT_SHARE * forecast.rate)).collect();
     if growing.is_empty() { own.into_iter().collect() } else { growing }
 }
