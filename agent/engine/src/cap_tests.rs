@@ -1,15 +1,17 @@
-//! Each cap that workloads share is filled by `/flood`. `/quiet` must still be served, whether it
-//! came before or after, and the loss must be counted.
+//! Tests of the caps that workloads share. In each, `/flood` fills the cap. `/quiet` must still be
+//! served, whether it came before or after the flood, and the loss must be counted.
 
 use model::{change::*, event::*, observation::*, *};
 
-use super::testing::{Node, mib};
+use crate::testing::{Node, mib};
 
 const BEFORE_AND_AFTER: [u64; 2] = [1, 2];
 
 fn node() -> Node {
     let mut node = Node::new();
-    ["/flood", "/quiet"].into_iter().for_each(|path| node.make(path));
+    for path in ["/flood", "/quiet"] {
+        node.make(path);
+    }
     node.wait(1.0);
     node
 }
@@ -22,7 +24,9 @@ fn around(
     flood: impl Fn(&mut Node, u64),
 ) {
     quiet(node, 1);
-    (100..100 + count).for_each(|number| flood(node, number));
+    for number in 100..100 + count {
+        flood(node, number);
+    }
     quiet(node, 2);
 }
 
@@ -56,7 +60,9 @@ fn files() {
     around(&mut node, quiet, 10_000, |node, place| load(node, "/flood", 2, place));
     node.wait(1.0);
     assert_eq!(node.lost(Loss::TooManyFiles), 10_002 - 8192);
-    BEFORE_AND_AFTER.into_iter().for_each(|place| write(&mut node, place, 2));
+    for place in BEFORE_AND_AFTER {
+        write(&mut node, place, 2);
+    }
     assert_quiet_goes_stale(&mut node);
 }
 
@@ -69,14 +75,18 @@ fn readers_and_the_loads_that_wait_for_a_parse() {
     assert_eq!(node.count("config.load", "/quiet"), 0);
     node.wait(1.0);
     assert_eq!([Loss::TooManyParses, Loss::TooManyFiles].map(|loss| node.lost(loss)), [3618; 2]);
-    BEFORE_AND_AFTER.into_iter().for_each(|place| write(&mut node, place, 2));
+    for place in BEFORE_AND_AFTER {
+        write(&mut node, place, 2);
+    }
     assert_quiet_goes_stale(&mut node);
 }
 
 #[test]
 fn updates_waiting() {
     let mut node = node();
-    BEFORE_AND_AFTER.into_iter().for_each(|place| load(&mut node, "/quiet", 1, place));
+    for place in BEFORE_AND_AFTER {
+        load(&mut node, "/quiet", 1, place);
+    }
     load(&mut node, "/flood", 2, 99);
     node.wait(1.0);
     around(
@@ -180,21 +190,23 @@ fn names_of_containers() {
 #[test]
 fn events_waiting_for_a_name() {
     let mut node = Node::new();
-    let [quiet, flood] = [(1, "quiet"), (2, "flood")].map(|(number, pod)| {
+    let mut make_unnamed_container = |number: u64, pod: &str| {
         let uid = format!("{number:032x}");
         node.see(Fact::PodNamed(uid.clone(), names(pod, None)));
         let path = format!("/pod{uid}/{}", container_id(number));
         node.make(&format!("/pod{uid}"));
         node.make(&path);
         path
-    });
-    let tell = |path: String| {
+    };
+    let quiet = make_unnamed_container(1, "quiet");
+    let flood = make_unnamed_container(2, "flood");
+    let send_profile = |path: String| {
         move |node: &mut Node, number| {
             let profile = HeapProfile { path: String::new(), bytes: Bytes(1) };
             node.see(Fact::HeapProfile(node.id(&path), TraceId(u128::from(number)), profile));
         }
     };
-    around(&mut node, tell(quiet.clone()), 5000, tell(flood));
+    around(&mut node, send_profile(quiet.clone()), 5000, send_profile(flood));
     assert_eq!((node.count("heap.profile", &quiet), node.lost(Loss::HeldFull)), (0, 906));
     node.see(Fact::ContainerNamed(container_id(1), names("quiet", Some(1))));
     node.wait(0.2);

@@ -1,4 +1,4 @@
-//! The names that kubelet has given out, and so which workload a cgroup belongs to.
+//! Keeps the names that kubelet has given out, and finds the workload that a cgroup belongs to.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -10,12 +10,12 @@ use model::{
 use crate::context::Context;
 
 const MAX_NAMES: usize = 32_768;
-/// How long a name waits for a cgroup to bear it, and how often the rest are cleared out.
+/// A name that no cgroup uses is kept for this long. The table is also pruned this often.
 const UNUSED_NAME_RETENTION: Duration = Duration::from_mins(5);
 
 #[derive(Default)]
 pub struct NameTable {
-    /// By pod uid or container id.
+    /// The key is a pod uid or a container id.
     entries: FairMap<String, Entry>,
     pruned: Moment,
 }
@@ -26,25 +26,33 @@ struct Entry {
     last_seen: Moment,
 }
 
-/// A path's ancestors, outermost first, and then itself.
-fn prefixes(path: &str) -> impl Iterator<Item = &str> + Clone {
+/// Yields a path's ancestors, outermost first, and then the path itself.
+fn prefixes(path: &str) -> impl Iterator<Item = &str> {
     let ends = path.match_indices('/').skip(1).map(|(at, _)| at).chain([path.len()]);
     ends.map(|end| &path[..end])
 }
 
-/// The pod uids and container ids in a path.
+/// Yields the cgroup path and the id of each container in a path, outermost first.
+fn enclosing_containers(path: &str) -> impl Iterator<Item = (&str, &str)> {
+    prefixes(path).filter_map(|cgroup| Some((cgroup, container_id(leaf(cgroup))?)))
+}
+
+/// Yields the pod uids and container ids in a path.
 pub fn keys(path: &str) -> impl Iterator<Item = String> {
     path.split('/')
         .flat_map(|name| pod_uid(name).into_iter().chain(container_id(name).map(Into::into)))
 }
 
 impl NameTable {
-    /// Returns whether that is news.
+    /// Stores the names of a pod or container. Returns whether they are new or have changed.
     pub fn name(&mut self, key: &str, names: Names, context: &mut Context) -> bool {
         if let Some(entry) = self.entries.get_mut(key) {
             entry.last_seen = context.now;
-            return std::mem::replace(&mut entry.names, names) != entry.names;
+            let has_changed = entry.names != names;
+            entry.names = names;
+            return has_changed;
         }
+
         let holder = Holder::of((&names.namespace, &names.pod));
         let entry = Entry { names, details: PodDetails::default(), last_seen: context.now };
         self.entries.insert(holder, key.into(), entry);
@@ -54,26 +62,31 @@ impl NameTable {
         true
     }
 
-    /// Returns whether that is news.
+    /// Stores the details of a named pod. Returns whether they have changed.
     pub fn describe(&mut self, uid: &str, details: PodDetails) -> bool {
-        let entry = self.entries.get_mut(uid);
-        entry.is_some_and(|entry| std::mem::replace(&mut entry.details, details) != entry.details)
+        let Some(entry) = self.entries.get_mut(uid) else { return false };
+        let has_changed = entry.details != details;
+        entry.details = details;
+        has_changed
     }
 
     pub fn details(&self, workload: &Workload) -> Option<&PodDetails> {
         Some(&self.entries.get(workload.pod_uid.as_ref()?)?.details)
     }
 
-    /// Drops the names that none of these cgroups bears.
+    /// Drops the old names that appear in none of these cgroup paths.
     pub fn prune<'a>(&mut self, now: Moment, paths: impl Iterator<Item = &'a str>) {
         if now - self.pruned >= UNUSED_NAME_RETENTION {
             let in_use: BTreeSet<_> = paths.flat_map(keys).collect();
-            self.entries.retain(|key, entry| in_use.contains(key) || now - entry.last_seen < UNUSED_NAME_RETENTION);
+            self.entries.retain(|key, entry| {
+                in_use.contains(key) || now - entry.last_seen < UNUSED_NAME_RETENTION
+            });
             self.pruned = now;
         }
     }
 
-    /// What a pod holds outside its containers. The caller knows its cgroup, if anyone does.
+    /// The workload for what a pod holds outside its containers. Its `cgroup` is left empty, for a
+    /// caller that knows the path to fill in.
     pub fn pod(&self, uid: &str) -> Option<Workload> {
         let Entry { names, details, .. } = self.entries.get(uid)?;
         Some(Workload {
@@ -86,27 +99,48 @@ impl NameTable {
         })
     }
 
-    /// A container with no name counts as its pod, unless it `may_wait`.
+    /// Finds the workload of the cgroup at `path`. In order of preference, that is a named
+    /// container, an unnamed container, a pod, a systemd service, or the cgroup itself.
+    ///
+    /// An unnamed container in a known pod counts as that pod, unless it `may_wait` for its name.
     pub fn workload(&self, path: &str, may_wait: bool) -> Workload {
-        let containers = prefixes(path).filter_map(|top| Some((top, container_id(leaf(top))?)));
-        // Where nodes nest, as in kind, only this node's pods are known.
-        let pod = prefixes(path).find_map(|top| {
-            Some(Workload { cgroup: top.into(), ..self.pod(&pod_uid(leaf(top))?)? })
-        });
-        let container = |(top, id): (&str, &str), names: Option<&Names>| Workload {
-            cgroup: top.into(),
+        let pod = self.enclosing_pod(path);
+        let container = |cgroup: &str, id: &str, names: Option<Names>| Workload {
+            cgroup: cgroup.into(),
             container_id: Some(id.into()),
-            names: names.cloned(),
+            names,
             ..pod.clone().unwrap_or_default()
         };
-        let named = containers
-            .clone()
-            .find_map(|(top, id)| Some(container((top, id), Some(&self.entries.get(id)?.names))));
-        let unnamed = containers.into_iter().find(|(top, _)| {
-            pod.as_ref().is_none_or(|pod| may_wait && top.len() >= pod.cgroup.len())
-        });
-        named.or(unnamed.map(|found| container(found, None))).or(pod).unwrap_or_else(|| {
-            Workload::of_cgroup(prefixes(path).find(|top| is_service(leaf(top))).unwrap_or(path))
+
+        for (cgroup, id) in enclosing_containers(path) {
+            if let Some(entry) = self.entries.get(id) {
+                return container(cgroup, id, Some(entry.names.clone()));
+            }
+        }
+        for (cgroup, id) in enclosing_containers(path) {
+            let is_own_workload = match &pod {
+                // A container that is around the pod, and not inside it, is the node itself.
+                Some(pod) => may_wait && cgroup.len() >= pod.cgroup.len(),
+                None => true,
+            };
+            if is_own_workload {
+                return container(cgroup, id, None);
+            }
+        }
+        if let Some(pod) = pod {
+            return pod;
+        }
+        let service = prefixes(path).find(|cgroup| is_service(leaf(cgroup)));
+        Workload::of_cgroup(service.unwrap_or(path))
+    }
+
+    /// The outermost known pod in a path. Where nodes nest, as in kind, only this node's pods are
+    /// known.
+    fn enclosing_pod(&self, path: &str) -> Option<Workload> {
+        prefixes(path).find_map(|cgroup| {
+            let uid = pod_uid(leaf(cgroup))?;
+            let pod = self.pod(&uid)?;
+            Some(Workload { cgroup: cgroup.into(), ..pod })
         })
     }
 }

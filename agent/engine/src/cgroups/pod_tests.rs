@@ -1,3 +1,5 @@
+//! Tests of how the cgroups of pods and containers get their names and their series.
+
 use model::{observation::*, *};
 
 use crate::testing::{Node, mib};
@@ -71,7 +73,7 @@ fn every_layout_gives_the_same_pod_and_container() {
 fn a_container_that_dies_before_it_is_named_waits_for_its_name() {
     let mut node = with_pod();
     let path = start(&mut node, 'a');
-    // On a busy node it starts long after its cgroup is made.
+    // On a busy node, a container starts long after its cgroup is created.
     node.wait(60.0);
     node.kill(&path, 7, |_| {});
     node.remove(&path);
@@ -90,7 +92,9 @@ fn a_container_that_is_never_named_is_looked_for_and_then_counts_as_its_pod() {
     let mut node = with_pod();
     let path = start(&mut node, 'a');
     node.kill(&path, 7, |_| {});
-    (0..20).for_each(|_| node.wait(1.0));
+    for _ in 0..20 {
+        node.wait(1.0);
+    }
     assert!(node.requests.contains(&Request::NameContainer { id: id('a'), pod_uid: UID.into() }));
     assert_eq!(node.events[0].names, Some(names(None)));
     assert_eq!(series(&node), [("shop/web".into(), 1)]);
@@ -103,7 +107,10 @@ fn a_sandbox_is_no_workload_and_what_only_the_pod_holds_is_seen() {
     start(&mut node, 'a');
     name(&mut node, 'a');
     node.wait(20.0);
-    node.sample(POD, |sample| (sample.breakdown.anon, sample.breakdown.shmem) = (mib(20), mib(50)));
+    node.sample(POD, |sample| {
+        sample.breakdown.anon = mib(20);
+        sample.breakdown.shmem = mib(50);
+    });
     assert_eq!(series(&node), [("shop/web/app".into(), 0)]);
     assert_eq!(node.snapshot().pods[0].unowned_bytes, mib(50));
 }
@@ -147,7 +154,8 @@ fn the_api_adds_an_owner_and_can_opt_a_pod_out_and_in_again() {
 
 #[test]
 fn a_pod_that_runs_in_a_sandbox_has_the_series_that_its_containers_cannot() {
-    let (gvisor, kata) = (format!("{POD}/{}", id('5')), format!("{POD}/kata_{}", id('5')));
+    let gvisor = format!("{POD}/{}", id('5'));
+    let kata = format!("{POD}/kata_{}", id('5'));
     for (sandbox, has_empty_container) in [(gvisor, true), (kata, false)] {
         let mut node = with_pod();
         node.make(&sandbox);
@@ -157,9 +165,14 @@ fn a_pod_that_runs_in_a_sandbox_has_the_series_that_its_containers_cannot() {
             name(&mut node, 'a');
         }
         for path in [POD, &sandbox] {
-            node.sample(path, |sample| (sample.usage, sample.breakdown.anon) = (mib(90), mib(90)));
+            node.sample(path, |sample| {
+                sample.usage = mib(90);
+                sample.breakdown.anon = mib(90);
+            });
         }
-        (0..100).for_each(|_| node.wait(1.0));
+        for _ in 0..100 {
+            node.wait(1.0);
+        }
         assert_eq!(series(&node), [("shop/web".into(), 0)], "{sandbox}");
         assert_eq!(node.workload(POD).memory.unwrap().sample.usage, mib(90));
         assert_eq!(node.snapshot().pods[0].unowned_bytes, Bytes::ZERO);
@@ -172,9 +185,12 @@ fn a_pod_with_only_its_pause_container_and_a_tmpfs_is_not_taken_for_a_sandbox() 
     let pause = start(&mut node, '5');
     node.sample(&pause, |sample| sample.breakdown.anon = Bytes(40_000));
     node.sample(POD, |sample| {
-        (sample.breakdown.anon, sample.breakdown.shmem) = (Bytes(40_000), mib(50));
+        sample.breakdown.anon = Bytes(40_000);
+        sample.breakdown.shmem = mib(50);
     });
-    (0..100).for_each(|_| node.wait(1.0));
+    for _ in 0..100 {
+        node.wait(1.0);
+    }
     assert_eq!((series(&node), node.snapshot().pods[0].unowned_bytes), (vec![], mib(50)));
     assert!(!node.requests.iter().any(|request| matches!(request, Request::NameContainer { .. })));
 }
@@ -183,13 +199,15 @@ fn a_pod_with_only_its_pause_container_and_a_tmpfs_is_not_taken_for_a_sandbox() 
 fn a_quiet_container_with_no_name_is_looked_for() {
     let mut node = with_pod();
     start(&mut node, 'a');
-    (0..61).for_each(|_| node.wait(1.0));
+    for _ in 0..61 {
+        node.wait(1.0);
+    }
     assert!(node.requests.contains(&Request::NameContainer { id: id('a'), pod_uid: UID.into() }));
 }
 
 #[test]
 fn a_kill_knows_of_a_limit_that_the_pod_sets_on_itself() {
-    for has_pod_limit in [true, false] {
+    for (has_pod_limit, expected) in [(true, Some(mib(120))), (false, None)] {
         let mut node = with_pod();
         node.sample(POD, |sample| sample.max = Limit::At(mib(120)));
         let service_name = Some("checkout".into());
@@ -199,7 +217,7 @@ fn a_kill_knows_of_a_limit_that_the_pod_sets_on_itself() {
         name(&mut node, 'a');
         node.kill(&path, 7, |_| {});
         node.wait(1.0);
-        assert_eq!(node.kills()[0].pod_limit_bytes, has_pod_limit.then_some(mib(120)));
+        assert_eq!(node.kills()[0].pod_limit_bytes, expected);
         assert_eq!(node.events[0].workload.as_ref().unwrap().service().unwrap(), "checkout");
     }
 }

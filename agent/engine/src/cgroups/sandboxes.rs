@@ -1,11 +1,11 @@
-//! Pods whose memory is in no named container.
+//! Detects sandboxed pods, whose memory is in no named container.
 //!
-//! gVisor and Kata run all of a pod's containers inside one sandbox, and the kernel charges that.
-//! Such a pod gets the memory series that its containers would have had.
+//! gVisor and Kata run all of a pod's containers inside one sandbox, and the kernel charges the
+//! sandbox. Such a pod gets the memory series that its containers would have had.
 
 use std::{collections::BTreeMap, time::Duration};
 
-use model::{Bytes, CgroupId, Request};
+use model::{Bytes, CgroupId, Moment, Request};
 
 use super::{
     Cgroups,
@@ -13,18 +13,18 @@ use super::{
 };
 use crate::context::Context;
 
-/// How often pods are looked over, and how long one must have been left alone before it is judged.
+/// Pods are reviewed this often. A pod is skipped unless its children have been stable for as long.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(30);
-/// More anonymous memory than a pause container has, and less than any sandbox that runs programs.
+/// This is more anonymous memory than a pause container has, and less than a working sandbox has.
 const MIN_ANON_IN_USE: Bytes = Bytes::mib(4);
-/// gVisor makes a cgroup for each container, and leaves it all but empty.
+/// gVisor makes a cgroup for each container, and leaves it almost empty.
 const MAX_EMPTY_USAGE: Bytes = Bytes::mib(1);
 
-/// What lies directly below one cgroup.
+/// A summary of one cgroup's direct children.
 #[derive(Default)]
 struct Children {
     in_named_containers: Bytes,
-    /// One of them has just come or gone, or may still be named.
+    /// A child has just been created or removed, or may still be named.
     is_unsettled: bool,
 }
 
@@ -36,30 +36,40 @@ impl Cgroups {
         self.sandboxes_reviewed = context.now;
         self.settle_unnamed_containers(context);
 
-        let mut children = BTreeMap::<Option<CgroupId>, Children>::new();
-        for (_, cgroup) in self.tree.iter() {
-            let siblings = children.entry(cgroup.parent).or_default();
-            let changed = cgroup.died.unwrap_or(cgroup.found);
-            siblings.is_unsettled |= context.now - changed < REVIEW_INTERVAL;
-            siblings.is_unsettled |= cgroup.is_unnamed_and_in_use();
-            if let (Some(workload), Some(sample), None) =
-                (&cgroup.workload, &cgroup.sample, cgroup.died)
-                && workload.names.as_ref().is_some_and(|names| names.container.is_some())
-            {
-                siblings.in_named_containers = siblings.in_named_containers + sample.usage;
-            }
-        }
+        let mut children = self.children_by_parent(context.now);
         for (id, pod) in self.tree.iter_mut() {
             let children = children.remove(&Some(id)).unwrap_or_default();
             let is_pod =
                 pod.workload.as_ref().is_some_and(|own| own.is_pod() && own.cgroup == pod.path);
             if is_pod && !children.is_unsettled {
-                pod.is_sandboxed = pod.is_in_use() && children.in_named_containers < MAX_EMPTY_USAGE;
+                pod.is_sandboxed =
+                    pod.is_in_use() && children.in_named_containers < MAX_EMPTY_USAGE;
             }
         }
     }
 
-    /// Looks once more for the name of each container that is in use, and then gives up on it.
+    /// Summarizes the children of every cgroup. The key is the parent.
+    fn children_by_parent(&self, now: Moment) -> BTreeMap<Option<CgroupId>, Children> {
+        let mut children = BTreeMap::<_, Children>::new();
+        for (_, cgroup) in self.tree.iter() {
+            let siblings = children.entry(cgroup.parent).or_default();
+            let changed = cgroup.died.unwrap_or(cgroup.found);
+            if now - changed < REVIEW_INTERVAL || cgroup.is_unnamed_and_in_use() {
+                siblings.is_unsettled = true;
+            }
+            if cgroup.died.is_none()
+                && let Some(sample) = &cgroup.sample
+                && let Some(workload) = &cgroup.workload
+                && workload.names.as_ref().is_some_and(|names| names.container.is_some())
+            {
+                siblings.in_named_containers = siblings.in_named_containers + sample.usage;
+            }
+        }
+        children
+    }
+
+    /// Requests one more search for the name of each unnamed container that is in use. If the
+    /// container is still unnamed at the next review, it counts as its pod.
     fn settle_unnamed_containers(&mut self, context: &mut Context) {
         let mut abandoned = Vec::new();
         for (_, cgroup) in self.tree.iter_mut() {
@@ -67,11 +77,9 @@ impl Cgroups {
                 continue;
             }
             let Some(workload) = &cgroup.workload else { continue };
-            let (Some(id), Some(pod_uid)) =
-                (workload.container_id.clone(), workload.pod_uid.clone())
-            else {
-                continue;
-            };
+            let Some(id) = workload.container_id.clone() else { continue };
+            let Some(pod_uid) = workload.pod_uid.clone() else { continue };
+
             if cgroup.name_search == NameSearch::Waiting {
                 cgroup.name_search = NameSearch::SearchedLogs;
                 context.effects.requests.push(Request::NameContainer { id, pod_uid });
