@@ -1,8 +1,8 @@
-//! What every part of the engine shares: the time, the policy, and the way out.
+//! The state that every part of the engine shares: the time, the policy, and the output so far.
 
 use model::{Event, Loss, Moment, Request, TraceId, WallTime, observation::Policy};
 
-/// What follows from one observation.
+/// The engine's output for one observation.
 #[derive(Debug, Default)]
 pub struct Effects {
     pub events: Vec<Event>,
@@ -16,6 +16,7 @@ pub struct Context {
     pub wall_offset_ns: i64,
     pub policy: Policy,
     pub effects: Effects,
+    /// How many random numbers have been drawn for trace ids.
     draws: u64,
 }
 
@@ -28,11 +29,14 @@ impl Context {
         self.effects.losses.push(loss);
     }
 
+    /// Each id depends on the number of earlier calls, so reordering calls changes the ids in a
+    /// replay.
     pub fn new_trace(&mut self) -> TraceId {
         TraceId(u128::from(self.draw()) << 64 | u128::from(self.draw()))
     }
 
-    /// `SplitMix64`. A library's generator may change between versions, and a replay's ids must not.
+    /// This is `SplitMix64`. It is written out because a library's generator may change between
+    /// versions, and a replay's ids must not.
     fn draw(&mut self) -> u64 {
         self.draws += 1;
         let mut x = self.policy.seed.wrapping_add(self.draws.wrapping_mul(0x9e37_79b9_7f4a_7c15));

@@ -1,10 +1,12 @@
-//! Makes events.
+//! Helpers for building events.
+
+use std::time::Duration;
 
 use model::{CgroupId, Event, Moment, event::Body};
 
 use crate::{cgroups::Cgroups, context::Context};
 
-/// An event that happened in a cgroup, with the path and the names that the cgroup has now.
+/// Builds an event that happened in a cgroup, with the path and the names that the cgroup has now.
 pub fn event_in(
     cgroup: Option<CgroupId>,
     at: Moment,
@@ -22,4 +24,10 @@ pub fn event_in(
         workload,
         cgroup_id: cgroup,
     }
+}
+
+/// Converts a duration to seconds for an event. Anything below a millisecond is dropped, because
+/// the measurements are not that precise.
+pub fn seconds(duration: Duration) -> f64 {
+    duration.as_millis() as f64 / 1000.0
 }

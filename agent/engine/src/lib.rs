@@ -1,5 +1,7 @@
-//! All the deciding: a state machine with no clock, file or lock, so that a recording replays to
-//! the same events.
+//! Turns observations into events, and into requests to the sources.
+//!
+//! The engine makes all of the agent's decisions. It is a state machine that uses no clock, file or
+//! lock, so a recording always replays to the same events, with the same trace ids.
 //!
 //! This crate is internal to nodescope. Its Rust interface may change in any release.
 
@@ -17,14 +19,18 @@ mod events;
 mod memory;
 mod outbox;
 mod runtime;
+mod snapshot;
 #[cfg(test)]
 mod testing;
 
-use model::{Depth, Event, Fact, Moment, Observation, Snapshot, WorkloadSnapshot, event::Body};
+use model::{
+    CgroupId, Depth, Event, Fact, Moment, Observation, Snapshot, TraceId,
+    event::{Body, HeapProfile, ProbeDetached},
+};
 
 use self::{
     cgroups::Cgroups, config::Config, context::Context, events::event_in, memory::Memory,
-    outbox::Outbox, runtime::Runtimes,
+    outbox::Outbox, runtime::Runtimes, snapshot::EngineView,
 };
 pub use self::{context::Effects, diagnosis::diagnose};
 
@@ -39,56 +45,66 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Takes in one observation, and returns what follows from it.
+    /// Processes one observation, and returns the events, requests and losses that it causes.
     pub fn observe(&mut self, Observation(at, fact): Observation) -> Effects {
+        self.context.now = self.context.now.max(at);
+        let observed_until = observed_until(&fact, at);
+
+        self.dispatch(at, fact);
+        if let Some(time) = observed_until {
+            self.tick(time);
+        }
+
+        self.outbox.send_or_hold(&self.cgroups, &mut self.context);
+        if let Some(time) = observed_until {
+            self.outbox.tick(time, &mut self.cgroups, &mut self.context);
+        }
+        std::mem::take(&mut self.context.effects)
+    }
+
+    /// Returns the current state of every workload, for metrics and status pages.
+    pub fn snapshot(&self, depth: Depth) -> Snapshot {
         let Self { context, cgroups, config, memory, runtimes, .. } = self;
-        context.now = context.now.max(at);
-        // The time before which everything has been observed.
-        let settled = match fact {
-            Fact::Tick => Some(at),
-            Fact::Stopped => Some(Moment(u64::MAX)),
-            _ => None,
-        };
+        EngineView { context, cgroups, config, memory, runtimes }.snapshot(depth)
+    }
+
+    /// Passes a fact to the part of the engine that handles it.
+    fn dispatch(&mut self, at: Moment, fact: Fact) {
+        let Self { context, cgroups, config, memory, runtimes, .. } = self;
         match fact {
             Fact::Started(policy) => context.policy = policy,
             Fact::Clock { offset_ns } => context.wall_offset_ns = offset_ns,
-            Fact::Tick | Fact::Stopped => settled.into_iter().for_each(|time| self.tick(time)),
+            // These only mark the passing of time, which `observe` handles.
+            Fact::Tick | Fact::Stopped => {}
+
             Fact::PodNamed(key, names) | Fact::ContainerNamed(key, names) => {
                 cgroups.named(&key, names, context);
             }
             Fact::PodDetails(uid, details) => cgroups.described(&uid, *details, context),
-
             Fact::CgroupFound(found) => cgroups.add(found, context),
             Fact::CgroupRemoved(id) => {
                 cgroups.tree.remove(id, at);
-                config.propagation.files.staleness.cgroup_removed(id);
+                config.cgroup_removed(id);
             }
 
             Fact::Load(load) => config.loaded(*load, cgroups, context),
             Fact::LoadCounts(id, counts) => config.counted(id, *counts, cgroups, context),
+            Fact::Step(step) => config.stepped(*step, context),
+            Fact::Probed { pid, since } => config.probed(pid, since, context),
+            Fact::ProbeDetached(probe) => self.report_detached_probe(at, probe),
+
             Fact::Changed(change) => config.changed(change, cgroups, context),
             Fact::Deleted(place) => config.propagation.deleted(place, context.now),
-            Fact::Volume(volume) => config.propagation.looked_into(*volume, cgroups, context),
+            Fact::Volume(volume) => config.propagation.volume_scanned(&volume, cgroups, context),
             Fact::Edited(place, time, edit) => config.propagation.edited(place, time, edit),
             Fact::SubPath(mount) => config.propagation.mounted(*mount, cgroups, context),
-            Fact::ReaderGone(pid) => {
-                config.process_gone(pid);
-                config.propagation.files.exited(pid, at);
-            }
+            Fact::ReaderGone(pid) => config.reader_gone(pid, at),
+
             Fact::Inotify(census) => config.inotify.census = Some(*census),
             Fact::InotifyRefused(refusal) => config.inotify.refused(*refusal, cgroups, context),
             Fact::InotifyOverflowed(id) => {
-                *cgroups
-                    .workload_of(Some(id))
-                    .counters
-                    .inotify_overflows
-                    .get_or_insert_default() += 1;
-            }
-            Fact::Step(step) => config.stepped(*step, context),
-            Fact::Probed { pid, since } => config.probed(pid, since, context),
-            Fact::ProbeDetached(probe) => {
-                let event = event_in(None, at, Body::ProbeDetached(probe), cgroups, context);
-                context.effects.events.push(event);
+                let counters = &mut cgroups.workload_of(Some(id)).counters;
+                *counters.inotify_overflows.get_or_insert_default() += 1;
             }
 
             Fact::Memory(id, sample) => memory.sampled(id, at, *sample, cgroups, context),
@@ -97,8 +113,7 @@ impl Engine {
             Fact::Kill(kill) => memory.killed(*kill, cgroups, context),
             Fact::Processes(id, processes) => memory.listed(id, &processes, context),
             Fact::HeapProfile(id, trace_id, profile) => {
-                let event = event_in(Some(id), at, Body::HeapProfile(profile), cgroups, context);
-                context.effects.events.push(Event { trace_id: Some(trace_id), ..event });
+                self.report_heap_profile(id, at, trace_id, profile);
             }
 
             Fact::Cpu(id, sample) => {
@@ -111,14 +126,26 @@ impl Engine {
                 runtimes.process_gone(pid);
             }
         }
-        let Self { context, cgroups, outbox, .. } = self;
-        outbox.sort(cgroups, context);
-        if let Some(time) = settled {
-            outbox.tick(time, cgroups, context);
-        }
-        std::mem::take(&mut context.effects)
     }
 
+    fn report_detached_probe(&mut self, at: Moment, probe: ProbeDetached) {
+        let event = event_in(None, at, Body::ProbeDetached(probe), &self.cgroups, &self.context);
+        self.context.effects.events.push(event);
+    }
+
+    fn report_heap_profile(
+        &mut self,
+        id: CgroupId,
+        at: Moment,
+        trace_id: TraceId,
+        profile: HeapProfile,
+    ) {
+        let event =
+            event_in(Some(id), at, Body::HeapProfile(profile), &self.cgroups, &self.context);
+        self.context.effects.events.push(Event { trace_id: Some(trace_id), ..event });
+    }
+
+    /// Runs the timeouts and the periodic work. Everything before `time` has been observed.
     fn tick(&mut self, time: Moment) {
         let Self { context, cgroups, config, memory, runtimes, .. } = self;
         config.tick(time, cgroups, context);
@@ -129,68 +156,14 @@ impl Engine {
             runtimes.forget(id);
         }
     }
-
-    pub fn snapshot(&self, depth: Depth) -> Snapshot {
-        let Self { context, cgroups, config, .. } = self;
-        let mut go_processes = cgroups.tree.by_workload(self.runtimes.processes());
-        let mut stale =
-            cgroups.tree.by_workload(config.propagation.files.staleness.paths().cloned());
-        let mut storms = cgroups.tree.by_workload(config.storms.paths().cloned());
-        let holders = config.inotify.census.iter().flat_map(|census| &census.holders);
-        let inotify = cgroups.tree.by_workload(holders.map(|holder| (holder.cgroup, holder.usage)));
-        let workloads = cgroups.workloads.iter().filter_map(|(workload, state)| {
-            if workload.awaits_name() || workload.is_ignored {
-                return None;
-            }
-            let own = cgroups.own_figures(state);
-            let memory = own.and_then(|id| self.memory.snapshot(id, depth, cgroups, context.now));
-            let is_warned = self.memory.warnings().stands_on(workload, cgroups);
-            let go_processes = go_processes.remove(&**workload).unwrap_or_default();
-            let inotify = inotify.get(&**workload).and_then(|all| {
-                all.iter().copied().reduce(|mut sum, usage| {
-                    sum += usage;
-                    sum
-                })
-            });
-            let stale_files = stale.remove(&**workload).unwrap_or_default();
-            let has_news = memory.is_some()
-                || is_warned
-                || inotify.is_some()
-                || !go_processes.is_empty()
-                || !stale_files.is_empty();
-            // A cgroup that only groups others, or that came and went unnoticed, gets no series.
-            (has_news || state.has_counts()).then(|| WorkloadSnapshot {
-                workload: workload.clone(),
-                counters: state.counters.clone(),
-                is_warned,
-                memory,
-                cpu: own.and_then(|id| runtime::cpu(id, cgroups)),
-                go_processes,
-                stale_files,
-                storms: storms.remove(&**workload).unwrap_or_default(),
-                inotify,
-            })
-        });
-        let pods = cgroups.pods();
-        // A namespace's count starts at zero, so that its first update shows as a rise.
-        let namespaces =
-            pods.iter().filter_map(|pod| Some((pod.workload.names.as_ref()?.namespace.clone(), 0)));
-        let updates = config
-            .propagation
-            .updates
-            .iter()
-            .map(|(namespace, (count, _))| (namespace.clone(), *count));
-        Snapshot {
-            time: context.wall(context.now),
-            workloads: workloads.collect(),
-            config_updates: namespaces.chain(updates).collect(),
-            pods,
-            inotify: config.inotify.snapshot(),
-        }
-    }
 }
 
-/// To the millisecond, which is as much as an event should claim.
-fn seconds(duration: std::time::Duration) -> f64 {
-    duration.as_millis() as f64 / 1000.0
+/// The time before which everything has been observed, if this fact gives that guarantee.
+fn observed_until(fact: &Fact, at: Moment) -> Option<Moment> {
+    match fact {
+        Fact::Tick => Some(at),
+        // Nothing more will arrive, so nothing needs to wait any longer.
+        Fact::Stopped => Some(Moment(u64::MAX)),
+        _ => None,
+    }
 }

@@ -1,4 +1,5 @@
-//! Go runtimes that do not fit their container, and the CPU that a workload really has.
+//! Advises on Go processes whose `GOMEMLIMIT` or `GOMAXPROCS` does not fit their cgroup's limits,
+//! and computes how many CPUs a workload can really use.
 
 use std::collections::BTreeMap;
 
@@ -8,18 +9,19 @@ use model::{
     observation::GoProcess,
 };
 
-use super::{cgroups::Cgroups, context::Context, events::event_in};
+use crate::{cgroups::Cgroups, context::Context, events::event_in};
 
-/// The rest of the limit is for what Go's own accounting leaves out.
+/// The advised `GOMEMLIMIT` is this share of the limit. The rest is for what Go does not count.
 const GOMEMLIMIT_SHARE: f64 = 0.9;
-/// Go itself never goes below this.
+/// Go never derives a lower `GOMAXPROCS` than this from a quota.
 const MIN_GOMAXPROCS: u32 = 2;
 const MAX_ADVICE: usize = 8192;
 
 #[derive(Default)]
 pub struct Runtimes {
+    /// The running Go processes, by cgroup and pid.
     processes: BTreeMap<(CgroupId, u32), GoProcess>,
-    /// Advice is given once for each program in a cgroup, however often it starts.
+    /// Advice is given once for each program in a cgroup, however often the program starts.
     given: FairMap<(CgroupId, String, Rule), ()>,
 }
 
@@ -36,19 +38,24 @@ impl Runtimes {
 
     pub fn forget(&mut self, id: CgroupId) {
         self.processes.retain(|(cgroup, _), _| *cgroup != id);
-        let own = (id, String::new(), Rule::GomemlimitUnset)..;
-        let keys = self.given.range(own).map(|(key, ())| key).take_while(|key| key.0 == id);
-        for key in keys.cloned().collect::<Vec<_>>() {
+
+        let first = (id, String::new(), Rule::GomemlimitUnset);
+        let later_keys = self.given.range(first..).map(|(key, ())| key);
+        let own_keys: Vec<_> =
+            later_keys.take_while(|(cgroup, ..)| *cgroup == id).cloned().collect();
+        for key in own_keys {
             self.given.remove(&key);
         }
     }
 
-    /// Judges a cgroup's processes by its limits as they are now.
+    /// Checks a cgroup's processes against its current limits, and reports any new advice.
     pub fn review(&mut self, id: CgroupId, cgroups: &Cgroups, context: &mut Context) {
-        for process in self.processes.range((id, 0)..=(id, u32::MAX)).map(|(_, process)| process) {
-            let memory =
-                cgroups.tree.binding_limit(id).and_then(|(limit, _)| about_memory(process, limit));
-            for (rule, suggestion) in memory.into_iter().chain(about_cpus(process, id, cgroups)) {
+        for (_, process) in self.processes.range((id, 0)..=(id, u32::MAX)) {
+            let binding_limit = cgroups.tree.binding_limit(id);
+            let on_memory = binding_limit.and_then(|(limit, _)| memory_advice(process, limit));
+            let on_cpus = cpu_advice(process, id, cgroups);
+
+            for (rule, suggestion) in [on_memory, on_cpus].into_iter().flatten() {
                 let key = (id, process.comm.clone(), rule);
                 if self.given.contains_key(&key) {
                     continue;
@@ -57,22 +64,9 @@ impl Runtimes {
                 if self.given.evict_beyond(MAX_ADVICE).is_some() {
                     context.lose(Loss::TooMuchAdvice);
                 }
+                // Advice that was evicted at once is not reported, or every review would repeat it.
                 if self.given.contains_key(&key) {
-                    let advice = RuntimeAdvice {
-                        pid: process.pid,
-                        comm: process.comm.clone(),
-                        go_version: process.version.clone(),
-                        rule,
-                        suggestion,
-                    };
-                    let event = event_in(
-                        Some(id),
-                        context.now,
-                        Body::RuntimeAdvice(advice),
-                        cgroups,
-                        context,
-                    );
-                    context.effects.events.push(event);
+                    report(process, rule, suggestion, cgroups, context);
                 }
             }
         }
@@ -85,11 +79,32 @@ impl Runtimes {
     }
 }
 
-fn about_memory(process: &GoProcess, limit: Bytes) -> Option<(Rule, String)> {
-    let setting =
-        format!("GOMEMLIMIT={}MiB", ((limit.as_f64() * GOMEMLIMIT_SHARE) as u64 >> 20).max(1));
+fn report(
+    process: &GoProcess,
+    rule: Rule,
+    suggestion: String,
+    cgroups: &Cgroups,
+    context: &mut Context,
+) {
+    let advice = RuntimeAdvice {
+        pid: process.pid,
+        comm: process.comm.clone(),
+        go_version: process.version.clone(),
+        rule,
+        suggestion,
+    };
+    let body = Body::RuntimeAdvice(advice);
+    let event = event_in(Some(process.cgroup), context.now, body, cgroups, context);
+    context.effects.events.push(event);
+}
+
+fn memory_advice(process: &GoProcess, limit: Bytes) -> Option<(Rule, String)> {
+    if !process.has_memory_limit {
+        return None;
+    }
+    let advised_bytes = (limit.as_f64() * GOMEMLIMIT_SHARE) as u64;
+    let setting = format!("GOMEMLIMIT={}MiB", (advised_bytes >> 20).max(1));
     match process.gomemlimit {
-        _ if !process.has_memory_limit => None,
         Some(own) if own > limit => Some((
             Rule::GomemlimitAboveLimit,
             format!("GOMEMLIMIT is {own}, above the limit of {limit}: set {setting}"),
@@ -104,7 +119,7 @@ fn about_memory(process: &GoProcess, limit: Bytes) -> Option<(Rule, String)> {
     }
 }
 
-fn about_cpus(process: &GoProcess, id: CgroupId, cgroups: &Cgroups) -> Option<(Rule, String)> {
+fn cpu_advice(process: &GoProcess, id: CgroupId, cgroups: &Cgroups) -> Option<(Rule, String)> {
     let quota = quota(id, cgroups)?;
     let procs = match process.gomaxprocs {
         Some(procs) => procs,
@@ -115,9 +130,12 @@ fn about_cpus(process: &GoProcess, id: CgroupId, cgroups: &Cgroups) -> Option<(R
         },
         None => process.cpus,
     };
-    let right = quota.ceil() as u32;
-    let found = match process.gomaxprocs {
-        _ if procs <= MIN_GOMAXPROCS || procs < 2 * right => return None,
+    let advised = quota.ceil() as u32;
+    if procs <= MIN_GOMAXPROCS || procs < 2 * advised {
+        return None;
+    }
+
+    let finding = match process.gomaxprocs {
         Some(_) => format!("GOMAXPROCS is {procs}, with a quota of {quota} CPUs:"),
         None if process.fits_cpu_itself => format!(
             "the quota of {quota} CPUs is on a parent cgroup, where Go does not look, so GOMAXPROCS is {procs}: unless the program sets it in code,"
@@ -126,7 +144,7 @@ fn about_cpus(process: &GoProcess, id: CgroupId, cgroups: &Cgroups) -> Option<(R
             "no GOMAXPROCS was seen, so it is {procs}, with a quota of {quota} CPUs: unless the program sets it in code,"
         ),
     };
-    Some((Rule::GomaxprocsAboveQuota, format!("{found} set GOMAXPROCS={right}")))
+    Some((Rule::GomaxprocsAboveQuota, format!("{finding} set GOMAXPROCS={advised}")))
 }
 
 /// The lowest quota at or above a cgroup, in CPUs.
@@ -139,13 +157,12 @@ fn quota(id: CgroupId, cgroups: &Cgroups) -> Option<f64> {
         .map(|millicpus| millicpus as f64 / 1000.0)
 }
 
-pub fn cpu(id: CgroupId, cgroups: &Cgroups) -> Option<CpuSnapshot> {
-    let sets = cgroups
-        .tree
-        .lineage(id)
-        .filter_map(|(_, cgroup)| cgroup.cpu?.cpuset)
-        .chain(cgroups.node.and_then(|node| node.cpus));
-    let effective = sets.map(f64::from).chain(quota(id, cgroups)).reduce(f64::min);
+/// The effective number of CPUs is the lowest of the cpusets, the node's CPUs and the quota.
+pub fn cpu_snapshot(id: CgroupId, cgroups: &Cgroups) -> Option<CpuSnapshot> {
+    let cpusets = cgroups.tree.lineage(id).filter_map(|(_, cgroup)| cgroup.cpu?.cpuset);
+    let node_cpus = cgroups.node.and_then(|node| node.cpus);
+    let cpu_counts = cpusets.chain(node_cpus).map(f64::from);
+    let effective = cpu_counts.chain(quota(id, cgroups)).reduce(f64::min);
     Some(CpuSnapshot { effective, sample: cgroups.tree.get(id)?.cpu? })
 }
 
@@ -167,7 +184,8 @@ mod tests {
         change: impl Fn(&mut GoProcess),
     ) -> Vec<(Rule, String)> {
         let mut node = Node::new();
-        ["/pod", "/pod/app"].into_iter().for_each(|path| node.make(path));
+        node.make("/pod");
+        node.make("/pod/app");
         node.sample("/pod", |memory| memory.max = Limit::At(mib(200)));
         node.see(Fact::Cpu(
             node.id("/pod"),
@@ -208,12 +226,12 @@ mod tests {
         let fits_itself = |process: &mut GoProcess| process.fits_cpu_itself = true;
         assert_eq!(advice_with_own_quota(500, Some(500), fits_itself), []);
         assert_eq!(advice(500, fits_itself), [(Rule::GomaxprocsAboveQuota, "GOMAXPROCS=1".into())]);
-        // The variable beats both the runtime's own fitting and automaxprocs.
-        assert_eq!(
-            advice(500, |process| (process.fits_cpu_itself, process.gomaxprocs) = (true, Some(16)))
-                .len(),
-            1
-        );
+        // The variable overrides both the runtime's own default and automaxprocs.
+        let overridden = advice(500, |process| {
+            process.fits_cpu_itself = true;
+            process.gomaxprocs = Some(16);
+        });
+        assert_eq!(overridden.len(), 1);
     }
 
     #[test]
@@ -227,9 +245,10 @@ mod tests {
             advice(8000, |process| process.gomemlimit = Some(mib(1024))),
             [(Rule::GomemlimitAboveLimit, setting)]
         );
-        assert_eq!(
-            advice(8000, |process| (process.gomemlimit, process.fits_memory_itself) = (None, true)),
-            []
-        );
+        let automatic = advice(8000, |process| {
+            process.gomemlimit = None;
+            process.fits_memory_itself = true;
+        });
+        assert_eq!(automatic, []);
     }
 }

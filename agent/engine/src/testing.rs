@@ -1,4 +1,4 @@
-//! A node described inside a test, with an engine watching it.
+//! A simulated node for tests, which feeds facts to an engine and collects the effects.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -121,8 +121,8 @@ impl Node {
         self.see(Fact::Load(load.into()));
     }
 
-    pub fn decision(&self, limit: Option<&str>) -> Option<Decision> {
-        Some(Decision { time: self.now, limit_cgroup: limit.map(|path| self.id(path)) })
+    pub fn decision(&self, limit: Option<&str>) -> Decision {
+        Decision { time: self.now, limit_cgroup: limit.map(|path| self.id(path)) }
     }
 
     /// Kills a process at its own cgroup's limit of 100 MiB, unless `change` says otherwise.
@@ -134,7 +134,7 @@ impl Node {
             victim: self.process(path, pid),
             resident: Resident { anon: mib(99), ..Resident::default() },
             trigger: self.process(path, 1),
-            decision: self.decision(Some(path)),
+            decision: Some(self.decision(Some(path))),
             chain: chain
                 .map(|&id| Memcg {
                     id,
@@ -156,7 +156,7 @@ impl Node {
         kills.collect()
     }
 
-    /// What the engine last said that it follows.
+    /// The files and readers in the latest `Reconcile` request.
     pub fn followed(&self) -> &Followed {
         let followed = self.requests.iter().rev().find_map(|request| match request {
             Request::Reconcile(followed) => Some(followed),
@@ -169,11 +169,11 @@ impl Node {
         self.losses.iter().filter(|lost| **lost == loss).count()
     }
 
-    /// The events of one type in one cgroup.
+    /// Counts the events of one type in one cgroup.
     pub fn count(&self, kind: &str, path: &str) -> usize {
-        let is_it =
+        let is_match =
             |event: &&Event| event.body.name() == kind && event.cgroup.as_deref() == Some(path);
-        self.events.iter().filter(is_it).count()
+        self.events.iter().filter(is_match).count()
     }
 
     pub fn snapshot(&self) -> Snapshot {

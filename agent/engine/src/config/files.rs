@@ -1,4 +1,4 @@
-//! The files that are followed, and their readers, within caps that workloads share.
+//! Stores the followed files and their readers, within caps that the workloads share.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -6,19 +6,22 @@ use model::{FairMap, Followed, Holder, Loss, Moment, change::Place};
 
 use super::{
     stale::Staleness,
-    versions::{File, Reader, Standing},
+    versions::{File, Reader, ReaderStatus},
 };
 use crate::{cgroups::Cgroups, context::Context};
 
 const MAX_FILES: usize = 8192;
 const MAX_READERS: usize = 16_384;
 const MAX_EXITS: usize = 16_384;
-/// A load is reported some time after it began, and its process may have gone by then.
+/// Exits are remembered because a load is reported some time after it began, and its process may
+/// have exited by then.
 const EXIT_RETENTION: Duration = Duration::from_secs(35);
-/// An update is described a moment after it came, by those who were reading the file then.
+/// An update is described a moment after the change, from the readers at the time of the change.
+/// So a reader is kept for this long after it exits.
 const GONE_READER_RETENTION: Duration = Duration::from_secs(10);
-/// How long a file with no reader is remembered, and a volume.
+/// A file with no reader is forgotten after this long.
 const IDLE_FILE_TIMEOUT: Duration = Duration::from_mins(1);
+/// A volume with no reader is forgotten after this long, unless the table is over half full.
 const IDLE_VOLUME_TIMEOUT: Duration = Duration::from_hours(168);
 /// Some editors and deploy tools delete a file and then write its successor.
 const DELETED_GRACE: Duration = Duration::from_secs(30);
@@ -26,8 +29,9 @@ const DELETED_GRACE: Duration = Duration::from_secs(30);
 #[derive(Default)]
 pub struct Files {
     by_place: FairMap<Place, File>,
-    /// Every reader's process, place and key.
+    /// An index of all readers by pid, place and key. It enforces their cap.
     readers: FairMap<(u32, Place, u64), ()>,
+    /// The pid and the time of each recent exit.
     exits: BTreeSet<(u32, Moment)>,
     pub staleness: Staleness,
 }
@@ -42,7 +46,7 @@ impl Files {
     }
 
     /// Begins to follow a file, unless it is followed already. The first workload that is known to
-    /// use it is charged for it. `None` if that workload has no room for it.
+    /// use the file is charged for it. Returns `None` if the cap evicts this very file.
     pub fn follow(
         &mut self,
         place: Place,
@@ -64,7 +68,7 @@ impl Files {
         Some(file)
     }
 
-    /// Whoever was stale for it no longer is.
+    /// Stops following a file. Its stale readers will be reported as fresh.
     pub fn forget(&mut self, place: Place) {
         if let Some(file) = self.by_place.remove(&place) {
             self.drop_readers(place, &file);
@@ -78,7 +82,7 @@ impl Files {
         }
     }
 
-    /// `began` is when the load began that made it one.
+    /// Adds or replaces a reader. `began` is the start of the load that made the process a reader.
     pub fn add_reader(
         &mut self,
         holder: Holder,
@@ -87,13 +91,16 @@ impl Files {
         began: Moment,
         context: &mut Context,
     ) {
-        let (place, key) = (reader.identity.place, reader.identity.key);
+        let place = reader.identity.place;
+        let key = reader.identity.key;
         let Some(file) = self.by_place.get_mut(&place) else { return };
-        reader.gone =
-            self.exits.range((pid, began)..=(pid, Moment(u64::MAX))).next().map(|(_, at)| *at);
-        let is_current = file.standing(&reader) == Standing::Current;
-        let before = file.readers.insert((pid, key), reader);
-        if !is_current || before.is_some_and(|before| before.is_behind) {
+
+        let mut later_exits = self.exits.range((pid, began)..=(pid, Moment(u64::MAX)));
+        reader.gone = later_exits.next().map(|(_, at)| *at);
+
+        let is_current = file.status_of(&reader) == ReaderStatus::Current;
+        let replaced = file.readers.insert((pid, key), reader);
+        if !is_current || replaced.is_some_and(|replaced| replaced.is_behind) {
             self.staleness.review_soon(place);
         }
 
@@ -102,7 +109,9 @@ impl Files {
             context.lose(Loss::TooManyFiles);
             let evicted =
                 self.by_place.get_mut(&place).and_then(|file| file.readers.remove(&(pid, key)));
-            if let Some(reader) = evicted.filter(|reader| reader.is_behind) {
+            if let Some(reader) = evicted
+                && reader.is_behind
+            {
                 self.staleness.forget_reader(place, &reader);
             }
         }
@@ -113,6 +122,7 @@ impl Files {
         if self.exits.len() < MAX_EXITS {
             self.exits.insert((pid, at));
         }
+
         let own = (pid, Place(0), 0)..=(pid, Place(u64::MAX), u64::MAX);
         for ((_, place, key), ()) in self.readers.range(own) {
             let file = self.by_place.get_mut(place);
@@ -145,17 +155,24 @@ impl Files {
             for state in &mut file.states {
                 state.loaded_by.retain(|(id, _)| cgroups.tree.is_alive(*id));
             }
-            let idle =
-                if file.volume_path.is_some() && !is_crowded { IDLE_VOLUME_TIMEOUT } else { IDLE_FILE_TIMEOUT };
-            if file.deleted.is_some_and(|deleted| now - deleted >= DELETED_GRACE)
-                || (file.readers.is_empty() && now - file.touched >= idle)
-            {
+
+            let idle_timeout = if file.volume_path.is_some() && !is_crowded {
+                IDLE_VOLUME_TIMEOUT
+            } else {
+                IDLE_FILE_TIMEOUT
+            };
+            let is_idle = file.readers.is_empty() && now - file.touched >= idle_timeout;
+            let is_deleted = file.deleted.is_some_and(|deleted| now - deleted >= DELETED_GRACE);
+            if is_deleted || is_idle {
                 forgotten.push(place);
             }
         }
-        forgotten.into_iter().for_each(|place| self.forget(place));
+        for place in forgotten {
+            self.forget(place);
+        }
     }
 
+    /// Lists the places and the living readers that the sources must keep watching.
     pub fn followed(&self) -> Followed {
         let readers = self.by_place.values().flat_map(|file| &file.readers);
         let loaders = readers.filter(|(_, reader)| reader.gone.is_none() && !reader.is_mount);

@@ -1,4 +1,4 @@
-//! Turning a load that the kernel saw into a `config.load` event.
+//! Turns a load that the kernel saw into a `config.load` event.
 
 use model::{
     Bytes, Event, Exemplar, Moment,
@@ -8,55 +8,84 @@ use model::{
 
 use crate::{cgroups::Cgroups, context::Context, events::event_in};
 
-pub fn announce(seen: &Load, load: ConfigLoad, cgroups: &mut Cgroups, context: &mut Context) {
-    let (cgroup, started) = (seen.process.cgroup, seen.started);
-    let workload = cgroups.workload_of(cgroup);
-    let trace_id = load.update.map_or_else(|| context.new_trace(), |update| update.trace_id);
-    if let Some(parse) = &load.parse {
-        workload.counters.parses.get_or_insert_default().observe(parse.duration_ns);
+/// Emits the event for a load, and adds the load's timings to its workload's counters.
+pub fn emit(load: &Load, body: ConfigLoad, cgroups: &mut Cgroups, context: &mut Context) {
+    let trace_id = match body.update {
+        Some(update) => update.trace_id,
+        None => context.new_trace(),
+    };
+
+    let cgroup = load.process.cgroup;
+    let counters = &mut cgroups.workload_of(cgroup).counters;
+    if let Some(parse) = &body.parse {
+        counters.parses.get_or_insert_default().observe(parse.duration_ns);
     }
-    if let Some(duration_ns) = load.duration_ns.filter(|_| !load.still_open) {
-        workload.counters.exemplify(Exemplar { trace_id, duration_ns });
+    if !body.still_open
+        && let Some(duration_ns) = body.duration_ns
+    {
+        counters.exemplify(Exemplar { trace_id, duration_ns });
     }
-    let event = event_in(cgroup, started, Body::ConfigLoad(load.into()), cgroups, context);
+
+    let event = event_in(cgroup, load.started, Body::ConfigLoad(body.into()), cgroups, context);
     context.effects.events.push(Event { trace_id: Some(trace_id), ..event });
 }
 
 pub fn describe(load: &Load) -> ConfigLoad {
     let since_start = |moment: Moment| moment.0.saturating_sub(load.started.0);
-    let is_seen = load.ending != Ending::Unseen;
-    // `pread` and `mmap` leave the position at zero, however much they read.
-    let position_tells =
-        load.source.is_none() && (load.position > Bytes::ZERO || load.size == Bytes::ZERO);
-    let error = load.errno.map(LoadError::from_errno);
-    let is_lone_miss = load.misses == 1 && error == Some(LoadError::NotFound);
-    ConfigLoad {
+    let duration_ns =
+        if load.ending == Ending::Unseen { None } else { Some(since_start(load.ended)) };
+
+    let mut body = ConfigLoad {
         pid: load.process.pid,
         comm: load.process.comm.clone(),
         executable: load.process.executable.clone(),
-        path: tidy(&load.path),
+        path: normalize_path(&load.path),
         path_cut: load.path_cut,
         source: load.source.clone(),
-        // A seek can put the position beyond the end. Files in /proc have no size to compare with.
-        bytes: (error.is_none() && is_seen && position_tells).then(|| match load.size {
-            Bytes::ZERO => load.position,
-            size => load.position.min(size),
-        }),
-        duration_ns: is_seen.then(|| since_start(load.ended)),
+        bytes: bytes_read(load),
+        duration_ns,
         open_ns: since_start(load.opened),
-        error,
+        error: load.errno.map(LoadError::from_errno),
         still_open: load.ending == Ending::StillOpen,
-        misses: if is_lone_miss { 0 } else { load.misses },
-        missed_paths: load.missed.iter().filter(|_| !is_lone_miss).map(|path| tidy(path)).collect(),
         ..ConfigLoad::default()
+    };
+
+    // If the only missing file is the one that this load failed on, the error already says so.
+    let is_lone_miss = load.misses == 1 && body.error == Some(LoadError::NotFound);
+    if !is_lone_miss {
+        body.misses = load.misses;
+        body.missed_paths = load.missed.iter().map(|path| normalize_path(path)).collect();
     }
+    body
+}
+
+/// The number of bytes that a load read, if the final file position shows that.
+fn bytes_read(load: &Load) -> Option<Bytes> {
+    if load.errno.is_some() || load.ending == Ending::Unseen || load.source.is_some() {
+        return None;
+    }
+    // Files in /proc have no size to compare with.
+    if load.size == Bytes::ZERO {
+        return Some(load.position);
+    }
+    // `pread` and `mmap` leave the position at zero, however much they read.
+    if load.position == Bytes::ZERO {
+        return None;
+    }
+    // A seek can put the position beyond the end.
+    Some(load.position.min(load.size))
 }
 
 /// Drops `.` and doubled slashes. `..` stays, because a symlink may come before it.
-pub fn tidy(path: &str) -> String {
-    let parts = path.split('/').enumerate();
-    let parts = parts.filter(|(index, part)| *index == 0 || !matches!(*part, "" | "."));
-    parts.map(|(_, part)| part).collect::<Vec<_>>().join("/")
+pub fn normalize_path(path: &str) -> String {
+    let mut parts = Vec::new();
+    for (index, part) in path.split('/').enumerate() {
+        // The first part always stays. It is empty in an absolute path.
+        if index == 0 || !matches!(part, "" | ".") {
+            parts.push(part);
+        }
+    }
+    parts.join("/")
 }
 
 #[cfg(test)]
@@ -77,7 +106,11 @@ mod tests {
     #[test]
     fn bytes_are_left_out_when_the_position_cannot_tell() {
         let bytes = |position, size| {
-            described(|load| (load.position, load.size) = (Bytes(position), Bytes(size))).bytes
+            described(|load| {
+                load.position = Bytes(position);
+                load.size = Bytes(size);
+            })
+            .bytes
         };
         assert_eq!(bytes(40, 100), Some(Bytes(40)));
         assert_eq!(bytes(0, 0), Some(Bytes(0)));
@@ -93,17 +126,17 @@ mod tests {
 
     proptest::proptest! {
         #[test]
-        fn a_tidy_path_names_the_same_file(path in "(/{1,2}(\\.|\\.\\.|[a.\n é]{1,3})){0,6}/a") {
-            let tidy = tidy(&path);
-            assert_eq!(std::path::Path::new(&tidy), std::path::Path::new(&path));
-            assert!(!tidy.contains("//") && !tidy.contains("/./"));
+        fn a_normalized_path_names_the_same_file(path in "(/{1,2}(\\.|\\.\\.|[a.\n é]{1,3})){0,6}/a") {
+            let normalized = normalize_path(&path);
+            assert_eq!(std::path::Path::new(&normalized), std::path::Path::new(&path));
+            assert!(!normalized.contains("//") && !normalized.contains("/./"));
         }
     }
 
     #[test]
     fn paths_lose_dots_but_keep_their_meaning() {
-        assert_eq!(tidy("//etc/./app//bin/../app.yaml"), "/etc/app/bin/../app.yaml");
-        assert_eq!(tidy("t/of/a/long/path.yaml"), "t/of/a/long/path.yaml");
+        assert_eq!(normalize_path("//etc/./app//bin/../app.yaml"), "/etc/app/bin/../app.yaml");
+        assert_eq!(normalize_path("t/of/a/long/path.yaml"), "t/of/a/long/path.yaml");
     }
 
     #[test]
@@ -120,7 +153,9 @@ mod tests {
         node.load("/quiet", |_| ());
         assert_eq!(node.events.len(), 101);
         node.wait(1.0);
-        (0..20).for_each(|_| node.load("/app.service/a", |_| ()));
+        for _ in 0..20 {
+            node.load("/app.service/a", |_| ());
+        }
         assert_eq!(node.events.len(), 111);
     }
 }

@@ -1,4 +1,60 @@
-//! Configuration: what was loaded, and how that went.
+//! Reports config loads, and follows each change on disk to the processes that use the file.
+//!
+//! # Terms
+//!
+//! - A **place** is a name in a directory, or a whole Kubernetes volume. It is the same in every
+//!   mount namespace, and it stays the same when the file is replaced.
+//! - A **version** is what a place holds between two changes. It is derived from inodes and names,
+//!   never from content.
+//! - A **reader** is a process that has loaded a place, or one key of a volume. It runs on the
+//!   version of its latest successful load.
+//! - A **step** is a parse or a reload callback that belongs to a load.
+//! - A **parked load** is a load of a version whose `config.update` has not been reported yet. It
+//!   waits for that event, because the two share a trace id.
+//!
+//! # One update
+//!
+//! ```text
+//!  time    the file                      a reader that reloads        a reader that does not
+//!
+//!  0       changes on disk               runs on the old version      runs on the old version
+//!           |                             |                            |
+//!           | The update is pending      loads the new version         |
+//!           | for 0.7 s. A volume         | The load waits until       |
+//!           | waits up to 5 s for its     | 0.5 s after its last       |
+//!           | keys and for the API.       | step, or up to 30 s for    |
+//!           |                             | a step that is running.    |
+//!           |                            is parked, if the update      |
+//!           v                             | is still pending           |
+//!  0.7-5 s config.update ---------------> v                           is behind
+//!                                        config.load, with the lag     |
+//!                                        and the update's trace id     v
+//!  2 min                                                              config.stale
+//!  (--stale-after)                                                     |
+//!                                                                     reloads or exits, or the
+//!                                                                      | change is rolled back
+//!                                                                      v
+//!  later                                                              config.fresh
+//! ```
+//!
+//! A reader whose parse fails stays on its old version, so it becomes stale too. A reader behind a
+//! `subPath` mount can never see the new version, so it is stale as soon as the update is reported.
+//!
+//! # Modules
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `parse` | Holds a load back until its steps have ended. |
+//! | `load`, `steps` | Build the `config.load` event. |
+//! | `rate_limit` | Limits those events for each workload. |
+//! | `counts` | Counts loads by their result. |
+//! | `storm` | Detects a file that is loaded over and over. |
+//! | `propagation` | Matches loads to changes, and parks loads. It drives the next four modules. |
+//! | `update` | Turns a pending change into a `config.update`. |
+//! | `files` | Stores the followed files and their readers, within caps. |
+//! | `versions` | Keeps the versions of one file, and compares a reader with them. |
+//! | `stale` | Reports `config.stale` and `config.fresh`. |
+//! | `inotify` | Reports who has used up the inotify limits, which reloads depend on. |
 
 mod counts;
 mod files;
@@ -22,15 +78,15 @@ use model::{
 };
 
 use self::{
-    counts::Ledger, inotify::Inotify, parse::Waiting, propagation::Propagation,
-    rate_limit::LoadRateLimiter, storm::Storms,
+    counts::LoadCounter, inotify::Inotify, parse::WaitingLoads, propagation::Propagation,
+    rate_limit::LoadRateLimiter, steps::LoadWithSteps, storm::Storms,
 };
-use super::{cgroups::Cgroups, context::Context};
+use crate::{cgroups::Cgroups, context::Context};
 
 #[derive(Default)]
 pub struct Config {
-    waiting: Waiting,
-    ledger: Ledger,
+    waiting: WaitingLoads,
+    load_counter: LoadCounter,
     rate_limiter: LoadRateLimiter,
     pub propagation: Propagation,
     pub storms: Storms,
@@ -39,32 +95,30 @@ pub struct Config {
 
 impl Config {
     pub fn loaded(&mut self, load: Load, cgroups: &mut Cgroups, context: &mut Context) {
-        self.storms.loaded(&load, &load::tidy(&load.path), cgroups, context);
-        // Waiting also lets news of the change that it follows catch up. A file that is still open has
-        // already waited as long as a load may.
+        self.storms.loaded(&load, &load::normalize_path(&load.path), cgroups, context);
+
+        // A load waits for its parse, and also for the change before it, which may be observed
+        // later. A file that is still open has already waited as long as a load may.
         let may_wait = (context.policy.awaits_parses || load.identity.is_some())
             && load.errno.is_none()
             && load.ending != Ending::StillOpen;
         let holder = cgroups.tree.holder(load.process.cgroup);
-        if let Some((load, steps)) = self.waiting.loaded(load, holder, may_wait, context) {
-            self.report(load, steps, cgroups, context);
+        if let Some(ready) = self.waiting.loaded(load, holder, may_wait, context) {
+            self.report(ready, cgroups, context);
         }
     }
 
     pub fn changed(&mut self, change: Change, cgroups: &mut Cgroups, context: &mut Context) {
-        for (load, steps) in self.propagation.changed(change, context) {
-            self.report(load, steps, cgroups, context);
+        for unparked in self.propagation.changed(change, context) {
+            self.report(unparked, cgroups, context);
         }
     }
 
-    fn report(
-        &mut self,
-        load: Load,
-        steps: Vec<Step>,
-        cgroups: &mut Cgroups,
-        context: &mut Context,
-    ) {
-        let Some((load, steps)) = self.propagation.park(load, steps, context) else { return };
+    /// Emits the event for a load, unless the load must be parked or is over the rate limit.
+    fn report(&mut self, ready: LoadWithSteps, cgroups: &mut Cgroups, context: &mut Context) {
+        let Some(LoadWithSteps { load, steps }) = self.propagation.park(ready, context) else {
+            return;
+        };
         let mut event = load::describe(&load);
         steps::describe(&mut event, load.started, steps);
         self.propagation.loaded(&load, &mut event, cgroups, context);
@@ -74,7 +128,7 @@ impl Config {
             self.rate_limiter.admit(workload, context.policy.load_rate, load.ended);
         // Updates are limited already, so the first reload after one is always reported.
         if is_within_rate || event.update.is_some() {
-            load::announce(&load, event, cgroups, context);
+            load::emit(&load, event, cgroups, context);
         } else {
             context.lose(Loss::EngineRateLimited);
         }
@@ -91,32 +145,48 @@ impl Config {
         cgroups: &mut Cgroups,
         context: &Context,
     ) {
-        self.ledger.add(id, counts, cgroups, context);
+        self.load_counter.add(id, counts, cgroups, context);
     }
 
-    /// A process's probes came too late for the loads that it began before `since`.
+    /// Counts as lost the parses of the loads that a process began before its probes were attached.
     pub fn probed(&mut self, pid: u32, since: Moment, context: &mut Context) {
-        context
-            .effects
-            .losses
-            .extend(std::iter::repeat_n(Loss::NotAttachedYet, self.waiting.outran(pid, since)));
+        for _ in 0..self.waiting.count_unparsed_before(pid, since) {
+            context.lose(Loss::NotAttachedYet);
+        }
     }
 
     pub fn process_gone(&mut self, pid: u32) {
-        self.waiting.abandon(pid);
+        self.waiting.drop_running_steps(pid);
     }
 
-    /// Everything before `time` has been observed.
+    pub fn reader_gone(&mut self, pid: u32, at: Moment) {
+        self.process_gone(pid);
+        self.propagation.files.exited(pid, at);
+    }
+
+    pub fn cgroup_removed(&mut self, id: CgroupId) {
+        self.propagation.files.staleness.cgroup_removed(id);
+    }
+
+    /// Yields each cgroup and path that is reported as stale.
+    pub fn stale_paths(&self) -> impl Iterator<Item = &(CgroupId, String)> {
+        self.propagation.files.staleness.paths()
+    }
+
+    /// Reports the loads and updates that are due. Everything before `time` has been observed.
     pub fn tick(&mut self, time: Moment, cgroups: &mut Cgroups, context: &mut Context) {
-        for (load, steps) in self.waiting.release(time) {
-            self.report(load, steps, cgroups, context);
+        for ready in self.waiting.release(time) {
+            self.report(ready, cgroups, context);
         }
         while let Some(parked) = self.propagation.next_update(time, cgroups, context) {
-            parked.into_iter().for_each(|(load, steps)| self.report(load, steps, cgroups, context));
+            for unparked in parked {
+                self.report(unparked, cgroups, context);
+            }
         }
+
         self.propagation.tick(cgroups, context);
         self.storms.tick(context.now);
         self.rate_limiter.forget_idle(context.now);
-        self.ledger.settle(time, |id| self.waiting.count_in(id), cgroups);
+        self.load_counter.settle(time, |id| self.waiting.count_parsing_in(id), cgroups);
     }
 }

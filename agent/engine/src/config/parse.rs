@@ -1,4 +1,7 @@
-//! Holding a load back until its parses and its reload have ended.
+//! Holds a load back until its steps, the parses and the reload callback, have ended.
+//!
+//! A load and its steps arrive as separate facts, in either order. They are matched by the pid and
+//! the time at which the load began.
 
 use std::{collections::VecDeque, ops::RangeInclusive, time::Duration};
 
@@ -8,26 +11,27 @@ use model::{
     observation::{Load, Outcome, Step, TIE_WINDOW},
 };
 
+use super::steps::LoadWithSteps;
 use crate::context::Context;
 
-/// A step that has not ended by then has been left by a panic, or has lost its probes.
+/// A step that has not ended by then was interrupted by a panic, or has lost its probes.
 const STEP_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_WAITING: usize = 16_384;
 const MAX_STEPS: usize = 64;
 const MAX_UNPARSED: usize = 1024;
 
-/// A process, and when the load or step began.
+/// A pid, and the time at which the load or step began.
 type Key = (u32, Moment);
 
 #[derive(Default)]
-pub struct Waiting {
+pub struct WaitingLoads {
     /// A stream's parse can come before its load, which ends only at the file's release.
     loads: FairMap<Key, Entry>,
-    /// The user's functions that are running. Which load one belongs to is known only at its end.
-    unclaimed: FairMap<Key, (u32, StepKind)>,
+    /// The running calls of functions that the user named. A call's load is known only at its end.
+    running_calls: FairMap<Key, Call>,
     /// The latest loads that were reported with no parse.
     unparsed: VecDeque<Key>,
-    /// Those that found no room to wait, and go at the next tick.
+    /// The entries that the cap evicted. They are released at the next tick.
     evicted: Vec<(Key, Entry)>,
 }
 
@@ -35,31 +39,49 @@ pub struct Waiting {
 struct Entry {
     load: Option<Load>,
     steps: Vec<Step>,
+    /// When the load or its latest step arrived.
     touched: Moment,
+}
+
+impl Entry {
+    fn has_running_step(&self) -> bool {
+        self.steps.iter().any(|step| step.outcome == Outcome::Running)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Call {
+    /// The goroutine or thread.
+    actor: u32,
+    kind: StepKind,
 }
 
 fn of_process(pid: u32) -> RangeInclusive<Key> {
     (pid, Moment(0))..=(pid, Moment(u64::MAX))
 }
 
-impl Waiting {
-    /// Hands the load back, with its steps so far, if it is not to wait.
+impl WaitingLoads {
+    /// Stores a load. If the load cannot wait, this returns it with the steps that have arrived so
+    /// far.
     pub fn loaded(
         &mut self,
         load: Load,
         holder: Holder,
         may_wait: bool,
         context: &mut Context,
-    ) -> Option<(Load, Vec<Step>)> {
-        let Some(pid) = load.process.pid else { return Some((load, Vec::new())) };
+    ) -> Option<LoadWithSteps> {
+        let Some(pid) = load.process.pid else {
+            return Some(LoadWithSteps { load, steps: Vec::new() });
+        };
         let key = (pid, load.started);
         // Two threads can begin their opens in the same nanosecond.
         if self.loads.get(&key).is_some_and(|entry| entry.load.is_some()) {
-            return Some((load, Vec::new()));
+            return Some(LoadWithSteps { load, steps: Vec::new() });
         }
+
         let steps = self.loads.remove(&key).unwrap_or_default().steps;
         if !may_wait {
-            return Some((load, steps));
+            return Some(LoadWithSteps { load, steps });
         }
         self.insert(holder, key, Entry { load: Some(load), steps, touched: context.now }, context);
         None
@@ -78,22 +100,24 @@ impl Waiting {
         let holder = Holder::of(step.pid);
         if step.kind != StepKind::Parse {
             // A call that begins again, as after stack growth, replaces itself.
-            let caller = (step.actor, step.kind);
-            self.unclaimed.extract(of_process(step.pid), |_, known| *known == caller);
+            let call = Call { actor: step.actor, kind: step.kind };
+            self.running_calls.extract(of_process(step.pid), |_, known| *known == call);
             if step.outcome == Outcome::Running {
-                self.unclaimed.insert(holder, (step.pid, step.started), caller);
-                if self.unclaimed.evict_beyond(MAX_WAITING).is_some() {
+                self.running_calls.insert(holder, (step.pid, step.started), call);
+                if self.running_calls.evict_beyond(MAX_WAITING).is_some() {
                     context.lose(Loss::TooManyParses);
                 }
                 return;
             }
         }
-        let key = step.load.map(|load| (step.pid, load)).or_else(|| self.before_reload(&step));
-        let Some(key) = key else { return };
+
+        let Some(key) = self.load_of(&step) else { return };
         if !self.loads.contains_key(&key) {
             self.insert(holder, key, Entry::default(), context);
         }
         let Some(entry) = self.loads.get_mut(&key) else { return };
+
+        // The end of a step replaces the record of its start.
         let is_same_call = |known: &Step| {
             known.started == step.started
                 || (known.outcome == Outcome::Running && known.actor == step.actor)
@@ -107,69 +131,80 @@ impl Waiting {
         }
     }
 
-    /// The load that a reload callback follows: its process's latest, by choice one that its own
-    /// goroutine parsed.
-    fn before_reload(&self, step: &Step) -> Option<Key> {
-        let earlier = self
-            .loads
-            .range((step.pid, Moment(0))..=(step.pid, step.started))
-            .filter(|_| step.kind == StepKind::Reload);
-        earlier
-            .max_by_key(|(_, entry)| entry.steps.iter().any(|known| known.actor == step.actor))
-            .map(|(key, _)| *key)
+    /// Finds the load that a step belongs to. A reload callback that names no load belongs to the
+    /// latest load that its own goroutine parsed, or else to the latest load of its process.
+    fn load_of(&self, step: &Step) -> Option<Key> {
+        if let Some(started) = step.load {
+            return Some((step.pid, started));
+        }
+        if step.kind != StepKind::Reload {
+            return None;
+        }
+        let earlier = self.loads.range((step.pid, Moment(0))..=(step.pid, step.started));
+        // Of equal elements, `max_by_key` returns the last.
+        let (key, _) = earlier
+            .max_by_key(|(_, entry)| entry.steps.iter().any(|known| known.actor == step.actor))?;
+        Some(*key)
     }
 
-    pub fn abandon(&mut self, pid: u32) {
-        self.unclaimed.extract(of_process(pid), |_, _| true);
+    /// Drops the steps of an exited process that will never end.
+    pub fn drop_running_steps(&mut self, pid: u32) {
+        self.running_calls.extract(of_process(pid), |_, _| true);
         for (_, entry) in self.loads.range_mut(of_process(pid)) {
             entry.steps.retain(|step| step.outcome != Outcome::Running);
         }
     }
 
-    /// The loads that nothing more can belong to, in the order in which they ended.
-    pub fn release(&mut self, time: Moment) -> Vec<(Load, Vec<Step>)> {
-        self.unclaimed.retain(|(_, started), _| time - *started < STEP_TIMEOUT);
+    /// Takes out the loads that can get no more steps, in the order in which they ended.
+    pub fn release(&mut self, time: Moment) -> Vec<LoadWithSteps> {
+        self.running_calls.retain(|(_, started), _| time - *started < STEP_TIMEOUT);
         let done = self.loads.extract(.., |(pid, _), entry| {
-            let is_claimable = self
-                .unclaimed
+            let may_belong_to_call = self
+                .running_calls
                 .range(of_process(*pid))
                 .any(|((_, started), _)| *started - entry.touched < TIE_WINDOW);
-            let is_busy = is_claimable
-                || entry.load.is_none()
-                || entry.steps.iter().any(|step| step.outcome == Outcome::Running);
-            time - entry.touched >= if is_busy { STEP_TIMEOUT } else { TIE_WINDOW }
+            let is_incomplete =
+                may_belong_to_call || entry.load.is_none() || entry.has_running_step();
+            let timeout = if is_incomplete { STEP_TIMEOUT } else { TIE_WINDOW };
+            time - entry.touched >= timeout
         });
+
         let mut released = Vec::new();
         for (key, entry) in self.evicted.drain(..).chain(done) {
             if entry.steps.is_empty() {
                 self.unparsed.push_back(key);
             }
-            released.extend(entry.load.map(|load| (load, entry.steps)));
+            if let Some(load) = entry.load {
+                released.push(LoadWithSteps { load, steps: entry.steps });
+            }
         }
-        self.unparsed.drain(..self.unparsed.len().saturating_sub(MAX_UNPARSED));
-        released.sort_by_key(|(load, _)| load.ended);
+        let excess = self.unparsed.len().saturating_sub(MAX_UNPARSED);
+        self.unparsed.drain(..excess);
+
+        released.sort_by_key(|ready| ready.load.ended);
         released
     }
 
-    /// How many loads of a process began before `since` and have no parse.
-    pub fn outran(&mut self, pid: u32, since: Moment) -> usize {
+    /// Counts the loads of a process that began before `since` and have no parse. Those that were
+    /// already reported are then forgotten, so that a later call does not count them again.
+    pub fn count_unparsed_before(&mut self, pid: u32, since: Moment) -> usize {
         let early = (pid, Moment(0))..(pid, since);
-        let before = self.unparsed.len();
+        let len_before = self.unparsed.len();
         self.unparsed.retain(|key| !early.contains(key));
-        before - self.unparsed.len()
-            + self.loads.range(early).filter(|(_, entry)| entry.steps.is_empty()).count()
+        let reported = len_before - self.unparsed.len();
+        let waiting = self.loads.range(early).filter(|(_, entry)| entry.steps.is_empty()).count();
+        reported + waiting
     }
 
-    /// How many of a cgroup's loads are in the middle of a parse.
-    pub fn count_in(&self, id: CgroupId) -> usize {
-        let is_inside = |entry: &&Entry| {
-            entry.load.as_ref().is_some_and(|load| load.process.cgroup == Some(id))
-        };
-        let is_parsing = |(pid, _): &Key, entry: &Entry| {
-            entry.steps.iter().any(|step| step.outcome == Outcome::Running)
-                || self.unclaimed.range(of_process(*pid)).next().is_some()
-        };
-        self.loads.iter().filter(|(key, entry)| is_inside(entry) && is_parsing(key, entry)).count()
+    /// Counts the loads of a cgroup that are in the middle of a parse.
+    pub fn count_parsing_in(&self, id: CgroupId) -> usize {
+        let is_in_cgroup =
+            |entry: &Entry| entry.load.as_ref().is_some_and(|load| load.process.cgroup == Some(id));
+        let has_running_call = |pid| self.running_calls.range(of_process(pid)).next().is_some();
+        let parsing = self.loads.iter().filter(|((pid, _), entry)| {
+            is_in_cgroup(entry) && (entry.has_running_step() || has_running_call(*pid))
+        });
+        parsing.count()
     }
 }
 
@@ -183,7 +218,8 @@ mod tests {
     use super::*;
     use crate::testing::Node;
 
-    /// A node on which `/app` has just loaded a file, and the load's name.
+    /// Returns a node on which `/app` has just loaded a file, and the start time that identifies
+    /// the load.
     fn loaded() -> (Node, Option<Moment>) {
         let mut node = Node::with_parsers();
         node.make("/app");
@@ -198,7 +234,8 @@ mod tests {
 
     fn begin(node: &mut Node, kind: StepKind, load: Option<Moment>) -> Step {
         node.wait(0.001);
-        let (name, started) = (format!("{kind:?}"), node.now);
+        let name = format!("{kind:?}");
+        let started = node.now;
         let step = Step {
             pid: 7,
             actor: 1,
@@ -305,7 +342,7 @@ mod tests {
     }
 
     #[test]
-    fn a_load_that_outran_the_probes_is_counted() {
+    fn a_load_from_before_the_probes_were_attached_is_counted() {
         let (mut node, _) = loaded();
         node.wait(2.0);
         node.see(Fact::Probed { pid: 7, since: node.now });

@@ -1,4 +1,4 @@
-//! Following each change to the processes that load it.
+//! Matches loads to changes, to find out which processes have picked up each change.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -6,56 +6,72 @@ use std::{
 };
 
 use model::{
-    FairMap, Holder, Loss, Moment, Request, TraceId,
-    change::{Change, Edit, How, Identity, Place, SubPath, Volume, VolumePath},
+    CgroupId, FairMap, Holder, Loss, Moment, Request, TraceId,
+    change::{Change, Edit, How, Identity, Place, SubPath, Version, Volume, VolumePath},
     event::ConfigLoad,
-    observation::{Load, Step},
+    observation::Load,
 };
 
 use super::{
     files::Files,
-    update::{Counted, Pending},
-    versions::{Reader, State},
+    steps::LoadWithSteps,
+    update::{PendingUpdate, UpdateToCount},
+    versions::{File, Reader, VersionState},
 };
 use crate::{cgroups::Cgroups, context::Context};
 
 const MAX_PENDING: usize = 1024;
 const MAX_PARKED: usize = 256;
-/// A file that has been empty for longer is meant to be.
+const MAX_COUNTED_EDITS: usize = 256;
+/// A load of an emptied file counts as torn for this long. After that, the file is meant to be
+/// empty.
 const EMPTY_FILE_GRACE: Duration = Duration::from_secs(10);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 const RECONCILE_INTERVAL: Duration = Duration::from_secs(30);
 
+/// A namespace's count is dropped after this long without an update.
+const UPDATE_COUNT_RETENTION: Duration = Duration::from_hours(24);
+
 #[derive(Default)]
 pub struct Propagation {
     pub files: Files,
-    /// By serial number.
-    pending: FairMap<u64, Pending>,
+    /// The changes that are not yet reported, by serial number.
+    pending: FairMap<u64, PendingUpdate>,
     serial: u64,
-    /// By namespace, with the time of the latest.
-    pub updates: BTreeMap<String, (u64, Moment)>,
+    /// The count of updates in each namespace.
+    pub updates: BTreeMap<String, UpdateCount>,
+    /// The latest `ConfigMap` edits that have been counted.
     counted_edits: VecDeque<TraceId>,
     swept: Moment,
     reconciled: Moment,
 }
 
+#[derive(Default)]
+pub struct UpdateCount {
+    pub count: u64,
+    latest: Moment,
+}
+
 impl Propagation {
-    /// Returns the loads that were waiting for an update that has now lost its place.
-    pub fn changed(&mut self, change: Change, context: &mut Context) -> Vec<(Load, Vec<Step>)> {
+    /// Queues a change. If the cap evicts a pending update, this returns the loads that were parked
+    /// on it.
+    pub fn changed(&mut self, change: Change, context: &mut Context) -> Vec<LoadWithSteps> {
         if change.how == How::Populated {
-            // Its directory may have the inode of an earlier volume.
+            // The first write to a new volume is not an update. The volume's directory may have the
+            // inode of an earlier volume, so the earlier one is forgotten.
             self.files.forget(change.place);
             if let Some(file) = self.files.follow(change.place, Holder::NODE, context) {
-                file.push(State::new(change.version, change.time, None));
+                file.push(VersionState::new(change.version, change.time, None));
             }
             return Vec::new();
         }
         if let Some(file) = self.files.get_mut(change.place) {
             file.deleted = None;
         }
+
         self.serial += 1;
         let holder = self.files.holder(change.place);
-        self.pending.insert(holder, self.serial, Pending::new(change, context.now));
+        self.pending.insert(holder, self.serial, PendingUpdate::new(change, context.now));
         let Some((_, evicted)) = self.pending.evict_beyond(MAX_PENDING) else { return Vec::new() };
         context.lose(Loss::TooManyFiles);
         evicted.parked
@@ -67,57 +83,50 @@ impl Propagation {
         }
     }
 
-    pub fn looked_into(&mut self, volume: Volume, cgroups: &Cgroups, context: &mut Context) {
+    pub fn volume_scanned(&mut self, volume: &Volume, cgroups: &Cgroups, context: &mut Context) {
         let mut is_pending = false;
         for pending in self.pending.values_mut() {
             if pending.change.place == volume.place {
-                is_pending |= pending.looked_into(&volume, cgroups, context);
+                is_pending |= pending.volume_scanned(volume, cgroups, context);
             }
         }
-        let now = context.now;
+
         let pod_uid = VolumePath::parse(&volume.path).and_then(|path| path.pod_uid);
         let holder = pod_uid.map_or(Holder::NODE, Holder::of_pod);
         let Some(file) = self.files.follow(volume.place, holder, context) else { return };
         file.volume_path = Some(volume.path.clone());
-        if let Some(version) = volume.version.filter(|_| !is_pending) {
-            file.locate(version, now, true).looked_into(&volume);
+        // A pending update adds its version to the file itself, when it is reported.
+        if !is_pending && let Some(version) = volume.version {
+            file.find_or_insert(version, context.now, true).set_keys(volume);
             self.files.staleness.review_soon(volume.place);
         }
     }
 
     pub fn edited(&mut self, place: Place, time: Moment, edit: Option<Edit>) {
-        let is_it =
-            |pending: &&mut Pending| (pending.change.place, pending.change.time) == (place, time);
-        if let Some(pending) = self.pending.values_mut().find(is_it) {
+        let mut all = self.pending.values_mut();
+        if let Some(pending) =
+            all.find(|pending| pending.change.place == place && pending.change.time == time)
+        {
             pending.edited(edit);
         }
     }
 
-    /// Hands the load back unless it is of a version whose update has yet to be announced.
-    pub fn park(
-        &mut self,
-        load: Load,
-        steps: Vec<Step>,
-        context: &mut Context,
-    ) -> Option<(Load, Vec<Step>)> {
-        let is_of = |Change { place, version, time, .. }: Change| {
-            load.identity.is_some_and(|own| {
-                own.place == place
-                    && version.map_or(load.started >= time, |version| version == own.version)
-            })
-        };
-        let Some(pending) = self.pending.values_mut().rfind(|pending| is_of(pending.change)) else {
-            return Some((load, steps));
+    /// Parks a load if the update of its version is still pending. Otherwise this returns the load.
+    pub fn park(&mut self, ready: LoadWithSteps, context: &mut Context) -> Option<LoadWithSteps> {
+        let mut all = self.pending.values_mut();
+        let Some(pending) = all.rfind(|pending| is_load_of(&ready.load, pending.change)) else {
+            return Some(ready);
         };
         if pending.parked.len() >= MAX_PARKED {
             context.lose(Loss::TooManyFiles);
-            return Some((load, steps));
+            return Some(ready);
         }
-        pending.parked.push((load, steps));
+        pending.parked.push(ready);
         None
     }
 
-    /// Notes what a process now runs on, and adds to the load's event what that tells.
+    /// Records which version a process now runs on. Adds to `event` whether the load was torn, and
+    /// which update it picked up.
     pub fn loaded(
         &mut self,
         load: &Load,
@@ -126,102 +135,120 @@ impl Propagation {
         context: &mut Context,
     ) {
         event.torn = load.torn;
-        let Some((identity, cgroup)) = load.identity.zip(load.process.cgroup) else { return };
+        let Some(identity) = load.identity else { return };
+        let Some(cgroup) = load.process.cgroup else { return };
         let Identity { place, version, key, pinned } = identity;
         let holder = cgroups.tree.holder(Some(cgroup));
         let Some(file) = self.files.follow(place, holder, context) else { return };
+
+        // An open after the deletion shows that the file is back, unless a mount kept the old one
+        // alive.
         if !pinned && file.deleted.is_some_and(|deleted| deleted < load.started) {
             file.deleted = None;
         }
-        let is_new_version = file.position(version).is_none();
-        let reader = load.process.pid.and_then(|pid| file.readers.get(&(pid, key)));
-        let tried = reader
-            .filter(|reader| reader.gone.is_none_or(|gone| gone > load.started))
-            .map(|reader| reader.tried);
 
-        // What a torn load got is no version at all.
-        let is_version = !load.torn || file.position(version).is_some();
-        if is_version {
-            let state = file.locate(version, load.started, !(pinned && key != 0));
-            // It may have got the finished file before its writer closed it.
-            let was_finished = state.how.is_some() && state.since >= load.started;
-            let is_between_writes =
-                state.how == Some(How::Emptied) && load.started - state.since < EMPTY_FILE_GRACE;
-            event.torn = (load.torn && !was_finished) || is_between_writes;
+        let previous_version = previously_tried(file, load, key);
+        let is_known_version = file.position(version).is_some();
+        // A torn load got a half-written file, which is not a version.
+        let is_real_version = is_known_version || !load.torn;
+        if is_real_version {
+            let is_subpath = pinned && key != 0;
+            let state = file.find_or_insert(version, load.started, !is_subpath);
+            event.torn = is_torn(load, state);
+
             let is_first_in_cgroup = state.loaded_by.insert((cgroup, key));
-            // A container that started after the change has nothing to catch up with.
-            let was_there =
-                cgroups.tree.get(cgroup).is_some_and(|cgroup| cgroup.found < state.since);
-            if let Some(mark) = &state.update
-                && tried.map_or(is_first_in_cgroup && was_there, |tried| tried != version)
-            {
-                let lag_ns = (load.started - state.since).as_nanos() as u64;
-                (event.reload_lag_ns, event.update) = (Some(lag_ns), Some(mark.span));
-                let workload = cgroups.workload_of(Some(cgroup));
-                workload.counters.reload_lags.get_or_insert_default().observe(lag_ns);
-                workload.mark(mark);
+            let is_reload = match previous_version {
+                Some(previous) => previous != version,
+                // A container that started after the change has nothing to catch up with.
+                None => {
+                    is_first_in_cgroup
+                        && cgroups.tree.get(cgroup).is_some_and(|own| own.found < state.since)
+                }
+            };
+            if is_reload {
+                link_to_update(load, event, state, cgroup, cgroups);
             }
         }
 
         let Some(pid) = load.process.pid else { return };
-        let mut has_news = is_new_version && is_version;
-        if tried.is_some() && (!is_version || event.error.is_some()) {
-            // It goes on with what it had.
-            if is_version && let Some(reader) = file.readers.get_mut(&(pid, key)) {
-                has_news |= std::mem::replace(&mut reader.tried, version) != version;
+        let mut needs_review = is_real_version && !is_known_version;
+        let has_failed = !is_real_version || event.error.is_some();
+        if has_failed && previous_version.is_some() {
+            // The process keeps running on the version that it had.
+            if is_real_version && let Some(reader) = file.readers.get_mut(&(pid, key)) {
+                needs_review |= reader.tried != version;
+                reader.tried = version;
             }
         } else {
             let reader = Reader::new(&load.process, cgroup, event.path.clone(), identity);
             self.files.add_reader(holder, pid, reader, load.started, context);
         }
-        if has_news {
+        if needs_review {
             self.files.staleness.review_soon(place);
         }
     }
 
+    /// Adds a reader for a `subPath` mount that existed before the agent started.
     pub fn mounted(&mut self, mount: SubPath, cgroups: &Cgroups, context: &mut Context) {
         let SubPath { process, path, identity, dead } = mount;
-        let Some((pid, cgroup)) = process.pid.zip(process.cgroup) else { return };
+        let Some(pid) = process.pid else { return };
+        let Some(cgroup) = process.cgroup else { return };
         let now = context.now;
         let holder = cgroups.tree.holder(Some(cgroup));
         let Some(file) = self.files.follow(identity.place, holder, context) else { return };
-        file.locate(identity.version, now, false);
+        file.find_or_insert(identity.version, now, false);
         let reader = Reader::new(&process, cgroup, path, identity);
-        let reader = Reader { is_stranded: dead, is_mount: true, ..reader };
+        let reader = Reader { has_dead_mount: dead, is_mount: true, ..reader };
         self.files.add_reader(holder, pid, reader, now, context);
     }
 
-    /// Announces the next update that is due, and returns the loads that waited for it.
+    /// Reports the next update that is due, and returns the loads that were parked on it.
     pub fn next_update(
         &mut self,
         time: Moment,
         cgroups: &mut Cgroups,
         context: &mut Context,
-    ) -> Option<Vec<(Load, Vec<Step>)>> {
-        // One place's updates keep their order.
-        let mut places = BTreeSet::new();
-        let (&serial, _) = self
-            .pending
-            .iter()
-            .find(|(_, pending)| places.insert(pending.change.place) && pending.is_due(time))?;
+    ) -> Option<Vec<LoadWithSteps>> {
+        let serial = self.first_due(time)?;
         let mut pending = self.pending.remove(&serial)?;
         let place = pending.change.place;
-        let file = self.files.follow(place, Holder::NODE, context);
-        if let Some(counted) = file.and_then(|file| pending.conclude(file, cgroups, context)) {
-            self.count(counted, context.now);
+        if let Some(file) = self.files.follow(place, Holder::NODE, context)
+            && let Some(update) = pending.finish(file, cgroups, context)
+        {
+            self.count(update, context.now);
         }
         self.files.staleness.review_soon(place);
         Some(pending.parked)
     }
 
-    /// One edit is one update, however many of the node's pods mount it.
-    fn count(&mut self, Counted { namespace, edit }: Counted, now: Moment) {
-        if edit.is_none_or(|edit| !self.counted_edits.contains(&edit)) {
-            self.counted_edits.extend(edit);
-            self.counted_edits.drain(..self.counted_edits.len().saturating_sub(256));
-            let (count, latest) = self.updates.entry(namespace).or_default();
-            (*count, *latest) = (*count + 1, now);
+    /// The serial number of the first update that is due. The updates of one place keep their
+    /// order.
+    fn first_due(&self, time: Moment) -> Option<u64> {
+        let mut seen_places = BTreeSet::new();
+        for (serial, pending) in self.pending.iter() {
+            let is_first_of_place = seen_places.insert(pending.change.place);
+            if is_first_of_place && pending.is_due(time) {
+                return Some(*serial);
+            }
         }
+        None
+    }
+
+    /// One edit counts as one update, however many of the node's pods mount the `ConfigMap`.
+    fn count(&mut self, update: UpdateToCount, now: Moment) {
+        if let Some(edit) = update.edit {
+            if self.counted_edits.contains(&edit) {
+                return;
+            }
+            self.counted_edits.push_back(edit);
+            if self.counted_edits.len() > MAX_COUNTED_EDITS {
+                self.counted_edits.pop_front();
+            }
+        }
+
+        let updates = self.updates.entry(update.namespace).or_default();
+        updates.count += 1;
+        updates.latest = now;
     }
 
     pub fn tick(&mut self, cgroups: &Cgroups, context: &mut Context) {
@@ -229,7 +256,7 @@ impl Propagation {
         if now - self.swept >= SWEEP_INTERVAL {
             self.swept = now;
             self.files.sweep(cgroups, now);
-            self.updates.retain(|_, (_, latest)| now - *latest < Duration::from_hours(24));
+            self.updates.retain(|_, updates| now - updates.latest < UPDATE_COUNT_RETENTION);
         }
         self.files.review(cgroups, context);
         if now - self.reconciled >= RECONCILE_INTERVAL {
@@ -237,4 +264,54 @@ impl Propagation {
             context.effects.requests.push(Request::Reconcile(self.files.followed().into()));
         }
     }
+}
+
+/// Whether a load opened the version that a change wrote. If that version is not known, any later
+/// load of the place counts.
+fn is_load_of(load: &Load, change: Change) -> bool {
+    let Some(identity) = load.identity else { return false };
+    if identity.place != change.place {
+        return false;
+    }
+    match change.version {
+        Some(version) => version == identity.version,
+        None => load.started >= change.time,
+    }
+}
+
+/// The version that the same process loaded last time, whether or not that load succeeded.
+fn previously_tried(file: &File, load: &Load, key: u64) -> Option<Version> {
+    let reader = file.readers.get(&(load.process.pid?, key))?;
+    // If that reader exited before this load, its pid has been reused.
+    if reader.gone.is_some_and(|gone| gone <= load.started) {
+        return None;
+    }
+    Some(reader.tried)
+}
+
+/// Whether a load of this version got a half-written file.
+fn is_torn(load: &Load, state: &VersionState) -> bool {
+    // The load may have got the finished file before the writer closed it.
+    let was_finished = state.how.is_some() && state.since >= load.started;
+    let is_between_writes =
+        state.how == Some(How::Emptied) && load.started - state.since < EMPTY_FILE_GRACE;
+    (load.torn && !was_finished) || is_between_writes
+}
+
+/// Puts a reload into the trace of its version's update, if there was one, and records the lag.
+fn link_to_update(
+    load: &Load,
+    event: &mut ConfigLoad,
+    state: &VersionState,
+    cgroup: CgroupId,
+    cgroups: &mut Cgroups,
+) {
+    let Some(mark) = &state.update else { return };
+    let lag_ns = (load.started - state.since).as_nanos() as u64;
+    event.reload_lag_ns = Some(lag_ns);
+    event.update = Some(mark.span);
+
+    let workload = cgroups.workload_of(Some(cgroup));
+    workload.counters.reload_lags.get_or_insert_default().observe(lag_ns);
+    workload.mark(mark);
 }

@@ -1,3 +1,5 @@
+//! Tests of how a change reaches its readers: updates, reloads, staleness and storms.
+
 use model::{change::*, observation::*, *};
 use serde_json::{Value, json};
 
@@ -29,7 +31,7 @@ fn change(node: &mut Node, version: u64, how: How) {
     node.see(Fact::Changed(Change { time: node.now, place: PLACE, version, how, pid: Some(1) }));
 }
 
-/// Each key's id is its place in the list, from 1.
+/// Writes a version of a volume. Each key's id is its position in the list, counted from 1.
 fn fill(node: &mut Node, volume: &str, version: u64, keys: &[(&str, Option<u32>)]) {
     change(node, version, if version == 1 { How::Populated } else { How::Swapped });
     let keys = keys.iter().zip(1..).map(|((name, edition), id)| Key {
@@ -37,7 +39,8 @@ fn fill(node: &mut Node, volume: &str, version: u64, keys: &[(&str, Option<u32>)
         id,
         edition: *edition,
     });
-    let (path, version) = (format!("{VOLUMES}/kubernetes.io~{volume}"), Some(Version(version)));
+    let path = format!("{VOLUMES}/kubernetes.io~{volume}");
+    let version = Some(Version(version));
     let keys = keys.collect();
     let volume =
         Volume { place: PLACE, prompted: node.now, path, version, keys, is_too_large: false };
@@ -49,7 +52,9 @@ fn swap(node: &mut Node, version: u64, [a, b]: [u32; 2]) {
 }
 
 fn pass(node: &mut Node, seconds: u32) {
-    (0..seconds).for_each(|_| node.wait(1.0));
+    for _ in 0..seconds {
+        node.wait(1.0);
+    }
 }
 
 fn events(node: &Node, kind: &str) -> Vec<Value> {
@@ -107,7 +112,7 @@ fn a_reader_that_has_gone_or_wrote_the_file_itself_makes_no_update() {
     let mut node = node();
     load(&mut node, 1, 0, |_| {});
     load(&mut node, 1, 0, |load| load.process.pid = Some(1));
-    // Its exit arrives while its load is still held back.
+    // The reader's exit arrives while its load is still held back.
     node.see(Fact::ReaderGone(7));
     node.wait(0.1);
     change(&mut node, 2, How::Written);
@@ -123,9 +128,9 @@ fn a_rotated_token_is_no_update_but_an_unread_secret_is_one_of_every_key() {
     for (volume, expected) in [("projected/vault", 0), ("downward-api/info", 0), ("secret/keys", 1)]
     {
         let mut node = node();
-        (1..=2).for_each(|version| {
+        for version in 1..=2 {
             fill(&mut node, volume, version, &[("ca.crt", None), ("token", None)]);
-        });
+        }
         pass(&mut node, 2);
         let updates = events(&node, "config.update");
         assert_eq!(updates.len(), expected, "{volume}");
@@ -169,12 +174,13 @@ fn an_edit_names_the_trace_and_a_silent_api_only_delays_it() {
         }
         pass(&mut node, 4);
 
-        let (update, load) = (&events(&node, "config.update")[0], &events(&node, "config.load")[0]);
+        let update = &events(&node, "config.update")[0];
+        let load = &events(&node, "config.load")[0];
         assert_eq!(
             (&update["configmap"], &update["pod"], &update["trace_id"]),
             (&json!("settings"), &json!("web"), &load["trace_id"])
         );
-        // Nodes on different releases must agree on this.
+        // Nodes on different releases must agree on this trace id.
         assert_eq!(
             update["trace_id"] == "a68c8028308b5822836dbc791b35438a",
             edit.is_some(),
@@ -272,7 +278,7 @@ fn a_load_is_torn_unless_it_got_what_its_writer_went_on_to_leave() {
     node.wait(0.1);
     change(&mut node, 2, How::Written);
     pass(&mut node, 2);
-    // It was overwritten while this one held it.
+    // The file was overwritten while this load had it open.
     load(&mut node, 2, 0, |load| load.torn = true);
     change(&mut node, 3, How::Emptied);
     load(&mut node, 3, 0, |_| {});
@@ -302,7 +308,7 @@ fn a_deleted_file_is_forgotten_unless_a_successor_comes_soon() {
 }
 
 #[test]
-fn readers_that_stay_behind_are_not_judged_again_until_there_is_news() {
+fn readers_that_stay_behind_are_not_reviewed_again_until_something_changes() {
     let mut node = node();
     swap(&mut node, 1, [1, 2]);
     load(&mut node, 1, 1, |_| {});

@@ -1,4 +1,4 @@
-//! From a change on the node to a `config.update`, once enough is known to describe it.
+//! Turns a change on disk into a `config.update`, once enough is known to describe the change.
 
 use std::{
     collections::BTreeMap,
@@ -7,37 +7,42 @@ use std::{
 
 use model::{
     ConfigMapVolume, EditQuery, Event, Loss, Moment, Request, TraceId, WallTime, Workload,
-    change::{Change, Edit, How, Volume, VolumePath},
+    change::{Change, Edit, How, Key, Volume, VolumePath},
     event::{Body, ConfigUpdate, UpdateSpan},
-    observation::{Load, Step, TIE_WINDOW},
+    observation::TIE_WINDOW,
 };
 
-use super::versions::{File, State};
+use super::{
+    steps::LoadWithSteps,
+    versions::{File, Reader, VersionState},
+};
 use crate::{
     cgroups::{Cgroups, UpdateMark},
     context::Context,
     events::event_in,
 };
 
-/// Long enough for the loads from before the change to have been reported.
+/// An update waits at least this long, so that the loads from before the change are reported first.
 const SETTLE_DELAY: Duration = TIE_WINDOW.saturating_add(Duration::from_millis(200));
-/// How long an update, and the reloads under it, wait for the volume's keys and for the API.
+/// How long an update, and the loads parked on it, wait for the volume's keys and for the API.
 const DETAILS_TIMEOUT: Duration = Duration::from_secs(5);
 /// One file may have this many events at once, and then one each interval.
 const EVENT_BURST: u32 = 50;
 const EVENT_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_KEYS_LISTED: usize = 32;
-/// The API's times are in whole seconds and from another clock, and kubelet takes a moment to write.
+/// An edit's time may be this far off. The API gives whole seconds from another clock, and kubelet
+/// takes a moment to write.
 const EDIT_TIME_TOLERANCE: Duration = Duration::from_secs(5);
 
-pub struct Pending {
+/// A change that has been observed and not yet reported.
+pub struct PendingUpdate {
     pub change: Change,
     /// The loads of this version, which cannot be reported before their trace is known.
-    pub parked: Vec<(Load, Vec<Step>)>,
+    pub parked: Vec<LoadWithSteps>,
     arrived: Moment,
     awaits: Awaits,
-    /// The version that it brings.
-    state: State,
+    /// The version that the change wrote.
+    state: VersionState,
     has_keys: bool,
     edit: Option<Edit>,
 }
@@ -49,16 +54,17 @@ enum Awaits {
     Nothing,
 }
 
-/// An update to count: its namespace, and the edit that other pods may share.
-pub struct Counted {
+/// An update to add to its namespace's count.
+pub struct UpdateToCount {
     pub namespace: String,
+    /// The trace id of the `ConfigMap` edit, which updates in other pods may share.
     pub edit: Option<TraceId>,
 }
 
-impl Pending {
+impl PendingUpdate {
     pub fn new(change: Change, now: Moment) -> Self {
         let awaits = if change.how == How::Swapped { Awaits::Keys } else { Awaits::Nothing };
-        let state = State::new(change.version, change.time, Some(change.how));
+        let state = VersionState::new(change.version, change.time, Some(change.how));
         Self {
             change,
             parked: Vec::new(),
@@ -71,11 +77,12 @@ impl Pending {
     }
 
     pub fn is_due(&self, time: Moment) -> bool {
-        time - self.arrived >= if self.awaits == Awaits::Nothing { SETTLE_DELAY } else { DETAILS_TIMEOUT }
+        let delay = if self.awaits == Awaits::Nothing { SETTLE_DELAY } else { DETAILS_TIMEOUT };
+        time - self.arrived >= delay
     }
 
-    /// Returns whether the volume's keys were this version's.
-    pub fn looked_into(
+    /// Takes in a scan of the volume. Returns whether the scan found this update's version.
+    pub fn volume_scanned(
         &mut self,
         volume: &Volume,
         cgroups: &Cgroups,
@@ -85,14 +92,20 @@ impl Pending {
             self.awaits = Awaits::Nothing;
             self.change.version = self.change.version.or(volume.version);
         }
-        let Some(version) = volume.version.filter(|version| Some(*version) == self.change.version)
-        else {
+        let Some(version) = volume.version else { return false };
+        if self.change.version != Some(version) {
             return false;
-        };
-        self.state.looked_into(volume);
-        if !std::mem::replace(&mut self.has_keys, true)
-            && let (Some(Workload { names: Some(names), is_ignored: false, .. }), Some(config_map)) =
-                owners(&volume.path, cgroups)
+        }
+
+        self.state.set_keys(volume);
+        if self.has_keys {
+            return true;
+        }
+        self.has_keys = true;
+
+        let VolumeOwners { pod, config_map } = VolumeOwners::of(&volume.path, cgroups);
+        if let Some(Workload { names: Some(names), is_ignored: false, .. }) = pod
+            && let Some(config_map) = config_map
         {
             let Change { place, time, .. } = self.change;
             let query = EditQuery { place, time, version, namespace: names.namespace, config_map };
@@ -103,113 +116,77 @@ impl Pending {
     }
 
     pub fn edited(&mut self, edit: Option<Edit>) {
-        (self.edit, self.awaits) = (edit, Awaits::Nothing);
+        self.edit = edit;
+        self.awaits = Awaits::Nothing;
     }
 
-    /// Adds the version to the file's, and announces it if it is an update.
-    pub fn conclude(
+    /// Adds the new version to the file, and reports the change if it counts as an update.
+    pub fn finish(
         &mut self,
         file: &mut File,
         cgroups: &mut Cgroups,
         context: &mut Context,
-    ) -> Option<Counted> {
-        let Change { version, how, pid, .. } = self.change;
+    ) -> Option<UpdateToCount> {
+        let Change { version, how, pid: writer, .. } = self.change;
         let mut state = std::mem::take(&mut self.state);
         state.version = version;
-        if let Some(version) = version.filter(|_| how != How::Swapped) {
-            // A load can get the finished file before its writer closes it.
+
+        if how != How::Swapped
+            && let Some(version) = version
+        {
+            // A load can get the finished file before its writer closes it, and so add the version
+            // early.
             file.states.pop_back_if(|latest| latest.version == Some(version));
-            // Whoever wrote a file knows what is in it.
-            for (_, reader) in file.readers.iter_mut().filter(|((own, _), _)| Some(*own) == pid) {
-                (reader.identity.version, reader.tried) = (version, version);
+            // The process that wrote the file knows its content, and does not need to reload it.
+            for ((pid, _), reader) in &mut file.readers {
+                if Some(*pid) == writer {
+                    reader.identity.version = version;
+                    reader.tried = version;
+                }
             }
         }
-        let update = self.describe(file, &state);
-        if update.is_none() && how == How::Swapped {
+
+        let update = if how == How::Swapped {
+            describe_swap(file, &state)
+        } else {
+            describe_write(file, &state)
+        };
+        let mut to_count = None;
+        if let Some(update) = update {
+            to_count = self.report(update, file, &mut state, cgroups, context);
+        } else if how == How::Swapped {
+            // A swap that is not an update must not make any reader stale.
             state.how = None;
         }
-        let counted =
-            update.and_then(|update| self.announce(update, file, &mut state, cgroups, context));
         file.push(state);
-        counted
+        to_count
     }
 
-    /// `None` for a change that is no update.
-    fn describe(&self, file: &File, state: &State) -> Option<ConfigUpdate> {
-        if self.change.how != How::Swapped {
-            let reader = readers_left_behind(file, state).next()?;
-            return Some(ConfigUpdate { path: reader.path.clone(), ..ConfigUpdate::default() });
-        }
-        let before = file.states.back().and_then(|before| before.keys.as_deref());
-        let (old, new) = (before.unwrap_or_default(), state.keys.as_deref().unwrap_or_default());
-        let is_hashed = old.iter().chain(new).all(|key| key.edition.is_some());
-        let content_unknown = !(before.is_some() && state.keys.is_some() && is_hashed);
-        let [old_editions, new_editions] = [old, new]
-            .map(|keys| BTreeMap::from_iter(keys.iter().map(|key| (key.id, key.edition))));
-        let changed = new
-            .iter()
-            .filter(|key| key.edition.is_none() || old_editions.get(&key.id) != Some(&key.edition));
-        let removed =
-            old.iter().filter(|key| state.keys.is_some() && !new_editions.contains_key(&key.id));
-        let mut keys: Vec<_> = changed.chain(removed).map(|key| key.name.clone()).collect();
-
-        let path = file.volume_path.clone().unwrap_or_default();
-        let volume = VolumePath::parse(&path);
-        if let Some(VolumePath { kind, name, .. }) = volume {
-            let is_token = |key: &String| key.ends_with("token");
-            // Unread, a volume with a token in it is taken to be rotating that.
-            let is_rotation = if content_unknown {
-                keys.iter().any(is_token)
-                    || name.starts_with("kube-api-access")
-                    || name.ends_with("token")
-            } else {
-                keys.iter().all(is_token)
-            };
-            if kind == "downward-api" || (kind == "projected" && is_rotation) {
-                return None;
-            }
-        }
-        keys.truncate(MAX_KEYS_LISTED);
-        let volume = volume.map(|volume| volume.name.into());
-        Some(ConfigUpdate { path, volume, keys, content_unknown, ..ConfigUpdate::default() })
-    }
-
-    fn announce(
+    /// Emits the event, within the file's rate limit. Returns `None` if the pod has opted out.
+    fn report(
         &self,
         mut update: ConfigUpdate,
         file: &mut File,
-        state: &mut State,
+        state: &mut VersionState,
         cgroups: &mut Cgroups,
         context: &mut Context,
-    ) -> Option<Counted> {
-        let (pod, config_map) = owners(&update.path, cgroups);
+    ) -> Option<UpdateToCount> {
+        let VolumeOwners { pod, config_map } = VolumeOwners::of(&update.path, cgroups);
         update.configmap = config_map.map(|config_map| config_map.name);
-        // The API keeps no time for an edit that only removes a key, and then shows an earlier one.
-        let is_later = |time: &WallTime| {
-            file.states.back().is_none_or(|before| {
-                let edited_before = before.update.as_ref().and_then(|update| update.edited);
-                let is_too_old =
-                    SystemTime::from(*time) + EDIT_TIME_TOLERANCE < context.wall(before.since).into();
-                Some(*time) != edited_before && !is_too_old
-            })
-        };
-        update.edited = self.edit.as_ref().and_then(|edit| edit.time).filter(is_later);
+        update.edited = self.edit_time(file, context);
 
-        let readers: Vec<_> =
-            readers_left_behind(file, state).map(|reader| reader.cgroup).collect();
-        let of_pod = pod
-            .as_ref()
-            .and_then(|pod| cgroups.cgroups_with_key(pod.pod_uid.as_ref()?).first().copied());
-        let any_reader = file.readers.values().map(|reader| reader.cgroup).next();
-        let cgroup = of_pod.or(readers.first().copied()).or(any_reader);
-        let mut event = event_in(
-            cgroup,
-            state.since,
-            Body::ConfigUpdate(update.clone().into()),
-            cgroups,
-            context,
-        );
-        if let Some(pod) = pod.filter(|_| of_pod.is_none()) {
+        let outdated_cgroups: Vec<_> =
+            outdated_readers(file, state).map(|reader| reader.cgroup).collect();
+        let pod_uid = pod.as_ref().and_then(|pod| pod.pod_uid.as_ref());
+        let pod_cgroup = pod_uid.and_then(|uid| cgroups.cgroups_with_key(uid).first().copied());
+        let any_reader_cgroup = file.readers.values().next().map(|reader| reader.cgroup);
+        let cgroup = pod_cgroup.or(outdated_cgroups.first().copied()).or(any_reader_cgroup);
+
+        let body = Body::ConfigUpdate(update.clone().into());
+        let mut event = event_in(cgroup, state.since, body, cgroups, context);
+        if pod_cgroup.is_none()
+            && let Some(pod) = pod
+        {
             event.assign_to(Some(pod.into()));
         }
         if event.workload.as_ref().is_some_and(|workload| workload.is_ignored) {
@@ -219,37 +196,110 @@ impl Pending {
         let edit = self.edit.as_ref().map(trace_of);
         let namespace =
             event.names.as_ref().map(|names| names.namespace.clone()).unwrap_or_default();
-        if file.update_events.admit(EVENT_INTERVAL, EVENT_BURST, state.since) {
-            let span = UpdateSpan {
-                time: event.time,
-                trace_id: edit.unwrap_or_else(|| context.new_trace()),
-            };
-            let ConfigUpdate { path, volume, configmap, edited, .. } = update;
-            let mark = UpdateMark {
-                span,
-                path,
-                volume,
-                configmap,
-                edited,
-                first: state.since,
-                last: state.since,
-                count: 1,
-            };
-            readers.into_iter().for_each(|id| cgroups.workload_of(Some(id)).mark(&mark));
-            state.update = Some(mark);
-            context.effects.events.push(Event { trace_id: Some(span.trace_id), ..event });
-        } else {
-            context.effects.losses.push(Loss::EngineRateLimited);
+        let to_count = UpdateToCount { namespace, edit };
+        if !file.update_events.admit(EVENT_INTERVAL, EVENT_BURST, state.since) {
+            context.lose(Loss::EngineRateLimited);
+            return Some(to_count);
         }
-        Some(Counted { namespace, edit })
+
+        let trace_id = edit.unwrap_or_else(|| context.new_trace());
+        let mark = UpdateMark {
+            span: UpdateSpan { time: event.time, trace_id },
+            path: update.path,
+            volume: update.volume,
+            configmap: update.configmap,
+            edited: update.edited,
+            first: state.since,
+            last: state.since,
+            count: 1,
+        };
+        for id in outdated_cgroups {
+            cgroups.workload_of(Some(id)).mark(&mark);
+        }
+        state.update = Some(mark);
+        context.effects.events.push(Event { trace_id: Some(trace_id), ..event });
+        Some(to_count)
+    }
+
+    /// When the `ConfigMap` was edited. For an edit that only removes a key, the API shows the time
+    /// of an earlier edit, so a time that belongs to the previous version is dropped.
+    fn edit_time(&self, file: &File, context: &Context) -> Option<WallTime> {
+        let time = self.edit.as_ref()?.time?;
+        let Some(previous) = file.states.back() else { return Some(time) };
+
+        let previous_edit_time = previous.update.as_ref().and_then(|update| update.edited);
+        let previous_written = SystemTime::from(context.wall(previous.since));
+        let is_too_old = SystemTime::from(time) + EDIT_TIME_TOLERANCE < previous_written;
+        if previous_edit_time == Some(time) || is_too_old { None } else { Some(time) }
     }
 }
 
-/// Those that were alive when `state` came, on a version that may differ from it.
-fn readers_left_behind<'a>(
+/// A change to a plain file is an update only if it leaves some reader on an old version.
+fn describe_write(file: &File, state: &VersionState) -> Option<ConfigUpdate> {
+    let reader = outdated_readers(file, state).next()?;
+    Some(ConfigUpdate { path: reader.path.clone(), ..ConfigUpdate::default() })
+}
+
+/// A swap of a volume is an update, unless it is one of kubelet's routine refreshes.
+fn describe_swap(file: &File, state: &VersionState) -> Option<ConfigUpdate> {
+    let old_keys = file.states.back().and_then(|previous| previous.keys.as_deref());
+    let new_keys = state.keys.as_deref();
+    let is_hashed = |keys: &[Key]| keys.iter().all(|key| key.edition.is_some());
+    let content_unknown = !(old_keys.is_some_and(is_hashed) && new_keys.is_some_and(is_hashed));
+    let mut keys = match new_keys {
+        Some(new_keys) => changed_keys(old_keys.unwrap_or_default(), new_keys),
+        None => Vec::new(),
+    };
+
+    let path = file.volume_path.clone().unwrap_or_default();
+    let volume = VolumePath::parse(&path);
+    if volume.is_some_and(|volume| is_routine_refresh(volume, &keys, content_unknown)) {
+        return None;
+    }
+
+    keys.truncate(MAX_KEYS_LISTED);
+    let volume = volume.map(|volume| volume.name.into());
+    Some(ConfigUpdate { path, volume, keys, content_unknown, ..ConfigUpdate::default() })
+}
+
+/// The names of the keys that were added or may have changed, and then of those that were removed.
+fn changed_keys(old: &[Key], new: &[Key]) -> Vec<String> {
+    let editions_by_id = |keys: &[Key]| -> BTreeMap<u64, Option<u32>> {
+        keys.iter().map(|key| (key.id, key.edition)).collect()
+    };
+    let old_editions = editions_by_id(old);
+    let new_editions = editions_by_id(new);
+
+    let changed = new
+        .iter()
+        .filter(|key| key.edition.is_none() || old_editions.get(&key.id) != Some(&key.edition));
+    let removed = old.iter().filter(|key| !new_editions.contains_key(&key.id));
+    changed.chain(removed).map(|key| key.name.clone()).collect()
+}
+
+/// Whether a swap only refreshes the downward API or rotates a token.
+fn is_routine_refresh(volume: VolumePath, changed_keys: &[String], content_unknown: bool) -> bool {
+    let is_token = |key: &String| key.ends_with("token");
+    match volume.kind {
+        "downward-api" => true,
+        // If the content was not read, a volume with a token in it is assumed to be rotating the
+        // token.
+        "projected" if content_unknown => {
+            changed_keys.iter().any(is_token)
+                || volume.name.starts_with("kube-api-access")
+                || volume.name.ends_with("token")
+        }
+        "projected" => changed_keys.iter().all(is_token),
+        _ => false,
+    }
+}
+
+/// Yields the readers that were alive when `state` was written, and whose version may differ from
+/// it.
+fn outdated_readers<'a>(
     file: &'a File,
-    state: &'a State,
-) -> impl Iterator<Item = &'a super::versions::Reader> {
+    state: &'a VersionState,
+) -> impl Iterator<Item = &'a Reader> {
     file.readers.values().filter(|reader| {
         let own = file.position(reader.identity.version).map(|index| &file.states[index]);
         reader.gone.is_none_or(|gone| gone > state.since)
@@ -258,20 +308,34 @@ fn readers_left_behind<'a>(
     })
 }
 
-/// The pod that has the volume at this path, and the `ConfigMap` behind it.
-fn owners(path: &str, cgroups: &Cgroups) -> (Option<Workload>, Option<ConfigMapVolume>) {
-    let volume = VolumePath::parse(path);
-    let pod = volume.and_then(|volume| cgroups.names.pod(volume.pod_uid?));
-    let details = pod.as_ref().and_then(|pod| cgroups.names.details(pod));
-    let config_map =
-        details.zip(volume).and_then(|(pod, volume)| pod.config_maps.get(volume.name).cloned());
-    (pod, config_map)
+/// The pod that has a volume, and the `ConfigMap` behind the volume.
+#[derive(Default)]
+struct VolumeOwners {
+    pod: Option<Workload>,
+    config_map: Option<ConfigMapVolume>,
 }
 
-/// FNV-1a. Every node, on every release, must get the same id for an edit.
+impl VolumeOwners {
+    fn of(path: &str, cgroups: &Cgroups) -> Self {
+        let Some(volume) = VolumePath::parse(path) else { return Self::default() };
+        let Some(pod) = volume.pod_uid.and_then(|uid| cgroups.names.pod(uid)) else {
+            return Self::default();
+        };
+        let details = cgroups.names.details(&pod);
+        let config_map = details.and_then(|details| details.config_maps.get(volume.name).cloned());
+        Self { pod: Some(pod), config_map }
+    }
+}
+
+/// Hashes an edit with FNV-1a. Every node, on every release, must get the same trace id for an
+/// edit.
 fn trace_of(edit: &Edit) -> TraceId {
-    let bytes = edit.resource_version.bytes().chain([b'/']).chain(edit.uid.bytes());
-    TraceId(bytes.fold(0x6c62_272e_07bb_0142_62b8_2175_6295_c58d, |hash, byte| {
-        (hash ^ u128::from(byte)).wrapping_mul(0x0100_0000_0000_0000_0000_013b)
-    }))
+    const OFFSET_BASIS: u128 = 0x6c62_272e_07bb_0142_62b8_2175_6295_c58d;
+    const PRIME: u128 = 0x0100_0000_0000_0000_0000_013b;
+
+    let mut hash = OFFSET_BASIS;
+    for byte in edit.resource_version.bytes().chain([b'/']).chain(edit.uid.bytes()) {
+        hash = (hash ^ u128::from(byte)).wrapping_mul(PRIME);
+    }
+    TraceId(hash)
 }

@@ -9,40 +9,45 @@ use model::{
 
 use crate::cgroups::UpdateMark;
 
-/// Beyond this many, the oldest that no reader has goes.
+/// This many of the latest versions are always kept. An older one is kept while a reader runs on
+/// it.
 const RECENT_STATES: usize = 8;
 const MAX_STATES: usize = 64;
 
+/// A followed file or volume.
 #[derive(Default)]
 pub struct File {
-    /// Oldest first.
-    pub states: VecDeque<State>,
-    /// By process and key.
+    /// The known versions, oldest first.
+    pub states: VecDeque<VersionState>,
+    /// The readers, by pid and key id.
     pub readers: BTreeMap<(u32, u64), Reader>,
     pub volume_path: Option<String>,
+    /// When the file was last loaded, changed or scanned.
     pub touched: Moment,
-    /// When it was deleted, unless another file has taken its place since.
+    /// When the file was deleted, unless another file has taken its place since.
     pub deleted: Option<Moment>,
+    /// The rate limit on the file's `config.update` events.
     pub update_events: Bucket,
 }
 
-/// One version.
+/// What is known of one version.
 #[derive(Default)]
-pub struct State {
+pub struct VersionState {
     pub version: Option<Version>,
-    /// When it came, or was first seen.
+    /// When the version was written, or else when it was first seen.
     pub since: Moment,
-    /// `None` unless it was seen to come.
+    /// How the version was written. `None` if that was not observed, or does not count as an
+    /// update.
     pub how: Option<How>,
-    /// Only the latest version keeps these, to be compared with the next.
+    /// The keys of a volume. Only the latest version keeps them, to be compared with the next.
     pub keys: Option<Vec<Key>>,
     /// Each key's id with its edition, sorted.
     editions: Vec<(u64, u32)>,
-    /// Its keys are too many to follow.
+    /// The volume has too many keys to follow.
     is_too_large: bool,
-    /// Its `config.update`, if it had one.
+    /// The `config.update` that reported this version, if there was one.
     pub update: Option<UpdateMark>,
-    /// The cgroups that have loaded it, with the key.
+    /// The cgroups that have loaded this version, each with the id of the key that it loaded.
     pub loaded_by: BTreeSet<(CgroupId, u64)>,
 }
 
@@ -51,27 +56,31 @@ pub struct Reader {
     pub executable: Option<String>,
     pub cgroup: CgroupId,
     pub path: String,
-    /// What it runs on: its latest good load.
+    /// What the reader runs on, which is its latest successful load.
     pub identity: Identity,
-    /// Its latest load, good or not.
+    /// The version of the latest load, whether or not that load succeeded.
     pub tried: Version,
     pub behind_since: Option<Moment>,
-    /// Its mount was dead before the agent came.
-    pub is_stranded: bool,
-    /// It only stands for its container's mount, and was not seen to load anything.
+    /// kubelet had already removed the file behind the reader's `subPath` mount when the agent
+    /// started.
+    pub has_dead_mount: bool,
+    /// The reader only stands for its container's mount, and was not seen to load anything.
     pub is_mount: bool,
-    /// Whether it was behind when its file was last judged.
+    /// Whether the reader was behind at the last review of its file.
     pub is_behind: bool,
+    /// When the process exited.
     pub gone: Option<Moment>,
 }
 
-/// How a reader stands.
+/// How a reader's version compares with the latest version.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Standing {
+pub enum ReaderStatus {
     Current,
+    /// The reader has run on an old version since this time.
     Behind(Moment),
-    /// It can never see the latest version. Since when, if that was seen.
-    Stranded(Option<Moment>),
+    /// The reader's mount can never show the latest version. The time is that of the change, if the
+    /// change was observed.
+    CannotReload(Option<Moment>),
 }
 
 impl Reader {
@@ -84,7 +93,7 @@ impl Reader {
             identity,
             tried: identity.version,
             behind_since: None,
-            is_stranded: false,
+            has_dead_mount: false,
             is_mount: false,
             is_behind: false,
             gone: None,
@@ -92,17 +101,17 @@ impl Reader {
     }
 }
 
-impl State {
+impl VersionState {
     pub fn new(version: Option<Version>, since: Moment, how: Option<How>) -> Self {
         Self { version, since, how, ..Self::default() }
     }
 
-    pub fn looked_into(&mut self, volume: &Volume) {
+    pub fn set_keys(&mut self, volume: &Volume) {
         let editions = volume.keys.iter().filter_map(|key| Some((key.id, key.edition?)));
         self.editions = editions.collect();
         self.editions.sort_unstable();
         self.is_too_large = volume.is_too_large;
-        self.keys = (!volume.is_too_large).then(|| volume.keys.clone());
+        self.keys = if volume.is_too_large { None } else { Some(volume.keys.clone()) };
     }
 
     fn edition(&self, key: u64) -> Option<u32> {
@@ -110,7 +119,8 @@ impl State {
         Some(self.editions[index].1)
     }
 
-    /// Whether a key is the same in both. In a volume that is too large, none is called changed.
+    /// Whether a key has the same content in both versions. In a volume that is too large to
+    /// follow, every key counts as unchanged.
     pub fn agrees_with(&self, other: &Self, key: u64) -> bool {
         self.is_too_large
             || other.is_too_large
@@ -123,67 +133,92 @@ impl File {
         self.states.iter().rposition(|state| state.version == Some(version))
     }
 
-    /// Finds a version that was seen at `time`, giving it a place in the order if it is new.
-    pub fn locate(&mut self, version: Version, time: Moment, may_be_latest: bool) -> &mut State {
-        let new = || State::new(Some(version), time, None);
-        let index = match (self.position(version), self.states.back_mut()) {
-            (Some(index), _) => index,
-            (None, Some(latest)) if !may_be_latest || time < latest.since => {
-                self.states.push_front(new());
+    /// Returns the state of a version that was seen at `time`. An unknown version is added as the
+    /// latest if that is possible, and otherwise as the oldest.
+    pub fn find_or_insert(
+        &mut self,
+        version: Version,
+        time: Moment,
+        may_be_latest: bool,
+    ) -> &mut VersionState {
+        if let Some(index) = self.position(version) {
+            return &mut self.states[index];
+        }
+
+        let new = VersionState::new(Some(version), time, None);
+        let index = match self.states.back_mut() {
+            Some(latest) if !may_be_latest || time < latest.since => {
+                self.states.push_front(new);
                 self.trim(1);
                 0
             }
-            (None, Some(latest)) if latest.version.is_none() => {
+            // The latest change was observed without its version, so this must be that version.
+            Some(latest) if latest.version.is_none() => {
                 latest.version = Some(version);
                 self.states.len() - 1
             }
-            (None, _) => {
-                self.push(new());
+            _ => {
+                self.push(new);
                 self.states.len() - 1
             }
         };
         &mut self.states[index]
     }
 
-    pub fn push(&mut self, state: State) {
-        self.states.iter_mut().for_each(|earlier| earlier.keys = None);
+    pub fn push(&mut self, state: VersionState) {
+        for earlier in &mut self.states {
+            earlier.keys = None;
+        }
         self.states.push_back(state);
         self.trim(0);
     }
 
-    /// Leaves the first `spared` alone.
-    fn trim(&mut self, spared: usize) {
-        let is_held = |state: &State| {
+    /// Removes at most one old version, and never one before the index `first_removable`.
+    fn trim(&mut self, first_removable: usize) {
+        let is_in_use = |state: &VersionState| {
             self.readers.values().any(|reader| Some(reader.identity.version) == state.version)
         };
-        let old = spared..self.states.len().saturating_sub(RECENT_STATES);
-        let unheld = old.into_iter().find(|index| !is_held(&self.states[*index]));
-        if let Some(index) = unheld.or((self.states.len() > MAX_STATES).then_some(spared)) {
-            self.states.remove(index);
+        let mut old = first_removable..self.states.len().saturating_sub(RECENT_STATES);
+        if let Some(unused) = old.find(|index| !is_in_use(&self.states[*index])) {
+            self.states.remove(unused);
+        } else if self.states.len() > MAX_STATES {
+            self.states.remove(first_removable);
         }
     }
 
-    pub fn standing(&self, reader: &Reader) -> Standing {
+    pub fn status_of(&self, reader: &Reader) -> ReaderStatus {
         let Identity { version, key, pinned, .. } = reader.identity;
         let position = self.position(version);
         let own = position.map(|index| &self.states[index]);
-        let differs = |state: &&State| own.is_none_or(|own| !own.agrees_with(state, key));
-        let later = self.states.iter().skip(position.map_or(0, |index| index + 1));
-        if later.clone().next_back().as_ref().is_none_or(|x| !differs(x)) {
-            return if reader.is_stranded { Standing::Stranded(None) } else { Standing::Current };
+        let differs = |state: &VersionState| own.is_none_or(|own| !own.agrees_with(state, key));
+        let later = || self.states.iter().skip(position.map_or(0, |index| index + 1));
+
+        let is_outdated = later().next_back().is_some_and(differs);
+        if !is_outdated {
+            return if reader.has_dead_mount {
+                ReaderStatus::CannotReload(None)
+            } else {
+                ReaderStatus::Current
+            };
         }
-        // A version that nobody saw come may be only a new time stamp, so it proves nothing.
-        let since = later
-            .clone()
-            .filter(differs)
-            .find(|state| state.how.is_some())
-            .map(|state| state.since);
-        let since = since.map(|since| reader.behind_since.map_or(since, |known| known.min(since)));
-        let is_replaced = key != 0 || later.clone().any(|state| state.how == Some(How::Replaced));
+
+        // A version whose change was not observed may be only a new timestamp, so it proves
+        // nothing.
+        let first_missed = later().find(|state| differs(state) && state.how.is_some());
+        let since = first_missed.map(|missed| match reader.behind_since {
+            Some(known) => known.min(missed.since),
+            None => missed.since,
+        });
+
+        // A mount of a single file shows writes to that file, but not a file that replaces it. A
+        // volume's keys are always replaced.
+        let is_replaced = key != 0 || later().any(|state| state.how == Some(How::Replaced));
+        if pinned && is_replaced {
+            return ReaderStatus::CannotReload(since);
+        }
         match since {
-            _ if pinned && is_replaced => Standing::Stranded(since),
-            Some(since) => Standing::Behind(since),
-            None => Standing::Current,
+            Some(since) => ReaderStatus::Behind(since),
+            None => ReaderStatus::Current,
         }
     }
 }

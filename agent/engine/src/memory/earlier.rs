@@ -1,14 +1,16 @@
-//! The config update that came before a warning or a kill. That is an order of events, and no
-//! proof of a cause, so the growth on either side of it is given for the reader to judge.
+//! Finds the config update that came before a warning or a kill.
+//!
+//! The order of two events does not prove that one caused the other. So the growth before and after
+//! the update is reported too, and the operator can judge.
 
 use std::time::Duration;
 
 use model::{CgroupId, Moment, event::EarlierUpdate};
 
-use super::{Tracks, limits::Pool, trend::Forecast};
-use crate::{cgroups::Cgroups, seconds};
+use super::{history::History, limits::Pool, track::Tracks, trend::Forecast};
+use crate::{cgroups::Cgroups, events::seconds};
 
-/// How long before the event, or the growth that led to it, an update is still mentioned.
+/// An update is mentioned if it came within this time before the event, or before the growth began.
 const MAX_UPDATE_AGE: Duration = Duration::from_mins(15);
 /// Growth before the update is measured over this long.
 const BASELINE_WINDOW: Duration = Duration::from_mins(1);
@@ -21,22 +23,13 @@ pub fn update(
     cgroups: &Cgroups,
 ) -> Option<EarlierUpdate> {
     let growing = Duration::from_secs_f64(forecast.map_or(0.0, |forecast| forecast.window));
-    let mark = cgroups
-        .latest_update(id)
-        .filter(|mark| mark.first < at && at - mark.last < MAX_UPDATE_AGE + growing)?;
-    let history = cgroups
-        .root_cgroup_of(id)
-        .and_then(|top| tracks.get(&Pool::Cgroup(top)))
-        .map(|track| &track.history);
-    let growth = |from: Moment, to: Moment| {
-        let history = history?;
-        let (from, to) = (from.max(history.start()), to.min(history.end()));
-        let elapsed = Some((to - from).as_secs_f64()).filter(|elapsed| *elapsed >= 1.0)?;
-        let level = |time| history.level_before((history.end() - time).as_secs_f64());
-        Some(((level(to)? - level(from)?) / elapsed) as i64)
-    };
-    // The first half of a short life is left out, or its start-up would pass for growth.
-    let before = history.map_or(BASELINE_WINDOW, |history| BASELINE_WINDOW.min((mark.first - history.start()) / 2));
+    let mark = cgroups.latest_update(id)?;
+    if mark.first >= at || at - mark.last >= MAX_UPDATE_AGE + growing {
+        return None;
+    }
+
+    let track = cgroups.root_cgroup_of(id).and_then(|root| tracks.get(&Pool::Cgroup(root)));
+    let history = track.map(|track| &track.history);
     Some(EarlierUpdate {
         span: mark.span,
         path: mark.path.clone(),
@@ -44,10 +37,27 @@ pub fn update(
         configmap: mark.configmap.clone(),
         updates: mark.count,
         seconds_before: seconds(at - mark.first),
-        growth_before_bytes_per_second: growth(
-            Moment(mark.first.0.saturating_sub(before.as_nanos() as u64)),
-            mark.first,
-        ),
-        growth_after_bytes_per_second: growth(mark.first, at),
+        growth_before_bytes_per_second: history
+            .and_then(|history| growth_before(history, mark.first)),
+        growth_after_bytes_per_second: history.and_then(|history| growth(history, mark.first, at)),
     })
+}
+
+fn growth_before(history: &History, update: Moment) -> Option<i64> {
+    // The first half of a short life is left out, or its start-up would look like growth.
+    let window = BASELINE_WINDOW.min((update - history.start()) / 2);
+    let from = Moment(update.0.saturating_sub(window.as_nanos() as u64));
+    growth(history, from, update)
+}
+
+/// The growth in bytes per second, if the history covers at least a second of this period.
+fn growth(history: &History, from: Moment, to: Moment) -> Option<i64> {
+    let from = from.max(history.start());
+    let to = to.min(history.end());
+    let elapsed = (to - from).as_secs_f64();
+    if elapsed < 1.0 {
+        return None;
+    }
+    let level_at = |time| history.level_before((history.end() - time).as_secs_f64());
+    Some(((level_at(to)? - level_at(from)?) / elapsed) as i64)
 }

@@ -1,16 +1,17 @@
-//! What was known of a limit's memory when a kill came.
+//! Saves what was known of a pool's memory at the time of a kill.
 
 use model::{
     Breakdown, Bytes, Moment,
     event::{AgedBreakdown, Cause, HistoryPoint},
 };
 
-use super::{track::Track, trend::Forecast};
+use super::{history::History, track::Track, trend::Forecast};
+use crate::events::seconds;
 
 /// How far back a kill's history reaches, in seconds, unless the growth began earlier.
 const HISTORY_SECONDS: f64 = 600.0;
 
-/// Taken at the first victim, before later samples show the memory freed.
+/// The evidence is taken at the first victim, before later samples show the memory as freed.
 #[derive(Default)]
 pub struct Evidence {
     pub memory: Option<AgedBreakdown>,
@@ -20,31 +21,16 @@ pub struct Evidence {
 
 impl Evidence {
     pub fn take(track: &Track, forecast: Option<Forecast>, killed: Moment) -> Self {
-        let memory = track.before(killed).map(|(at, breakdown)| AgedBreakdown {
-            breakdown,
-            age_seconds: super::seconds(killed - at),
-        });
-        let history = &track.history;
-        let reach = forecast
-            .map_or(HISTORY_SECONDS, |forecast| HISTORY_SECONDS.max(1.5 * forecast.window))
-            .min(history.span());
-        // Ages count from the latest reading, which can lie on either side of the kill.
-        let offset =
-            (killed - history.end()).as_secs_f64() - (history.end() - killed).as_secs_f64();
-        let peaks = history.reaching(reach).ranges().map(|range| range.high);
-        let mut history: Vec<_> = peaks
-            .filter(|peak| peak.age <= reach && peak.age + offset >= 0.0)
-            .map(|peak| HistoryPoint {
-                seconds_before: ((peak.age + offset) * 10.0).round() / 10.0,
-                unreclaimable_bytes: Bytes(peak.bytes as u64),
-            })
-            .collect();
-        history.reverse();
-        Self { memory, history, forecast }
+        let memory = track
+            .before(killed)
+            .map(|(at, breakdown)| AgedBreakdown { breakdown, age_seconds: seconds(killed - at) });
+        Self { memory, history: peaks_before_kill(&track.history, forecast, killed), forecast }
     }
 
-    /// The largest unreclaimable kind. Each of the readings is a lower bound: one from before the
-    /// kill misses the last growth, one from after misses the victims, and theirs misses the rest.
+    /// The largest kind of unreclaimable memory.
+    ///
+    /// Each reading is only a lower bound. The one from before the kill misses the last growth, the
+    /// one from `after` misses the victims, and the one `of_victims` misses the other processes.
     pub fn cause(
         &self,
         after: Option<Breakdown>,
@@ -52,20 +38,44 @@ impl Evidence {
         limit: Option<Bytes>,
     ) -> Option<Cause> {
         let readings = [self.memory.map(|aged| aged.breakdown), after, Some(of_victims)];
-        let sizes = Cause::ALL.map(|cause| {
-            (
-                readings
-                    .iter()
-                    .flatten()
-                    .map(|reading| cause.size_in(reading))
-                    .max()
-                    .unwrap_or_default(),
-                cause,
-            )
-        });
-        let (largest, cause) = sizes.into_iter().max_by_key(|(size, _)| *size)?;
-        // If more is unaccounted for than that, the cause may well be there.
-        let unexplained = limit? - sizes.into_iter().map(|(size, _)| size).sum();
-        (largest >= unexplained).then_some(cause)
+        let size_of = |cause: Cause| {
+            let sizes = readings.iter().flatten().map(|reading| cause.size_in(reading));
+            sizes.max().unwrap_or_default()
+        };
+        let largest = Cause::ALL.into_iter().max_by_key(|cause| size_of(*cause))?;
+
+        // If more memory is unexplained than the largest kind holds, the cause may well be there.
+        let explained: Bytes = Cause::ALL.into_iter().map(size_of).sum();
+        let unexplained = limit? - explained;
+        if size_of(largest) >= unexplained { Some(largest) } else { None }
     }
+}
+
+/// The highest level in each bucket of the history up to the kill, oldest first.
+fn peaks_before_kill(
+    history: &History,
+    forecast: Option<Forecast>,
+    killed: Moment,
+) -> Vec<HistoryPoint> {
+    let wanted = match forecast {
+        Some(forecast) => HISTORY_SECONDS.max(1.5 * forecast.window),
+        None => HISTORY_SECONDS,
+    };
+    let reach = wanted.min(history.span());
+    // Ages count from the latest reading, which can lie on either side of the kill. Subtraction
+    // saturates, so one of these two terms is zero.
+    let offset = (killed - history.end()).as_secs_f64() - (history.end() - killed).as_secs_f64();
+
+    let mut points = Vec::new();
+    for peak in history.reaching(reach).ranges().map(|range| range.high) {
+        let seconds_before = peak.age + offset;
+        if peak.age <= reach && seconds_before >= 0.0 {
+            points.push(HistoryPoint {
+                seconds_before: (seconds_before * 10.0).round() / 10.0,
+                unreclaimable_bytes: Bytes(peak.bytes as u64),
+            });
+        }
+    }
+    points.reverse();
+    points
 }

@@ -1,21 +1,25 @@
-//! A cgroup's memory over seconds and over days, in fixed space.
+//! Stores a pool's level over seconds and over days, in fixed space.
+//!
+//! Every reading goes into several scales. Each scale is a ring of buckets of one width, and a
+//! bucket keeps only its lowest and its highest reading. A query uses the finest scale that reaches
+//! far enough back.
 
 use std::{collections::VecDeque, time::Duration};
 
 use model::{Bytes, Moment};
 
 const BUCKETS: usize = 64;
-/// The finest scale's buckets, in tenths of a second. Each further scale's are four times as
-/// wide, so that the last spans nine days.
+/// The width of a bucket in the finest scale, in tenths of a second. Each further scale has buckets
+/// four times as wide, so that the last scale spans nine days.
 const FINEST_WIDTH: u32 = 2;
 const SCALES: usize = 9;
 /// Sizes are stored in these units, to fit 32 bits.
 const SIZE_UNIT: f64 = 4096.0;
 
-/// A reading, relative to the latest one.
+/// One reading.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Point {
-    /// In seconds.
+    /// The seconds from this reading to the latest one.
     pub age: f64,
     pub bytes: f64,
 }
@@ -34,31 +38,48 @@ struct Stored {
     size: u32,
 }
 
+#[derive(Clone, Copy)]
+struct Bucket {
+    low: Stored,
+    high: Stored,
+}
+
 #[derive(Clone, Default)]
 pub struct History {
     first: Option<Moment>,
+    /// The time of the latest reading, in tenths of a second since the first.
     latest: u32,
-    /// Each bucket's low and high. Stretches with no reading take no bucket.
-    scales: [VecDeque<[Stored; 2]>; SCALES],
+    /// The buckets of each scale, oldest first. A stretch with no reading takes no bucket.
+    scales: [VecDeque<Bucket>; SCALES],
+}
+
+/// The width of a bucket in this scale, in tenths of a second.
+fn bucket_width(scale: usize) -> u32 {
+    FINEST_WIDTH << (2 * scale)
 }
 
 impl History {
     pub fn push(&mut self, at: Moment, bytes: Bytes) {
-        let since = at - *self.first.get_or_insert(at);
-        self.latest = self.latest.max((since.as_millis() / 100).try_into().unwrap_or(u32::MAX));
+        let since_first = at - *self.first.get_or_insert(at);
+        let tenths = u32::try_from(since_first.as_millis() / 100).unwrap_or(u32::MAX);
+        self.latest = self.latest.max(tenths);
         let reading = Stored { at: self.latest, size: (bytes.as_f64() / SIZE_UNIT) as u32 };
+
         for (scale, buckets) in self.scales.iter_mut().enumerate() {
-            let width = FINEST_WIDTH << (2 * scale);
-            match buckets.back_mut().filter(|[low, _]| low.at / width == reading.at / width) {
-                Some([low, _]) if reading.size <= low.size => *low = reading,
-                Some([_, high]) if reading.size >= high.size => *high = reading,
-                Some(_) => {}
-                None => {
-                    if buckets.len() == BUCKETS {
-                        buckets.pop_front();
-                    }
-                    buckets.push_back([reading; 2]);
+            let width = bucket_width(scale);
+            if let Some(bucket) = buckets.back_mut()
+                && bucket.low.at / width == reading.at / width
+            {
+                if reading.size <= bucket.low.size {
+                    bucket.low = reading;
+                } else if reading.size >= bucket.high.size {
+                    bucket.high = reading;
                 }
+            } else {
+                if buckets.len() == BUCKETS {
+                    buckets.pop_front();
+                }
+                buckets.push_back(Bucket { low: reading, high: reading });
             }
         }
     }
@@ -72,9 +93,10 @@ impl History {
         self.first.unwrap_or_default()
     }
 
-    /// The latest reading that is at least this old, or else the oldest.
+    /// The latest reading that is at least `age` seconds old, or else the oldest reading.
     pub fn level_before(&self, age: f64) -> Option<f64> {
         let points = self.reaching(age).ranges().flat_map(|range| [range.low, range.high]);
+        // `false` sorts first, so a point that is old enough is preferred to any that is not.
         let distance = |point: &Point| (point.age < age, ((point.age - age).abs() * 10.0) as u64);
         Some(points.min_by_key(distance)?.bytes)
     }
@@ -86,50 +108,54 @@ impl History {
 
     /// The finest scale that reaches this many seconds back.
     pub fn reaching(&self, seconds: f64) -> Scale<'_> {
-        let width = |scale: usize| f64::from(FINEST_WIDTH << (2 * scale)) / 10.0;
+        let width = |scale: usize| f64::from(bucket_width(scale)) / 10.0;
         let reaches = |scale: &usize| width(*scale) * (BUCKETS - 1) as f64 >= seconds;
         let scale = (0..SCALES).find(reaches).unwrap_or(SCALES - 1);
-        Scale { history: self, scale, width: width(scale) }
+        Scale { history: self, index: scale, width: width(scale) }
     }
 }
 
 pub struct Scale<'a> {
     history: &'a History,
-    scale: usize,
-    /// Of one bucket, in seconds.
+    index: usize,
+    /// The width of one bucket, in seconds.
     pub width: f64,
 }
 
 impl<'a> Scale<'a> {
-    /// Newest first.
+    /// Yields the range of each bucket, newest first.
     pub fn ranges(&self) -> impl Iterator<Item = Range> + use<'a> {
         let latest = self.history.latest;
         let point = move |Stored { at, size }| Point {
             age: f64::from(latest - at) / 10.0,
             bytes: f64::from(size) * SIZE_UNIT,
         };
-        self.history.scales[self.scale]
+        self.history.scales[self.index]
             .iter()
             .rev()
-            .map(move |[low, high]| Range { low: point(*low), high: point(*high) })
+            .map(move |bucket| Range { low: point(bucket.low), high: point(bucket.high) })
     }
 
-    /// False only if the floor of the last `seconds` is no higher than that of as many before them.
-    /// It takes a tenth of the work of finding the floors.
+    /// A quick test, which takes a tenth of the work of finding the floors. Returns `false` only if
+    /// the floor of the last `seconds` is no higher than the floor of the same time before that.
     pub fn may_have_risen(&self, seconds: f64) -> bool {
         let History { latest, scales, .. } = self.history;
         let lowest = |ages: std::ops::Range<u32>| {
-            let lows = scales[self.scale].iter().rev().map(|[low, _]| low);
+            let lows = scales[self.index].iter().rev().map(|bucket| bucket.low);
             let lows = lows.take_while(|low| latest - low.at < ages.end);
             lows.filter(|low| latest - low.at >= ages.start).map(|low| low.size).min()
         };
-        // A bucket's high can lie across a boundary from its low.
-        let (tenths, margin) = ((seconds * 10.0) as u32, (self.width * 10.0) as u32 + 2);
+
+        let tenths = (seconds * 10.0) as u32;
+        // A bucket's high and its low can lie on different sides of the boundary between the
+        // periods.
+        let margin = (self.width * 10.0) as u32 + 2;
         let before = lowest(tenths.saturating_sub(margin)..2 * tenths + margin);
-        before.is_some_and(|before| lowest(0..tenths).is_none_or(|now| now > before))
+        let Some(before) = before else { return false };
+        lowest(0..tenths).is_none_or(|recent| recent > before)
     }
 
-    /// Every low and high of the last `seconds`.
+    /// Yields every low and high of the last `seconds`.
     pub fn points(&self, seconds: f64) -> impl Iterator<Item = Point> + use<'a> {
         let ranges =
             self.ranges().take_while(move |range| range.low.age.min(range.high.age) <= seconds);

@@ -1,4 +1,4 @@
-//! Gathering the victims of one run of the OOM killer into one `oom.kill`.
+//! Gathers the victims of one run of the OOM killer into one `oom.kill`.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -8,12 +8,16 @@ use model::{
     observation::{Kill, Memcg},
 };
 
-use super::{Tracks, evidence::Evidence, limits::Pool, warning::Warning};
-use crate::{cgroups::Cgroups, context::Context, events::event_in};
+use super::{evidence::Evidence, limits::Pool, track::Tracks, warning::Warning};
+use crate::{
+    cgroups::Cgroups,
+    context::Context,
+    events::{event_in, seconds},
+};
 
 /// How long after a victim the next one of the same incident can come.
 const NEXT_VICTIM_TIMEOUT: Duration = Duration::from_millis(500);
-/// How long a victim can take to die, during which the killer may pick another of its threads.
+/// A victim can take this long to exit. Meanwhile the OOM killer may pick another of its threads.
 const VICTIM_EXIT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_VICTIMS: usize = 256;
 const MAX_LARGEST_LISTED: usize = 5;
@@ -23,11 +27,18 @@ const AT_LIMIT_ROOM: Bytes = Bytes::mib(1);
 #[derive(Default)]
 pub struct Incidents {
     open: Vec<Incident>,
-    dying: VecDeque<(Moment, Option<CgroupId>, u32)>,
+    /// The victims that may not have exited yet, oldest first.
+    recent_victims: VecDeque<RecentVictim>,
+}
+
+struct RecentVictim {
+    killed: Moment,
+    cgroup: Option<CgroupId>,
+    pid: u32,
 }
 
 /// What led up to a kill.
-pub struct Prelude {
+pub struct BeforeKill {
     pub evidence: Evidence,
     pub warning: Option<Warning>,
     pub update: Option<EarlierUpdate>,
@@ -35,101 +46,131 @@ pub struct Prelude {
 
 struct Incident {
     first: Kill,
-    prelude: Prelude,
+    before: BeforeKill,
+    /// The time of the latest kill.
     last: Moment,
     victims: Vec<ProcessSize>,
     more_victims: u32,
     /// The memory that the victims held.
     held: Breakdown,
     /// The victims' own warnings, which end with the incident.
-    ended: Vec<Warning>,
-    /// The cgroup whose processes have been asked for, and the answer.
-    survivors: (Option<CgroupId>, Vec<ProcessSize>),
+    ended_warnings: Vec<Warning>,
+    /// The cgroup whose process list was requested.
+    listed_cgroup: Option<CgroupId>,
+    /// That process list, once it has arrived.
+    survivors: Vec<ProcessSize>,
 }
 
 impl Incidents {
-    /// `ended` is the warning that stood on the victim's workload.
+    /// `ended_warning` is the warning that was active on the victim's workload.
     pub fn killed(
         &mut self,
         kill: Kill,
-        prelude: Prelude,
-        ended: Option<Warning>,
+        before: BeforeKill,
+        ended_warning: Option<Warning>,
         cgroups: &mut Cgroups,
         context: &mut Context,
     ) {
-        let is_new_victim = self.is_first_kill_of_process(&kill);
-        if !is_new_victim {
-            return ended
-                .iter()
-                .for_each(|warning| warning.announce_end(ClearReason::Killed, cgroups, context));
+        let is_repeated = self.record_victim(&kill);
+        if is_repeated {
+            if let Some(warning) = ended_warning {
+                warning.report_cleared(ClearReason::Killed, cgroups, context);
+            }
+            return;
         }
         cgroups.workload_of(kill.victim.cgroup).counters.oom_kills += 1;
-        let index =
-            self.open.iter().position(|incident| incident.includes(&kill)).unwrap_or_else(|| {
-                self.open.push(Incident::open(kill.clone(), prelude, cgroups, context));
-                self.open.len() - 1
-            });
-        self.open[index].add(kill);
-        self.open[index].ended.extend(ended);
+
+        let index = if let Some(index) = self.open.iter().position(|open| open.includes(&kill)) {
+            index
+        } else {
+            self.open.push(Incident::open(kill.clone(), before, cgroups, context));
+            self.open.len() - 1
+        };
+        let incident = &mut self.open[index];
+        incident.add(kill);
+        if let Some(warning) = ended_warning {
+            incident.ended_warnings.push(warning);
+        }
     }
 
     pub fn listed(&mut self, id: CgroupId, processes: &[ProcessSize], context: &mut Context) {
-        if self.open.iter().all(|incident| incident.survivors.0 != Some(id)) {
-            context.lose(Loss::ProcessListLate);
+        let mut is_used = false;
+        for incident in &mut self.open {
+            if incident.listed_cgroup == Some(id) {
+                incident.survivors = processes.into();
+                is_used = true;
+            }
         }
-        for incident in self.open.iter_mut().filter(|incident| incident.survivors.0 == Some(id)) {
-            incident.survivors.1 = processes.into();
+        if !is_used {
+            context.lose(Loss::ProcessListLate);
         }
     }
 
-    fn is_first_kill_of_process(&mut self, kill: &Kill) -> bool {
-        while self.dying.pop_front_if(|(time, ..)| kill.time - *time > VICTIM_EXIT_TIMEOUT).is_some() {}
-        let Some(pid) = kill.victim.pid else { return true };
-        let known = self
-            .dying
-            .iter()
-            .any(|(_, cgroup, other)| (*cgroup, *other) == (kill.victim.cgroup, pid));
-        self.dying.push_back((kill.time, kill.victim.cgroup, pid));
-        !known
+    /// Remembers the victim, and returns whether the same process was already killed recently.
+    fn record_victim(&mut self, kill: &Kill) -> bool {
+        while let Some(oldest) = self.recent_victims.front()
+            && kill.time - oldest.killed > VICTIM_EXIT_TIMEOUT
+        {
+            self.recent_victims.pop_front();
+        }
+
+        let Some(pid) = kill.victim.pid else { return false };
+        let cgroup = kill.victim.cgroup;
+        let is_repeated =
+            self.recent_victims.iter().any(|known| known.cgroup == cgroup && known.pid == pid);
+        self.recent_victims.push_back(RecentVictim { killed: kill.time, cgroup, pid });
+        is_repeated
     }
 
     /// Reports each incident that had its last victim well before `time`.
-    pub fn settle(
+    pub fn report_finished(
         &mut self,
         time: Moment,
         tracks: &Tracks,
         cgroups: &Cgroups,
         context: &mut Context,
     ) {
-        for incident in self.open.extract_if(.., |incident| time - incident.last >= NEXT_VICTIM_TIMEOUT) {
+        for incident in
+            self.open.extract_if(.., |incident| time - incident.last >= NEXT_VICTIM_TIMEOUT)
+        {
             incident.report(tracks, cgroups, context);
         }
     }
 }
 
 impl Incident {
-    /// Asks for what is left under the limit: that is what the victims were sharing it with.
-    fn open(first: Kill, prelude: Prelude, cgroups: &Cgroups, context: &mut Context) -> Self {
-        let limit = limit_hit(&first).cgroup();
-        let is_watched = |id: &CgroupId| cgroups.tree.workload(Some(*id)).is_some();
-        let listed =
-            limit.or_else(|| cgroups.tree.root()).filter(is_watched).or(first.victim.cgroup);
-        context.effects.requests.extend(
-            limit.map(Request::SampleSoon).into_iter().chain(listed.map(Request::ListProcesses)),
-        );
+    /// Also requests a list of the processes under the limit, to show what the victims shared it
+    /// with.
+    fn open(first: Kill, before: BeforeKill, cgroups: &Cgroups, context: &mut Context) -> Self {
+        let limit_cgroup = exhausted_pool(&first).cgroup();
+        if let Some(id) = limit_cgroup {
+            context.effects.requests.push(Request::SampleSoon(id));
+        }
+
+        let listed_cgroup = match limit_cgroup.or(cgroups.tree.root()) {
+            Some(id) if cgroups.tree.workload(Some(id)).is_some() => Some(id),
+            // The limit is outside the watched cgroups.
+            _ => first.victim.cgroup,
+        };
+        if let Some(id) = listed_cgroup {
+            context.effects.requests.push(Request::ListProcesses(id));
+        }
+
         Self {
             last: first.time,
             first,
-            prelude,
+            before,
             victims: Vec::new(),
             more_victims: 0,
             held: Breakdown::default(),
-            ended: Vec::new(),
-            survivors: (listed, Vec::new()),
+            ended_warnings: Vec::new(),
+            listed_cgroup,
+            survivors: Vec::new(),
         }
     }
 
-    fn add(&mut self, Kill { time, victim, resident, .. }: Kill) {
+    fn add(&mut self, kill: Kill) {
+        let Kill { time, victim, resident, .. } = kill;
         self.last = time;
         self.held.anon = self.held.anon + resident.anon;
         // Several victims may map the same segment.
@@ -147,32 +188,28 @@ impl Incident {
         if let Some(decision) = kill.decision {
             return self.first.decision == Some(decision);
         }
-        // Without the decision: one thread killing through a cgroup that dies as a group.
+        // Without the decision, two kills belong together if the same thread triggered both, under
+        // a cgroup that has `memory.oom.group` set.
         let is_shared = |memcg: &Memcg| self.first.chain.iter().any(|other| other.id == memcg.id);
         self.first.trigger.thread == kill.trigger.thread
             && kill.chain.iter().any(|memcg| memcg.oom_group && is_shared(memcg))
     }
 
     fn report(self, tracks: &Tracks, cgroups: &Cgroups, context: &mut Context) {
-        let Self {
-            first,
-            prelude: Prelude { evidence, warning, update },
-            victims,
-            more_victims,
-            ..
-        } = self;
-        let pool = limit_hit(&first);
+        let Self { first, before, victims, more_victims, held, ended_warnings, survivors, .. } =
+            self;
+        let BeforeKill { evidence, warning, update } = before;
+
+        let pool = exhausted_pool(&first);
         let limit_bytes = match pool {
             Pool::Cgroup(id) => {
                 first.chain.iter().find(|memcg| memcg.id == id).and_then(|memcg| memcg.max)
             }
             Pool::Node => cgroups.node.map(|node| node.total),
         };
-        let mut largest = self.survivors.1;
-        largest.retain(|process| victims.iter().all(|victim| victim.pid != process.pid));
-        largest.extend_from_slice(&victims);
-        largest.sort_by_key(|process| std::cmp::Reverse(process.rss_bytes));
-        largest.truncate(MAX_LARGEST_LISTED);
+        let after_kill = tracks.get(&pool).and_then(|track| track.after(first.time));
+        let cause = evidence.cause(after_kill, held, limit_bytes);
+        let largest = largest_processes(survivors, &victims);
 
         let kill = OomKill {
             victims,
@@ -187,42 +224,52 @@ impl Incident {
             limit_cgroup: cgroups.tree.path(pool.cgroup()),
             limit_bytes,
             pod_limit_bytes: first.victim.cgroup.and_then(|id| cgroups.pod_limit(id)),
-            cause: evidence.cause(
-                tracks.get(&pool).and_then(|track| track.after(first.time)),
-                self.held,
-                limit_bytes,
-            ),
+            cause,
             memory: evidence.memory,
             config_update: update,
             largest,
             history: evidence.history,
             growth_bytes_per_second: evidence.forecast.map(|forecast| forecast.rate as u64),
             growing_seconds: evidence.forecast.map(|forecast| forecast.window as u64),
-            warned_seconds: warning
-                .as_ref()
-                .map(|warning| super::seconds(first.time - warning.since)),
+            warned_seconds: warning.as_ref().map(|warning| seconds(first.time - warning.since)),
         };
-        let trace_id = warning.map_or_else(|| context.new_trace(), |warning| warning.trace_id);
+
+        let trace_id = match warning {
+            Some(warning) => warning.trace_id,
+            None => context.new_trace(),
+        };
         let event =
             event_in(first.victim.cgroup, first.time, Body::OomKill(kill.into()), cgroups, context);
         context.effects.events.push(Event { trace_id: Some(trace_id), ..event });
-        for warning in self.ended {
-            warning.announce_end(ClearReason::Killed, cgroups, context);
+        for warning in ended_warnings {
+            warning.report_cleared(ClearReason::Killed, cgroups, context);
         }
     }
 }
 
-pub fn limit_hit(kill: &Kill) -> Pool {
-    let fullest = || {
-        let full = kill
-            .chain
-            .iter()
-            .filter_map(|memcg| Some((memcg.room.filter(|room| *room < AT_LIMIT_ROOM)?, memcg.id)));
-        full.min_by_key(|(room, _)| *room).map(|(_, id)| id)
+/// A victim can still be among the listed processes. Its size at the kill is the one that counts.
+fn largest_processes(listed: Vec<ProcessSize>, victims: &[ProcessSize]) -> Vec<ProcessSize> {
+    let mut largest = listed;
+    largest.retain(|process| victims.iter().all(|victim| victim.pid != process.pid));
+    largest.extend_from_slice(victims);
+    largest.sort_by_key(|process| std::cmp::Reverse(process.rss_bytes));
+    largest.truncate(MAX_LARGEST_LISTED);
+    largest
+}
+
+/// The pool that ran out of memory in a kill.
+pub fn exhausted_pool(kill: &Kill) -> Pool {
+    let limit_cgroup = match kill.decision {
+        Some(decision) => decision.limit_cgroup,
+        None => fullest_cgroup(&kill.chain),
     };
-    kill.decision
-        .map_or_else(fullest, |decision| decision.limit_cgroup)
-        .map_or(Pool::Node, Pool::Cgroup)
+    limit_cgroup.map_or(Pool::Node, Pool::Cgroup)
+}
+
+/// Of the cgroups that are at their limit, the one with the least room.
+fn fullest_cgroup(chain: &[Memcg]) -> Option<CgroupId> {
+    let at_limit = chain.iter().filter(|memcg| memcg.room.is_some_and(|room| room < AT_LIMIT_ROOM));
+    at_limit.min_by_key(|memcg| memcg.room).map(|memcg| memcg.id)
 }
 
 #[cfg(test)]
@@ -234,11 +281,12 @@ mod tests {
 
     fn group_kill(node: &mut Node, with_decision: bool) {
         node.make("/pod");
-        let decision = node.decision(Some("/pod")).filter(|_| with_decision);
-        // The kernel meets its first victim again among the group.
+        let decision = if with_decision { Some(node.decision(Some("/pod"))) } else { None };
+        // The kernel kills its first victim a second time, as a member of the group.
         for pid in [3, 1, 2, 3] {
             node.kill("/pod", pid, |kill| {
-                (kill.decision, kill.chain[0].oom_group) = (decision, true);
+                kill.decision = decision;
+                kill.chain[0].oom_group = true;
             });
         }
         node.wait(1.0);
@@ -269,7 +317,7 @@ mod tests {
     }
 
     #[test]
-    fn a_list_of_processes_that_comes_after_its_kill_was_told_is_counted() {
+    fn a_process_list_that_comes_after_its_kill_was_reported_is_counted() {
         let mut node = Node::new();
         node.make("/app");
         node.kill("/app", 1, |_| ());
@@ -288,7 +336,8 @@ mod tests {
             node.make("/pod/app");
             node.kill("/pod/app", 1, |kill| {
                 kill.decision = None;
-                (kill.chain[0].room, kill.chain[1].room) = (Some(own_room), Some(parent_room));
+                kill.chain[0].room = Some(own_room);
+                kill.chain[1].room = Some(parent_room);
             });
             node.wait(1.0);
             let kill = node.kills().remove(0);
@@ -304,7 +353,7 @@ mod tests {
         let mut node = Node::new();
         node.make("/kubepods");
         node.make("/kubepods/app");
-        let decision = node.decision(Some("/kubepods"));
+        let decision = Some(node.decision(Some("/kubepods")));
         node.kill("/kubepods/app", 1, |kill| kill.decision = decision);
         node.wait(1.0);
         assert_eq!(node.kills()[0].scope, Scope::Node);

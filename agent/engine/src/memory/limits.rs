@@ -1,4 +1,4 @@
-//! The limits that a cgroup lives under: its own, its ancestors', and the node's memory.
+//! The limits that apply to a cgroup: its own, its ancestors', and the node's memory.
 
 use model::{
     Bytes, CgroupId, MemorySample, NodeSample,
@@ -19,7 +19,7 @@ pub enum Pool {
 #[derive(Clone, Copy)]
 pub struct Fill {
     pub limit: Bytes,
-    /// The limit, and the swap that can be had on top of it.
+    /// The limit plus the swap that the pool can use.
     pub capacity: Bytes,
     pub level: Bytes,
 }
@@ -47,7 +47,8 @@ fn swapped(sample: &MemorySample) -> Bytes {
 }
 
 impl Pool {
-    /// Those that a cgroup draws on, nearest first, with or without a limit.
+    /// Yields the pools that a cgroup is charged to, nearest first, whether or not they have a
+    /// limit.
     pub fn above(id: CgroupId, cgroups: &Cgroups) -> impl Iterator<Item = Self> {
         cgroups.tree.lineage(id).map(|(id, _)| Self::Cgroup(id)).chain([Self::Node])
     }
@@ -59,13 +60,14 @@ impl Pool {
         }
     }
 
+    /// The limit on all pods together counts as the node's.
     pub fn scope(self, cgroups: &Cgroups) -> Scope {
         let is_shared_by_all =
             |id| cgroups.tree.get(id).is_some_and(|cgroup| holds_all_pods(leaf(&cgroup.path)));
         if self.cgroup().is_none_or(is_shared_by_all) { Scope::Node } else { Scope::Cgroup }
     }
 
-    /// `None` for a cgroup with no limit.
+    /// Returns `None` for a cgroup with no limit.
     pub fn fill(self, cgroups: &Cgroups) -> Option<Fill> {
         let Self::Cgroup(id) = self else {
             let node = cgroups.node?;
@@ -85,7 +87,8 @@ impl Pool {
 /// How much more a cgroup that is at its limit can move to swap.
 fn swap_room(id: CgroupId, sample: &MemorySample, cgroups: &Cgroups) -> Bytes {
     let Some(node) = cgroups.node else { return Bytes::ZERO };
-    // At zero, the kernel swaps when the node is short of memory, but never at a cgroup's limit.
+    // With a swappiness of zero, the kernel swaps when the node is short of memory, but never at a
+    // cgroup's limit.
     if sample.swappiness.or(node.swappiness) == Some(0) {
         return Bytes::ZERO;
     }

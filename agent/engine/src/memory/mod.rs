@@ -1,4 +1,24 @@
-//! Memory: how close each workload is to a kill, and the story of each kill.
+//! Forecasts OOM kills, warns of them, and describes each kill that happens.
+//!
+//! # Terms
+//!
+//! - A **pool** is memory that can run out: a cgroup's limit, or the node's memory.
+//! - A pool's **level** is its unreclaimable memory plus what it has in swap. The page cache is
+//!   left out, because the kernel reclaims that before it kills.
+//! - An **incident** is one run of the OOM killer, which can have several victims.
+//!
+//! # After each sample
+//!
+//! 1. `track` adds the level to the pool's `history`.
+//! 2. `pressure` checks whether the workload is thrashing or throttled.
+//! 3. `pace` decides how often the cgroup is sampled from now on.
+//! 4. `trend` looks for steady growth, and forecasts when it reaches the capacity from `limits`.
+//! 5. `warning` raises an `oom.warning` if that time is near, and later clears it.
+//!
+//! # After a kill
+//!
+//! `evidence` saves what was known of the pool, and `earlier` finds a config update that came
+//! before. `incident` waits for further victims, and then reports one `oom.kill`.
 
 mod earlier;
 mod evidence;
@@ -17,31 +37,36 @@ use std::collections::BTreeMap;
 
 use model::{
     Bytes, CgroupId, Depth, Durations, MemorySample, MemorySnapshot, Moment, NodeSample, Request,
-    event::ProcessSize, observation::Kill,
+    Workload, event::ProcessSize, observation::Kill,
 };
 
 use self::{
     evidence::Evidence,
-    incident::{Incidents, Prelude},
+    incident::{BeforeKill, Incidents},
     limits::Pool,
     pace::Pacer,
     pressure::PressureTracker,
-    track::Track,
+    track::{Track, Tracks},
     warning::Warnings,
 };
-use super::{cgroups::Cgroups, context::Context, seconds};
+use crate::{cgroups::Cgroups, context::Context};
 
 /// The growth metric's window when there is no forecast to give one, in seconds.
 const GROWTH_WINDOW: f64 = 60.0;
 
-type Tracks = BTreeMap<Pool, Track>;
-
 #[derive(Default)]
 pub struct Memory {
     tracks: Tracks,
-    vitals: BTreeMap<CgroupId, (PressureTracker, Pacer)>,
+    monitors: BTreeMap<CgroupId, Monitor>,
     warnings: Warnings,
     incidents: Incidents,
+}
+
+/// The state that each sampled cgroup has besides its [`Track`].
+#[derive(Default)]
+struct Monitor {
+    pressure: PressureTracker,
+    pacer: Pacer,
 }
 
 impl Memory {
@@ -56,23 +81,31 @@ impl Memory {
         if !cgroups.tree.is_alive(id) {
             return;
         }
-        let (pool, level) = (Pool::Cgroup(id), limits::level(&sample));
+        let pool = Pool::Cgroup(id);
+        let level = limits::level(&sample);
         let breakdown = sample.breakdown;
-        let (strain, pacer) = self.vitals.entry(id).or_default();
-        strain.update(at, &sample);
+        let Monitor { pressure, pacer } = self.monitors.entry(id).or_default();
+        pressure.update(at, &sample);
         cgroups.sampled(id, sample);
-        let former = cgroups.take_predecessor(id).and_then(|id| self.tracks.get(&Pool::Cgroup(id)));
-        let inherited = former.map(|former| former.history.clone());
-        let track = self.tracks.entry(pool).or_default();
-        inherited.into_iter().for_each(|history| track.inherit(history, at));
-        track.push(at, level, breakdown);
+
+        // A restarted container continues the history of the container that it replaced.
+        if let Some(predecessor) = cgroups.take_predecessor(id)
+            && let Some(former) = self.tracks.get(&Pool::Cgroup(predecessor))
+        {
+            let history = former.history.clone();
+            self.tracks.entry(pool).or_default().inherit(history, at);
+        }
+        self.tracks.entry(pool).or_default().push(at, level, breakdown);
 
         if cgroups.root_cgroup_of(id) == Some(id) && !cgroups.tree.has_foreign_descendants(id) {
-            strain.judge(id, cgroups, context);
+            pressure.report_new_state(id, cgroups, context);
         }
+
         let fills = Pool::above(id, cgroups).filter_map(|pool| pool.fill(cgroups));
-        let pace = pacer.update(at, level, fills, !strain.is_calm());
-        context.effects.requests.extend(pace.map(|pace| Request::SetPace(id, pace)));
+        if let Some(pace) = pacer.update(at, level, fills, !pressure.is_calm()) {
+            context.effects.requests.push(Request::SetPace(id, pace));
+        }
+
         self.warnings.assess(pool, &self.tracks, cgroups, context);
     }
 
@@ -83,11 +116,8 @@ impl Memory {
         cgroups: &mut Cgroups,
         context: &mut Context,
     ) {
-        self.tracks.entry(Pool::Node).or_default().push(
-            at,
-            limits::node_level(&node),
-            node.breakdown,
-        );
+        let track = self.tracks.entry(Pool::Node).or_default();
+        track.push(at, limits::node_level(&node), node.breakdown);
         cgroups.node = Some(node);
         self.warnings.assess(Pool::Node, &self.tracks, cgroups, context);
     }
@@ -95,30 +125,35 @@ impl Memory {
     pub fn stalled(&mut self, id: CgroupId, stalls: Durations, cgroups: &mut Cgroups) {
         *cgroups.workload_of(Some(id)).counters.stalls.get_or_insert_default() += stalls;
         for (id, _) in cgroups.tree.lineage(id) {
-            if let Some((strain, _)) = self.vitals.get_mut(&id) {
-                strain.timed_stalls_ns = strain.timed_stalls_ns.wrapping_add(stalls.sum_ns);
+            if let Some(monitor) = self.monitors.get_mut(&id) {
+                monitor.pressure.add_timed_stalls(stalls.sum_ns);
             }
         }
     }
 
     pub fn killed(&mut self, kill: Kill, cgroups: &mut Cgroups, context: &mut Context) {
-        let Self { tracks, warnings, incidents, .. } = self;
-        let (victim, time) = (kill.victim.cgroup, kill.time);
-        let pool = incident::limit_hit(&kill);
-        let prelude = Prelude {
-            evidence: tracks
-                .get(&pool)
-                .map(|track| Evidence::take(track, warnings.forecast_for(pool), time))
-                .unwrap_or_default(),
-            warning: warnings.foretelling(victim, pool, cgroups),
-            update: victim.and_then(|id| {
-                earlier::update(id, time, warnings.forecast_for(pool), tracks, cgroups)
-            }),
+        let victim = kill.victim.cgroup;
+        let time = kill.time;
+        let pool = incident::exhausted_pool(&kill);
+
+        let forecast = self.warnings.forecast_for(pool);
+        let evidence = self.tracks.get(&pool).map(|track| Evidence::take(track, forecast, time));
+        let before = BeforeKill {
+            evidence: evidence.unwrap_or_default(),
+            warning: self.warnings.oldest_for_kill(victim, pool, cgroups),
+            update: victim
+                .and_then(|id| earlier::update(id, time, forecast, &self.tracks, cgroups)),
         };
-        incidents.killed(kill, prelude, warnings.take(victim, cgroups), cgroups, context);
-        for emptied in victim.into_iter().flat_map(|id| Pool::above(id, cgroups)) {
-            tracks.entry(emptied).and_modify(|track| track.start_afresh(time));
-            if emptied == pool {
+        let ended_warning = self.warnings.take(victim, cgroups);
+        self.incidents.killed(kill, before, ended_warning, cgroups, context);
+
+        // The kill frees memory in every pool from the victim's cgroup up to the exhausted one.
+        let Some(victim) = victim else { return };
+        for freed in Pool::above(victim, cgroups) {
+            if let Some(track) = self.tracks.get_mut(&freed) {
+                track.restart_forecast(time);
+            }
+            if freed == pool {
                 break;
             }
         }
@@ -128,16 +163,17 @@ impl Memory {
         self.incidents.listed(id, processes, context);
     }
 
-    /// Everything before `time` has been observed.
+    /// Reports finished incidents and clears warnings. Everything before `time` has been observed.
     pub fn tick(&mut self, time: Moment, cgroups: &Cgroups, context: &mut Context) {
-        self.incidents.settle(time, &self.tracks, cgroups, context);
-        let is_stalled = |id| self.vitals.get(&id).is_some_and(|(strain, _)| !strain.is_calm());
+        self.incidents.report_finished(time, &self.tracks, cgroups, context);
+        let is_stalled =
+            |id| self.monitors.get(&id).is_some_and(|monitor| !monitor.pressure.is_calm());
         self.warnings.review(is_stalled, cgroups, context);
     }
 
     pub fn forget(&mut self, id: CgroupId) {
         self.tracks.remove(&Pool::Cgroup(id));
-        self.vitals.remove(&id);
+        self.monitors.remove(&id);
     }
 
     pub fn snapshot(
@@ -147,41 +183,51 @@ impl Memory {
         cgroups: &Cgroups,
         now: Moment,
     ) -> Option<MemorySnapshot> {
-        let (pool, binding) = (Pool::Cgroup(id), cgroups.tree.binding_limit(id));
-        let (track, (strain, _)) = (self.tracks.get(&pool)?, self.vitals.get(&id)?);
-        let fills =
-            Pool::above(id, cgroups).filter_map(|pool| pool.cgroup().and(pool.fill(cgroups)));
-        let recent_growth =
-            || track.growth(GROWTH_WINDOW.min(track.age())).filter(|rate| rate.is_finite());
+        let pool = Pool::Cgroup(id);
+        let track = self.tracks.get(&pool)?;
+        let pressure = &self.monitors.get(&id)?.pressure;
+        let sample = cgroups.tree.sample(id)?;
+
+        let binding = cgroups.tree.binding_limit(id);
+        let cgroup_pools = Pool::above(id, cgroups).filter(|pool| *pool != Pool::Node);
+        let fills = cgroup_pools.filter_map(|pool| pool.fill(cgroups));
+        let growth = match self.warnings.forecast_for(pool) {
+            Some(forecast) => Some(forecast.rate),
+            None => track.growth(GROWTH_WINDOW.min(track.age())).filter(|rate| rate.is_finite()),
+        };
         Some(MemorySnapshot {
-            sample: cgroups.tree.sample(id)?.clone(),
+            sample: sample.clone(),
             limit: binding.map(|(limit, _)| limit),
             limit_cgroup: cgroups.tree.path(binding.map(|(_, id)| id)),
             unreclaimable_ratio: fills.map(|fill| fill.share()).reduce(f64::max),
-            growth_bytes_per_second: self
-                .warnings
-                .forecast_for(pool)
-                .map(|forecast| forecast.rate)
-                .or_else(recent_growth),
+            growth_bytes_per_second: growth,
             seconds_to_oom: self.warnings.eta(id, now),
-            state: strain.state,
-            refaults_per_second: strain.refaults.per_second,
-            major_faults_per_second: strain.major_faults.per_second,
+            state: pressure.state,
+            refaults_per_second: pressure.refaults.per_second,
+            major_faults_per_second: pressure.major_faults.per_second,
             history: if depth == Depth::Whole { recent_levels(track, now) } else { Vec::new() },
         })
     }
 
-    pub fn warnings(&self) -> &Warnings {
-        &self.warnings
+    pub fn is_warned(&self, workload: &Workload, cgroups: &Cgroups) -> bool {
+        self.warnings.is_active_for(workload, cgroups)
     }
 }
 
+/// The levels at regular steps up to `now`, oldest first.
 fn recent_levels(track: &Track, now: Moment) -> Vec<Bytes> {
     let history = &track.history;
-    let ages =
-        (0..MemorySnapshot::HISTORY_POINTS).rev().map(|steps| MemorySnapshot::HISTORY_STEP * steps);
-    let levels = ages.filter(|age| *age <= now - history.start()).filter_map(|age| {
-        history.level_before(age.saturating_sub(now - history.end()).as_secs_f64())
-    });
-    levels.map(|level| Bytes(level as u64)).collect()
+    let mut levels = Vec::new();
+    for steps in (0..MemorySnapshot::HISTORY_POINTS).rev() {
+        let age = MemorySnapshot::HISTORY_STEP * steps;
+        if age > now - history.start() {
+            continue;
+        }
+        // The history counts ages from its latest reading, and not from `now`.
+        let age_in_history = age.saturating_sub(now - history.end());
+        if let Some(level) = history.level_before(age_in_history.as_secs_f64()) {
+            levels.push(Bytes(level as u64));
+        }
+    }
+    levels
 }

@@ -1,4 +1,4 @@
-//! How often a cgroup is sampled: faster as its risk rises.
+//! Decides how often a cgroup is sampled. The higher the risk of a kill, the faster the pace.
 
 use std::time::Duration;
 
@@ -8,21 +8,22 @@ use super::limits::Fill;
 
 /// A cgroup that would be full within this many seconds, at its latest rate, is urgent.
 const URGENT_HORIZON: f64 = 60.0;
-/// It stays so for this long, since growth comes in steps.
+/// A cgroup stays urgent for this long, because growth comes in steps.
 const MIN_URGENT_DURATION: Duration = Duration::from_secs(10);
-/// Growth counts only above the highest reading of the last two such spells, so that noise near a
-/// limit is not urgent for ever.
+/// Growth counts only above the highest reading of the last two such intervals, so that noise near
+/// a limit is not urgent for ever.
 const PEAK_INTERVAL: Duration = Duration::from_secs(15);
 
-/// A limit that is this full is close.
+/// A cgroup is sampled at [`Pace::Close`] when a limit above it is this full.
 const CLOSE_SHARE: f64 = 0.75;
 
 #[derive(Default)]
 pub struct Pacer {
     pace: Pace,
     last: Option<Moment>,
-    /// Of this spell and the one before.
-    highs: [Bytes; 2],
+    /// The highest level in the current `PEAK_INTERVAL`.
+    peak: Bytes,
+    previous_peak: Bytes,
     interval_ends: Moment,
     urgent_until: Moment,
 }
@@ -34,28 +35,42 @@ impl Pacer {
         at: Moment,
         level: Bytes,
         fills: impl Iterator<Item = Fill>,
-        is_strained: bool,
+        is_stalled: bool,
     ) -> Option<Pace> {
-        let rise = (level - self.highs[0].max(self.highs[1])).as_f64();
-        let rate = self.last.replace(at).map_or(0.0, |then| rise / (at - then).as_secs_f64());
+        let rise = (level - self.peak.max(self.previous_peak)).as_f64();
+        let rate = self.last.map_or(0.0, |last| rise / (at - last).as_secs_f64());
+        self.last = Some(at);
+
         if at >= self.interval_ends {
-            (self.highs, self.interval_ends) = ([Bytes::ZERO, self.highs[0]], at + PEAK_INTERVAL);
+            self.previous_peak = self.peak;
+            self.peak = Bytes::ZERO;
+            self.interval_ends = at + PEAK_INTERVAL;
         }
-        self.highs[0] = self.highs[0].max(level);
-        let mut is_close = is_strained;
+        self.peak = self.peak.max(level);
+
+        let mut is_close = is_stalled;
         for fill in fills {
             if rate * URGENT_HORIZON > fill.room().as_f64() {
                 self.urgent_until = at + MIN_URGENT_DURATION;
             }
             // A limit that others have filled is no reason to watch a small cgroup.
-            is_close |= fill.share() >= CLOSE_SHARE && level >= fill.room();
+            if fill.share() >= CLOSE_SHARE && level >= fill.room() {
+                is_close = true;
+            }
         }
-        let pace = match is_close {
-            _ if at < self.urgent_until => Pace::Urgent,
-            true => Pace::Close,
-            false => Pace::Quiet,
+
+        let pace = if at < self.urgent_until {
+            Pace::Urgent
+        } else if is_close {
+            Pace::Close
+        } else {
+            Pace::Quiet
         };
-        (std::mem::replace(&mut self.pace, pace) != pace).then_some(pace)
+        if pace == self.pace {
+            return None;
+        }
+        self.pace = pace;
+        Some(pace)
     }
 }
 
@@ -63,9 +78,11 @@ impl Pacer {
 mod tests {
     use super::*;
 
-    /// After two minutes of readings, each in KiB of a limit of 32 MiB.
+    /// The pace after two minutes under a limit of 32 MiB. `level` gives the KiB in use at each
+    /// second.
     fn pace(level: impl Fn(u64) -> u64) -> Pace {
-        let (mut pacer, limit) = (Pacer::default(), Bytes::mib(32));
+        let mut pacer = Pacer::default();
+        let limit = Bytes::mib(32);
         for second in 0..120 {
             let level = Bytes(level(second) << 10);
             let fill = Fill { limit, capacity: limit, level };

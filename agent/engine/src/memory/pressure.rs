@@ -1,6 +1,6 @@
-//! Stalls, and the two states that they can amount to: thrashing and throttling.
+//! Measures memory stalls, and detects thrashing and throttling from them.
 //!
-//! Pressure says nothing of a coming kill without swap, so it has no part in the forecast.
+//! Without swap, pressure does not rise before a kill, so the forecast does not use it.
 
 use std::time::Duration;
 
@@ -13,14 +13,15 @@ use crate::{cgroups::Cgroups, context::Context, events::event_in};
 
 /// Rates are averaged over about this many seconds, like PSI's shortest average.
 const SMOOTHING_SECONDS: f64 = 10.0;
-/// A state begins when this share of the time is lost to stalls for `MIN_STALL_DURATION`, and ends when
-/// the share falls below `CALM_SHARE`.
+/// A state begins when this share of the time is lost to stalls for `MIN_STALL_DURATION`, and ends
+/// when the share falls below `CALM_SHARE`.
 const STALLED_SHARE: f64 = 0.1;
 const CALM_SHARE: f64 = 0.03;
 const MIN_STALL_DURATION: Duration = Duration::from_secs(3);
 /// Stalls with fewer refaults a second than this are plain reclaim, as when streaming a file.
 const MIN_THRASHING_REFAULTS: f64 = 20.0;
-/// Usage within this share of `memory.high` is at it: reclaim keeps it a little below.
+/// Usage counts as being at `memory.high` from this share on, since reclaim keeps it a little
+/// below.
 const AT_HIGH_SHARE: f64 = 0.95;
 
 /// How fast a counter is rising.
@@ -32,7 +33,9 @@ pub struct RateMeter {
 
 impl RateMeter {
     fn update(&mut self, at: Moment, count: Option<u64>) {
-        if let Some(((then, before), count)) = self.last.zip(count) {
+        if let Some((then, before)) = self.last
+            && let Some(count) = count
+        {
             let elapsed = (at - then).as_secs_f64();
             let past = self.per_second.unwrap_or(0.0) * SMOOTHING_SECONDS;
             self.per_second =
@@ -47,27 +50,35 @@ pub struct PressureTracker {
     pub state: Option<MemoryState>,
     pub refaults: RateMeter,
     pub major_faults: RateMeter,
-    /// In microseconds.
+    /// The stall time, in microseconds.
     stalls: RateMeter,
-    /// What the probes have timed, which stands in for PSI where that is off.
-    pub timed_stalls_ns: u64,
+    /// The total stall time that the probes have measured. It replaces PSI where PSI is off.
+    timed_stalls_ns: u64,
     stalled_since: Option<Moment>,
 }
 
 impl PressureTracker {
     pub fn update(&mut self, at: Moment, sample: &MemorySample) {
-        self.stalls.update(
-            at,
-            Some(sample.pressure.map_or(self.timed_stalls_ns / 1000, |psi| psi.some_us)),
-        );
+        let stalled_us = sample.pressure.map_or(self.timed_stalls_ns / 1000, |psi| psi.some_us);
+        self.stalls.update(at, Some(stalled_us));
         self.refaults.update(at, sample.refaults);
         self.major_faults.update(at, sample.major_faults);
-        self.stalled_since = (self.share() >= STALLED_SHARE).then(|| self.stalled_since.unwrap_or(at));
+
+        if self.share() >= STALLED_SHARE {
+            self.stalled_since.get_or_insert(at);
+        } else {
+            self.stalled_since = None;
+        }
         if self.is_calm() {
             self.state = None;
         }
     }
 
+    pub fn add_timed_stalls(&mut self, duration_ns: u64) {
+        self.timed_stalls_ns = self.timed_stalls_ns.wrapping_add(duration_ns);
+    }
+
+    /// The share of the time that is lost to stalls.
     fn share(&self) -> f64 {
         (self.stalls.per_second.unwrap_or(0.0) / 1e6).min(1.0)
     }
@@ -76,13 +87,14 @@ impl PressureTracker {
         self.share() < CALM_SHARE
     }
 
-    /// Announces a state that a workload has just entered.
-    pub fn judge(&mut self, id: CgroupId, cgroups: &Cgroups, context: &mut Context) {
+    /// Emits an event if the workload has just begun to thrash or to be throttled.
+    pub fn report_new_state(&mut self, id: CgroupId, cgroups: &Cgroups, context: &mut Context) {
         if self.stalled_since.is_none_or(|since| context.now - since < MIN_STALL_DURATION) {
             return;
         }
         let Some((state, body)) = self.diagnose(id, cgroups) else { return };
-        if self.state.replace(state) != Some(state) {
+        if self.state != Some(state) {
+            self.state = Some(state);
             let event = event_in(Some(id), context.now, body, cgroups, context);
             context.effects.events.push(event);
         }
@@ -90,7 +102,7 @@ impl PressureTracker {
 
     fn diagnose(&self, id: CgroupId, cgroups: &Cgroups) -> Option<(MemoryState, Body)> {
         let stalled_ratio = (self.share() * 100.0).round() / 100.0;
-        let held = cgroups.tree.samples_above(id).find_map(|(id, sample)| {
+        let throttled = cgroups.tree.samples_above(id).find_map(|(id, sample)| {
             let high_bytes = sample
                 .high
                 .bytes()
@@ -102,12 +114,14 @@ impl PressureTracker {
                 usage_bytes: sample.usage,
             })
         });
-        if let Some(held) = held {
-            return Some((MemoryState::Throttled, Body::MemoryThrottled(held)));
+        if let Some(throttled) = throttled {
+            return Some((MemoryState::Throttled, Body::MemoryThrottled(throttled)));
         }
+
+        let refaults = self.refaults.per_second.filter(|rate| *rate >= MIN_THRASHING_REFAULTS)?;
         let thrashing = MemoryThrashing {
             stalled_ratio,
-            refaults_per_second: self.refaults.per_second.filter(|rate| *rate >= MIN_THRASHING_REFAULTS)? as u64,
+            refaults_per_second: refaults as u64,
             limit_bytes: cgroups.tree.binding_limit(id).map(|(limit, _)| limit),
             unreclaimable_bytes: cgroups.tree.sample(id)?.breakdown.unreclaimable(),
         };

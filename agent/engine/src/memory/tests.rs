@@ -1,4 +1,4 @@
-//! Kinds of behaviour, as curves of unreclaimable memory under a limit of 100 MiB.
+//! Tests that play curves of unreclaimable memory under a limit of 100 MiB, and check the events.
 
 use std::f64::consts::TAU;
 
@@ -16,14 +16,15 @@ fn size(mib: f64) -> Bytes {
     Bytes((mib * 1_048_576.0) as u64)
 }
 
-/// Between -1 and 1, and the same for the same time.
+/// Returns a value between -1 and 1 that depends only on `time`.
 fn noise(time: f64) -> f64 {
     ((time * 12.9898).sin() * 43_758.545).fract()
 }
 
 fn limited(memory: &mut MemorySample, anon: f64) {
-    (memory.max, memory.usage, memory.breakdown.anon) =
-        (Limit::At(mib(100)), size(anon), size(anon));
+    memory.max = Limit::At(mib(100));
+    memory.usage = size(anon);
+    memory.breakdown.anon = size(anon);
 }
 
 /// Calls `sample` every `step` seconds up to `end`, or until it returns false. Returns the time.
@@ -75,7 +76,7 @@ fn cleared_because(node: &Node) -> Option<ClearReason> {
     }
 }
 
-/// Checks that there was one warning, and returns its lead and its forecast.
+/// Checks that there was one warning, and returns its real and its forecast lead time, in seconds.
 #[track_caller]
 fn lead(node: &Node) -> (f64, f64) {
     assert_eq!(types(node), ["oom.warning", "oom.kill", "oom.cleared"]);
@@ -194,7 +195,9 @@ fn a_limit_that_changes_is_followed_at_once() {
 #[test]
 fn under_a_shared_limit_the_one_that_grows_is_warned_and_the_victim_credits_it() {
     let mut node = Node::new();
-    ["/pod", "/pod/big", "/pod/leaky"].into_iter().for_each(|path| node.make(path));
+    for path in ["/pod", "/pod/big", "/pod/leaky"] {
+        node.make(path);
+    }
     play(&mut node, 80.0, 0.2, |node, time| {
         node.sample("/pod/big", |memory| memory.breakdown.anon = mib(60));
         node.sample("/pod/leaky", |memory| memory.breakdown.shmem = size(time / 2.0));
@@ -211,15 +214,19 @@ fn under_a_shared_limit_the_one_that_grows_is_warned_and_the_victim_credits_it()
     );
     assert!(node.workload("/pod/big").memory.unwrap().seconds_to_oom.is_none());
 
-    let decision = node.decision(Some("/pod"));
-    node.kill("/pod/big", 7, |kill| (kill.decision, kill.resident.anon) = (decision, mib(60)));
+    let decision = Some(node.decision(Some("/pod")));
+    node.kill("/pod/big", 7, |kill| {
+        kill.decision = decision;
+        kill.resident.anon = mib(60);
+    });
     node.wait(1.0);
     assert!(node.kills()[0].warned_seconds > Some(15.0));
     assert_eq!(node.kills()[0].cause, Some(Cause::Anon));
 }
 
 fn node_with(used: f64, swap_used: f64, swap: f64) -> Fact {
-    let (total, swap_total) = (mib(1000), size(swap));
+    let total = mib(1000);
+    let swap_total = size(swap);
     let sample = NodeSample {
         total,
         available: total - size(used),
@@ -252,7 +259,8 @@ fn swap_puts_the_kill_off_by_as_much_as_the_cgroup_may_use() {
         node.see(node_with(100.0, swapped, 500.0));
         node.sample("/app", |memory| {
             limited(memory, time.min(100.0));
-            (memory.swap_max, memory.breakdown.swap) = (Limit::At(mib(100)), Some(size(swapped)));
+            memory.swap_max = Limit::At(mib(100));
+            memory.breakdown.swap = Some(size(swapped));
         });
         node.events.is_empty()
     });
@@ -315,30 +323,32 @@ fn sampling_quickens_with_risk_and_slows_again() {
     let node = follow(120.0, 1.0, |time| if time < 60.0 { (time * 4.0).min(80.0) } else { 10.0 });
     let paces = [Pace::Urgent, Pace::Close, Pace::Quiet]
         .map(|pace| Request::SetPace(node.id("/app"), pace));
-    let asked: Vec<_> = node
+    let requested: Vec<_> = node
         .requests
         .into_iter()
         .filter(|request| matches!(request, Request::SetPace(..)))
         .collect();
-    assert_eq!(asked, paces);
+    assert_eq!(requested, paces);
 }
 
 #[test]
 fn a_kill_carries_the_breakdown_with_its_age_or_none_at_all() {
     let mut node = Node::new();
-    ["/sampled", "/brief"].into_iter().for_each(|path| node.make(path));
+    for path in ["/sampled", "/brief"] {
+        node.make(path);
+    }
     node.sample("/sampled", |memory| limited(memory, 1.0));
     node.wait(0.75);
     node.kill("/sampled", 1, |_| ());
     node.wait(0.1);
     node.kill("/brief", 2, |kill| kill.resident.anon = mib(1));
     node.wait(1.0);
-    let told: Vec<_> = node
+    let reported: Vec<_> = node
         .kills()
         .iter()
         .map(|kill| (kill.memory.map(|memory| memory.age_seconds), kill.cause))
         .collect();
-    assert_eq!(told, [(Some(0.75), Some(Cause::Anon)), (None, None)]);
+    assert_eq!(reported, [(Some(0.75), Some(Cause::Anon)), (None, None)]);
 }
 
 #[test]

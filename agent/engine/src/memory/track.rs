@@ -1,39 +1,49 @@
-//! What is remembered of one cgroup's memory, or the node's.
+//! Keeps the readings of one pool: its history, its latest breakdowns and their moving averages.
+
+use std::collections::BTreeMap;
 
 use model::{Breakdown, Bytes, Moment, event::Cause};
 
-use super::{history::History, trend, trend::Forecast};
+use super::{
+    history::History,
+    limits::Pool,
+    trend::{self, Forecast},
+};
 
-/// The time constants, in seconds, of the averages that tell which kind of memory is growing.
+/// The time constants, in seconds, of the moving averages that show which kind of memory is
+/// growing.
 const LAGS: [f64; 5] = [5.0, 60.0, 720.0, 8640.0, 103_680.0];
 
-/// `None` stands for the unreclaimable memory that is no [`Cause`], such as huge pages.
+/// `None` stands for the unreclaimable memory that has no [`Cause`], such as huge pages.
 const KINDS: [Option<Cause>; 5] =
     [None, Some(Cause::Anon), Some(Cause::Shmem), Some(Cause::Kernel), Some(Cause::Socket)];
+
+pub type Tracks = BTreeMap<Pool, Track>;
 
 #[derive(Default)]
 pub struct Track {
     pub history: History,
     /// The last two breakdowns, newest first.
     readings: [Option<(Moment, Breakdown)>; 2],
-    /// The size of each of `KINDS`, trailing by each of the lags.
-    trailing: [[f64; KINDS.len()]; LAGS.len()],
+    /// For each of `LAGS`, the moving average of the size of each of `KINDS`.
+    averages: [[f64; KINDS.len()]; LAGS.len()],
     /// The latest level.
     pub level: Bytes,
-    /// Nothing before this is evidence: a kill has ended that story.
-    fresh_since: Moment,
-    /// History before this is that of the container before a restart.
+    /// Forecasts ignore the readings before this time, because a kill or a restart ended that
+    /// growth.
+    forecast_since: Moment,
+    /// The readings before this time were inherited from the container that this one replaced.
     own_since: Moment,
 }
 
 impl Track {
-    /// `level` is the memory that a kill is decided by: unreclaimable, or in swap.
+    /// `level` is the memory that decides a kill: what is unreclaimable, and what is in swap.
     pub fn push(&mut self, at: Moment, level: Bytes, breakdown: Breakdown) {
         let elapsed = self.readings[0].map(|(last, _)| (at - last).as_secs_f64());
-        for (trailing, lag) in self.trailing.iter_mut().zip(LAGS) {
+        for (averages, lag) in self.averages.iter_mut().zip(LAGS) {
             let weight = elapsed.map_or(1.0, |elapsed| elapsed / (elapsed + lag));
-            for (trailing, cause) in trailing.iter_mut().zip(KINDS) {
-                *trailing += (size_with_swap(&breakdown, cause) - *trailing) * weight;
+            for (average, cause) in averages.iter_mut().zip(KINDS) {
+                *average += (size_with_swap(&breakdown, cause) - *average) * weight;
             }
         }
         self.readings = [Some((at, breakdown)), self.readings[0]];
@@ -41,15 +51,18 @@ impl Track {
         self.history.push(at, level);
     }
 
-    pub fn start_afresh(&mut self, at: Moment) {
-        self.fresh_since = at;
+    /// Makes forecasts ignore the readings before `at`.
+    pub fn restart_forecast(&mut self, at: Moment) {
+        self.forecast_since = at;
     }
 
     pub fn inherit(&mut self, history: History, at: Moment) {
-        (self.history, self.own_since, self.fresh_since) = (history, at, at);
+        self.history = history;
+        self.own_since = at;
+        self.forecast_since = at;
     }
 
-    /// The seconds that its own readings cover.
+    /// The seconds that the history covers, not counting what was inherited.
     pub fn age(&self) -> f64 {
         self.history.span().min((self.history.end() - self.own_since).as_secs_f64())
     }
@@ -59,7 +72,8 @@ impl Track {
     }
 
     pub fn forecast(&self, capacity: Bytes) -> Option<Forecast> {
-        let span = self.history.span().min((self.history.end() - self.fresh_since).as_secs_f64());
+        let span =
+            self.history.span().min((self.history.end() - self.forecast_since).as_secs_f64());
         trend::forecast(&self.history, span, capacity.as_f64())
     }
 
@@ -69,7 +83,7 @@ impl Track {
         let lag = LAGS.iter().rposition(|lag| *lag <= window / 2.0).unwrap_or(0);
         let gains = KINDS
             .into_iter()
-            .zip(self.trailing[lag])
+            .zip(self.averages[lag])
             .map(|(cause, then)| (size_with_swap(&now, cause) - then, cause));
         gains.max_by(|a, b| a.0.total_cmp(&b.0)).and_then(|(_, cause)| cause)
     }
@@ -85,12 +99,14 @@ impl Track {
     }
 }
 
-/// The kernel does not say what is in swap. It is nearly always anonymous memory.
+/// The kernel does not say what is in swap. That is nearly always anonymous memory, so it counts as
+/// such.
 fn size_with_swap(breakdown: &Breakdown, cause: Option<Cause>) -> f64 {
     let Some(cause) = cause else {
         let named: Bytes = Cause::ALL.into_iter().map(|cause| cause.size_in(breakdown)).sum();
         return (breakdown.unreclaimable() - named).as_f64();
     };
-    let swapped = breakdown.swap.filter(|_| cause == Cause::Anon).unwrap_or_default();
+    let swapped =
+        if cause == Cause::Anon { breakdown.swap.unwrap_or_default() } else { Bytes::ZERO };
     (cause.size_in(breakdown) + swapped).as_f64()
 }

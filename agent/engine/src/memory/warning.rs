@@ -1,4 +1,5 @@
-//! From a forecast for a limit to a warning on the workloads that are filling it.
+//! Turns a pool's forecast into warnings on the workloads that are filling the pool, and clears
+//! those warnings again.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -8,32 +9,47 @@ use model::{
 };
 
 use super::{
-    Tracks,
+    earlier,
     limits::{Fill, Pool},
+    track::{Track, Tracks},
     trend::Forecast,
 };
-use crate::{cgroups::Cgroups, context::Context, events::event_in};
+use crate::{
+    cgroups::Cgroups,
+    context::Context,
+    events::{event_in, seconds},
+};
 
-/// A workload is named when it makes up this share of the growth under a shared limit.
+/// A workload is warned when it makes up this share of the growth under a shared limit.
 const MIN_CULPRIT_SHARE: f64 = 1.0 / 3.0;
-/// A warning outlasts its last forecast by its horizon, and at least by this, so that a leak
-/// that comes in fits does not make it flap.
+/// After its last forecast, a warning stays active for that forecast's horizon, and at least for
+/// this long. Otherwise an intermittent leak would make the warning flap.
 const MIN_HOLD: Duration = Duration::from_secs(15);
-/// How long relief must last. It covers the time that news of a kill, which also frees memory,
-/// can take to arrive.
+/// A warning is cleared this long after memory was freed. A kill also frees memory, and the report
+/// of the kill can take this long to arrive.
 const CLEAR_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Warnings {
-    threats: BTreeMap<Pool, Threat>,
-    /// By the topmost cgroup of the workload that each is on.
-    standing: BTreeMap<CgroupId, Warning>,
+    /// The latest forecast for each pool that is growing steadily.
+    forecasts: BTreeMap<Pool, PoolForecast>,
+    /// The active warnings, by the topmost cgroup of the warned workload.
+    active: BTreeMap<CgroupId, Warning>,
 }
 
-struct Threat {
+struct PoolForecast {
     at: Moment,
     forecast: Forecast,
     culprits: Vec<CgroupId>,
+}
+
+/// A pool that is about to run out.
+#[derive(Clone, Copy)]
+struct Threat<'a> {
+    pool: Pool,
+    fill: Fill,
+    track: &'a Track,
+    forecast: Forecast,
 }
 
 #[derive(Clone)]
@@ -42,18 +58,16 @@ pub struct Warning {
     pub trace_id: TraceId,
     cgroup: CgroupId,
     pool: Pool,
-    /// The last imminent forecast, and its time.
+    /// The last imminent forecast.
     forecast: Forecast,
+    /// When that forecast was made.
     renewed: Moment,
-    relieved_since: Option<Moment>,
-}
-
-fn remaining(forecast: &Forecast, made: Moment, now: Moment) -> f64 {
-    (forecast.eta - (now - made).as_secs_f64()).max(0.0)
+    /// Since when the pool has had enough room, or the cgroup has been gone.
+    safe_since: Option<Moment>,
 }
 
 impl Warnings {
-    /// Forecasts a pool that has just been sampled.
+    /// Forecasts a pool that has just been sampled, and raises or renews its warnings.
     pub fn assess(
         &mut self,
         pool: Pool,
@@ -61,178 +75,240 @@ impl Warnings {
         cgroups: &Cgroups,
         context: &mut Context,
     ) {
-        self.threats.remove(&pool);
-        let Some((fill, track)) = pool.fill(cgroups).zip(tracks.get(&pool)) else { return };
-        let Some(forecast) = track
-            .forecast(fill.capacity)
-            .filter(|forecast| !will_be_throttled(pool, fill, forecast, cgroups))
-        else {
+        self.forecasts.remove(&pool);
+        let Some(fill) = pool.fill(cgroups) else { return };
+        let Some(track) = tracks.get(&pool) else { return };
+        let Some(forecast) = track.forecast(fill.capacity) else { return };
+        if will_be_throttled(pool, fill, &forecast, cgroups) {
             return;
-        };
-        let culprits = culprits(pool, &forecast, tracks, cgroups);
-        for &cgroup in culprits.iter().filter(|_| forecast.is_imminent()) {
-            let Some(workload) = cgroups.tree.workload(Some(cgroup)) else {
-                continue;
-            };
-            if let Some(warning) = self.standing.get_mut(&cgroup) {
-                if warning.pool == pool
-                    || forecast.eta < remaining(&warning.forecast, warning.renewed, context.now)
-                    || !self.threats.contains_key(&warning.pool)
-                {
-                    (warning.pool, warning.forecast, warning.renewed) =
-                        (pool, forecast, context.now);
-                }
-                continue;
-            }
-            let details = OomWarning {
-                seconds_to_oom: (forecast.eta * 10.0).round() / 10.0,
-                cause: tracks
-                    .get(&Pool::Cgroup(cgroup))
-                    .unwrap_or(track)
-                    .growing_kind(forecast.window),
-                scope: pool.scope(cgroups),
-                limit_cgroup: cgroups.tree.path(pool.cgroup()),
-                limit_bytes: fill.limit,
-                unreclaimable_bytes: fill.level,
-                growth_bytes_per_second: forecast.rate as u64,
-                growing_seconds: forecast.window as u64,
-                config_update: super::earlier::update(
-                    cgroup,
-                    context.now,
-                    Some(forecast),
-                    tracks,
-                    cgroups,
-                ),
-            };
-            let (now, trace_id) = (context.now, context.new_trace());
-            let event =
-                event_in(Some(cgroup), now, Body::OomWarning(details.into()), cgroups, context);
-            context.effects.events.push(Event { trace_id: Some(trace_id), ..event });
-            let port = cgroups.names.details(workload).and_then(|pod| pod.heap_profile_port);
-            let profile = Request::ProfileHeap(cgroup, trace_id, port);
-            context.effects.requests.extend((!workload.is_ignored).then_some(profile));
-            self.standing.insert(
-                cgroup,
-                Warning {
-                    since: now,
-                    trace_id,
-                    cgroup,
-                    pool,
-                    forecast,
-                    renewed: now,
-                    relieved_since: None,
-                },
-            );
         }
-        self.threats.insert(pool, Threat { at: context.now, forecast, culprits });
+
+        let culprits = culprits(pool, &forecast, tracks, cgroups);
+        if forecast.is_imminent() {
+            let threat = Threat { pool, fill, track, forecast };
+            for &cgroup in &culprits {
+                self.raise_or_renew(cgroup, threat, tracks, cgroups, context);
+            }
+        }
+        self.forecasts.insert(pool, PoolForecast { at: context.now, forecast, culprits });
     }
 
-    /// Clears the warnings that no longer stand. A leak that stalls at its limit is slowed by
-    /// the stall and not cured, so `is_stalled` keeps a warning up.
+    fn raise_or_renew(
+        &mut self,
+        cgroup: CgroupId,
+        threat: Threat,
+        tracks: &Tracks,
+        cgroups: &Cgroups,
+        context: &mut Context,
+    ) {
+        let Some(workload) = cgroups.tree.workload(Some(cgroup)) else { return };
+        let Threat { pool, forecast, .. } = threat;
+        let now = context.now;
+
+        if let Some(warning) = self.active.get_mut(&cgroup) {
+            // A workload has one warning, which follows the pool that will run out first.
+            let is_sooner = forecast.eta < seconds_left(&warning.forecast, warning.renewed, now);
+            if warning.pool == pool || is_sooner || !self.forecasts.contains_key(&warning.pool) {
+                warning.pool = pool;
+                warning.forecast = forecast;
+                warning.renewed = now;
+            }
+            return;
+        }
+
+        let details = threat.describe(cgroup, now, tracks, cgroups);
+        let trace_id = context.new_trace();
+        let event = event_in(Some(cgroup), now, Body::OomWarning(details.into()), cgroups, context);
+        context.effects.events.push(Event { trace_id: Some(trace_id), ..event });
+
+        if !workload.is_ignored {
+            let port = cgroups.names.details(workload).and_then(|pod| pod.heap_profile_port);
+            context.effects.requests.push(Request::ProfileHeap(cgroup, trace_id, port));
+        }
+
+        let warning = Warning {
+            since: now,
+            trace_id,
+            cgroup,
+            pool,
+            forecast,
+            renewed: now,
+            safe_since: None,
+        };
+        self.active.insert(cgroup, warning);
+    }
+
+    /// Clears the warnings that no longer apply. A leak that stalls at its limit has only been
+    /// slowed down by the stall, so `is_stalled` keeps a warning active.
     pub fn review(
         &mut self,
         is_stalled: impl Fn(CgroupId) -> bool,
         cgroups: &Cgroups,
         context: &mut Context,
     ) {
-        let now = context.now;
-        self.threats.retain(|pool, _| pool.cgroup().is_none_or(|id| cgroups.tree.is_alive(id)));
-        self.standing.retain(|_, warning| {
-            let forecast = warning.forecast;
-            let is_gone = !cgroups.tree.is_alive(warning.cgroup);
-            let comfortable = 2.0 * forecast.floor_room + forecast.rate * forecast.horizon();
-            let has_room =
-                warning.pool.fill(cgroups).is_none_or(|fill| fill.room().as_f64() > comfortable);
-            warning.relieved_since =
-                (is_gone || has_room).then(|| warning.relieved_since.unwrap_or(now));
-            let hold = MIN_HOLD.max(Duration::from_secs_f64(forecast.horizon()));
-            let reason = match warning.relieved_since {
-                Some(since) if now - since < CLEAR_DELAY => return true,
-                Some(_) if is_gone => ClearReason::Exited,
-                Some(_) => ClearReason::MoreRoom,
-                None if now - warning.renewed < hold || is_stalled(warning.cgroup) => return true,
-                None => ClearReason::GrowthStopped,
+        self.forecasts.retain(|pool, _| pool.cgroup().is_none_or(|id| cgroups.tree.is_alive(id)));
+        self.active.retain(|_, warning| {
+            let Some(reason) = warning.review(&is_stalled, cgroups, context.now) else {
+                return true;
             };
-            warning.announce_end(reason, cgroups, context);
+            warning.report_cleared(reason, cgroups, context);
             false
         });
     }
 
-    /// The oldest warning that foretold a kill in this cgroup, or at this limit.
-    pub fn foretelling(
+    /// The oldest active warning on the victim's workload or about this pool.
+    pub fn oldest_for_kill(
         &self,
         victim: Option<CgroupId>,
         pool: Pool,
         cgroups: &Cgroups,
     ) -> Option<Warning> {
-        let own = cgroups.tree.workload(victim);
-        let apt = self.standing.iter().filter(|(id, warning)| {
-            warning.pool == pool || cgroups.tree.workload(Some(**id)) == own
+        let workload = cgroups.tree.workload(victim);
+        let matching = self.active.values().filter(|warning| {
+            warning.pool == pool || cgroups.tree.workload(Some(warning.cgroup)) == workload
         });
-        apt.map(|(_, warning)| warning).min_by_key(|warning| warning.since).cloned()
+        matching.min_by_key(|warning| warning.since).cloned()
     }
 
-    /// Takes down a victim's warning. The caller announces that, after the kill.
+    /// Removes the warning on a victim's workload. The caller reports it as cleared, after the
+    /// kill.
     pub fn take(&mut self, victim: Option<CgroupId>, cgroups: &Cgroups) -> Option<Warning> {
-        let own = cgroups.tree.workload(victim)?;
-        let mut taken =
-            self.standing.extract_if(.., |id, _| cgroups.tree.workload(Some(*id)) == Some(own));
-        taken.next().map(|(_, warning)| warning)
+        let workload = cgroups.tree.workload(victim)?;
+        let id =
+            *self.active.keys().find(|id| cgroups.tree.workload(Some(**id)) == Some(workload))?;
+        self.active.remove(&id)
     }
 
-    pub fn stands_on(&self, workload: &Workload, cgroups: &Cgroups) -> bool {
-        self.standing
+    pub fn is_active_for(&self, workload: &Workload, cgroups: &Cgroups) -> bool {
+        self.active
             .keys()
             .any(|id| cgroups.tree.workload(Some(*id)).is_some_and(|own| **own == *workload))
     }
 
+    /// The pool's current forecast, or else the last forecast of a warning about the pool.
     pub fn forecast_for(&self, pool: Pool) -> Option<Forecast> {
-        let of_warning = || {
-            self.standing
-                .values()
-                .find(|warning| warning.pool == pool)
-                .map(|warning| warning.forecast)
-        };
-        self.threats.get(&pool).map(|threat| threat.forecast).or_else(of_warning)
+        if let Some(current) = self.forecasts.get(&pool) {
+            return Some(current.forecast);
+        }
+        let warning = self.active.values().find(|warning| warning.pool == pool)?;
+        Some(warning.forecast)
     }
 
     /// The seconds until a limit that this cgroup is filling is reached.
     pub fn eta(&self, id: CgroupId, now: Moment) -> Option<f64> {
-        let threats = self.threats.values().filter(|threat| threat.culprits.contains(&id));
+        let filling = self.forecasts.values().filter(|pool| pool.culprits.contains(&id));
         let soonest =
-            threats.map(|threat| remaining(&threat.forecast, threat.at, now)).reduce(f64::min);
-        let warning = self.standing.get(&id);
-        soonest.or(warning.map(|warning| remaining(&warning.forecast, warning.renewed, now)))
+            filling.map(|pool| seconds_left(&pool.forecast, pool.at, now)).reduce(f64::min);
+        if soonest.is_some() {
+            return soonest;
+        }
+        let warning = self.active.get(&id)?;
+        Some(seconds_left(&warning.forecast, warning.renewed, now))
+    }
+}
+
+impl Threat<'_> {
+    /// Builds the body of the warning on `cgroup`.
+    fn describe(
+        self,
+        cgroup: CgroupId,
+        now: Moment,
+        tracks: &Tracks,
+        cgroups: &Cgroups,
+    ) -> OomWarning {
+        let Self { pool, fill, track, forecast } = self;
+        let own_track = tracks.get(&Pool::Cgroup(cgroup)).unwrap_or(track);
+        OomWarning {
+            seconds_to_oom: (forecast.eta * 10.0).round() / 10.0,
+            cause: own_track.growing_kind(forecast.window),
+            scope: pool.scope(cgroups),
+            limit_cgroup: cgroups.tree.path(pool.cgroup()),
+            limit_bytes: fill.limit,
+            unreclaimable_bytes: fill.level,
+            growth_bytes_per_second: forecast.rate as u64,
+            growing_seconds: forecast.window as u64,
+            config_update: earlier::update(cgroup, now, Some(forecast), tracks, cgroups),
+        }
     }
 }
 
 impl Warning {
-    pub fn announce_end(&self, reason: ClearReason, cgroups: &Cgroups, context: &mut Context) {
-        let cleared =
-            OomCleared { reason, warned_seconds: super::seconds(context.now - self.since) };
+    /// Updates `safe_since`, and returns the reason to clear this warning now, if there is one.
+    fn review(
+        &mut self,
+        is_stalled: impl Fn(CgroupId) -> bool,
+        cgroups: &Cgroups,
+        now: Moment,
+    ) -> Option<ClearReason> {
+        let forecast = self.forecast;
+        let is_gone = !cgroups.tree.is_alive(self.cgroup);
+        let enough_room = 2.0 * forecast.floor_room + forecast.rate * forecast.horizon();
+        let has_room =
+            self.pool.fill(cgroups).is_none_or(|fill| fill.room().as_f64() > enough_room);
+
+        if is_gone || has_room {
+            let safe_since = *self.safe_since.get_or_insert(now);
+            if now - safe_since < CLEAR_DELAY {
+                return None;
+            }
+            return Some(if is_gone { ClearReason::Exited } else { ClearReason::MoreRoom });
+        }
+        self.safe_since = None;
+
+        let hold = MIN_HOLD.max(Duration::from_secs_f64(forecast.horizon()));
+        if now - self.renewed < hold || is_stalled(self.cgroup) {
+            return None;
+        }
+        Some(ClearReason::GrowthStopped)
+    }
+
+    pub fn report_cleared(&self, reason: ClearReason, cgroups: &Cgroups, context: &mut Context) {
+        let cleared = OomCleared { reason, warned_seconds: seconds(context.now - self.since) };
         let event =
             event_in(Some(self.cgroup), context.now, Body::OomCleared(cleared), cgroups, context);
         context.effects.events.push(Event { trace_id: Some(self.trace_id), ..event });
     }
 }
 
-/// Growth that has yet to meet `memory.high` will not go on at the same rate beyond it.
-fn will_be_throttled(pool: Pool, fill: Fill, forecast: &Forecast, cgroups: &Cgroups) -> bool {
-    let began_at = Bytes((fill.level.as_f64() - forecast.rate * forecast.window) as u64);
-    let high = pool.cgroup().and_then(|id| cgroups.tree.sample(id)?.high.bytes());
-    high.is_some_and(|high| high < fill.limit && began_at < high + (fill.capacity - fill.limit))
+/// The seconds from `now` to the kill, by a forecast from the time `made`.
+fn seconds_left(forecast: &Forecast, made: Moment, now: Moment) -> f64 {
+    (forecast.eta - (now - made).as_secs_f64()).max(0.0)
 }
 
-/// The workloads that are filling a pool. Where none stands out, the pool's own cgroup.
+/// Growth that began below `memory.high` will not continue at the same rate above it.
+fn will_be_throttled(pool: Pool, fill: Fill, forecast: &Forecast, cgroups: &Cgroups) -> bool {
+    let Some(high) = pool.cgroup().and_then(|id| cgroups.tree.sample(id)?.high.bytes()) else {
+        return false;
+    };
+    let level_at_start = Bytes((fill.level.as_f64() - forecast.rate * forecast.window) as u64);
+    let swap = fill.capacity - fill.limit;
+    high < fill.limit && level_at_start < high + swap
+}
+
+/// The topmost cgroups of the workloads that are filling a pool. If no workload stands out, this
+/// returns the pool's own cgroup.
 fn culprits(pool: Pool, forecast: &Forecast, tracks: &Tracks, cgroups: &Cgroups) -> Vec<CgroupId> {
-    let own = pool.cgroup().or_else(|| cgroups.tree.root());
-    if let Some(id) = pool.cgroup().filter(|id| !cgroups.tree.has_foreign_descendants(*id)) {
+    if let Some(id) = pool.cgroup()
+        && !cgroups.tree.has_foreign_descendants(id)
+    {
         return vec![cgroups.root_cgroup_of(id).unwrap_or(id)];
     }
-    let tops = cgroups.workloads.iter().filter_map(|(_, state)| cgroups.own_figures(state));
-    let inside = tops.filter(|id| Pool::above(*id, cgroups).any(|above| above == pool));
-    let growth = |id: &CgroupId| tracks.get(&Pool::Cgroup(*id))?.growth(forecast.window);
-    let growing: Vec<_> =
-        inside.filter(|id| growth(id).is_some_and(|rate| rate >= MIN_CULPRIT_SHARE * forecast.rate)).collect();
-    if growing.is_empty() { own.into_iter().collect() } else { growing }
+
+    let mut culprits = Vec::new();
+    for (_, state) in cgroups.workloads.iter() {
+        if let Some(id) = cgroups.own_figures(state)
+            && Pool::above(id, cgroups).any(|above| above == pool)
+            && let Some(track) = tracks.get(&Pool::Cgroup(id))
+            && let Some(rate) = track.growth(forecast.window)
+            && rate >= MIN_CULPRIT_SHARE * forecast.rate
+        {
+            culprits.push(id);
+        }
+    }
+    if culprits.is_empty()
+        && let Some(own) = pool.cgroup().or(cgroups.tree.root())
+    {
+        culprits.push(own);
+    }
+    culprits
 }

@@ -1,0 +1,126 @@
+//! Builds a snapshot of the engine's state, for metrics and status pages.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use model::{Depth, GoSnapshot, PodSnapshot, Snapshot, Workload, WorkloadSnapshot, inotify::Usage};
+
+use crate::{
+    cgroups::{Cgroups, WorkloadState},
+    config::Config,
+    context::Context,
+    memory::Memory,
+    runtime::{self, Runtimes},
+};
+
+/// The parts of the engine that a snapshot reads.
+pub struct EngineView<'a> {
+    pub context: &'a Context,
+    pub cgroups: &'a Cgroups,
+    pub config: &'a Config,
+    pub memory: &'a Memory,
+    pub runtimes: &'a Runtimes,
+}
+
+/// The items that the engine keeps by cgroup, grouped by workload.
+struct ByWorkload<'a> {
+    go_processes: BTreeMap<&'a Workload, Vec<GoSnapshot>>,
+    stale_files: BTreeMap<&'a Workload, Vec<String>>,
+    storms: BTreeMap<&'a Workload, Vec<String>>,
+    inotify: BTreeMap<&'a Workload, Vec<Usage>>,
+}
+
+impl EngineView<'_> {
+    pub fn snapshot(&self, depth: Depth) -> Snapshot {
+        let pods = self.cgroups.pods();
+        Snapshot {
+            time: self.context.wall(self.context.now),
+            workloads: self.workloads(depth),
+            config_updates: self.config_updates(&pods),
+            pods,
+            inotify: self.config.inotify.snapshot(),
+        }
+    }
+
+    fn workloads(&self, depth: Depth) -> Vec<WorkloadSnapshot> {
+        let tree = &self.cgroups.tree;
+        let mut items = ByWorkload {
+            go_processes: tree.by_workload(self.runtimes.processes()),
+            stale_files: tree.by_workload(self.config.stale_paths().cloned()),
+            storms: tree.by_workload(self.config.storms.paths().cloned()),
+            inotify: tree.by_workload(self.config.inotify.usage_by_cgroup()),
+        };
+        self.cgroups
+            .workloads
+            .iter()
+            .filter_map(|(workload, state)| self.workload(workload, state, &mut items, depth))
+            .collect()
+    }
+
+    /// Returns `None` for a workload that must not have series.
+    fn workload(
+        &self,
+        workload: &Arc<Workload>,
+        state: &WorkloadState,
+        items: &mut ByWorkload,
+        depth: Depth,
+    ) -> Option<WorkloadSnapshot> {
+        if workload.awaits_name() || workload.is_ignored {
+            return None;
+        }
+
+        let cgroups = self.cgroups;
+        let own_cgroup = cgroups.own_figures(state);
+        let memory =
+            own_cgroup.and_then(|id| self.memory.snapshot(id, depth, cgroups, self.context.now));
+        let is_warned = self.memory.is_warned(workload, cgroups);
+        let go_processes = items.go_processes.remove(&**workload).unwrap_or_default();
+        let stale_files = items.stale_files.remove(&**workload).unwrap_or_default();
+        let inotify = items.inotify.get(&**workload).map(|usages| total_usage(usages));
+
+        // A cgroup that only groups others, or that came and went unnoticed, gets no series.
+        let has_data = memory.is_some()
+            || is_warned
+            || inotify.is_some()
+            || !go_processes.is_empty()
+            || !stale_files.is_empty()
+            || state.has_counts();
+        if !has_data {
+            return None;
+        }
+
+        Some(WorkloadSnapshot {
+            workload: workload.clone(),
+            counters: state.counters.clone(),
+            is_warned,
+            memory,
+            cpu: own_cgroup.and_then(|id| runtime::cpu_snapshot(id, cgroups)),
+            go_processes,
+            stale_files,
+            storms: items.storms.remove(&**workload).unwrap_or_default(),
+            inotify,
+        })
+    }
+
+    /// The number of config updates in each namespace.
+    fn config_updates(&self, pods: &[PodSnapshot]) -> BTreeMap<String, u64> {
+        let mut counts = BTreeMap::new();
+        // A namespace's count starts at zero, so that its first update shows as a rise.
+        for pod in pods {
+            if let Some(names) = &pod.workload.names {
+                counts.insert(names.namespace.clone(), 0);
+            }
+        }
+        for (namespace, updates) in &self.config.propagation.updates {
+            counts.insert(namespace.clone(), updates.count);
+        }
+        counts
+    }
+}
+
+fn total_usage(usages: &[Usage]) -> Usage {
+    let mut total = Usage::default();
+    for usage in usages {
+        total += *usage;
+    }
+    total
+}
