@@ -62,7 +62,7 @@ pub mod how {
     pub const DELETED: u32 = 6;
 }
 
-/// The [`Known::version`] of a place that holds no file now.
+/// The [`KnownPlace::version`] of a place that holds no file now.
 pub const NO_FILE: u64 = u64::MAX;
 
 /// The most path components that a volume's directory may have within its file system.
@@ -122,12 +122,12 @@ wire! {
     }
 
     /// The probes' state for a place that has been loaded.
-    pub struct Known {
+    pub struct KnownPlace {
         /// The latest complete version, which no process was still writing.
         pub version: u64,
         /// The rate limiter's state: the time at which the token bucket for this place's changes is
         /// full again.
-        pub paid_off: u64,
+        pub bucket_full_at: u64,
         /// When the place was last loaded or changed.
         pub touched: u64,
         /// The cgroup whose share of the map this entry counts against.

@@ -10,7 +10,7 @@ pub const MISSES_LISTED: usize = 4;
 pub const MISS_LEN: usize = 128;
 
 /// How long a file may stay open before its load is reported anyway.
-pub const OPEN_PATIENCE_NS: u64 = 4_400_000_000;
+pub const OPEN_TIMEOUT_NS: u64 = 4_400_000_000;
 /// How many opens can be in progress at once, for hooks that must save the arguments.
 pub const CALLS_IN_PROGRESS: u32 = 2048;
 /// How long a process may pause between two names of one search.

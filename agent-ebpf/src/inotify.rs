@@ -25,7 +25,7 @@ use crate::{
 
 /// When a process last caused a record of each kind.
 #[map]
-static INOTIFY_TOLD: LruHashMap<u64, u64> = LruHashMap::with_max_entries(512, 0);
+static INOTIFY_LAST_REPORT: LruHashMap<u64, u64> = LruHashMap::with_max_entries(512, 0);
 
 /// The shortest interval between two records of one kind from one process.
 const REPORT_INTERVAL_NS: u64 = 1_000_000_000;
@@ -91,7 +91,7 @@ fn call_returned(what: u16, result: i64) {
     let time = now();
     let key = (u64::from(current_process()) << 2) | (u64::from(what) << 1) | u64::from(was_refused);
     if (result < 0 && !was_refused)
-        || INOTIFY_TOLD
+        || INOTIFY_LAST_REPORT
             .find(&key)
             .is_some_and(|reported| time < reported.get() + REPORT_INTERVAL_NS)
     {
@@ -100,7 +100,7 @@ fn call_returned(what: u16, result: i64) {
 
     let cgroup = task.watched_cgroup();
     if cgroup != 0 {
-        let _ = INOTIFY_TOLD.insert(key, time, 0);
+        let _ = INOTIFY_LAST_REPORT.insert(key, time, 0);
         let uid = charged_user(task);
         let mut record = InotifyRecord {
             time,

@@ -14,7 +14,7 @@ use crate::{
 
 /// The time at which each bucket is full again, keyed by a digest of a cgroup and a [`Bucket`].
 #[map]
-static DEBTS: LruHashMap<u64, u64> = LruHashMap::with_max_entries(4096, 0);
+static RATE_BUCKETS: LruHashMap<u64, u64> = LruHashMap::with_max_entries(4096, 0);
 
 /// The kinds of token bucket. Each cgroup has one of each kind.
 #[derive(Clone, Copy)]
@@ -31,10 +31,10 @@ pub enum Bucket {
 #[inline(always)]
 pub fn admit(cgroup: u64, bucket: Bucket, interval: u64, burst: u64) -> bool {
     let key = mix(mix(0, cgroup), bucket as u64);
-    if let Some(full_at) = DEBTS.find(&key) {
+    if let Some(full_at) = RATE_BUCKETS.find(&key) {
         take_token(full_at, interval, burst)
     } else {
-        let _ = DEBTS.insert(key, now() + interval, 0);
+        let _ = RATE_BUCKETS.insert(key, now() + interval, 0);
         true
     }
 }

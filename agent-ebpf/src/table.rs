@@ -20,7 +20,7 @@ const COUNTERS: u32 = 4096;
 
 /// The entry counts. Each table has [`COUNTERS`] counts for cgroups, followed by its total.
 #[map]
-static HELD: Array<u64> = Array::with_max_entries(Table::COUNT * (COUNTERS + 1), 0);
+static TABLE_COUNTS: Array<u64> = Array::with_max_entries(Table::COUNT * (COUNTERS + 1), 0);
 
 const EEXIST: i32 = -17;
 
@@ -92,8 +92,8 @@ fn counter_of(cgroup: u64) -> u32 {
 
 #[inline(never)]
 fn has_room(first_counter: u32, capacity: u64, cgroup: u64) -> bool {
-    let Some(own) = HELD.find(&(first_counter + counter_of(cgroup))) else { return false };
-    let Some(total) = HELD.find(&(first_counter + COUNTERS)) else { return false };
+    let Some(own) = TABLE_COUNTS.find(&(first_counter + counter_of(cgroup))) else { return false };
+    let Some(total) = TABLE_COUNTS.find(&(first_counter + COUNTERS)) else { return false };
     // The comparison is signed, because a race over a reused key can take one cgroup's count a
     // little below zero.
     let own = own.get() as i64;
@@ -103,7 +103,7 @@ fn has_room(first_counter: u32, capacity: u64, cgroup: u64) -> bool {
 #[inline(never)]
 fn count(first_counter: u32, cgroup: u64, change: i64) {
     for counter in [counter_of(cgroup), COUNTERS] {
-        if let Some(count) = HELD.find(&(first_counter + counter)) {
+        if let Some(count) = TABLE_COUNTS.find(&(first_counter + counter)) {
             count.add(change);
         }
     }

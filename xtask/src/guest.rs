@@ -203,9 +203,9 @@ impl Guest {
 /// With a thread for each CPU, QEMU 7 can run a breakpoint that the kernel has already removed from
 /// its own code. A real CPU never does that.
 #[derive(Debug)]
-pub struct Misemulated;
+pub struct QemuBug;
 
-impl fmt::Display for Misemulated {
+impl fmt::Display for QemuBug {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("QEMU ran stale code and crashed the guest's kernel; run this again")
     }
@@ -214,10 +214,10 @@ impl fmt::Display for Misemulated {
 /// Runs QEMU, and prints each console line with the guest's name, since several may run at once.
 fn relay(mut qemu: Command, name: &str) -> Result<()> {
     let mut qemu = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
-    let mut has_misemulated = false;
+    let mut has_qemu_bug = false;
     for line in BufReader::new(qemu.stdout.take().context("no console")?).split(b'\n') {
         let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
-        has_misemulated |= line.contains("Oops: int3");
+        has_qemu_bug |= line.contains("Oops: int3");
         // Tools that count tests look for this text at the start of a line, so it gets no prefix.
         if line.starts_with("test result:") {
             println!("{line}");
@@ -226,7 +226,7 @@ fn relay(mut qemu: Command, name: &str) -> Result<()> {
         }
     }
     ensure!(qemu.wait()?.success(), "QEMU did not end well");
-    ensure!(!has_misemulated, Misemulated);
+    ensure!(!has_qemu_bug, QemuBug);
     Ok(())
 }
 

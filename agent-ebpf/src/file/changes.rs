@@ -5,7 +5,7 @@
 
 use agent_common::{
     Loss,
-    change::{ChangeRecord, DATA, Known, NO_FILE, RenameRecord, VolumeRecord, how},
+    change::{ChangeRecord, DATA, KnownPlace, NO_FILE, RenameRecord, VolumeRecord, how},
     record::Record,
 };
 use aya_ebpf::{
@@ -35,7 +35,7 @@ static CHANGE_RECORDS: RingBuf = RingBuf::with_byte_size(512 << 10, 0);
 
 /// The places whose changes are reported. The agent removes those that it no longer follows.
 #[map]
-pub static KNOWN_PLACES: HashMap<u64, Known> =
+pub static KNOWN_PLACES: HashMap<u64, KnownPlace> =
     HashMap::with_max_entries(Table::Places.capacity(), 0);
 
 /// One file may report a burst of 100 changes, and then 20 per second.
@@ -70,7 +70,7 @@ fn has_room(cgroup: u64) -> bool {
 /// Starts to report the changes of a place. Returns false if `cgroup` has used up its share.
 #[inline(never)]
 pub fn follow_place(place: u64, version: u64, cgroup: u64) -> bool {
-    let known = Known { version, paid_off: 0, touched: now(), cgroup };
+    let known = KnownPlace { version, bucket_full_at: 0, touched: now(), cgroup };
     if Table::Places.insert(&KNOWN_PLACES, cgroup, &place, &known) == Insertion::NoRoom {
         lose(Loss::TooManyPlaces);
         return false;
@@ -156,9 +156,9 @@ fn changed(name: Dentry, inode: u64, how: u32) {
 
 /// Marks the place as recently used, and applies its rate limit.
 #[inline(always)]
-fn may_report(known: Shared<Known>) -> bool {
+fn may_report(known: Shared<KnownPlace>) -> bool {
     field!(known.touched).set(now());
-    let is_allowed = rate::take_token(field!(known.paid_off), CHANGE_INTERVAL_NS, BURST_NS);
+    let is_allowed = rate::take_token(field!(known.bucket_full_at), CHANGE_INTERVAL_NS, BURST_NS);
     if !is_allowed {
         lose(Loss::RateLimited);
     }

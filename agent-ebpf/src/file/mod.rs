@@ -22,7 +22,7 @@ mod tail;
 
 use agent_common::{
     Loss,
-    load::{Load, LoadRecord, OPEN_PATIENCE_NS, admission, ending},
+    load::{Load, LoadRecord, OPEN_TIMEOUT_NS, admission, ending},
 };
 use aya_ebpf::{
     macros::{map, raw_tracepoint},
@@ -281,7 +281,7 @@ fn references(file: u64) -> i64 {
 fn sweep_file(ctx: RawTracePointContext) {
     let file: u64 = ctx.arg(0);
     let Some(record) = OPEN_FILES.find(&file) else { return };
-    if ctx.arg::<u64>(1) == 0 && now() < field!(record.load.opened).get() + OPEN_PATIENCE_NS {
+    if ctx.arg::<u64>(1) == 0 && now() < field!(record.load.opened).get() + OPEN_TIMEOUT_NS {
         return;
     }
     let inode: u64 = read(follow(file + at!(file.inode)) + at!(file.inode_number));

@@ -7,7 +7,7 @@
 
 use agent_common::{
     Loss,
-    load::{Load, LoadRecord, MISS_LEN, MISSES_LISTED, OPEN_PATIENCE_NS, SEARCH_PAUSE_NS},
+    load::{Load, LoadRecord, MISS_LEN, MISSES_LISTED, OPEN_TIMEOUT_NS, SEARCH_PAUSE_NS},
 };
 use aya_ebpf::{
     macros::{map, raw_tracepoint},
@@ -130,7 +130,7 @@ pub fn give_up(pid: u32) {
 
 #[inline(always)]
 fn is_live(search: &LoadRecord, time: u64) -> bool {
-    time < search.load.ended + SEARCH_PAUSE_NS && time < search.load.started + OPEN_PATIENCE_NS
+    time < search.load.ended + SEARCH_PAUSE_NS && time < search.load.started + OPEN_TIMEOUT_NS
 }
 
 /// Reports a search that has timed out. The agent runs this in the same way as `sweep_file`.

@@ -42,8 +42,13 @@ fn load(node: &mut Node, cgroup: &str, pid: u64, place: u64) {
 
 fn write(node: &mut Node, place: u64, version: u64) {
     let version = Some(Version(version));
-    let change =
-        Change { time: node.now, place: Place(place), version, how: How::Written, pid: None };
+    let change = Change {
+        time: node.now,
+        place: Place(place),
+        version,
+        how: ChangeKind::Written,
+        pid: None,
+    };
     node.see(Fact::Changed(change));
 }
 

@@ -31,8 +31,8 @@ pub fn diagnose(event: &Event, kill: &OomKill, before: &[Event]) -> Diagnosis {
         && let Some(cgroup) = &kill.limit_cgroup
     {
         advice.push(Advice::RaiseLimit(raise_limit(event, kill, cgroup, limit)));
-        if let Some(trigger) = kill.trigger.place()
-            && Some(&trigger) != event.place().as_ref()
+        if let Some(trigger) = kill.trigger.location()
+            && Some(&trigger) != event.location().as_ref()
         {
             advice.push(Advice::SeparateLimits { trigger });
         }

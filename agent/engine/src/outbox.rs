@@ -59,7 +59,7 @@ impl Outbox {
             if let Some(workload) = unnamed_workload(&held.event, cgroups)
                 && let Some(id) = workload.container_id.clone()
             {
-                cgroups.give_up_on(&id, context);
+                cgroups.stop_waiting_for_name(&id, context);
             }
         }
 

@@ -69,7 +69,7 @@ impl EngineView<'_> {
         }
 
         let cgroups = self.cgroups;
-        let own_cgroup = cgroups.own_figures(state);
+        let own_cgroup = cgroups.own_memory_cgroup(state);
         let memory =
             own_cgroup.and_then(|id| self.memory.snapshot(id, depth, cgroups, self.context.now));
         let is_warned = self.memory.is_warned(workload, cgroups);

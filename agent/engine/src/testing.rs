@@ -177,7 +177,7 @@ impl Node {
     }
 
     pub fn snapshot(&self) -> Snapshot {
-        self.engine.snapshot(model::Depth::Whole)
+        self.engine.snapshot(model::Depth::Full)
     }
 
     /// The workloads that get series.

@@ -39,7 +39,7 @@ pub struct Change {
     pub place: Place,
     /// The version after the change, if it is known.
     pub version: Option<Version>,
-    pub how: How,
+    pub how: ChangeKind,
     /// The process that made the change, if it is known.
     pub pid: Option<u32>,
 }
@@ -47,7 +47,7 @@ pub struct Change {
 /// How a file or a volume changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum How {
+pub enum ChangeKind {
     /// A new volume was filled for the first time. This is not an update.
     Populated,
     /// A volume's `..data` symlink was replaced.

@@ -35,7 +35,7 @@ impl Holder {
     }
 
     /// Like [`Self::of_workload`], but any other cgroup is charged to its parent, which created it.
-    pub fn of_maker(cgroup: &str) -> Self {
+    pub fn of_creator(cgroup: &str) -> Self {
         let parent = cgroup.rsplit_once('/').map_or("", |(parent, _)| parent);
         Self::enclosing_workload(cgroup).unwrap_or_else(|| Self::of(parent))
     }
@@ -70,7 +70,10 @@ mod tests {
         assert_eq!(Holder::of_workload(&container), Holder::of_pod(uid));
         assert_eq!(Holder::of_workload("/a.service/1"), Holder::of_workload("/a.service/2"));
         assert_ne!(Holder::of_workload("/shop/web"), Holder::of_workload("/shop/db"));
-        assert_eq!(Holder::of_maker("/jobs/1"), Holder::of_maker("/jobs/2"));
-        assert_ne!(Holder::of_maker("/a.slice/a.service"), Holder::of_maker("/a.slice/b.service"));
+        assert_eq!(Holder::of_creator("/jobs/1"), Holder::of_creator("/jobs/2"));
+        assert_ne!(
+            Holder::of_creator("/a.slice/a.service"),
+            Holder::of_creator("/a.slice/b.service")
+        );
     }
 }

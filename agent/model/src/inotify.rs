@@ -51,12 +51,12 @@ impl std::ops::AddAssign for Usage {
 pub struct Census {
     /// The node's limits, which apply to each user separately.
     pub limits: Usage,
-    pub holders: Vec<Holder>,
+    pub holders: Vec<InotifyProcess>,
 }
 
-/// A process that holds inotify instances. This type is unrelated to [`crate::Holder`].
+/// A process that holds inotify instances.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Holder {
+pub struct InotifyProcess {
     pub pid: u32,
     pub comm: String,
     pub cgroup: CgroupId,

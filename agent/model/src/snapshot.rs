@@ -14,9 +14,9 @@ use super::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Depth {
     /// Only the current values, which is enough for `/metrics`.
-    Figures,
+    Metrics,
     /// Also the memory histories and the latest events, for `/status`.
-    Whole,
+    Full,
 }
 
 /// The body of `/status`: the agent's own health, and the engine's [`Snapshot`].
@@ -153,14 +153,14 @@ impl AddAssign for Counters {
         add(&mut self.inotify_refusals, more.inotify_refusals);
         add(&mut self.inotify_overflows, more.inotify_overflows);
         for load in more.exemplars {
-            self.exemplify(load);
+            self.set_exemplar(load);
         }
     }
 }
 
 impl Counters {
     /// Makes `load` the exemplar of its duration bucket.
-    pub fn exemplify(&mut self, load: Exemplar) {
+    pub fn set_exemplar(&mut self, load: Exemplar) {
         let bucket = Durations::bucket_of(load.duration_ns);
         self.exemplars.retain(|old| Durations::bucket_of(old.duration_ns) != bucket);
         self.exemplars.push(load);

@@ -50,7 +50,7 @@ impl StormSuppressor {
     const STORM_TIMEOUT: Duration = Duration::from_secs(2);
 
     /// Returns true if `event` should be hidden, because it is only one more load of a storm.
-    pub fn absorbs(&mut self, event: &Event) -> bool {
+    pub fn suppresses(&mut self, event: &Event) -> bool {
         let is_recent = |last: WallTime| {
             Duration::from_nanos(last.0.abs_diff(event.time.0)) < Self::STORM_TIMEOUT
         };
@@ -119,6 +119,9 @@ mod tests {
         let mut storms = StormSuppressor::default();
         let events =
             [load(0, None), example("config.storm"), load(1, None), load(2, None), load(9, None)];
-        assert_eq!(events.map(|event| storms.absorbs(&event)), [false, false, true, true, false]);
+        assert_eq!(
+            events.map(|event| storms.suppresses(&event)),
+            [false, false, true, true, false]
+        );
     }
 }

@@ -60,7 +60,7 @@ pub fn rate(bytes_per_second: u64) -> String {
 }
 
 /// Formats a process with its resident memory, as in `app[7] (32 MiB)`.
-pub fn sized(sized: &ProcessSize) -> impl Display {
+pub fn process_with_size(sized: &ProcessSize) -> impl Display {
     fmt::from_fn(|f| write!(f, "{} ({})", process(&sized.comm, sized.pid), sized.rss_bytes))
 }
 

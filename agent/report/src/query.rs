@@ -29,7 +29,7 @@ pub fn latest_kill(directory: &Path, target: Option<&str>) -> Result<(Event, Oom
         if target.is_none_or(|target| matches_target(&event, target)) {
             latest = Some((event, *kill));
         } else if other_places.len() < MAX_SUGGESTIONS
-            && let Some(place) = event.place()
+            && let Some(place) = event.location()
         {
             other_places.insert(place);
         }

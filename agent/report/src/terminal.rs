@@ -10,7 +10,7 @@ use model::{
     },
 };
 
-use super::phrases::{duration, holder, kind, process, rate, sized, updated};
+use super::phrases::{duration, holder, kind, process, process_with_size, rate, updated};
 
 /// How many of the processes that hold an inotify resource a line names.
 const MAX_NAMED_HOLDERS: usize = 3;
@@ -18,7 +18,7 @@ const MAX_NAMED_HOLDERS: usize = 3;
 /// Formats an event as one line. The line is safe to print, whatever names the workload chose.
 pub fn line(event: &Event) -> String {
     let time = humantime::format_rfc3339_millis(event.time.into());
-    let place = event.place().unwrap_or_else(|| "-".into());
+    let place = event.location().unwrap_or_else(|| "-".into());
     Printable(&format!("{time} {:<16} {place}  {}", event.body.name(), summary(event))).to_string()
 }
 
@@ -170,7 +170,7 @@ fn inotify_exhausted(f: &mut fmt::Formatter<'_>, refusal: &InotifyExhausted) -> 
 
 fn oom_kill(f: &mut fmt::Formatter<'_>, event: &Event, kill: &OomKill) -> fmt::Result {
     if let Some(first) = kill.victims.first() {
-        sized(first).fmt(f)?;
+        process_with_size(first).fmt(f)?;
     }
     let others = kill.victims.len().saturating_sub(1) + kill.more_victims as usize;
     if others > 0 {

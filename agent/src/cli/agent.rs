@@ -50,7 +50,7 @@ impl Flags {
             let authorities = self
                 .ca
                 .clone()
-                .or_else(tls::system_authorities)
+                .or_else(tls::system_ca_file)
                 .context("this system has no trusted CA certificates; set --ca")?;
             tls = Some(tls::client(&authorities, identity.as_ref())?.into());
         }

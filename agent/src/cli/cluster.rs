@@ -10,7 +10,6 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-#[expect(clippy::doc_markdown, reason = "`--help` would print the backticks around ConfigMap")]
 pub struct Flags {
     /// Name of this node in Kubernetes and in spans; the default is the host name.
     #[arg(long, value_name = "NAME", env = "NODESCOPE_NODE_NAME")]

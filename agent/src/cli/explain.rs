@@ -48,7 +48,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         }
         story.to_string() + "\n"
     } else {
-        let mut story = story::tell(&event, &kill, &before, &diagnosis);
+        let mut story = story::render(&event, &kill, &before, &diagnosis);
         if left_out > 0 {
             writeln!(
                 story,

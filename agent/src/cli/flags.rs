@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::{Arg, ArgAction, builder::BoolishValueParser};
 
 use super::UsageError;
-use crate::{net::tls::KeyPair, sink::http::Gate};
+use crate::{net::tls::KeyPair, sink::http::Authenticator};
 
 /// Parses the value of a duration flag.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
@@ -77,9 +77,9 @@ pub struct Access {
 }
 
 impl Access {
-    pub fn gate(&self) -> Result<Gate, UsageError> {
+    pub fn gate(&self) -> Result<Authenticator, UsageError> {
         let identity = key_pair(self.tls_cert.clone(), self.tls_key.clone(), "--tls")?;
-        Ok(Gate::new(identity, self.tls_client_ca.clone(), self.token_file.clone())?)
+        Ok(Authenticator::new(identity, self.tls_client_ca.clone(), self.token_file.clone())?)
     }
 }
 

@@ -139,7 +139,7 @@ impl Collector {
         }
 
         let has_custom_ca = self.otlp_ca.is_some() || exporter_variable("CERTIFICATE").is_some();
-        if !has_custom_ca && tls::system_authorities().is_none() {
+        if !has_custom_ca && tls::system_ca_file().is_none() {
             // An upgrade must not stop an agent that has these settings, so only the spans are
             // lost.
             tracing::warn!("not sending spans: they must use TLS, which needs --otlp-ca; {HINT}");
@@ -168,7 +168,7 @@ impl Collector {
         }
 
         let authorities = authorities
-            .or_else(tls::system_authorities)
+            .or_else(tls::system_ca_file)
             .context("this system has no trusted CA certificates; set --otlp-ca")?;
         tls::client(&authorities, identity.as_ref()).map(Some)
     }

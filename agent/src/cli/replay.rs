@@ -151,10 +151,10 @@ mod tests {
                 prop_assert!(!terminal::line(&event).contains('\n'));
                 if let Body::OomKill(kill) = &event.body {
                     let diagnosis = engine::diagnose(&event, kill, &[]);
-                    prop_assert!(story::tell(&event, kill, &[], &diagnosis).contains("What to do"));
+                    prop_assert!(story::render(&event, kill, &[], &diagnosis).contains("What to do"));
                 }
             }
-            prop_assert!(serde_json::to_string(&engine.snapshot(Depth::Whole)).is_ok());
+            prop_assert!(serde_json::to_string(&engine.snapshot(Depth::Full)).is_ok());
         }
     }
 }

@@ -209,7 +209,7 @@ fn policy(args: &Args) -> Policy {
 
 /// Returns the capabilities that the agent still needs after its probes are attached.
 fn capabilities_to_keep(sources: &list::Options, state_dir: &Path) -> CapabilitySet {
-    let held = privileges::held();
+    let held = privileges::effective();
     let mut needed = sources.capabilities();
 
     // If the agent lacks a narrow capability, it keeps the broader one that covers the same need.

@@ -54,7 +54,7 @@ impl EventLoop<'_> {
             let is_ready = self.live.is_ready();
             if published_ready != Some(is_ready) {
                 published_ready = Some(is_ready);
-                self.publish(Depth::Figures);
+                self.publish(Depth::Metrics);
             }
 
             let until = if self.link.has_queries() { Some(next_snapshot) } else { None };
@@ -98,7 +98,7 @@ impl EventLoop<'_> {
 
     /// Answers all the queries with one status, which has as much detail as any of them needs.
     fn answer(&self, queries: Vec<Query>) {
-        let depth = queries.iter().map(|query| query.depth).max().unwrap_or(Depth::Figures);
+        let depth = queries.iter().map(|query| query.depth).max().unwrap_or(Depth::Metrics);
         let status = self.publish(depth);
         for query in queries {
             // The client may have timed out.

@@ -6,7 +6,7 @@ use model::{Depth, Loss, Status};
 use tokio::{sync::watch, time::timeout};
 
 use super::link::{Link, QUERY_TIMEOUT};
-use crate::sink::http::Subject;
+use crate::sink::http::StatusSource;
 
 /// How long the engine may go without a tick before the agent counts as unhealthy.
 pub const TICK_TIMEOUT: Duration = Duration::from_secs(10);
@@ -25,7 +25,7 @@ impl Health {
     }
 }
 
-impl Subject for Health {
+impl StatusSource for Health {
     fn is_ready(&self) -> bool {
         self.published.borrow().ready
     }

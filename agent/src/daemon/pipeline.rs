@@ -183,7 +183,7 @@ impl Pipeline {
         }
         self.recent.note(event);
         if let Some(readable) = &mut self.readable
-            && !readable.storms.absorbs(event)
+            && !readable.storms.suppresses(event)
         {
             readable.lines.send(holder, terminal::line(event).into());
         }
@@ -197,7 +197,7 @@ impl Pipeline {
 
     /// Returns the parts of the status that come from the engine. The caller fills in the rest.
     pub fn status(&self, depth: Depth) -> Status {
-        let recent_events = if depth == Depth::Whole { self.recent.events() } else { Vec::new() };
+        let recent_events = if depth == Depth::Full { self.recent.events() } else { Vec::new() };
         Status { snapshot: self.engine.snapshot(depth).into(), recent_events, ..Status::default() }
     }
 

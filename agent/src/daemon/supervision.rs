@@ -10,7 +10,7 @@ use std::{
 
 use sd_notify::NotifyState;
 
-use crate::sink::http::Subject;
+use crate::sink::http::StatusSource;
 
 /// Exits the process unless this value is dropped in time.
 ///
@@ -63,7 +63,7 @@ pub fn exit_on_panic() {
 
 /// Notifies systemd that the agent is ready, and then pings its watchdog for as long as the agent
 /// is healthy. Outside systemd this does nothing.
-pub async fn notify_systemd(health: impl Subject) {
+pub async fn notify_systemd(health: impl StatusSource) {
     let notify = |state| {
         if let Err(error) = sd_notify::notify(false, &[state]) {
             tracing::debug!("cannot notify systemd: {error}");

@@ -17,7 +17,7 @@ const MAX_ATTEMPTS: usize = 100;
 const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Returns the effective capabilities of the calling thread.
-pub fn held() -> CapabilitySet {
+pub fn effective() -> CapabilitySet {
     rustix::thread::capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective)
 }
 
@@ -38,7 +38,7 @@ pub fn keep_only(wanted: CapabilitySet) -> io::Result<()> {
         );
     }
 
-    let kept = held() & wanted;
+    let kept = effective() & wanted;
     KEPT.store(kept.bits(), SeqCst);
     // SAFETY: the handler makes one system call, and leaves errno alone. Nothing else uses this
     // signal.

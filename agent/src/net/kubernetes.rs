@@ -49,9 +49,9 @@ pub struct Api {
 /// An error response from the API server.
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {}", .0.code, .0.message)]
-pub struct Refusal(pub Box<Status>);
+pub struct ApiError(pub Box<Status>);
 
-impl Refusal {
+impl ApiError {
     /// Returns the status in an error from [`Api`], if the server sent one.
     pub fn status(error: &anyhow::Error) -> Option<&Status> {
         error.downcast_ref::<Self>().map(|refusal| &*refusal.0)
@@ -156,7 +156,7 @@ impl Api {
 
 #[cfg(test)]
 impl Api {
-    pub fn of_test(server: &crate::common::api::ApiServer) -> Self {
+    pub fn for_test(server: &crate::common::api::ApiServer) -> Self {
         let no_proxy = Matcher::builder().build();
         let credentials = Path::new(&server.credentials);
         Self::new(server.url().parse().unwrap(), &no_proxy, credentials, "one".into()).unwrap()
@@ -199,7 +199,7 @@ fn add_headers(mut request: Request<Body>, token_file: &Path) -> Result<Request<
 
 fn convert_error(error: kube::Error) -> anyhow::Error {
     match error {
-        kube::Error::Api(status) => Refusal(status).into(),
+        kube::Error::Api(status) => ApiError(status).into(),
         // The parser's own message may quote the object.
         kube::Error::SerdeError(_) => anyhow!("the answer is not the JSON that was expected"),
         kube::Error::Service(cause) => anyhow::Error::from_boxed(cause),

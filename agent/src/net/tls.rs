@@ -66,7 +66,7 @@ fn key_mismatch_error(error: &rustls::Error) -> anyhow::Error {
 }
 
 /// Returns the file with the certificate authorities that this system trusts.
-pub fn system_authorities() -> Option<PathBuf> {
+pub fn system_ca_file() -> Option<PathBuf> {
     const USUAL_PATHS: [&str; 3] = [
         "/etc/ssl/certs/ca-certificates.crt",
         "/etc/pki/tls/certs/ca-bundle.crt",

@@ -11,7 +11,7 @@ use tokio::{
 };
 
 use super::lines::Flushed;
-use crate::net::kubernetes::{Api, Refusal};
+use crate::net::kubernetes::{Api, ApiError};
 
 /// The limit for one reason on one pod.
 const POD_LIMIT: RateLimit = RateLimit { interval: Duration::from_mins(5), burst: 3 };
@@ -166,7 +166,7 @@ async fn post_all(api: &Api, mut waiting: mpsc::Receiver<Value>, losses: &Losses
 /// Whether the namespace is deleted or being deleted. Nobody could read an Event there, so this
 /// error is not a loss.
 fn is_namespace_deleted(error: &anyhow::Error) -> bool {
-    let Some(status) = Refusal::status(error) else { return false };
+    let Some(status) = ApiError::status(error) else { return false };
     status.details.as_ref().is_some_and(|details| {
         details.causes.iter().any(|cause| cause.reason == "NamespaceTerminating")
             || (status.is_not_found() && details.kind == "namespaces")
@@ -193,7 +193,7 @@ mod tests {
             queue.send(json!({"involvedObject": {"namespace": "shop"}})).await.unwrap();
             drop(queue);
             let losses = Losses::default();
-            post_all(&Api::of_test(&server), waiting, &losses).await;
+            post_all(&Api::for_test(&server), waiting, &losses).await;
             let requests = server.requests();
             assert_eq!((requests.len(), losses.get(Loss::PodEventFailed)), (posts, lost));
             assert!(requests[0].line.starts_with("POST /api/v1/namespaces/shop/events"));

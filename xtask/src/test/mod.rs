@@ -22,7 +22,7 @@ use self::{
 };
 use crate::{
     arm64, ebpf,
-    guest::{Guest, Misemulated, quote},
+    guest::{Guest, QemuBug, quote},
     lint, step,
 };
 
@@ -134,7 +134,7 @@ fn script_for(sh: &Shell, programs: &Programs, runs: &[Run]) -> Result<String> {
 pub fn boot(sh: &Shell, name: &str, guest: &Guest, script: &str) -> Result<()> {
     let boot_once = || guest.run(sh, &Guest::share(sh, name)?, script, GUEST_TIMEOUT);
     let boot_with_retry = || match boot_once() {
-        Err(error) if error.is::<Misemulated>() => boot_once(),
+        Err(error) if error.is::<QemuBug>() => boot_once(),
         result => result,
     };
     step(&format!("guest {name}"), boot_with_retry).with_context(|| name.to_owned())

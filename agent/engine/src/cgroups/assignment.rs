@@ -25,7 +25,7 @@ impl Cgroups {
     }
 
     /// Lets a container count as its pod, unless its name arrives after all.
-    pub fn give_up_on(&mut self, container_id: &str, context: &mut Context) {
+    pub fn stop_waiting_for_name(&mut self, container_id: &str, context: &mut Context) {
         let ids = self.cgroups_with_key(container_id);
         for id in &ids {
             if let Some(cgroup) = self.tree.get_mut(*id) {

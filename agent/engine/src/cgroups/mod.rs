@@ -46,7 +46,7 @@ impl Cgroups {
     }
 
     /// The living cgroup whose memory figures are this workload's and no other's.
-    pub fn own_figures(&self, workload: &WorkloadState) -> Option<CgroupId> {
+    pub fn own_memory_cgroup(&self, workload: &WorkloadState) -> Option<CgroupId> {
         let id = workload.root_cgroup?;
         if !self.tree.is_alive(id) || self.tree.has_foreign_descendants(id) {
             return None;

@@ -26,7 +26,7 @@ impl Cgroups {
         let unreclaimable = |id| Some(self.tree.sample(id)?.breakdown.unreclaimable());
 
         let mut in_children = BTreeMap::<Option<CgroupId>, Bytes>::new();
-        for id in self.workloads.iter().filter_map(|(_, state)| self.own_figures(state)) {
+        for id in self.workloads.iter().filter_map(|(_, state)| self.own_memory_cgroup(state)) {
             let parent = self.tree.get(id).and_then(|cgroup| cgroup.parent);
             let total = in_children.entry(parent).or_default();
             *total = *total + unreclaimable(id).unwrap_or_default();
@@ -36,7 +36,7 @@ impl Cgroups {
             let id = state.root_cgroup.filter(|id| self.tree.is_alive(*id))?;
             let pod = self.tree.workload(Some(id)).filter(|pod| pod.is_pod() && !pod.is_ignored)?;
             // This much already shows in the series of workloads.
-            let owned = match self.own_figures(state) {
+            let owned = match self.own_memory_cgroup(state) {
                 Some(sandboxed) => unreclaimable(sandboxed)?,
                 None => in_children.get(&Some(id)).copied().unwrap_or_default(),
             };

@@ -88,7 +88,7 @@ impl Cgroups {
             }
         }
         for id in abandoned {
-            self.give_up_on(&id, context);
+            self.stop_waiting_for_name(&id, context);
         }
     }
 }

@@ -170,7 +170,7 @@ impl Tree {
             return;
         }
         cgroup.died = Some(at);
-        self.dead.insert(Holder::of_maker(&cgroup.path), Reverse((at, id)), ());
+        self.dead.insert(Holder::of_creator(&cgroup.path), Reverse((at, id)), ());
         if cgroup.sample.is_some() {
             self.count_as_foreign(id, -1);
         }

@@ -23,7 +23,7 @@ pub fn emit(load: &Load, body: ConfigLoad, cgroups: &mut Cgroups, context: &mut 
     if !body.still_open
         && let Some(duration_ns) = body.duration_ns
     {
-        counters.exemplify(Exemplar { trace_id, duration_ns });
+        counters.set_exemplar(Exemplar { trace_id, duration_ns });
     }
 
     let event = event_in(cgroup, load.started, Body::ConfigLoad(body.into()), cgroups, context);

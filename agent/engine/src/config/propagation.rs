@@ -7,7 +7,7 @@ use std::{
 
 use model::{
     CgroupId, FairMap, Holder, Loss, Moment, Request, TraceId,
-    change::{Change, Edit, How, Identity, Place, SubPath, Version, Volume, VolumePath},
+    change::{Change, ChangeKind, Edit, Identity, Place, SubPath, Version, Volume, VolumePath},
     event::ConfigLoad,
     observation::Load,
 };
@@ -56,7 +56,7 @@ impl Propagation {
     /// Queues a change. If the cap evicts a pending update, this returns the loads that were parked
     /// on it.
     pub fn changed(&mut self, change: Change, context: &mut Context) -> Vec<LoadWithSteps> {
-        if change.how == How::Populated {
+        if change.how == ChangeKind::Populated {
             // The first write to a new volume is not an update. The volume's directory may have the
             // inode of an earlier volume, so the earlier one is forgotten.
             self.files.forget(change.place);
@@ -294,7 +294,7 @@ fn is_torn(load: &Load, state: &VersionState) -> bool {
     // The load may have got the finished file before the writer closed it.
     let was_finished = state.how.is_some() && state.since >= load.started;
     let is_between_writes =
-        state.how == Some(How::Emptied) && load.started - state.since < EMPTY_FILE_GRACE;
+        state.how == Some(ChangeKind::Emptied) && load.started - state.since < EMPTY_FILE_GRACE;
     (load.torn && !was_finished) || is_between_writes
 }
 

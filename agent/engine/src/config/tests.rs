@@ -26,14 +26,14 @@ fn load(node: &mut Node, version: u64, key: u64, change: impl FnOnce(&mut Load))
     });
 }
 
-fn change(node: &mut Node, version: u64, how: How) {
+fn change(node: &mut Node, version: u64, how: ChangeKind) {
     let version = Some(Version(version));
     node.see(Fact::Changed(Change { time: node.now, place: PLACE, version, how, pid: Some(1) }));
 }
 
 /// Writes a version of a volume. Each key's id is its position in the list, counted from 1.
 fn fill(node: &mut Node, volume: &str, version: u64, keys: &[(&str, Option<u32>)]) {
-    change(node, version, if version == 1 { How::Populated } else { How::Swapped });
+    change(node, version, if version == 1 { ChangeKind::Populated } else { ChangeKind::Swapped });
     let keys = keys.iter().zip(1..).map(|((name, edition), id)| Key {
         name: (*name).into(),
         id,
@@ -99,7 +99,7 @@ fn endless_updates_do_not_put_staleness_off_and_their_events_are_bounded() {
     let mut node = node();
     load(&mut node, 1, 0, |_| {});
     for version in 2..200 {
-        change(&mut node, version, How::Replaced);
+        change(&mut node, version, ChangeKind::Replaced);
         node.wait(1.0);
     }
     assert_eq!(events(&node, "config.stale").len(), 1);
@@ -115,7 +115,7 @@ fn a_reader_that_has_gone_or_wrote_the_file_itself_makes_no_update() {
     // The reader's exit arrives while its load is still held back.
     node.see(Fact::ReaderGone(7));
     node.wait(0.1);
-    change(&mut node, 2, How::Written);
+    change(&mut node, 2, ChangeKind::Written);
     pass(&mut node, 125);
     assert_eq!(
         node.events.iter().filter(|event| event.body.event_type().is_journaled()).count(),
@@ -241,7 +241,7 @@ fn a_kill_names_the_first_of_the_updates_before_it_with_the_growth_on_either_sid
     for second in 0..120u64 {
         node.sample("/app", |sample| sample.breakdown.anon = mib(10 + second.saturating_sub(80)));
         if (80..83).contains(&second) {
-            change(&mut node, second, How::Written);
+            change(&mut node, second, ChangeKind::Written);
         }
         node.wait(1.0);
     }
@@ -261,7 +261,7 @@ fn a_start_up_just_before_an_update_is_not_growth_before_it() {
     for second in 0..30u64 {
         node.sample("/app", |sample| sample.breakdown.anon = mib(10 * second.min(3)));
         if second == 14 {
-            change(&mut node, second, How::Written);
+            change(&mut node, second, ChangeKind::Written);
         }
         node.wait(1.0);
     }
@@ -276,11 +276,11 @@ fn a_load_is_torn_unless_it_got_what_its_writer_went_on_to_leave() {
     let mut node = node();
     load(&mut node, 2, 0, |load| load.torn = true);
     node.wait(0.1);
-    change(&mut node, 2, How::Written);
+    change(&mut node, 2, ChangeKind::Written);
     pass(&mut node, 2);
     // The file was overwritten while this load had it open.
     load(&mut node, 2, 0, |load| load.torn = true);
-    change(&mut node, 3, How::Emptied);
+    change(&mut node, 3, ChangeKind::Emptied);
     load(&mut node, 3, 0, |_| {});
     pass(&mut node, 125);
     load(&mut node, 3, 0, |_| {});
@@ -299,7 +299,7 @@ fn a_deleted_file_is_forgotten_unless_a_successor_comes_soon() {
         node.see(Fact::Deleted(PLACE));
         pass(&mut node, 5);
         if successor {
-            change(&mut node, 2, How::Written);
+            change(&mut node, 2, ChangeKind::Written);
         }
         pass(&mut node, 125);
         assert_eq!(node.followed().places, followed);
@@ -330,7 +330,11 @@ fn readers_that_stay_behind_are_not_reviewed_again_until_something_changes() {
 fn nobody_is_called_stale_for_a_volume_whose_keys_are_too_many_to_follow() {
     let mut node = node();
     for version in [1, 2] {
-        change(&mut node, version, if version == 1 { How::Populated } else { How::Swapped });
+        change(
+            &mut node,
+            version,
+            if version == 1 { ChangeKind::Populated } else { ChangeKind::Swapped },
+        );
         let volume = Volume {
             place: PLACE,
             prompted: node.now,

@@ -7,7 +7,7 @@ use std::{
 
 use model::{
     ConfigMapVolume, EditQuery, Event, Loss, Moment, Request, TraceId, WallTime, Workload,
-    change::{Change, Edit, How, Key, Volume, VolumePath},
+    change::{Change, ChangeKind, Edit, Key, Volume, VolumePath},
     event::{Body, ConfigUpdate, UpdateSpan},
     observation::TIE_WINDOW,
 };
@@ -63,7 +63,7 @@ pub struct UpdateToCount {
 
 impl PendingUpdate {
     pub fn new(change: Change, now: Moment) -> Self {
-        let awaits = if change.how == How::Swapped { Awaits::Keys } else { Awaits::Nothing };
+        let awaits = if change.how == ChangeKind::Swapped { Awaits::Keys } else { Awaits::Nothing };
         let state = VersionState::new(change.version, change.time, Some(change.how));
         Self {
             change,
@@ -131,7 +131,7 @@ impl PendingUpdate {
         let mut state = std::mem::take(&mut self.state);
         state.version = version;
 
-        if how != How::Swapped
+        if how != ChangeKind::Swapped
             && let Some(version) = version
         {
             // A load can get the finished file before its writer closes it, and so add the version
@@ -146,7 +146,7 @@ impl PendingUpdate {
             }
         }
 
-        let update = if how == How::Swapped {
+        let update = if how == ChangeKind::Swapped {
             describe_swap(file, &state)
         } else {
             describe_write(file, &state)
@@ -154,7 +154,7 @@ impl PendingUpdate {
         let mut to_count = None;
         if let Some(update) = update {
             to_count = self.report(update, file, &mut state, cgroups, context);
-        } else if how == How::Swapped {
+        } else if how == ChangeKind::Swapped {
             // A swap that is not an update must not make any reader stale.
             state.how = None;
         }

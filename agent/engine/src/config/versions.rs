@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use model::{
     Bucket, CgroupId, Moment, Process,
-    change::{How, Identity, Key, Version, Volume},
+    change::{ChangeKind, Identity, Key, Version, Volume},
 };
 
 use crate::cgroups::UpdateMark;
@@ -38,7 +38,7 @@ pub struct VersionState {
     pub since: Moment,
     /// How the version was written. `None` if that was not observed, or does not count as an
     /// update.
-    pub how: Option<How>,
+    pub how: Option<ChangeKind>,
     /// The keys of a volume. Only the latest version keeps them, to be compared with the next.
     pub keys: Option<Vec<Key>>,
     /// Each key's id with its edition, sorted.
@@ -102,7 +102,7 @@ impl Reader {
 }
 
 impl VersionState {
-    pub fn new(version: Option<Version>, since: Moment, how: Option<How>) -> Self {
+    pub fn new(version: Option<Version>, since: Moment, how: Option<ChangeKind>) -> Self {
         Self { version, since, how, ..Self::default() }
     }
 
@@ -212,7 +212,7 @@ impl File {
 
         // A mount of a single file shows writes to that file, but not a file that replaces it. A
         // volume's keys are always replaced.
-        let is_replaced = key != 0 || later().any(|state| state.how == Some(How::Replaced));
+        let is_replaced = key != 0 || later().any(|state| state.how == Some(ChangeKind::Replaced));
         if pinned && is_replaced {
             return ReaderStatus::CannotReload(since);
         }

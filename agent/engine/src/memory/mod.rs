@@ -205,7 +205,7 @@ impl Memory {
             state: pressure.state,
             refaults_per_second: pressure.refaults.per_second,
             major_faults_per_second: pressure.major_faults.per_second,
-            history: if depth == Depth::Whole { recent_levels(track, now) } else { Vec::new() },
+            history: if depth == Depth::Full { recent_levels(track, now) } else { Vec::new() },
         })
     }
 

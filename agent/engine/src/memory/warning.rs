@@ -296,7 +296,7 @@ fn culprits(pool: Pool, forecast: &Forecast, tracks: &Tracks, cgroups: &Cgroups)
 
     let mut culprits = Vec::new();
     for (_, state) in cgroups.workloads.iter() {
-        if let Some(id) = cgroups.own_figures(state)
+        if let Some(id) = cgroups.own_memory_cgroup(state)
             && Pool::above(id, cgroups).any(|above| above == pool)
             && let Some(track) = tracks.get(&Pool::Cgroup(id))
             && let Some(rate) = track.growth(forecast.window)

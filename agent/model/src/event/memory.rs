@@ -135,7 +135,7 @@ pub struct Trigger {
 
 impl Trigger {
     /// Where the process runs, for display. See [`place`].
-    pub fn place(&self) -> Option<String> {
+    pub fn location(&self) -> Option<String> {
         place(&self.names, &self.cgroup)
     }
 }

@@ -87,7 +87,7 @@ impl Event {
     }
 
     /// Where the event happened, for display. See [`place`].
-    pub fn place(&self) -> Option<String> {
+    pub fn location(&self) -> Option<String> {
         place(&self.names, &self.cgroup)
     }
 }

@@ -5,7 +5,7 @@ use model::{
     diagnosis::{Advice, LimitField, RaiseLimit},
 };
 
-use crate::phrases::{duration, holder, sized};
+use crate::phrases::{duration, holder, process_with_size};
 
 /// Puts one piece of advice into words. `event` is the kill that the advice is for.
 pub fn describe_advice(event: &Event, advice: &Advice) -> String {
@@ -49,7 +49,9 @@ pub fn describe_advice(event: &Event, advice: &Advice) -> String {
         ),
         Advice::LimitWorkloads { largest } => {
             let first = match largest {
-                Some(process) => format!(", starting with the one that runs {}", sized(process)),
+                Some(process) => {
+                    format!(", starting with the one that runs {}", process_with_size(process))
+                }
                 None => String::new(),
             };
             format!(

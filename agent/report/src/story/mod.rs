@@ -13,7 +13,9 @@ use model::{
 
 pub use self::{advice::describe_advice, chart::BARS};
 use super::{
-    phrases::{duration, holder, kind, kinds, paragraph, process, rate, sized, updated},
+    phrases::{
+        duration, holder, kind, kinds, paragraph, process, process_with_size, rate, updated,
+    },
     terminal::summary,
 };
 
@@ -22,7 +24,7 @@ const BULLET: &str = "  - ";
 
 /// Writes the story of the kill in `event`. `before` holds the events that led up to the kill,
 /// oldest first.
-pub fn tell(event: &Event, kill: &OomKill, before: &[Event], diagnosis: &Diagnosis) -> String {
+pub fn render(event: &Event, kill: &OomKill, before: &[Event], diagnosis: &Diagnosis) -> String {
     let mut story = paragraph("", &what_happened(event, kill));
     story.push('\n');
     story += &paragraph("", &why(kill, diagnosis));
@@ -81,7 +83,7 @@ fn what_happened(event: &Event, kill: &OomKill) -> String {
     if unnamed > 0 {
         let _ = write!(text, " and {unnamed} more");
     }
-    if let Some(place) = event.place() {
+    if let Some(place) = event.location() {
         let _ = write!(text, " in {place}");
     }
 
@@ -100,7 +102,7 @@ fn what_happened(event: &Event, kill: &OomKill) -> String {
     let trigger = &kill.trigger;
     if kill.victims.iter().all(|victim| victim.pid != trigger.pid) {
         let who = process(&trigger.comm, trigger.pid);
-        let place = trigger.place().map(|place| format!(" in {place}")).unwrap_or_default();
+        let place = trigger.location().map(|place| format!(" in {place}")).unwrap_or_default();
         let _ = write!(text, " The request that did not fit came from {who}{place}.");
     }
     text
@@ -170,7 +172,11 @@ fn describe_growth(bytes_per_second: i64) -> String {
 }
 
 fn list(processes: &[ProcessSize]) -> String {
-    processes.iter().map(|process| sized(process).to_string()).collect::<Vec<_>>().join(", ")
+    processes
+        .iter()
+        .map(|process| process_with_size(process).to_string())
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// Returns a blank line, the heading and the items, or nothing if there are no items.

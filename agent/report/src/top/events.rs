@@ -20,7 +20,7 @@ pub fn rows(status: &Status) -> Vec<Row> {
 }
 
 fn row(event: &Event) -> Row {
-    let place = event.place().unwrap_or_else(|| "-".into());
+    let place = event.location().unwrap_or_else(|| "-".into());
     let what = summary(event).to_string();
     let cells = vec![
         Cell { text: event.time.of_day(), rank: event.time.0 as f64 },

@@ -87,7 +87,7 @@ pub fn psi() -> Check {
 }
 
 fn can_load_probes() -> bool {
-    let held = privileges::held();
+    let held = privileges::effective();
     held.contains(CapabilitySet::SYS_ADMIN)
         || held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON)
 }
@@ -104,7 +104,7 @@ pub fn capabilities(sources: &list::Options) -> Check {
 
     // At this point the agent has either these two or CAP_SYS_ADMIN, which replaces them.
     let needed = sources.capabilities() - CapabilitySet::BPF - CapabilitySet::PERFMON;
-    let missing = needed - privileges::held();
+    let missing = needed - privileges::effective();
     let names: Vec<_> = missing.iter_names().map(|(name, _)| format!("CAP_{name}")).collect();
     if names.is_empty() {
         return Check::ok(NAME, "nodescope has all the capabilities that it needs");

@@ -13,6 +13,6 @@ pub use self::{
 };
 
 /// Returns whether an error means that the cgroup was just removed, or has no memory controller.
-pub fn is_absence(error: &io::Error) -> bool {
+pub fn is_not_found(error: &io::Error) -> bool {
     matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::NODEV))
 }

@@ -12,7 +12,7 @@ use std::{
 use agent_common::cgroup::V1;
 use model::{CgroupId, Fact, Holder, Loss, Losses, observation::CgroupFound, text};
 
-use super::{Mounts, is_absence};
+use super::{Mounts, is_not_found};
 
 const MAX_CGROUPS: usize = 20_000;
 
@@ -50,7 +50,7 @@ impl Tree {
     }
 
     /// Returns whether `inner` is `outer` or one of its descendants.
-    pub fn holds(&self, outer: CgroupId, inner: CgroupId) -> bool {
+    pub fn contains(&self, outer: CgroupId, inner: CgroupId) -> bool {
         match (self.path(outer), self.path(inner)) {
             (Some(outer), Some(inner)) => inner.starts_with(outer),
             _ => false,
@@ -61,7 +61,7 @@ impl Tree {
         self.path(id).is_some_and(|path| self.roots.iter().any(|root| root == path))
     }
 
-    pub fn made(&mut self, id: CgroupId, parent: CgroupId, name: &OsStr) -> Option<Fact> {
+    pub fn created(&mut self, id: CgroupId, parent: CgroupId, name: &OsStr) -> Option<Fact> {
         let path = self.path(parent)?.join(name);
         self.add(id, Some(parent), path)
     }
@@ -116,7 +116,7 @@ impl Tree {
                     }
                 }
                 // The cgroup was removed during the walk, so it has no children.
-                Err(error) if is_absence(&error) => {}
+                Err(error) if is_not_found(&error) => {}
                 Err(error) => {
                     tracing::debug!("cannot list {}: {error}", directory.display());
                     unlisted.push(path);
@@ -163,7 +163,7 @@ impl Tree {
 }
 
 fn holder_of(path: &Path) -> Holder {
-    Holder::of_maker(&path.to_string_lossy())
+    Holder::of_creator(&path.to_string_lossy())
 }
 
 /// Lists the inode number and the name of each subdirectory.
@@ -234,7 +234,7 @@ mod tests {
         let mut tree = Tree::new(Mounts::default(), vec!["/".into()], Arc::default());
         tree.add(CgroupId(1), None, "/flood.service".into());
         for id in 2..2 + MAX_CGROUPS as u64 {
-            tree.made(CgroupId(id), CgroupId(1), id.to_string().as_ref());
+            tree.created(CgroupId(id), CgroupId(1), id.to_string().as_ref());
         }
         assert!(tree.losses.get(Loss::TooManyCgroups) > 0);
         assert!(tree.add(CgroupId(0), None, "/quiet.service".into()).is_some());

@@ -68,7 +68,7 @@ impl Table {
     }
 
     /// Returns the mount that contains `path`, which must have no symlinks.
-    pub fn holding(&self, path: &Path) -> Option<&Mount> {
+    pub fn mount_containing(&self, path: &Path) -> Option<&Mount> {
         let above = self.mounts.iter().filter(|mount| is_within(path, &mount.point));
         above.max_by_key(|mount| mount.point.as_os_str().len())
     }
@@ -99,7 +99,7 @@ impl Mount {
 
     /// Translates a path within the file system to its path under this mount, if it is visible
     /// there.
-    pub fn show(&self, within: &Path) -> Option<PathBuf> {
+    pub fn visible_path(&self, within: &Path) -> Option<PathBuf> {
         if !is_within(within, &self.root) {
             return None;
         }
@@ -203,7 +203,7 @@ mod tests {
         );
         let paths = ["/mnt/cache/app", "/mnt2/app", "/data/app"].map(Path::new);
         assert_eq!(paths.map(|path| table.crosses_remote(path)), [true, false, false]);
-        assert_eq!(paths.map(|path| table.holding(path).unwrap().id), [3, 1, 5]);
+        assert_eq!(paths.map(|path| table.mount_containing(path).unwrap().id), [3, 1, 5]);
     }
 
     proptest! {

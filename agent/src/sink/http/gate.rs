@@ -17,7 +17,7 @@ use crate::net::{tls, tls::KeyPair, token};
 const RELOAD_INTERVAL: Duration = Duration::from_mins(1);
 
 /// Provides the current credentials of the endpoints.
-pub struct Gate {
+pub struct Authenticator {
     files: CredentialFiles,
     cache: Mutex<Cache>,
 }
@@ -42,7 +42,7 @@ pub struct Credentials {
     token: Option<Arc<str>>,
 }
 
-impl Gate {
+impl Authenticator {
     pub fn new(
         key_pair: Option<KeyPair>,
         client_ca: Option<PathBuf>,

@@ -24,7 +24,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-pub use self::gate::Gate;
+pub use self::gate::Authenticator;
 use self::{
     bodies::{Bodies, Cutoff, Kind},
     gate::Credentials,
@@ -46,7 +46,7 @@ const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 const TEXT: &str = "text/plain; charset=utf-8";
 
 /// The agent that the endpoints report on.
-pub trait Subject: Send + Sync + 'static {
+pub trait StatusSource: Send + Sync + 'static {
     fn is_ready(&self) -> bool;
 
     fn is_healthy(&self) -> bool;
@@ -58,7 +58,7 @@ pub trait Subject: Send + Sync + 'static {
 
 struct Endpoints<S> {
     subject: S,
-    gate: Gate,
+    gate: Authenticator,
     bodies: Bodies,
     downloads: Arc<Semaphore>,
     losses: Arc<Losses>,
@@ -73,7 +73,12 @@ struct Connection {
 }
 
 /// Accepts and serves connections for ever.
-pub async fn serve(listener: TcpListener, subject: impl Subject, gate: Gate, losses: Arc<Losses>) {
+pub async fn serve(
+    listener: TcpListener,
+    subject: impl StatusSource,
+    gate: Authenticator,
+    losses: Arc<Losses>,
+) {
     let endpoints = Arc::new(Endpoints {
         subject,
         gate,
@@ -103,7 +108,7 @@ pub async fn serve(listener: TcpListener, subject: impl Subject, gate: Gate, los
     }
 }
 
-impl<S: Subject> Endpoints<S> {
+impl<S: StatusSource> Endpoints<S> {
     /// Does the TLS handshake, if TLS is on, and then serves the request.
     async fn serve_connection(&self, stream: TcpStream, connection: &Connection) {
         let credentials = self.gate.credentials();
@@ -197,8 +202,8 @@ impl<S: Subject> Endpoints<S> {
         };
         connection.download.get_or_init(|| permit);
         let (depth, content_type) = match kind {
-            Kind::Metrics(format) => (Depth::Figures, format.content_type()),
-            Kind::Status => (Depth::Whole, "application/json"),
+            Kind::Metrics(format) => (Depth::Metrics, format.content_type()),
+            Kind::Status => (Depth::Full, "application/json"),
         };
         let prepare = async {
             let status = self.subject.status(depth).await;

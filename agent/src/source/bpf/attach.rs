@@ -43,8 +43,8 @@ impl<'a> Attacher<'a> {
                 "this kernel has no `{member}`, so it is too old or too new for this probe; use one that docs/reference/kernels.md lists"
             ));
         }
-        if let Some(obstacle) = plan.obstacle {
-            return failed(obstacle.into());
+        if let Some(blocked_reason) = plan.blocked_reason {
+            return failed(blocked_reason.into());
         }
 
         let mut kinds = Vec::new();
@@ -237,7 +237,7 @@ fn ensure_tracefs() -> io::Result<()> {
 
 /// Returns advice for when the kernel refuses a request, based on the agent's capabilities.
 pub fn privilege_advice() -> &'static str {
-    let held = privileges::held();
+    let held = privileges::effective();
     if held.contains(CapabilitySet::SYS_ADMIN) {
         "check that no seccomp filter, security module or kernel lockdown forbids eBPF"
     } else if held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON) {

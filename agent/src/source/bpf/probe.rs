@@ -32,7 +32,7 @@ pub struct ProbePlan {
     /// probe's kind of hook.
     pub parts: Vec<Part>,
     /// The reason why the probe must not be attached, if the source knows one.
-    pub obstacle: Option<&'static str>,
+    pub blocked_reason: Option<&'static str>,
 }
 
 /// One kind of event that a probe must observe. It uses the first of its alternatives that
@@ -45,7 +45,7 @@ pub struct Part {
 
 impl ProbePlan {
     pub fn new(probe: Probe, needs: &'static [Group], parts: Vec<Part>) -> Self {
-        Self { probe, needs, parts, obstacle: None }
+        Self { probe, needs, parts, blocked_reason: None }
     }
 
     pub fn with_one_part(

@@ -105,7 +105,7 @@ impl Cgroups {
         let mut observations = Vec::new();
         for (at, change) in maps.records.drain(&node.workers.losses, records::decode) {
             let fact = match change {
-                CgroupChange::Created { id, parent, name } => node.tree.made(id, parent, &name),
+                CgroupChange::Created { id, parent, name } => node.tree.created(id, parent, &name),
                 CgroupChange::Removed(id) => node.tree.removed(id),
             };
             if let Some(fact) = fact {

@@ -9,7 +9,7 @@ use agent_common::{
 };
 use model::{
     CgroupId, Fact, Holder, Moment, Observation,
-    change::{Change, How, Place, Version},
+    change::{Change, ChangeKind, Place, Version},
     inotify::{Refusal, Resource},
 };
 use zerocopy::FromBytes;
@@ -105,11 +105,11 @@ fn decode_inotify(record: &InotifyRecord) -> Option<Decoded> {
 
 fn decode_change(record: ChangeRecord) -> Option<Observation> {
     let how = match record.how {
-        how::POPULATED => How::Populated,
-        how::SWAPPED => How::Swapped,
-        how::REPLACED => How::Replaced,
-        how::WRITTEN => How::Written,
-        how::EMPTIED => How::Emptied,
+        how::POPULATED => ChangeKind::Populated,
+        how::SWAPPED => ChangeKind::Swapped,
+        how::REPLACED => ChangeKind::Replaced,
+        how::WRITTEN => ChangeKind::Written,
+        how::EMPTIED => ChangeKind::Emptied,
         how::DELETED => {
             return Some(Observation(Moment(record.time), Fact::Deleted(Place(record.place))));
         }

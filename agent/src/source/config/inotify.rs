@@ -16,7 +16,7 @@ use std::{
 
 use model::{
     self, CgroupId, Fact, FairMap, Loss,
-    inotify::{Census, Holder, Refusal, Resource, Usage},
+    inotify::{Census, InotifyProcess, Refusal, Resource, Usage},
 };
 
 use crate::{
@@ -79,7 +79,7 @@ struct Holders {
 }
 
 struct KnownHolder {
-    holder: Holder,
+    holder: InotifyProcess,
     /// The descriptors of the process's inotify instances.
     fds: Vec<u32>,
 }
@@ -259,9 +259,9 @@ fn begin_reading(task: &Task<Counter>, pid: u32, cgroup: CgroupId) -> bool {
     task.begin(format_args!("process {pid}"))
 }
 
-fn describe(pid: u32, cgroup: CgroupId) -> Option<Holder> {
+fn describe(pid: u32, cgroup: CgroupId) -> Option<InotifyProcess> {
     let uid = users::charged_user(pid)?;
-    Some(Holder { pid, comm: processes::comm(pid)?, cgroup, uid, usage: Usage::default() })
+    Some(InotifyProcess { pid, comm: processes::comm(pid)?, cgroup, uid, usage: Usage::default() })
 }
 
 fn is_instance(descriptor: &(impl AsRef<Path> + ?Sized)) -> bool {

@@ -132,7 +132,7 @@ impl Source for Config {
 
         let mut inotify = None;
         if node.bpf.is_attached(Probe::Inotify) {
-            let may_count = privileges::held().contains(CapabilitySet::SYS_PTRACE);
+            let may_count = privileges::effective().contains(CapabilitySet::SYS_PTRACE);
             let roots = if may_count { Some(directories) } else { None };
             inotify = Some(node.workers.start(Counter::new(roots)));
         }

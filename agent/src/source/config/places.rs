@@ -1,6 +1,6 @@
 //! The files and volumes whose changes the probes report.
 
-use agent_common::change::Known;
+use agent_common::change::KnownPlace;
 use anyhow::Result;
 use aya::{
     Ebpf,
@@ -11,7 +11,7 @@ use model::change::{Place, Version};
 use crate::source::bpf::{Plain, take};
 
 /// The kernel's map of the places that some process has loaded.
-pub struct KnownPlaces(HashMap<MapData, u64, Plain<Known>>);
+pub struct KnownPlaces(HashMap<MapData, u64, Plain<KnownPlace>>);
 
 impl KnownPlaces {
     pub fn take(ebpf: &mut Ebpf) -> Result<Self> {
@@ -36,6 +36,6 @@ impl KnownPlaces {
         if known.version == version {
             return false;
         }
-        self.0.insert(place.0, Plain(Known { version, ..known }), IF_PRESENT).is_ok()
+        self.0.insert(place.0, Plain(KnownPlace { version, ..known }), IF_PRESENT).is_ok()
     }
 }

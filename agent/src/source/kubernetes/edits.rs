@@ -11,7 +11,7 @@ use tokio::{sync::mpsc, time::timeout};
 
 use super::objects::Metadata;
 use crate::{
-    net::kubernetes::{Api, Refusal},
+    net::kubernetes::{Api, ApiError},
     source::config::Contents,
 };
 
@@ -63,7 +63,9 @@ async fn find_edit(api: &Api, contents: &Contents, query: &EditQuery) -> Result<
     let found = api.get(&format!("namespaces/{namespace}/configmaps"), &volume.name).await;
     let ConfigMap { metadata, data, binary_data } = match found {
         // kubelet empties the volume of an optional ConfigMap that has been deleted.
-        Err(error) if Refusal::status(&error).is_some_and(Status::is_not_found) => return Ok(None),
+        Err(error) if ApiError::status(&error).is_some_and(Status::is_not_found) => {
+            return Ok(None);
+        }
         found => found?,
     };
 

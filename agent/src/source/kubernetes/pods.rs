@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use super::objects::{Metadata, Pod};
-use crate::net::kubernetes::{Api, Refusal};
+use crate::net::kubernetes::{Api, ApiError};
 
 /// The server is asked to end each watch after this long. `kube` allows less than 295 seconds.
 pub const WATCH_TIMEOUT: Duration = Duration::from_secs(290);
@@ -121,7 +121,7 @@ impl Watcher {
             }
             WatchEvent::Deleted(pod) => self.version = Some(pod.metadata.resource_version),
             WatchEvent::Bookmark(mark) => self.version = Some(mark.metadata.resource_version),
-            WatchEvent::Error(status) => return Err(Refusal(status).into()),
+            WatchEvent::Error(status) => return Err(ApiError(status).into()),
         }
         Ok(())
     }
@@ -134,7 +134,7 @@ impl Watcher {
     }
 
     fn handle_error(&mut self, error: &anyhow::Error) {
-        if let Some(refusal) = Refusal::status(error) {
+        if let Some(refusal) = ApiError::status(error) {
             // Any refusal leads to a new list. For example, a server that was restored from a
             // backup refuses a version that is newer than its own.
             self.version = None;

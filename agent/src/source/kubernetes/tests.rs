@@ -48,7 +48,7 @@ impl Follower {
     }
 
     fn of(server: &ApiServer) -> Self {
-        Self::start(Api::of_test(server), pods::WATCH_TIMEOUT)
+        Self::start(Api::for_test(server), pods::WATCH_TIMEOUT)
     }
 
     async fn next_pod(&mut self) -> String {
@@ -129,7 +129,7 @@ async fn a_retry_waits_as_long_as_a_busy_server_asks() {
 async fn a_stalled_watch_is_reported_and_resumed() {
     let server = ApiServer::start(Vec::new());
     server.answer_next(vec![Answer::Usual, Answer::Usual, added("later", "2")]);
-    let mut follower = Follower::start(Api::of_test(&server), Duration::from_secs(1));
+    let mut follower = Follower::start(Api::for_test(&server), Duration::from_secs(1));
     assert!(follower.problem().await.contains("the connection has gone quiet"));
     assert_eq!(follower.next_pod().await, "later");
     assert_eq!(calls(&server)[..3], ["list 0", "watch 1", "watch 1"]);
@@ -138,7 +138,7 @@ async fn a_stalled_watch_is_reported_and_resumed() {
 #[tokio::test]
 async fn a_rotated_authority_and_token_are_taken_up_without_a_restart() {
     let server = ApiServer::start(vec![pod("listed", "1")]);
-    let api = Api::of_test(&server);
+    let api = Api::for_test(&server);
     let new_certificates = common::certificates();
     let rotate = |name: &str| {
         fs::copy(format!("{new_certificates}/{name}"), format!("{}/{name}", server.credentials))
@@ -213,7 +213,7 @@ async fn a_deleted_config_map_is_no_loss_and_a_forbidden_one_is() {
         drop(send_query);
         let losses = Arc::<Losses>::default();
         edits::answer_queries(
-            Api::of_test(&server),
+            Api::for_test(&server),
             Contents::default(),
             queries,
             send_fact,

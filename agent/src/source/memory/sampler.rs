@@ -19,7 +19,7 @@ use model::{CgroupId, Fact, Loss, Losses, Moment, Observation, Pace, inotify::Re
 
 use super::{cpu::CpuFiles, files::Files, sampled::SampledCgroup};
 use crate::linux::{
-    cgroup::{Mounts, is_absence, under},
+    cgroup::{Mounts, is_not_found, under},
     clock,
     inotify::user_limit,
 };
@@ -161,7 +161,7 @@ impl Sampler {
                 out.push(Observation(clock::now(), Fact::Memory(id, sample.into())));
                 self.watch_memory_events(id);
             }
-            Some(Err(error)) if !is_absence(&error) => {
+            Some(Err(error)) if !is_not_found(&error) => {
                 tracing::debug!("cannot read the memory of cgroup {}: {error}", id.0);
                 self.losses.add(Loss::UnreadableCgroup, 1);
             }

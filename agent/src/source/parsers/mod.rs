@@ -99,7 +99,7 @@ impl Source for Parsers {
         let alternatives = vec![(HookKind::Uprobe, vec![(PROGRAM, Site::Uprobe)])];
         let probe =
             ProbePlan::with_one_part(Probe::Parsers, &[Group::Task, Group::Parser], alternatives);
-        plan.add_probe(ProbePlan { obstacle: process::obstacle(), ..probe });
+        plan.add_probe(ProbePlan { blocked_reason: process::blocked_reason(), ..probe });
         plan.settings.parsers = plan.kernel_has(Group::Parser).into();
     }
 

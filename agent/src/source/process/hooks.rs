@@ -31,14 +31,14 @@ pub fn binaries() -> ProbePlan {
     ];
     let needs = &[Group::Task, Group::File, Group::Binary];
     ProbePlan {
-        obstacle: obstacle(),
+        blocked_reason: blocked_reason(),
         ..ProbePlan::with_one_part(Probe::Binaries, needs, alternatives)
     }
 }
 
 /// Returns the reason why the agent cannot read workloads' binaries, if there is one.
-pub fn obstacle() -> Option<&'static str> {
-    if privileges::held().contains(CapabilitySet::SYS_ADMIN | CapabilitySet::SYS_PTRACE) {
+pub fn blocked_reason() -> Option<&'static str> {
+    if privileges::effective().contains(CapabilitySet::SYS_ADMIN | CapabilitySet::SYS_PTRACE) {
         return None;
     }
     Some(

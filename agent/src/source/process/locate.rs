@@ -133,13 +133,14 @@ impl Locator {
         let mut node = NodeMounts::default();
         let table = node.current();
         let own = Table::of("self");
-        let own_layers = own.holding(Path::new("/")).map(Mount::lower_layers).unwrap_or_default();
+        let own_layers =
+            own.mount_containing(Path::new("/")).map(Mount::lower_layers).unwrap_or_default();
         let state_dir = state_dir.and_then(|directory| directory.canonicalize().ok());
 
-        let resident_devices = [table.holding(Path::new("/"))]
+        let resident_devices = [table.mount_containing(Path::new("/"))]
             .into_iter()
-            .chain(own_layers.iter().map(|layer| table.holding(layer)))
-            .chain(state_dir.iter().map(|directory| own.holding(directory)))
+            .chain(own_layers.iter().map(|layer| table.mount_containing(layer)))
+            .chain(state_dir.iter().map(|directory| own.mount_containing(directory)))
             .flatten()
             .map(|mount| mount.device)
             .collect();
@@ -205,7 +206,7 @@ impl MountView {
     /// Opens a mapped file through the workload's own mount.
     pub fn open(&self, mapping: &Mapping, is_young: bool) -> Result<WorkloadFile, SkipReason> {
         // The path gives only the likely mount, but finding it accesses no file system.
-        let likely = self.inside(&mapping.path).and_then(|path| self.table.holding(&path));
+        let likely = self.inside(&mapping.path).and_then(|path| self.table.mount_containing(&path));
         if likely.is_some_and(|mount| self.is_remote(mount)) {
             return Err(SkipReason::Remote);
         }

@@ -36,7 +36,7 @@ use tokio::{sync::oneshot, time::timeout};
 
 pub use self::{
     cache::Findings,
-    hooks::obstacle,
+    hooks::blocked_reason,
     locate::{CodeFile, FileId, status},
     subscriber::{Binary, Outcome, Process, Subscriber},
     tracked::TrackedProcesses,
@@ -131,7 +131,7 @@ impl Source for Processes {
         let facts = tracking.worker.answers();
         for event in ring.drain(&node.workers.losses, events::decode) {
             let is_ignored =
-                self.ignored_pods.iter().any(|pod| node.tree.holds(*pod, event.cgroup));
+                self.ignored_pods.iter().any(|pod| node.tree.contains(*pod, event.cgroup));
             if !is_ignored {
                 tracking.worker.submit(event.cgroup.into(), Job::Inspect(event));
             }

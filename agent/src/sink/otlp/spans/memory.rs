@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use model::event::{Cause, OomCleared, OomKill};
 use opentelemetry::trace::{Link, SpanId};
-use report::phrases::sized;
+use report::phrases::process_with_size;
 
 use super::{Attributes, Trace, context, earlier, update_span_id};
 
@@ -29,7 +29,10 @@ impl Trace {
                 .process_names(&victim.comm, victim.executable.as_deref());
         }
         attributes
-            .list("oom.victims", kill.victims.iter().map(|victim| sized(victim).to_string()))
+            .list(
+                "oom.victims",
+                kill.victims.iter().map(|victim| process_with_size(victim).to_string()),
+            )
             .number(
                 "oom.victim_count",
                 Some(kill.victims.len() as u64 + u64::from(kill.more_victims)),
@@ -42,7 +45,10 @@ impl Trace {
             .bytes("oom.limit_bytes", kill.limit_bytes)
             .text("oom.cause", kill.cause.map(Cause::name))
             .put("oom.memory.age_seconds", kill.memory.map(|memory| memory.age_seconds))
-            .list("oom.largest", kill.largest.iter().map(|process| sized(process).to_string()))
+            .list(
+                "oom.largest",
+                kill.largest.iter().map(|process| process_with_size(process).to_string()),
+            )
             .list("oom.history", history)
             .number("oom.growth_bytes_per_second", kill.growth_bytes_per_second)
             .number("oom.growing_seconds", kill.growing_seconds)

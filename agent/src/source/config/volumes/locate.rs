@@ -110,7 +110,7 @@ impl Located {
         let mut candidates = Vec::new();
         for mount in &table.mounts {
             if mount.device == target.device
-                && let Some(path) = mount.show(target.path_in_fs)
+                && let Some(path) = mount.visible_path(target.path_in_fs)
             {
                 candidates.push((mount, path));
             }

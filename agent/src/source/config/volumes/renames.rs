@@ -14,7 +14,7 @@ use std::{
 use agent_common::change::NO_FILE;
 use model::{
     Fact, Loss, Moment,
-    change::{Change, How, Place, Version},
+    change::{Change, ChangeKind, Place, Version},
 };
 
 use super::{
@@ -60,7 +60,7 @@ impl Volumes {
         } else if let Ok(file) = file {
             let version = identity::file_version(&file);
             if lock(&self.known).update(place, version) {
-                task.answer(rename.change(place, Some(version), How::Replaced));
+                task.answer(rename.change(place, Some(version), ChangeKind::Replaced));
             }
         }
     }
@@ -82,7 +82,7 @@ impl Volumes {
 
         let created = directory.metadata.created().ok();
         let is_first_write = lock(&self.renamed).is_first_write(place, created, is_known);
-        let how = if is_first_write { How::Populated } else { How::Swapped };
+        let how = if is_first_write { ChangeKind::Populated } else { ChangeKind::Swapped };
 
         let volume = self.read(place, rename.time, path, Some(directory), task);
         task.answer(rename.change(place, volume.version, how));
@@ -107,7 +107,7 @@ impl Volumes {
 }
 
 impl Rename {
-    fn change(&self, place: Place, version: Option<Version>, how: How) -> Fact {
+    fn change(&self, place: Place, version: Option<Version>, how: ChangeKind) -> Fact {
         Fact::Changed(Change { time: self.time, place, version, how, pid: self.pid })
     }
 }
