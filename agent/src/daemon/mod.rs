@@ -85,7 +85,8 @@ impl Daemon {
             let policy = Policy {
                 seed: RandomState::new().hash_one(0),
                 load_rate,
-                awaits_parses: live.sources.parsers.is_running(),
+                awaits_parses: live.sources.parsers.is_running()
+                    && live.sources.process.tracking().is_some(),
                 ..policy
             };
             pipeline.observe(Observation(clock::now(), Fact::Started(policy)));

@@ -194,9 +194,11 @@ fn verifier_log(error: &anyhow::Error) -> Option<String> {
     if log.is_empty() { None } else { Some(log) }
 }
 
-/// Under `lockdown=confidentiality` the verifier acts as if this helper did not exist.
+/// Under `lockdown=confidentiality` the verifier acts as if the helpers that read the kernel's memory
+/// did not exist. Aya then takes the kernel for an old one and calls `bpf_probe_read` in place of
+/// `bpf_probe_read_kernel`, so the complaint may name either.
 fn is_lockdown(verifier_log: &str) -> bool {
-    ["unknown func bpf_probe_read_kernel", "cannot use helper bpf_probe_read_kernel"]
+    ["unknown func bpf_probe_read", "cannot use helper bpf_probe_read"]
         .iter()
         .any(|complaint| verifier_log.contains(complaint))
 }

@@ -42,6 +42,6 @@ pub fn blocked_reason() -> Option<&'static str> {
         return None;
     }
     Some(
-        "reading workloads' binaries needs CAP_SYS_ADMIN and CAP_SYS_PTRACE; grant them, or pass `--parser-probes false`",
+        "reading workloads' binaries needs CAP_SYS_ADMIN and CAP_SYS_PTRACE; grant them, or turn off `--parser-probes` and `--runtimes`",
     )
 }
