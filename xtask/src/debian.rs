@@ -1,4 +1,4 @@
-//! Debian packages, from the machine's own mirror.
+//! Installs and unpacks Debian packages from the machine's own mirror.
 
 use std::{
     path::{Path, PathBuf},
@@ -34,7 +34,7 @@ pub struct Archive {
 }
 
 impl Archive {
-    /// It has lists of its own, so the machine's apt learns nothing of it.
+    /// The archive keeps its own package lists, so the machine's apt is not changed.
     pub fn of(sh: &Shell, suite: &str, architecture: &str) -> Result<Self> {
         refresh(sh)?;
         let mirrors =
@@ -45,7 +45,8 @@ impl Archive {
         let list = state.with_extension("list");
         let trust = "signed-by=/usr/share/keyrings/debian-archive-keyring.gpg";
         sh.write_file(&list, format!("deb [{trust}] {mirror} {suite} main\n"))?;
-        let (list, state) = (list.display(), state.display());
+        let list = list.display();
+        let state = state.display();
         let options = [
             format!("Dir::Etc::sourcelist={list}"),
             "Dir::Etc::sourceparts=-".into(),
@@ -87,7 +88,7 @@ impl Archive {
     }
 }
 
-/// Updates the package lists, once: old versions leave the archive.
+/// Updates the package lists once in each run, because old versions leave the archive.
 fn refresh(sh: &Shell) -> Result<()> {
     static ONCE: Once = Once::new();
     ensure!(

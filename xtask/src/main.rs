@@ -1,4 +1,4 @@
-//! Every developer chore is `cargo xtask NAME`.
+//! The commands for developers, each of which runs as `cargo xtask NAME`.
 
 mod architecture;
 mod arm64;
@@ -33,7 +33,7 @@ use xshell::Shell;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
-enum Chore {
+enum Task {
     /// Build the daemon and start it, through sudo when needed
     Run(run::Args),
     /// Play a config edit that ends in a kill, in a guest with Jaeger and Prometheus
@@ -77,14 +77,14 @@ enum Chore {
 }
 
 fn main() -> ExitCode {
-    // Cargo tells this program about its own package. Build scripts that saw that would run again,
-    // and have everything above them compiled again, after each plain `cargo build`.
+    // Cargo sets variables that describe this package. If build scripts inherited them, they would
+    // run again after each plain `cargo build`, and their dependents would be compiled again.
     let is_own = |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
     for (name, _) in env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_own)) {
         // SAFETY: there is no other thread yet.
         unsafe { env::remove_var(name) };
     }
-    match dispatch(Chore::parse()) {
+    match dispatch(Task::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
@@ -93,30 +93,30 @@ fn main() -> ExitCode {
     }
 }
 
-fn dispatch(chore: Chore) -> Result<()> {
+fn dispatch(task: Task) -> Result<()> {
     let sh = &Shell::new()?;
     sh.change_dir(root());
-    match chore {
-        Chore::Run(args) => run::run(sh, args),
-        Chore::Demo(args) => demo::run(sh, args),
-        Chore::Matrix(args) => matrix::run(sh, args),
-        Chore::Dist => dist::run(sh),
-        Chore::Check => test::check(sh),
-        Chore::Test(args) => test::run(sh, &args),
-        Chore::Lint => lint::run(sh),
-        Chore::Guest(args) => test::guest(sh, args),
-        Chore::Cluster(args) => cluster::run(sh, args),
-        Chore::Soak => test::long_suite(sh, "soak", &["soak::"]),
-        Chore::Crowd => test::crowd(sh),
-        Chore::Faults => test::long_suite(sh, "faults", &test::FAULTS),
-        Chore::Image => image::run(sh),
-        Chore::Release => release::run(sh),
-        Chore::Advisories => lint::deny(sh, &["advisories"]),
-        Chore::Manifest => deploy::write_manifest(sh),
-        Chore::Exam(args) => exam::run(sh, args),
-        Chore::Bench(args) => bench::run(sh, args),
-        Chore::Fuzz(args) => fuzz::run(sh, args),
-        Chore::Ebpf(args) => ebpf::run(sh, &args),
+    match task {
+        Task::Run(args) => run::run(sh, args),
+        Task::Demo(args) => demo::run(sh, args),
+        Task::Matrix(args) => matrix::run(sh, args),
+        Task::Dist => dist::run(sh),
+        Task::Check => test::check(sh),
+        Task::Test(args) => test::run(sh, &args),
+        Task::Lint => lint::run(sh),
+        Task::Guest(args) => test::guest(sh, args),
+        Task::Cluster(args) => cluster::run(sh, args),
+        Task::Soak => test::long_suite(sh, "soak", &["soak::"]),
+        Task::Crowd => test::crowd(sh),
+        Task::Faults => test::long_suite(sh, "faults", &test::FAULTS),
+        Task::Image => image::run(sh),
+        Task::Release => release::run(sh),
+        Task::Advisories => lint::deny(sh, &["advisories"]),
+        Task::Manifest => deploy::write_manifest(sh),
+        Task::Exam(args) => exam::run(sh, args),
+        Task::Bench(args) => bench::run(sh, args),
+        Task::Fuzz(args) => fuzz::run(sh, args),
+        Task::Ebpf(args) => ebpf::run(sh, &args),
     }
 }
 
@@ -125,7 +125,7 @@ fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask lies inside the checkout")
 }
 
-/// Announces a piece of work, and how long it took.
+/// Prints the title of a piece of work, does the work, and prints how long it took.
 fn step<T>(title: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
     eprintln!("==> {title}");
     let started = Instant::now();

@@ -29,11 +29,11 @@ struct Row {
     gaps: &'static [Gap],
 }
 
-/// Something that a kernel cannot do. Nothing else is skipped.
+/// Something that a kernel cannot do. A test is skipped only because of a gap.
 struct Gap {
     /// The text for the table's last column.
     what: &'static str,
-    /// The tests fail if this attaches after all, or if any other does not.
+    /// The probe that cannot attach. The tests fail if it does attach, or if another probe does not.
     probe: Option<&'static str>,
     tests: &'static [&'static str],
 }
@@ -55,7 +55,7 @@ fn rows() -> [Row; 7] {
             [&ON_EVERY_HOOK[..], &["parsers::", "harm::", "pressure::", "trace::"]].concat();
         vec![(best, first), ("kprobe", ON_EVERY_HOOK.into()), ("tracepoint", ON_EVERY_HOOK.into())]
     };
-    // That guest has only Go's programs among the parsers.
+    // Of the programs with parsers, the arm64 guest has only those written in Go.
     let of_arm64: Vec<_> = ON_EVERY_HOOK
         .into_iter()
         .filter(|module| *module != "discovery::")
@@ -107,7 +107,7 @@ impl Row {
         root().join("target/guest").join(format!("matrix-{}", self.name))
     }
 
-    /// It goes on after a failure, so that one boot shows them all.
+    /// The script goes on after a failure, so that one boot shows every failure.
     fn script(&self) -> String {
         let lacks: Vec<_> = self.gaps.iter().filter_map(|gap| gap.probe).collect();
         let skips = self.gaps.iter().flat_map(|gap| gap.tests).flat_map(|test| ["--skip", test]);
@@ -159,7 +159,9 @@ pub fn run(sh: &Shell, Args { rows: wanted }: Args) -> Result<()> {
     test::in_lanes(&chosen, |sh, row| {
         let script = preludes[&arm64::is_for(&row.guest.kernel)].clone() + &row.script();
         let ran = test::boot(sh, &format!("matrix-{}", row.name), &row.guest, &script);
-        ran.unwrap_or_else(|error| eprintln!("error: {error:#}"));
+        if let Err(error) = ran {
+            eprintln!("error: {error:#}");
+        }
         Ok(())
     })?;
     let failed: Vec<_> =
@@ -175,8 +177,8 @@ pub fn run(sh: &Shell, Args { rows: wanted }: Args) -> Result<()> {
     let header = "| Row | Kernel | Hook kinds tested | Result | Limitations |";
     let table = format!("{header}\n|---|---|---|---|---|\n{lines}");
     let page = sh.read_file(PAGE)?;
-    let (start, end) =
-        page.find(MARKS[0]).zip(page.find(MARKS[1])).context("the page has lost its marks")?;
+    let start = page.find(MARKS[0]).context("the page has no mark before the table")?;
+    let end = page.find(MARKS[1]).context("the page has no mark after the table")?;
     print!("{table}");
     Ok(sh.write_file(PAGE, [&page[..start], MARKS[0], &table, &page[end..]].concat())?)
 }

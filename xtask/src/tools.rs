@@ -1,4 +1,4 @@
-//! The programs that the chores need, installed on first use into a cache outside the checkout.
+//! The programs that xtask needs, installed on first use into a cache outside the checkout.
 
 use std::{
     env, fs,
@@ -21,7 +21,7 @@ pub fn cache() -> PathBuf {
     })
 }
 
-/// The cache's directory `name`, which `fill` installs into unless it already has.
+/// Returns the directory `name` in the cache. The first call runs `fill` to install into it.
 pub fn cached(sh: &Shell, name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let directory = cache().join(name);
     let complete = directory.join(".complete");
@@ -49,7 +49,7 @@ pub fn is_root() -> bool {
     fs::metadata("/proc/self").is_ok_and(|process| process.uid() == 0)
 }
 
-/// Looks on `PATH`, and where Debian keeps the programs that it leaves off a user's.
+/// Looks for a program on `PATH` and in the `sbin` directories, which only root has on `PATH`.
 pub fn find(program: &str) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     env::split_paths(&path)
@@ -91,7 +91,8 @@ pub fn jaeger(sh: &Shell) -> Result<PathBuf> {
     let _module = sh.push_dir("xtask/jaeger");
     let name = format!("jaeger-{}", &digest(sh.read_file("go.mod")?)[..8]);
     let directory = cached(sh, &name, |directory| {
-        let (go, package) = (go(sh)?, "github.com/jaegertracing/jaeger/cmd/all-in-one");
+        let go = go(sh)?;
+        let package = "github.com/jaegertracing/jaeger/cmd/all-in-one";
         let build = cmd!(sh, "{go} build -v -ldflags=-s -o {directory}/jaeger {package}");
         Ok(build.env("CGO_ENABLED", "0").run()?)
     })?;
@@ -104,7 +105,7 @@ pub fn prometheus(sh: &Shell) -> Result<PathBuf> {
         .join("usr/bin"))
 }
 
-/// A static one.
+/// A statically linked busybox.
 pub fn busybox(sh: &Shell) -> Result<PathBuf> {
     let directory =
         cached(sh, "busybox", |directory| debian::unpack(sh, &["busybox-static"], directory))?;

@@ -4,13 +4,14 @@ use std::fs;
 
 use crate::harness::*;
 
-/// Checks that the kill was foretold by one warning, and returns that.
+/// Checks that exactly one warning came at least `least_lead` seconds before the kill, with an
+/// accurate forecast. Returns the warning.
 #[track_caller]
 fn foretold(agent: &Agent, cgroup: &Cgroup, least_lead: f64) -> Value {
-    let (kill, warning) =
-        (agent.only_event("oom.kill", &cgroup.path), agent.only_event("oom.warning", &cgroup.path));
-    let (lead, forecast) =
-        (kill["warned_seconds"].as_f64().unwrap(), warning["seconds_to_oom"].as_f64().unwrap());
+    let kill = agent.only_event("oom.kill", &cgroup.path);
+    let warning = agent.only_event("oom.warning", &cgroup.path);
+    let lead = kill["warned_seconds"].as_f64().unwrap();
+    let forecast = warning["seconds_to_oom"].as_f64().unwrap();
     println!("warned {lead} s ahead, with a forecast of {forecast} s");
     assert!(lead >= least_lead && (forecast / lead - 1.0).abs() < 0.25, "{}", kill["memory"]);
     assert_eq!(kill["trace_id"], warning["trace_id"]);
@@ -120,10 +121,8 @@ fn the_node_running_out_is_foretold_and_reported_with_scope_node() {
     let agent = Agent::shared();
     let cgroup = Cgroup::new("unlimited");
     cgroup.die("leak 5");
-    let (kill, warning) = (
-        agent.only_event("oom.kill", &cgroup.path),
-        agent.wait_for_event("oom.warning", &cgroup.path),
-    );
+    let kill = agent.only_event("oom.kill", &cgroup.path);
+    let warning = agent.wait_for_event("oom.warning", &cgroup.path);
     assert_eq!(pick(&kill, &["scope", "limit_cgroup", "cause"]), json!(["node", null, "anon"]));
     assert_eq!(pick(&warning, &["scope", "limit_bytes"]), pick(&kill, &["scope", "limit_bytes"]));
     assert!(kill["warned_seconds"].as_f64() > Some(10.0), "{kill}");

@@ -59,7 +59,8 @@ fn advice_needs_no_parser_probes() {
 
 #[test]
 fn a_cpuset_and_throttling_are_exported() {
-    let (agent, cgroup) = (Agent::shared(), Cgroup::new("busy"));
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("busy");
     cgroup.set("cpuset.cpus", "1-3");
     agent.wait_for_metric("cpu_effective_cores", &cgroup.path, |cores| cores == 3.0);
     cgroup.set("cpu.max", "10000 100000");

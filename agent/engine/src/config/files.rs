@@ -117,6 +117,7 @@ impl Files {
         }
     }
 
+    /// Marks a process's readers as gone.
     pub fn exited(&mut self, pid: u32, at: Moment) {
         // An exit that is left out here is found again when the readers are next reconciled.
         if self.exits.len() < MAX_EXITS {
@@ -135,6 +136,7 @@ impl Files {
         }
     }
 
+    /// Reports the readers that have become stale or fresh.
     pub fn review(&mut self, cgroups: &Cgroups, context: &mut Context) {
         self.staleness.review(&mut self.by_place, cgroups, context);
     }

@@ -33,7 +33,7 @@ pub struct Target<'a> {
     pub process: Option<&'a Process<'a>>,
 }
 
-/// An entry in the table of attachments.
+/// An entry in the table of attachments, to which probes are being added.
 struct Opened {
     id: AttachmentId,
     /// Holding the scope holds its lease, so a writer also waits for probes that are being attached.
