@@ -82,9 +82,12 @@ fn swap_is_allowed_for_unless_swappiness_is_zero() {
         "modprobe zram; echo 256M > /sys/block/zram0/disksize; mkswap -q /dev/zram0; swapon /dev/zram0",
     );
     let agent = Agent::shared();
-    let cgroups = [(0, 0.0), (60, 90.0)].map(|(swappiness, least_swapped)| {
+    // Once as much as the limit is in swap, the kernel can unmap many pages at once. The swap left
+    // at that time must hold them all, or the kill comes early. So the second limit is the lower one.
+    let cases = [(0, 80, 0.0), (60, 64, 90.0)];
+    let cgroups = cases.map(|(swappiness, limit, least_swapped)| {
         fs::write("/proc/sys/vm/swappiness", swappiness.to_string()).unwrap();
-        let cgroup = Cgroup::new("swapping").limited(80);
+        let cgroup = Cgroup::new("swapping").limited(limit);
         cgroup.set("memory.swap.max", 96 * MIB);
         cgroup.die("leak 1");
         (cgroup, least_swapped)
