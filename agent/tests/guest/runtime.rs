@@ -2,12 +2,22 @@
 
 use crate::harness::*;
 
-/// The rules that a build breaks with half a CPU and 200 MiB, once the agent has described it.
+const HALF_A_CPU: &str = "50000 100000";
+
+/// The advice for a build whose container has the same quota as its pod, as kubelet sets it up.
 fn advice(build: &str, variables: &[(&str, &str)]) -> Vec<Value> {
+    advice_with_own_quota(HALF_A_CPU, build, variables)
+}
+
+/// The rules that a build breaks in a pod with half a CPU and 200 MiB, once the agent has described
+/// it.
+fn advice_with_own_quota(quota: &str, build: &str, variables: &[(&str, &str)]) -> Vec<Value> {
     let agent = Agent::shared();
     let pod = Cgroup::new("pod").limited(200);
-    pod.set("cpu.max", "50000 100000");
+    pod.set("cpu.max", HALF_A_CPU);
+    pod.set("cgroup.subtree_control", "+cpu");
     let cgroup = pod.child("app");
+    cgroup.set("cpu.max", quota);
     let _process = Running::start(
         cgroup
             .command(workload(build))
@@ -35,6 +45,16 @@ fn only_an_older_go_without_automaxprocs_is_told_to_set_gomaxprocs() {
     assert_eq!(advice("old", &fitting), [json!(["gomaxprocs_above_quota", "GOMAXPROCS=1"])]);
     assert_eq!(advice("new", &fitting), Vec::<Value>::new());
     assert_eq!(advice("old-automaxprocs", &fitting), Vec::<Value>::new());
+}
+
+#[test]
+fn any_go_is_told_to_set_gomaxprocs_when_only_a_parent_has_the_quota() {
+    for build in ["new", "old-automaxprocs"] {
+        assert_eq!(
+            advice_with_own_quota("max", build, &[("GOMEMLIMIT", "180MiB")]),
+            [json!(["gomaxprocs_above_quota", "GOMAXPROCS=1"])]
+        );
+    }
 }
 
 #[test]
