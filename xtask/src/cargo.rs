@@ -1,6 +1,9 @@
 //! Runs cargo, and finds the executables that it built.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use serde_json::Value;
@@ -42,6 +45,15 @@ pub fn build_releases(sh: &Shell) -> Result<Vec<(Architecture, PathBuf)>> {
         }
     }
     Ok(built)
+}
+
+/// The directory of each crate in the workspace.
+pub fn crate_directories(sh: &Shell) -> Result<Vec<PathBuf>> {
+    let metadata = cmd!(sh, "cargo metadata --no-deps --format-version 1").read()?;
+    let metadata: Value = serde_json::from_str(&metadata)?;
+    let packages = metadata["packages"].as_array().context("cargo listed no packages")?;
+    let manifests = packages.iter().filter_map(|package| package["manifest_path"].as_str());
+    Ok(manifests.filter_map(|manifest| Path::new(manifest).parent()).map(PathBuf::from).collect())
 }
 
 fn link_statically(sh: &Shell, args: &[&str]) -> Result<PathBuf> {

@@ -45,7 +45,7 @@ fn bill_of_materials(sh: &Shell, path: &Path) -> Result<()> {
     let bill = sh.read_file(format!("agent/{NAME}.json"))?;
     sh.write_file(path, bill.replace(&root().display().to_string(), "/nodescope"))?;
     // The tool writes a file into each crate's directory.
-    for directory in sh.read_dir(root())?.into_iter().filter(|entry| entry.is_dir()) {
+    for directory in cargo::crate_directories(sh)? {
         sh.remove_path(directory.join(format!("{NAME}.json")))?;
     }
     Ok(())
