@@ -89,8 +89,8 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
 
 /// Returns the status and body of the response, or `None` if the server does not respond yet.
 pub fn get(url: &str, accept: &str) -> Option<(u16, String)> {
-    let request =
-        ureq::get(url).header("accept", accept).config().http_status_as_error(false).build();
+    let config = ureq::get(url).header("accept", accept).config();
+    let request = config.http_status_as_error(false).timeout_global(Some(WAIT_TIMEOUT)).build();
     let mut response = request.call().ok()?;
     let status = response.status().as_u16();
     let body = response.body_mut().with_config().limit(1 << 30).read_to_string().ok()?;

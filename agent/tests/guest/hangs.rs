@@ -35,6 +35,28 @@ fn start_and_hang(agent: &Agent, cgroup: &Cgroup, program: &str, file: &str) -> 
     })
 }
 
+fn ptrace(request: libc::c_uint, thread: libc::pid_t) {
+    // SAFETY: The requests that these tests make take only numbers.
+    assert_eq!(unsafe { libc::ptrace(request, thread, 0, 0) }, 0);
+}
+
+/// Stops one thread while it waits in `ppoll`. Anywhere else it may hold the allocator's lock, and
+/// the other threads would then stop too.
+fn stop_in_poll(thread: libc::pid_t) {
+    ptrace(libc::PTRACE_SEIZE, thread);
+    wait_until("the thread to stop in ppoll", || {
+        ptrace(libc::PTRACE_INTERRUPT, thread);
+        // SAFETY: A null pointer means that the status is not wanted.
+        assert_eq!(unsafe { libc::waitpid(thread, std::ptr::null_mut(), libc::__WALL) }, thread);
+        let call = std::fs::read_to_string(format!("/proc/{thread}/syscall")).unwrap();
+        let is_polling = call.starts_with(&format!("{} ", libc::SYS_ppoll));
+        if !is_polling {
+            ptrace(libc::PTRACE_CONT, thread);
+        }
+        is_polling
+    });
+}
+
 /// Asserts that the agent stops, and that a new agent can take over its port and its journal.
 fn assert_is_replaced(mut agent: Agent) {
     let state = agent.state_dir();
@@ -137,10 +159,7 @@ fn a_stopped_engine_fails_the_health_check_starves_the_watchdog_and_fires_the_al
     prometheus.wait_for_value("idelta(nodescope_engine_last_tick_timestamp_seconds[1m]) > 0");
 
     let engine = agent.thread("engine") as libc::pid_t;
-    // SAFETY: these requests take only numbers.
-    let trace = |request| assert_eq!(unsafe { libc::ptrace(request, engine, 0, 0) }, 0);
-    trace(libc::PTRACE_SEIZE);
-    trace(libc::PTRACE_INTERRUPT);
+    stop_in_poll(engine);
     wait_until("the health check", || agent.get("/healthz", "*/*").0 == 503);
     systemd.set_nonblocking(true).unwrap();
     while next_notification().is_some() {}
@@ -151,7 +170,7 @@ fn a_stopped_engine_fails_the_health_check_starves_the_watchdog_and_fires_the_al
     assert_eq!(doctor(&agent).0, "fail");
     assert_eq!(last_tick(), stopped_at);
 
-    trace(libc::PTRACE_DETACH);
+    ptrace(libc::PTRACE_DETACH, engine);
     wait_for("the watchdog", next_notification);
     assert_eq!(agent.get("/healthz", "*/*").0, 200);
 }
