@@ -12,6 +12,7 @@ use std::{
 use anyhow::{Context, Result, anyhow, ensure};
 use model::{
     Event,
+    chain::Record,
     format::{Format, MAX_JOURNAL_LINE, journal_file_name, journal_file_number},
 };
 use serde::de::DeserializeOwned;
@@ -119,8 +120,10 @@ fn read_file(
             *offset = file.seek(SeekFrom::End(0))?;
             break;
         }
-        // A last line without a newline was cut by a crash, or is still being written.
-        if !line.ends_with(b"\n") {
+        // A last line without a newline was cut by a crash, or is still being written, unless its hash
+        // shows that it is whole.
+        if !line.ends_with(b"\n") && !Record::in_line(&line).is_some_and(|own| own.is_intact(&line))
+        {
             break;
         }
 
@@ -134,7 +137,9 @@ fn read_file(
             );
             continue;
         }
-        visit(&line)?;
+        if !line.trim_ascii().is_empty() {
+            visit(&line)?;
+        }
     }
     Ok(())
 }

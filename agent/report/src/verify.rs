@@ -255,10 +255,14 @@ mod tests {
     }
 
     #[test]
-    fn line_ends_from_windows_change_nothing() {
+    fn an_editors_line_ends_and_blank_lines_change_nothing() {
         let mut head = Link::default();
         let lines: Vec<_> =
-            records(&mut head, "kill").into_iter().map(|line| line + "\r").collect();
+            records(&mut head, "kill").into_iter().map(|line| line + "\r\n").collect();
         assert_eq!(faults(&lines, &head, &[]), []);
+
+        let directory = tempfile::tempdir().unwrap();
+        fs::write(directory.path().join(journal_file_name(1)), lines.concat().trim_end()).unwrap();
+        assert_eq!(verify(directory.path(), &[]).unwrap().head, head);
     }
 }
