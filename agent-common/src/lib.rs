@@ -30,6 +30,7 @@ pub mod parse;
 pub mod reader;
 pub mod record;
 pub mod tally;
+pub mod touch;
 
 /// The length of a task's name, with its NUL.
 pub const COMM_LEN: usize = 16;

@@ -6,7 +6,12 @@ use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::{
-    architecture::Architecture, cargo, debian::Archive, guest::quote, tools, workloads::SOURCES,
+    architecture::Architecture,
+    cargo,
+    debian::Archive,
+    guest::quote,
+    tools,
+    workloads::{NEWEST_GO, SOURCES, oldest_go},
 };
 
 const PACKAGES: &str = "busybox-static dash coreutils grep mount util-linux libc6 libgcc-s1 libselinux1 libpcre2-8-0 libacl1 libattr1 libgmp10 libmount1 libblkid1 libsmartcols1";
@@ -39,14 +44,25 @@ pub fn prelude(sh: &Shell) -> Result<String> {
     )?;
 
     let directory = sh.create_dir(root(sh)?.join("opt"))?;
-    let go = tools::go(sh)?;
-    for (name, package) in
-        [("new", "./minimal"), ("parsers", "./parsers"), ("service", "./service")]
-    {
-        let go_build = cmd!(
-            sh,
-            "{go} -C {SOURCES}/go build -buildvcs=false '-ldflags=-s -w' -o {directory}/{name} {package}"
-        );
+    let _module = sh.push_dir(format!("{SOURCES}/go"));
+    for (name, flags) in [
+        ("new", "./minimal"),
+        ("parsers", "./parsers"),
+        ("service", "./service"),
+        ("leaky", "./leaky"),
+        ("leaky-old", "./leaky"),
+        ("leaky-profiled", "-tags=profiled ./leaky"),
+        ("leaky-old-profiled", "-tags=profiled ./leaky"),
+        ("leaky-1.27", "-tags=profiled ./leaky"),
+    ] {
+        let is_old = name.contains("-old");
+        let go = if is_old { oldest_go(sh)? } else { tools::go(sh)? };
+        let go_build =
+            cmd!(sh, "{go} build -buildvcs=false '-ldflags=-s -w' -o {directory}/{name}")
+                .args(is_old.then_some("-modfile=go1.19.mod"))
+                .args(flags.split(' '))
+                .envs(name.ends_with("1.27").then_some(("GOTOOLCHAIN", NEWEST_GO)))
+                .env_remove("GOROOT");
         go_build.envs([("GOARCH", "arm64"), ("CGO_ENABLED", "0")]).run()?;
     }
 

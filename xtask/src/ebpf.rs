@@ -11,6 +11,8 @@ use xshell::{Cmd, Shell, cmd};
 use crate::{root, tools};
 
 const ARCHITECTURES: [&str; 2] = ["x86_64", "aarch64"];
+/// Each program of `agent-ebpf`, and what its committed objects have after the architecture.
+const OBJECTS: [(&str, &str); 2] = [("agent-ebpf", ""), ("touches", "-touches")];
 const TARGET: &str = "bpfel-unknown-none";
 /// The last release that uses rustc's own LLVM, and so needs none installed.
 const LINKER: &str = "0.10.4";
@@ -31,7 +33,9 @@ pub fn run(sh: &Shell, args: &Args) -> Result<()> {
         return check(sh);
     }
     for architecture in ARCHITECTURES {
-        sh.write_file(committed(architecture), build(sh, architecture)?)?;
+        for (committed, object) in build(sh, architecture)? {
+            sh.write_file(committed, object)?;
+        }
     }
     Ok(sh.write_file(STAMP, format!("{}\n{}\n", compiler(sh)?, digests(sh)?))?)
 }
@@ -54,8 +58,10 @@ pub fn check(sh: &Shell) -> Result<()> {
         return Ok(());
     }
     for architecture in ARCHITECTURES {
-        let same = build(sh, architecture)? == sh.read_binary_file(committed(architecture))?;
-        ensure!(same, "the {architecture} eBPF object differs from a rebuild: {REBUILD}");
+        for (committed, object) in build(sh, architecture)? {
+            let is_same = object == sh.read_binary_file(&committed)?;
+            ensure!(is_same, "{committed} differs from a rebuild: {REBUILD}");
+        }
     }
     Ok(())
 }
@@ -64,8 +70,8 @@ pub fn clippy(sh: &Shell) -> Result<()> {
     Ok(cargo(sh, "clippy", ARCHITECTURES[0])?.args(["--", "-Dwarnings"]).run()?)
 }
 
-fn committed(architecture: &str) -> String {
-    format!("agent/bpf/{architecture}.o")
+fn committed(architecture: &str, suffix: &str) -> String {
+    format!("agent/bpf/{architecture}{suffix}.o")
 }
 
 fn compiler(sh: &Shell) -> Result<String> {
@@ -86,20 +92,27 @@ fn digests(sh: &Shell) -> Result<String> {
     }
     let mut lines = vec![format!("source {}", tools::digest(source))];
     for architecture in ARCHITECTURES {
-        let object = sh.read_binary_file(committed(architecture))?;
-        lines.push(format!("{architecture} {}", tools::digest(object)));
+        for (_, suffix) in OBJECTS {
+            let object = sh.read_binary_file(committed(architecture, suffix))?;
+            lines.push(format!("{architecture}{suffix} {}", tools::digest(object)));
+        }
     }
     Ok(lines.join("\n"))
 }
 
-fn build(sh: &Shell, architecture: &str) -> Result<Vec<u8>> {
+/// Returns each object with the path at which it is committed.
+fn build(sh: &Shell, architecture: &str) -> Result<Vec<(String, Vec<u8>)>> {
     let linker = tools::cached(sh, &format!("bpf-linker-{LINKER}"), |directory| {
         Ok(cmd!(sh, "cargo install --locked bpf-linker@{LINKER} --root {directory}").run()?)
     })?;
     let path = env::var("PATH").unwrap_or_default();
     let path = format!("{}:{path}", linker.join("bin").display());
     cargo(sh, "build", architecture)?.env("PATH", path).run()?;
-    Ok(sh.read_binary_file(target_dir(architecture).join(TARGET).join("ebpf/agent-ebpf"))?)
+    let built = target_dir(architecture).join(TARGET).join("ebpf");
+    let read = |(program, suffix)| {
+        Ok((committed(architecture, suffix), sh.read_binary_file(built.join(program))?))
+    };
+    OBJECTS.into_iter().map(read).collect()
 }
 
 fn target_dir(architecture: &str) -> PathBuf {

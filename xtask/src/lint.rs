@@ -29,7 +29,7 @@ pub fn run(sh: &Shell) -> Result<()> {
         let cppcheck = debian::require(sh, "cppcheck", "cppcheck")?;
         Ok(cmd!(
             sh,
-            "{cppcheck} -q --enable=warning,style,portability --error-exitcode=1 {SOURCES}"
+            "{cppcheck} -q --enable=warning,style,portability --error-exitcode=1 {SOURCES} xtask/exam"
         )
         .run()?)
     })?;

@@ -77,7 +77,7 @@ enum Task {
     Exam(exam::Args),
     /// Measure what the agent and its peers cost
     Bench(bench::Args),
-    /// Fuzz the readers of ELF, .gopclntab and BTF
+    /// Fuzz the readers of ELF, .gopclntab, BTF and processes' heaps
     Fuzz(fuzz::Args),
     /// Rebuild the committed eBPF objects
     Ebpf(ebpf::Args),

@@ -61,6 +61,8 @@ fn rows() -> [Row; 7] {
         .filter(|module| *module != "discovery::")
         .chain(["discovery::so_is_a_restart"])
         .collect();
+    let leaks_in_go =
+        ["leaks::the_heap_profile", "leaks::without_a_profile", "leaks::goroutines_are"];
     let in_go =
         ["parsers::each_go_library", "parsers::viper_has", "parsers::a_parser_that_recurses"];
     let row = |name, guest, runs, gaps| Row { name, guest, runs, gaps };
@@ -84,7 +86,10 @@ fn rows() -> [Row; 7] {
         row(
             "arm64",
             on("6.1-arm64"),
-            vec![("kprobe", [&of_arm64[..], &in_go].concat()), ("tracepoint", of_arm64)],
+            vec![
+                ("kprobe", [&of_arm64[..], &in_go, &leaks_in_go].concat()),
+                ("tracepoint", of_arm64),
+            ],
             const { &[cannot("fentry needs Linux 6.4 on arm64")] },
         ),
         row(

@@ -8,6 +8,8 @@ use xshell::{Shell, cmd};
 use crate::{debian, root, tools};
 
 pub const SOURCES: &str = "agent/tests/workloads";
+/// A toolchain that Go fetches by itself.
+pub const NEWEST_GO: &str = "go1.27.3";
 
 /// Builds the programs once in each run of xtask, and returns the directory that holds them.
 pub fn build(sh: &Shell) -> Result<PathBuf> {
@@ -24,9 +26,16 @@ pub fn compile_java(sh: &Shell) -> Result<PathBuf> {
     let out = root().join("target/workloads/classes");
     let javac = debian::require(sh, "javac", "default-jdk-headless")?;
     let snakeyaml = debian::require(sh, "/usr/share/java/snakeyaml.jar", "libyaml-snake-java")?;
-    let sources = ["Figures", "Reloader"].map(|name| format!("{SOURCES}/{name}.java"));
+    let sources = ["Figures", "Leaky", "Reloader"].map(|name| format!("{SOURCES}/{name}.java"));
     cmd!(sh, "{javac} -Xlint:all -Werror -cp {snakeyaml} -d {out} {sources...}").run()?;
     Ok(out)
+}
+
+pub fn oldest_go(sh: &Shell) -> Result<PathBuf> {
+    let directory = tools::cached(sh, "go-1.19", |directory| {
+        debian::unpack(sh, &["golang-1.19-go", "golang-1.19-src"], directory)
+    })?;
+    Ok(directory.join("usr/lib/go-1.19/bin/go"))
 }
 
 fn build_all(sh: &Shell) -> Result<PathBuf> {
@@ -36,15 +45,13 @@ fn build_all(sh: &Shell) -> Result<PathBuf> {
     debian::require(sh, "/usr/bin/ruby", "ruby")?;
     cmd!(sh, "cc -O2 -Wall -Wextra -Werror -o {out}/yaml_reader {SOURCES}/yaml_reader.c -lyaml")
         .run()?;
-    for script in ["yaml_reader.py", "reloader.py", "reloader.js"] {
+    cmd!(sh, "cc -O2 -Wall -Wextra -Werror -o {out}/leaky-c {SOURCES}/leaky.c").run()?;
+    for script in ["leaky.py", "yaml_reader.py", "reloader.py", "reloader.js"] {
         sh.copy_file(format!("{SOURCES}/{script}"), &out)?;
     }
 
     let newest = tools::go(sh)?;
-    let oldest = tools::cached(sh, "go-1.19", |directory| {
-        debian::unpack(sh, &["golang-1.19-go", "golang-1.19-src"], directory)
-    })?;
-    let oldest = oldest.join("usr/lib/go-1.19/bin/go");
+    let oldest = oldest_go(sh)?;
     let _module = sh.push_dir(format!("{SOURCES}/go"));
     // The columns are the name, the toolchain, CGO_ENABLED and the flags.
     let builds = [
@@ -76,7 +83,7 @@ fn build_all(sh: &Shell) -> Result<PathBuf> {
     for (name, flags) in [("json", "./json"), ("leaky", "-tags=profiled ./leaky")] {
         cmd!(sh, "{newest} build -buildvcs=false '-ldflags=-s -w' -o {out}/{name}-1.27")
             .args(flags.split(' '))
-            .envs([("CGO_ENABLED", "0"), ("GOTOOLCHAIN", "go1.27.3")])
+            .envs([("CGO_ENABLED", "0"), ("GOTOOLCHAIN", NEWEST_GO)])
             .env_remove("GOROOT")
             .run()?;
     }

@@ -58,7 +58,7 @@ pub use self::{
     memory::*,
     observation::{Fact, Observation},
     process::{Process, ProcessSample},
-    request::{EditQuery, Followed, Pace, PathQuery, Request},
+    request::{EditQuery, Followed, Pace, PathQuery, Request, SiteSearch},
     runtime::{Runtime, RuntimeFigures},
     snapshot::*,
     tally::{BOUNDS_NS, Durations, Lags, LoadCounts, LoadResult},

@@ -21,8 +21,8 @@ pub enum Request {
     /// Save a heap profile of this cgroup's workload, for the warning with this trace id. The
     /// workload must have opted in, by a flag or by an annotation. The port is the annotation's.
     ProfileHeap(CgroupId, TraceId, Option<u16>),
-    /// Take a reading of what this process holds, to find out what grows. `is_first` starts anew.
-    FindSites { pid: u32, is_first: bool },
+    /// Take a reading of what this process holds, to find out what grows, or end that search.
+    FindSites { cgroup: CgroupId, pid: u32, wanted: SiteSearch },
     /// Search further for the name of a container that kubelet may never have seen start.
     NameContainer { id: String, pod_uid: String },
     /// Apply these options to the pod that has this cgroup.
@@ -81,4 +81,13 @@ pub enum Pace {
     Close,
     /// The cgroup is growing fast, compared with the room that it has left.
     Urgent,
+}
+
+/// How much a search for the code that leaks may do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SiteSearch {
+    /// No warning stands, so the search must cost the workload nothing.
+    Early,
+    Warned,
+    Ended,
 }

@@ -7,18 +7,41 @@ use crate::phrases::duration;
 /// Says what one site has added.
 pub fn describe(site: &Site) -> String {
     let Site { name, growth_bytes, count, .. } = site;
-    let file = site.file.as_deref().and_then(|path| path.rsplit('/').next());
-    let place =
-        file.zip(site.line).map(|(file, line)| format!(", {file}:{line}")).unwrap_or_default();
-    let what = match site.kind {
-        SiteKind::Function => format!("was allocated by {name}{place}"),
-        SiteKind::Type => format!("is about {count} objects of the type {name}"),
-        SiteKind::Goroutines => {
+    let place = place(site);
+    let what = match (site.kind, site.basis) {
+        (SiteKind::Function, Basis::FirstTouched) => format!("was first touched by {name}{place}"),
+        (SiteKind::Function, Basis::LastWriter) => format!("was last written by {name}{place}"),
+        (SiteKind::Function, _) => format!("was allocated by {name}{place}"),
+        (SiteKind::Type, _) => {
+            let creator =
+                site.stack.first().map(|own| format!(", made by {}{place}", own.function));
+            format!("is about {count} objects of the type {name}{}", creator.unwrap_or_default())
+        }
+        (SiteKind::Goroutines, _) => {
             format!("is the stacks of {count} goroutines started by {name}{place}")
         }
-        SiteKind::SizeClass => format!("is about {count} {name}"),
+        (SiteKind::SizeClass, _) => format!("is about {count} {name}"),
     };
     format!("{growth_bytes} of the growth {what}")
+}
+
+/// Native code has no line, and is often a helper that many use. So its callers say where it is.
+fn place(site: &Site) -> String {
+    const CALLERS: usize = 3;
+    let Some(file) = site.file.as_deref().and_then(|path| path.rsplit('/').next()) else {
+        return String::new();
+    };
+    if let Some(line) = site.line {
+        return format!(", {file}:{line}");
+    }
+    let outer = site.stack.iter().skip_while(|frame| frame.function != site.name).skip(1);
+    let in_same_file = outer.take_while(|frame| Some(&frame.file) == site.file.as_ref());
+    let callers: Vec<_> = in_same_file.take(CALLERS).map(|frame| &*frame.function).collect();
+    if callers.is_empty() {
+        format!(" in {file}")
+    } else {
+        format!(" in {file}, called from {}", callers.join(", from "))
+    }
 }
 
 /// Describes the first site, and says if that is only a hint.
@@ -31,7 +54,9 @@ pub fn headline(found: &Sites) -> String {
 pub fn basis(found: &Sites) -> String {
     let source = |basis| match basis {
         Basis::Allocated => "the runtime's own heap profile",
-        Basis::Census => "a count of what is alive",
+        Basis::Census => "a count of what has survived",
+        Basis::LastWriter => "the last writes to sampled new memory",
+        Basis::FirstTouched => "sampled faults on pages that stayed",
     };
     let mut sources: Vec<_> = found.sites.iter().map(|site| source(site.basis)).collect();
     sources.sort_unstable();
@@ -45,7 +70,9 @@ pub fn basis(found: &Sites) -> String {
     )
 }
 
-/// One sentence for each site, and then their basis.
+/// One sentence for each site, and then their basis and the note.
 pub fn lines(found: &Sites) -> Vec<String> {
-    found.sites.iter().map(|site| describe(site) + ".").chain([basis(found)]).collect()
+    let sites = found.sites.iter().map(|site| describe(site) + ".");
+    let basis = (!found.sites.is_empty()).then(|| basis(found));
+    sites.chain(basis).chain(found.sites_note.clone()).collect()
 }

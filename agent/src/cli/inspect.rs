@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use model::{
     Printable,
     event::{MemorySites, Sites},
@@ -21,7 +21,7 @@ use report::{
 use super::flags::duration;
 use crate::{
     linux::{cgroup::Mounts, process_memory, processes},
-    source::runtimes::{Search, Target},
+    source::runtimes::Search,
 };
 
 const READINGS: u32 = 15;
@@ -36,7 +36,7 @@ pub struct Args {
     /// several processes, the largest is inspected.
     #[arg(value_name = "PID|CGROUP|POD")]
     target: String,
-    /// How long to watch; a Go program must collect its garbage a few times meanwhile.
+    /// How long to watch; a Go or Java program must collect its garbage a few times meanwhile.
     #[arg(long = "for", value_name = "DURATION", default_value = "10s", value_parser = duration)]
     duration: Duration,
     /// Print the sites as JSON.
@@ -55,37 +55,35 @@ pub async fn run(args: &Args) -> Result<ExitCode> {
     let pid = find_process(args).await?;
     let comm = processes::comm(pid).with_context(|| format!("there is no process {pid}"))?;
     let who = Printable(&process(&comm, Some(pid)).to_string()).to_string();
-    let target =
-        Target::of_go_process(pid).with_context(|| format!("cannot read {who}; try sudo"))?;
-    let search = target.map(|target| Search::begin(target.into())).transpose()?.flatten();
-    let mut search = search.with_context(|| {
-        format!("{who} is not a program in Go 1.19 or later, and only those can be inspected")
+    let mut search = Search::begin(pid).map_err(|error| {
+        let hint = if rustix::process::geteuid().is_root() { "" } else { "; try sudo" };
+        anyhow!("cannot read {who}: {error}{hint}")
     })?;
 
     let began = Instant::now();
     let mut latest = None;
     for reading in 0..=READINGS {
         tokio::time::sleep_until((began + args.duration / READINGS * reading).into()).await;
-        latest = match search.advance() {
+        latest = match search.advance(true) {
             Err(process_memory::Error::Ended) if latest.is_some() => break,
             read => read.with_context(|| format!("cannot inspect {who}"))?,
         };
+        if latest.as_ref().is_some_and(|found: &Sites| found.sites.is_empty()) {
+            break;
+        }
     }
 
-    let found = latest.unwrap_or(Sites {
-        sites: Vec::new(),
-        sites_explain_ratio: 0.0,
-        sites_seconds: args.duration.as_secs_f64(),
-    });
+    let found =
+        latest.unwrap_or(Sites { sites_seconds: args.duration.as_secs_f64(), ..Sites::default() });
     if let Some(path) = &args.pprof {
         fs::write(path, pprof::encode(&found))
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
     let text = if args.json {
         serde_json::to_string(&MemorySites { pid, comm, found })? + "\n"
-    } else if found.sites.is_empty() {
+    } else if found.sites.is_empty() && found.sites_note.is_none() {
         let advice =
-            "Go's figures change only when it collects garbage, so a longer --for may show more.";
+            "A slow leak, or a runtime that rarely collects garbage, needs a longer --for.";
         paragraph("", &format!("Nothing in {who} was seen to grow steadily. {advice}"))
     } else {
         let lines = sites::lines(&found).into_iter().map(|line| paragraph("  - ", &line));

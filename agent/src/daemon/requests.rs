@@ -19,7 +19,9 @@ pub fn carry_out(request: Request, live: &mut Live) {
         Request::ProfileHeap(id, trace_id, port) => {
             sources.runtimes.profile_heap(id, trace_id, port, node);
         }
-        Request::FindSites { pid, is_first } => sources.runtimes.find_sites(pid, is_first),
+        Request::FindSites { cgroup, pid, wanted } => {
+            sources.runtimes.find_sites(cgroup, pid, wanted);
+        }
         Request::NameContainer { id, pod_uid } => sources.kubernetes.name_container(id, pod_uid),
         Request::FindEdit(query) => sources.kubernetes.find_edit(*query),
         Request::Inspect(query) => sources.config.inspect(*query),

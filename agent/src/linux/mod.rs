@@ -10,6 +10,9 @@ pub mod clock;
 pub mod cpus;
 pub mod inotify;
 pub mod mounts;
+pub mod pagemap;
+#[allow(unsafe_code)]
+pub mod perf;
 #[allow(unsafe_code)]
 pub mod privileges;
 pub mod process_memory;

@@ -84,6 +84,11 @@ fn resident_pages(pid: u32) -> Option<u64> {
     Some(process.statm().ok()?.resident)
 }
 
+pub fn threads(pid: u32) -> Vec<u32> {
+    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
 pub fn comm(pid: u32) -> Option<String> {
     let line = fs::read(format!("/proc/{pid}/comm")).ok()?;
     Some(text(line.strip_suffix(b"\n")?))

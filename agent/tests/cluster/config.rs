@@ -166,7 +166,8 @@ fn pod_annotations_add_globs_for_one_pod_and_opt_another_out_and_a_static_pod_is
         let paths =
             traces["data"].as_array()?.iter().map(|trace| tag(&trace["spans"][0], "file.path"));
         let paths: Vec<_> = paths.collect();
-        if paths.len() >= 4 { Some(paths) } else { None }
+        // The shell has written what it loads, so only its first three loads of a file get spans.
+        if paths.len() >= 3 { Some(paths) } else { None }
     };
     wait_for("the pod's own glob", || {
         paths("globs").filter(|paths| paths.contains(&json!("/app.rules")))

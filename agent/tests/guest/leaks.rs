@@ -1,6 +1,10 @@
-//! Tests that the code that leaks is named, in stripped Go programs.
+//! Tests that the code that leaks is named, in each runtime. `cargo xtask exam leaks` scores many more
+//! programs and releases.
 
-use std::{fs, process::Stdio};
+use std::{
+    fs,
+    process::{Command, Stdio},
+};
 
 use crate::harness::*;
 
@@ -45,23 +49,23 @@ fn assert_named(program: &str, way: &str, expected: &Value) {
 #[test]
 fn the_heap_profile_names_an_inlined_function_in_each_release() {
     let expected = json!(["function", "main.rememberSession", line_of("func rememberSession")]);
-    for program in ["leaky-old-profiled", "leaky-profiled", "leaky-1.27"] {
+    for program in ["leaky-old-profiled", "leaky-1.27"] {
         assert_named(program, "sessions", &expected);
     }
 }
 
 #[test]
 fn without_a_profile_a_census_names_the_type_or_the_size() {
-    assert_named("leaky", "sessions", &json!(["type", "main.session", null]));
+    // Only x86 code is searched for the line that makes the objects.
+    let line = cfg!(target_arch = "x86_64").then(|| line_of("func rememberSession"));
+    assert_named("leaky", "sessions", &json!(["type", "main.session", line]));
     assert_named("leaky-old", "blobs", &json!(["size_class", "objects of 3072 bytes", null]));
 }
 
 #[test]
 fn goroutines_are_named_by_the_statement_that_started_them() {
     let expected = json!(["goroutines", "main.startWaiter", line_of("<-never")]);
-    for program in ["leaky-old", "leaky-profiled"] {
-        assert_named(program, "goroutines", &expected);
-    }
+    assert_named("leaky-profiled", "goroutines", &expected);
 }
 
 #[test]
@@ -98,4 +102,70 @@ fn a_kill_names_the_leak_unless_that_is_turned_off() {
     assert!(top.contains("main.rememberSession"), "{top}");
     let stored = shell(&format!("cat {0}/events {0}/log {0}/state/*.jsonl", agent.directory));
     assert!(!stored.contains(MARKER));
+}
+
+/// Lets a program grow until it dies. Returns the death, once no output has been found to hold the
+/// marker, and the process's sampling to have ended.
+fn kill_of(command: impl FnOnce(&Cgroup) -> Command) -> (Value, String) {
+    let agent = Agent::start(&[]);
+    let descriptors = format!("ls -l /proc/{}/fd/ 2>&1; true", agent.thread("leaks"));
+    let events = || shell(&descriptors).matches("[perf_event]").count();
+    let cgroup = Cgroup::new("leaky").limited(160);
+    let at_rest = events();
+    Running::start(command(&cgroup).env("MARKER", MARKER)).ended();
+
+    let death = agent.wait_for_event("oom.kill", &cgroup.path);
+    let story = agent.explain(&cgroup.path).split_whitespace().collect::<Vec<_>>().join(" ");
+    let stored = shell(&format!("cat {0}/events {0}/log {0}/state/*.jsonl", agent.directory));
+    assert!(!stored.contains(MARKER) && !story.contains(MARKER));
+    wait_until("the end of the sampling", || events() <= at_rest);
+    (death, story)
+}
+
+#[test]
+fn a_native_kill_names_the_owner_and_not_the_buffer_that_touched_the_memory_first() {
+    let (kill, story) = kill_of(|cgroup| {
+        let mut command = cgroup.command(workload("leaky-c"));
+        command.args(["sessions", "scratch", "thread"]);
+        command
+    });
+    let site = pick(&kill["sites"][0], &["name", "basis"]);
+    assert_eq!(site, json!(["remember_session", "last_writer"]), "{kill}");
+    assert!(story.contains("last written by remember_session in leaky-c, called from"), "{story}");
+}
+
+#[test]
+fn a_python_kill_names_the_function_and_the_line() {
+    let (kill, story) = kill_of(|cgroup| {
+        let mut command = cgroup.command("/usr/bin/python3");
+        command.arg(workload("leaky.py")).arg("uploads");
+        command
+    });
+    let source = include_str!("../workloads/leaky.py");
+    let line = source.lines().position(|line| line.contains("upload.read(")).unwrap() + 1;
+    assert!(story.contains(&format!("by remember_uploads, leaky.py:{line}.")), "{kill}");
+}
+
+fn java(cgroup: &Cgroup, flags: &str) -> Command {
+    let mut command = cgroup.command(program("JAVA"));
+    command.args(flags.split(' ')).arg("-cp").arg(program("CLASSES"));
+    command.args(["Leaky", "uploads", "1", "8"]);
+    command
+}
+
+#[test]
+fn a_java_kill_names_the_arrays_and_the_class_that_holds_them() {
+    let flags = "-XX:+UseSerialGC -XX:TieredStopAtLevel=1 -Xmn8m -Xmx1g";
+    let (kill, _) = kill_of(|cgroup| java(cgroup, flags));
+    let names = [0, 1].map(|index| &kill["sites"][index]["name"]);
+    assert_eq!(names, ["byte[]", "Leaky$Upload"], "{kill}");
+}
+
+#[test]
+fn a_collector_whose_heap_cannot_be_walked_gets_a_line_that_says_so() {
+    let cgroup = Cgroup::new("shenandoah");
+    let mut jvm = Running::start(&mut java(&cgroup, "-XX:+UseShenandoahGC -Xmx256m"));
+    jvm.line();
+    let output = Agent::command().args(["inspect", &cgroup.path]).output().unwrap();
+    assert!(String::from_utf8(output.stdout).unwrap().contains("No class is named, because"));
 }

@@ -35,6 +35,7 @@ mod preempted;
 mod pressure;
 mod restarts;
 mod runtime;
+mod searches;
 mod security;
 mod servers;
 mod settings;

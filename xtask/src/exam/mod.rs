@@ -5,6 +5,7 @@
 //! agent's warnings with those that the [`rules`] would have given.
 
 pub mod diagnosis;
+mod leaks;
 mod programs;
 mod rules;
 mod runner;
@@ -49,12 +50,16 @@ pub struct Args {
 enum OtherExam {
     /// Score the verdicts on the causes of deaths instead
     Diagnosis(diagnosis::Args),
+    /// Score the naming of the code that leaks instead
+    Leaks(leaks::Args),
 }
 
 pub fn run(sh: &Shell, args: Args) -> Result<()> {
     let Args { other, mut seeds, long, replay, in_guest } = args;
-    if let Some(OtherExam::Diagnosis(args)) = other {
-        return diagnosis::run(sh, args);
+    match other {
+        Some(OtherExam::Diagnosis(args)) => return diagnosis::run(sh, args),
+        Some(OtherExam::Leaks(args)) => return leaks::run(sh, args),
+        None => {}
     }
     if in_guest {
         let seed = seeds[0];

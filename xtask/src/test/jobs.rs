@@ -12,7 +12,7 @@ pub const ON_EVERY_HOOK: [&str; 6] =
 const OF_PODS: [&str; 4] = ["incident::", "pods::", "security::", "updates::"];
 
 /// The other modules that have a guest, or a command, of their own.
-const ELSEWHERE: [&str; 18] = [
+const ELSEWHERE: [&str; 19] = [
     "caps::",
     "cgroup_v1::",
     "changes::",
@@ -28,6 +28,7 @@ const ELSEWHERE: [&str; 18] = [
     "preempted::",
     "restarts::",
     "runtime::",
+    "searches::",
     "soak::",
     "verdicts::",
     "without_psi::",
@@ -95,7 +96,7 @@ pub fn guests() -> Vec<GuestJob> {
                 &["changes::", "outcomes::", "restarts::", "--test-threads=5"],
             )],
         ),
-        job("leaks", usual(), vec![Run::new("fentry", &["leaks::", "--test-threads=2"])]),
+        job("leaks", usual(), vec![Run::new("fentry", &["leaks::", "--test-threads=3"])]),
         job("harm", one_thread(), vec![Run::new("fentry", &["harm::"])]),
         job("parsers", one_thread(), vec![Run::new("fentry", &["parsers::"])]),
         job(

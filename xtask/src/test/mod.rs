@@ -171,6 +171,12 @@ pub fn verdicts(sh: &Shell) -> Result<()> {
     run_long(sh, "verdicts", &guest, &["verdicts::"])
 }
 
+/// Measures the agent while it searches ten workloads for their leaks.
+pub fn searches(sh: &Shell) -> Result<()> {
+    let guest = Guest { count_instructions: true, memory: 4096, ..Guest::default() };
+    run_long(sh, "searches", &guest, &["searches::"])
+}
+
 fn run_long(sh: &Shell, name: &str, guest: &Guest, modules: &[&str]) -> Result<()> {
     let script = script_for(sh, &Programs::build(sh)?, &[Run::new("fentry", modules)])?;
     guest.run(sh, &Guest::share(sh, name)?, &script, LONG_SUITE_TIMEOUT)

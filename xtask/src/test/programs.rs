@@ -20,6 +20,7 @@ const USE_WORKLOADS: &[&str] = &[
     "figures",
     "forecast",
     "leaks",
+    "searches",
     "hangs",
     "harm",
     "incident",
@@ -80,7 +81,7 @@ impl Programs {
             variables.push(("PROMETHEUS", prometheus.join("prometheus")));
             variables.push(("PROMTOOL", prometheus.join("promtool")));
         }
-        if is_any_in(&["figures", "outcomes"]) {
+        if is_any_in(&["figures", "leaks", "outcomes", "searches"]) {
             variables.push(("CLASSES", workloads::compile_java(sh)?));
             variables.push(("JAVA", debian::require(sh, "java", "default-jdk-headless")?));
         }

@@ -346,7 +346,7 @@ impl Memory {
         let is_stalled =
             |id| self.monitors.get(&id).is_some_and(|monitor| !monitor.pressure.is_calm());
         self.warnings.review(is_stalled, &self.tracks, cgroups, context);
-        self.searches.tick(self.warnings.growing(), runtimes, cgroups, context);
+        self.searches.tick(self.warnings.growing(), (&self.processes, runtimes), cgroups, context);
     }
 
     pub fn forget(&mut self, id: CgroupId) {

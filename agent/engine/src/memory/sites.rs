@@ -3,10 +3,11 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use model::{
-    CgroupId, Event, Moment, Request, TraceId,
+    Bytes, CgroupId, Event, Moment, Request, SiteSearch, TraceId,
     event::{Body, MemorySites, Sites},
 };
 
+use super::processes::{KnownProcess, Processes};
 use crate::{cgroups::Cgroups, context::Context, events::event_in, runtime::Runtimes};
 
 /// A search asks for readings at a twentieth of its age, within these bounds.
@@ -15,6 +16,8 @@ const MAX_INTERVAL: Duration = Duration::from_mins(5);
 /// A search outlives its cause by this long, since a forecast comes and goes, and a kill is reported
 /// a little late.
 const GRACE: Duration = Duration::from_secs(30);
+/// A search moves to another process only if that has grown this much more than twice as much.
+const MARGIN_TO_MOVE: Bytes = Bytes::mib(4);
 /// After its first event, a search has at most one in this time.
 const REPORT_INTERVAL: Duration = Duration::from_mins(1);
 
@@ -25,9 +28,12 @@ pub struct Searches(BTreeMap<CgroupId, Search>);
 struct Search {
     pid: u32,
     comm: String,
+    /// When the readings began at their fastest pace.
     began: Moment,
-    asked: Option<Moment>,
+    asked: Option<(Moment, SiteSearch)>,
+    /// When the workload was last growing, and when it last had a warning.
     wanted: Moment,
+    warned: Option<Moment>,
     latest: Option<Sites>,
     /// When the last event was, and what it said.
     reported: Option<(Moment, Gist)>,
@@ -41,7 +47,7 @@ impl Searches {
     pub fn tick(
         &mut self,
         growing: impl Iterator<Item = (CgroupId, Option<TraceId>)>,
-        runtimes: &Runtimes,
+        (processes, runtimes): (&Processes, &Runtimes),
         cgroups: &Cgroups,
         context: &mut Context,
     ) {
@@ -50,26 +56,36 @@ impl Searches {
             if cgroups.tree.workload(Some(cgroup)).is_none_or(|workload| workload.is_ignored) {
                 continue;
             }
-            let Some(runtime) = runtimes.largest_in(cgroup, now, cgroups) else { continue };
-            if self.0.get(&cgroup).is_some_and(|search| search.pid != runtime.pid) {
+            let current = self.0.get(&cgroup).map(|search| search.pid);
+            let suspect = match suspect(processes.at(cgroup, now), current) {
+                Some(known) => Some((known.latest.pid, known.latest.comm.clone())),
+                None => runtimes.largest_in(cgroup, now, cgroups).map(|own| (own.pid, own.comm)),
+            };
+            let Some((pid, comm)) = suspect else { continue };
+            if let Some(other) = current.filter(|other| *other != pid) {
                 self.0.remove(&cgroup);
+                end(cgroup, other, context);
             }
             let search = self.0.entry(cgroup).or_insert_with(|| Search {
-                pid: runtime.pid,
-                comm: runtime.comm,
+                pid,
+                comm,
                 began: now,
                 asked: None,
                 wanted: now,
+                warned: None,
                 latest: None,
                 reported: None,
             });
             search.wanted = now;
-            search.ask_if_due(context);
+            search.warned = warning.map(|_| now).or(search.warned);
+            search.ask_if_due(cgroup, context);
             if let Some(trace_id) = warning {
                 search.report_news(cgroup, trace_id, cgroups, context);
             }
         }
-        self.0.retain(|_, search| now - search.wanted < GRACE);
+        for (cgroup, search) in self.0.extract_if(.., |_, search| now - search.wanted >= GRACE) {
+            end(cgroup, search.pid, context);
+        }
     }
 
     pub fn found(&mut self, pid: u32, sites: Option<Sites>) {
@@ -83,15 +99,36 @@ impl Searches {
     }
 }
 
+/// The process that has grown most, or else the largest.
+fn suspect<'a>(
+    processes: impl Iterator<Item = &'a KnownProcess>,
+    current: Option<u32>,
+) -> Option<&'a KnownProcess> {
+    processes.max_by_key(|known| {
+        let first = known.anon.first().map_or(0, |(_, bytes)| bytes.0);
+        let growth = known.latest.anon.0.saturating_sub(first);
+        let is_current = current == Some(known.latest.pid);
+        (if is_current { 2 * growth + MARGIN_TO_MOVE.0 } else { growth }, known.latest.anon)
+    })
+}
+
+fn end(cgroup: CgroupId, pid: u32, context: &mut Context) {
+    context.effects.requests.push(Request::FindSites { cgroup, pid, wanted: SiteSearch::Ended });
+}
+
 impl Search {
-    fn ask_if_due(&mut self, context: &mut Context) {
+    fn ask_if_due(&mut self, cgroup: CgroupId, context: &mut Context) {
         let now = context.now;
+        let is_warned = self.warned.is_some_and(|warned| now - warned < GRACE);
+        let wanted = if is_warned { SiteSearch::Warned } else { SiteSearch::Early };
         let interval = ((now - self.began) / 20).clamp(MIN_INTERVAL, MAX_INTERVAL);
-        if self.asked.is_none_or(|asked| now - asked >= interval) {
-            let request = Request::FindSites { pid: self.pid, is_first: self.asked.is_none() };
-            context.effects.requests.push(request);
-            self.asked = Some(now);
+        match self.asked {
+            Some((at, last)) if last == wanted && now - at < interval => return,
+            Some((_, SiteSearch::Early)) if is_warned => self.began = now,
+            _ => {}
         }
+        context.effects.requests.push(Request::FindSites { cgroup, pid: self.pid, wanted });
+        self.asked = Some((now, wanted));
     }
 
     fn report_news(

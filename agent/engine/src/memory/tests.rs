@@ -425,3 +425,29 @@ fn only_a_growing_process_is_searched_and_a_long_search_is_read_seldom() {
     let of_leak = readings(|time| 20.0 + 26.0 * time / HOUR);
     assert!((20..200).contains(&of_leak), "{of_leak}");
 }
+
+#[test]
+fn the_process_that_grows_is_searched_and_it_is_sampled_only_while_its_warning_stands() {
+    let mut node = Node::new();
+    node.make("/app");
+    play(&mut node, 900.0, 1.0, |node, time| {
+        let leaked = (time / 3.0).min(48.0);
+        node.sample("/app", |memory| {
+            limited(memory, 50.0 + leaked - (time - 200.0).clamp(0.0, 40.0))
+        });
+        let process = |pid, mib| ProcessSample { pid, anon: size(mib), ..ProcessSample::default() };
+        node.see(Fact::ProcessSamples(node.id("/app"), vec![process(1, 50.0), process(2, leaked)]));
+        true
+    });
+    let mut asked: Vec<_> = (node.requests.iter())
+        .filter_map(|request| match request {
+            Request::FindSites { pid, wanted, .. } => Some((*pid, *wanted)),
+            _ => None,
+        })
+        .collect();
+    asked.dedup();
+    assert_eq!(
+        asked,
+        [SiteSearch::Early, SiteSearch::Warned, SiteSearch::Ended].map(|own| (2, own))
+    );
+}

@@ -130,10 +130,11 @@ impl Body {
         }
     }
 
+    /// Returns `None` unless a site was named.
     pub fn sites(&self) -> Option<&Sites> {
         match self {
             Self::MemorySites(sites) => Some(&sites.found),
-            _ => self.death()?.sites.as_ref(),
+            _ => self.death()?.sites.as_ref().filter(|found| !found.sites.is_empty()),
         }
     }
 

@@ -66,7 +66,12 @@ fn sites() -> Sites {
         stack: vec![frame],
         basis: Basis::Allocated,
     };
-    Sites { sites: vec![site], sites_explain_ratio: 0.9, sites_seconds: 10.0 }
+    Sites {
+        sites: vec![site],
+        sites_explain_ratio: 0.9,
+        sites_seconds: 10.0,
+        sites_note: Some("A note.".into()),
+    }
 }
 
 fn runtime_events() -> Vec<Body> {

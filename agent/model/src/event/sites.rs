@@ -9,14 +9,17 @@ use crate::Bytes;
 const FINDING_RATIO: f64 = 0.5;
 
 /// What has grown in one process. `docs/operate/leaks.md` explains the methods.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sites {
-    /// The largest growth comes first.
+    /// The largest growth comes first. The list is empty only if the note says why.
     pub sites: Vec<Site>,
     /// The share of the process's growth that these sites explain, from 0 to 1.
     pub sites_explain_ratio: f64,
     /// The time over which the growth was measured.
     pub sites_seconds: f64,
+    /// A sentence on what these sites cannot show.
+    pub sites_note: Option<String>,
 }
 
 #[skip_serializing_none]
@@ -27,7 +30,7 @@ pub struct Site {
     pub file: Option<String>,
     pub line: Option<u32>,
     pub growth_bytes: Bytes,
-    /// How many objects or goroutines were added.
+    /// How many objects, goroutines or pages were added.
     pub count: u64,
     /// The calls that led there, innermost first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -35,7 +38,8 @@ pub struct Site {
     pub basis: Basis,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// In native code, the file is the binary and the line is 0.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Frame {
     pub function: String,
     pub file: String,
@@ -67,6 +71,10 @@ named! {
         Allocated: "allocated",
         /// A count of what is alive.
         Census: "census",
+        /// The last writes to sampled addresses in the new memory.
+        LastWriter: "last_writer",
+        /// The sampled faults on pages that have stayed. Other code may own those pages now.
+        FirstTouched: "first_touched",
     }
 }
 

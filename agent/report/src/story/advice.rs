@@ -3,7 +3,7 @@
 use model::{
     Bytes, Event, Names, Runtime,
     advice::{Advice, LimitField, Purpose, RaiseLimit},
-    event::SiteKind,
+    event::{Basis, SiteKind},
 };
 
 use crate::phrases::{duration, holder};
@@ -105,7 +105,11 @@ pub fn describe_advice(event: &Event, advice: &Advice) -> String {
 
 fn describe_site(event: &Event) -> String {
     let first = event.body.sites().and_then(|found| found.sites.first());
+    let is_allocator = first.is_some_and(|site| site.basis == Basis::Allocated);
     let what = match first.map(|site| (site.kind, &site.name)) {
+        Some((SiteKind::Function, name)) if !is_allocator => {
+            format!("what keeps the memory that {name} fills")
+        }
         Some((SiteKind::Function, name)) => format!("what keeps the memory that {name} allocates"),
         Some((SiteKind::Goroutines, name)) => {
             format!("why the goroutines that {name} starts never end")

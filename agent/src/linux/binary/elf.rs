@@ -15,6 +15,7 @@ use super::{
 
 const MAX_HEADERS: u64 = 1024;
 const MAX_SECTION_NAME_BYTES: u64 = 64 << 10;
+const MAX_SYMBOL_BYTES: u64 = 1024;
 
 pub struct Elf {
     segments: Vec<ProgramHeader64<Le>>,
@@ -178,6 +179,39 @@ impl Elf {
             })?;
         }
         Ok(Symbols { defined, imported })
+    }
+
+    /// Returns the symbol of the function at each of these sorted addresses, if it has one.
+    pub fn functions_at(
+        &self,
+        reader: &mut Reader,
+        addresses: &[u64],
+    ) -> Result<Vec<Option<String>>, Error> {
+        let of_kind = |kind| self.sections.iter().find(|table| table.sh_type.get(Le) == kind);
+        let table =
+            of_kind(elf::SHT_SYMTAB).or(of_kind(elf::SHT_DYNSYM)).ok_or(Error::Malformed)?;
+        let strings = self.sections.get(table.sh_link.get(Le) as usize).ok_or(Error::Malformed)?;
+        let strings = extent(strings);
+
+        let mut names = vec![None; addresses.len()];
+        for symbol in reader.table::<Sym64<Le>>(extent(table)) {
+            let symbol = symbol?;
+            if symbol.st_type() == elf::STT_FUNC {
+                let start = symbol.st_value.get(Le);
+                let end = start.saturating_add(symbol.st_size.get(Le));
+                let [first, after] =
+                    [start, end].map(|at| addresses.partition_point(|own| *own < at));
+                names[first..after.max(first)].fill(Some(symbol.st_name.get(Le)));
+            }
+        }
+        let mut read = |name: u32| {
+            let start = strings.start.saturating_add(name.into());
+            let bytes =
+                reader.bytes(start, strings.end.saturating_sub(start).min(MAX_SYMBOL_BYTES))?;
+            let name = bytes.split(|byte| *byte == 0).next().unwrap_or_default();
+            Ok(String::from_utf8_lossy(name).into_owned())
+        };
+        names.into_iter().map(|name| name.map(&mut read).transpose()).collect()
     }
 
     /// Visits the symbols in one kind of table that have one of `names`, with the index of the name.

@@ -11,6 +11,7 @@ pub mod pclntab;
 pub mod reader;
 #[cfg(test)]
 mod tests;
+pub mod unwinding;
 pub mod variables;
 
 pub use self::{
@@ -83,4 +84,18 @@ pub fn inspect(source: &dyn Source, names: &[&str]) -> Result<Binary, Error> {
         }
     }
     Ok(Binary { go, functions, imports: elf_symbols.imported })
+}
+
+/// See [`variables::Found::code_base`].
+pub fn code_base(source: &dyn Source) -> Result<u64, Error> {
+    Elf::read(&mut Reader::new(source))?.and_then(|elf| elf.code_base()).ok_or(Error::Malformed)
+}
+
+/// Returns the symbol of the function at each of these sorted offsets in the file, if it has one.
+pub fn functions_at(source: &dyn Source, offsets: &[u64]) -> Result<Vec<Option<String>>, Error> {
+    let reader = &mut Reader::new(source);
+    let elf = Elf::read(reader)?.ok_or(Error::Malformed)?;
+    let code_base = elf.code_base().ok_or(Error::Malformed)?;
+    let addresses: Vec<u64> = offsets.iter().map(|offset| offset.wrapping_add(code_base)).collect();
+    elf.functions_at(reader, &addresses)
 }

@@ -5,6 +5,7 @@ use std::{
     ffi::OsStr,
     fs::File,
     io::{BufRead, BufReader, Read},
+    ops::Range,
     os::unix::ffi::OsStrExt,
     path::PathBuf,
 };
@@ -19,6 +20,8 @@ pub struct Mapping {
     /// The link in `/proc/PID/map_files`. It leads to the mapped file without a path lookup.
     pub link: PathBuf,
     pub inode: u64,
+    /// The addresses of the code in the process.
+    pub range: Range<u64>,
     /// The address of the file's code in the process, less the offset of that code in the file.
     pub code_base: u64,
     /// The file's path from the root of the process's mount namespace.
@@ -49,7 +52,8 @@ impl Mapping {
             return None;
         }
         let offset = u64::from_str_radix(field()?, 16).ok()?;
-        let code_base = u64::from_str_radix(start, 16).ok()?.wrapping_sub(offset);
+        let range = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
+        let code_base = range.start.wrapping_sub(offset);
         let _device = field()?;
         let inode = field()?.parse().ok().filter(|inode| *inode != 0)?;
 
@@ -59,6 +63,7 @@ impl Mapping {
         Some(Self {
             link: format!("/proc/{pid}/map_files/{start}-{end}").into(),
             inode,
+            range,
             code_base,
             path: OsStr::from_bytes(fields.next()?.trim_ascii_start()).into(),
         })
@@ -80,7 +85,13 @@ mod tests {
         let link = "/proc/7/map_files/400000-452000".into();
         assert_eq!(
             parse("00400000-00452000 r-xp 00001000 08:02 173     /opt/my app"),
-            Some(Mapping { link, inode: 173, code_base: 0x3f_f000, path: "/opt/my app".into() })
+            Some(Mapping {
+                link,
+                inode: 173,
+                range: 0x40_0000..0x45_2000,
+                code_base: 0x3f_f000,
+                path: "/opt/my app".into()
+            })
         );
         assert_eq!(parse("00400000-00452000 r--p 00000000 08:02 173     /opt/app"), None);
         assert_eq!(parse("7f0000-7f1000 r-xp 00000000 00:00 0           [vdso]"), None);

@@ -37,7 +37,7 @@ use tokio::{sync::oneshot, time::timeout};
 pub use self::{
     cache::Findings,
     hooks::blocked_reason,
-    locate::{CodeFile, FileId, status},
+    locate::{CodeFile, FileId, Locator, status},
     subscriber::{Binary, Outcome, Process, Subscriber},
     tracked::TrackedProcesses,
 };

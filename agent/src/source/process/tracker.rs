@@ -237,8 +237,13 @@ fn read_before_start<'a>(
     path: &Path,
     task: &Task<Tracker>,
 ) -> Option<Binary<'a>> {
-    let mapping =
-        Mapping { link: path.into(), inode: 0, code_base: 0, path: path.canonicalize().ok()? };
+    let mapping = Mapping {
+        range: 0..0,
+        link: path.into(),
+        inode: 0,
+        code_base: 0,
+        path: path.canonicalize().ok()?,
+    };
     let name = mapping.name();
     if !task.begin(&name) {
         return None;

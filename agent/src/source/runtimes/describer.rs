@@ -31,7 +31,6 @@ pub struct Describer {
     /// The processes to describe, by id. An entry is removed at the first review after it is due.
     waiting: Mutex<BTreeMap<u32, Waiting>>,
     schedule: Arc<Mutex<Schedule>>,
-    finds_sites: bool,
 }
 
 struct Waiting {
@@ -58,15 +57,9 @@ impl Subscriber for Describer {
         } else if let Some(build) = binary::go_build(binary)? {
             let traits = GoTraits::from(&build);
             let has_known_variables = traits.has_memory_limit();
-            let minor_version = traits.minor_version();
             findings.add(traits);
             if has_known_variables && let Some(layout) = go::Layout::find(binary)? {
                 findings.add(layout);
-                if self.finds_sites
-                    && let Some(sites) = go::sites::Layout::find(binary, minor_version)?
-                {
-                    findings.add(sites);
-                }
             }
         }
         Ok(())
@@ -110,8 +103,8 @@ impl Subscriber for Describer {
 }
 
 impl Describer {
-    pub fn new(schedule: Arc<Mutex<Schedule>>, finds_sites: bool) -> Self {
-        Self { waiting: Mutex::default(), schedule, finds_sites }
+    pub fn new(schedule: Arc<Mutex<Schedule>>) -> Self {
+        Self { waiting: Mutex::default(), schedule }
     }
 
     fn describe(&self, pid: u32, cgroup: CgroupId, waiting: Waiting, task: &dyn FactTask) {
@@ -145,8 +138,7 @@ fn location_in(binary: &Binary) -> Option<Location> {
         return Some(Location::Jvm(Jvm::new(*exports, slide)));
     }
     let layout = *binary.findings.get::<go::Layout>()?;
-    let sites = binary.findings.get::<go::sites::Layout>().copied();
-    Some(Location::Go { layout, sites, slide: binary.code_base.wrapping_sub(layout.code_base) })
+    Some(Location::Go { layout, slide: binary.code_base.wrapping_sub(layout.code_base) })
 }
 
 /// Returns `None` if the process has ended.

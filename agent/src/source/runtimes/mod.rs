@@ -3,24 +3,29 @@
 //!
 //! The [`describer`] finds each such process, and adds it to the [`schedule`]. The [`reader`] then
 //! reads the runtime's own variables in the process's memory, with [`go`] or [`jvm`]. In a process that
-//! is heading for a limit, [`leaks`] looks for the code that grows.
+//! is heading for a limit, [`leaks`] looks for the code that grows: in those runtimes' own records, or
+//! else by sampling the [`touches`] of its memory.
 
 mod describer;
+mod files;
 mod go;
 mod heap;
+mod holdings;
 mod jvm;
 mod leaks;
 mod profiler;
 mod profiles;
+mod python;
 mod reader;
 mod schedule;
+mod touches;
 
 use std::{
     path::PathBuf,
     sync::{Arc, Mutex},
 };
 
-use model::{CgroupId, Fact, Holder, Loss, Observation, Pace, TraceId};
+use model::{CgroupId, Fact, Holder, Loss, Observation, Pace, SiteSearch, TraceId};
 
 use self::{
     describer::Describer,
@@ -30,7 +35,7 @@ use self::{
     reader::{Reader, Reading},
     schedule::Schedule,
 };
-pub use self::{leaks::Search, profiler::OptIn, reader::Target};
+pub use self::{leaks::Search, profiler::OptIn};
 use super::{Node, Source, Turn, process::Subscriber};
 use crate::{
     linux::{privileges::CapabilitySet, process_memory},
@@ -41,7 +46,7 @@ use crate::{
 pub struct Options {
     /// Whether to look for runtimes in workloads' binaries.
     pub finds_runtimes: bool,
-    /// Whether to look for the code that leaks, in the runtimes that are found.
+    /// Whether to look for the code that leaks. That needs `finds_runtimes`.
     pub finds_sites: bool,
     /// Where heap profiles are kept. Without it, no profile is taken.
     pub state_dir: Option<PathBuf>,
@@ -60,13 +65,16 @@ pub struct Runtimes {
 impl Source for Runtimes {
     type Options = Options;
 
-    /// Fetching a heap profile means entering the workload's network namespace.
+    /// Fetching a heap profile means entering the workload's network namespace. A search for sites
+    /// loads its own programs.
     fn capabilities(options: &Options) -> CapabilitySet {
-        if options.heap_profiles.is_empty() {
-            CapabilitySet::empty()
-        } else {
-            CapabilitySet::SYS_ADMIN
-        }
+        let mut needed = CapabilitySet::empty();
+        needed.set(CapabilitySet::SYS_ADMIN, !options.heap_profiles.is_empty());
+        needed.set(
+            CapabilitySet::BPF | CapabilitySet::PERFMON,
+            options.finds_runtimes && options.finds_sites,
+        );
+        needed
     }
 
     fn start(
@@ -136,7 +144,7 @@ fn accept(Reading { target, result }: Reading, schedule: &mut Schedule, node: &N
 impl Runtimes {
     pub fn subscriber(&self) -> Option<Arc<dyn Subscriber>> {
         if self.reader.is_some() {
-            Some(Arc::new(Describer::new(self.schedule.clone(), self.searcher.is_some())))
+            Some(Arc::new(Describer::new(self.schedule.clone())))
         } else {
             None
         }
@@ -147,11 +155,9 @@ impl Runtimes {
         lock(&self.schedule).set_pace(id, pace);
     }
 
-    pub fn find_sites(&self, pid: u32, is_first: bool) {
-        if let Some(searcher) = &self.searcher
-            && let Some(target) = lock(&self.schedule).target(pid)
-        {
-            searcher.submit(target.cgroup.into(), leaks::Job { target, is_first });
+    pub fn find_sites(&self, cgroup: CgroupId, pid: u32, wanted: SiteSearch) {
+        if let Some(searcher) = &self.searcher {
+            searcher.submit(cgroup.into(), (pid, wanted));
         }
     }
 

@@ -68,10 +68,6 @@ impl Schedule {
         self.by_pid.evict_beyond(self.capacity).map(|(_, entry)| entry.target)
     }
 
-    pub fn target(&self, pid: u32) -> Option<Arc<Target>> {
-        self.by_pid.get(&pid).map(|entry| entry.target.clone())
-    }
-
     pub fn remove(&mut self, pid: u32) {
         self.by_pid.remove(&pid);
     }

@@ -63,7 +63,7 @@ impl Trace {
         if let Some(diagnosis) = &kill.diagnosis {
             add_diagnosis(&mut attributes, diagnosis);
         }
-        if let Some(found) = &kill.sites {
+        if let Some(found) = kill.sites.as_ref().filter(|found| !found.sites.is_empty()) {
             attributes
                 .list("oom.sites", found.sites.iter().map(report::sites::describe))
                 .put("oom.sites_explain_ratio", Some(found.sites_explain_ratio));

@@ -5,6 +5,7 @@
 //! [`counters`] then reads those counters in memory, so the JVM's counter file is not needed.
 
 mod counters;
+pub mod sites;
 mod tables;
 
 use std::sync::OnceLock;
@@ -12,7 +13,7 @@ use std::sync::OnceLock;
 use model::{Bytes, Runtime, RuntimeFigures};
 
 pub use self::tables::Exports;
-use self::tables::Variables;
+use self::tables::Tables;
 use crate::linux::process_memory::{Error, MAX_SIZE, ProcessMemory, require};
 
 /// The start of the file name of HotSpot's library.
@@ -27,6 +28,35 @@ pub struct Jvm {
     variables: OnceLock<Variables>,
 }
 
+/// The addresses of the wanted variables in the process.
+struct Variables {
+    /// A pointer to the heap's own object.
+    heap: u64,
+    max_heap_size: u64,
+    /// `None` for a JVM that lacks this flag.
+    exit_on_oom: Option<u64>,
+    /// A pointer to the first byte of the performance counters.
+    counters_start: u64,
+    /// A pointer to the byte after the last counter.
+    counters_end: u64,
+}
+
+impl Variables {
+    fn find(memory: &ProcessMemory, library: (&Exports, u64)) -> Result<Self, Error> {
+        let fields = ["_collectedHeap", "_start", "_top"];
+        let tables = Tables::read(memory, library, &["Universe", "PerfMemory"], &fields)?;
+        let [max_heap_size, exit_on_oom] =
+            tables.flags(memory, ["MaxHeapSize", "ExitOnOutOfMemoryError"])?;
+        Ok(Self {
+            heap: tables.field(&["Universe"], "_collectedHeap")?.address,
+            max_heap_size: max_heap_size.ok_or(Error::Implausible)?,
+            exit_on_oom,
+            counters_start: tables.field(&["PerfMemory"], "_start")?.address,
+            counters_end: tables.field(&["PerfMemory"], "_top")?.address,
+        })
+    }
+}
+
 impl Jvm {
     pub fn new(exports: Exports, slide: u64) -> Self {
         Self { exports, slide, variables: OnceLock::new() }
@@ -37,7 +67,7 @@ impl Jvm {
         let variables = if let Some(variables) = self.variables.get() {
             variables
         } else {
-            let found = tables::search(memory, &self.exports, self.slide)?;
+            let found = Variables::find(memory, (&self.exports, self.slide))?;
             self.variables.get_or_init(|| found)
         };
 

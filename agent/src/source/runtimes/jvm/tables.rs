@@ -1,4 +1,4 @@
-//! Finds a JVM's variables through the tables that HotSpot keeps for debuggers.
+//! Reads the tables that HotSpot keeps for debuggers.
 //!
 //! One table lists fields, and the other lists types. Each row begins with the name of a type, and
 //! a row without one ends the table. Further exported variables say where the columns are.
@@ -25,11 +25,7 @@ const SYMBOLS: [&str; 10] = [
 
 /// The type of a command-line flag. It was renamed in Java 11.
 const FLAG_TYPES: [&str; 2] = ["JVMFlag", "Flag"];
-const MAX_HEAP_SIZE: &str = "MaxHeapSize";
-const EXIT_ON_OOM: &str = "ExitOnOutOfMemoryError";
-const TYPES: [&str; 4] = ["Universe", "PerfMemory", FLAG_TYPES[0], FLAG_TYPES[1]];
-const FIELDS: [&str; 7] =
-    ["_collectedHeap", "_start", "_top", "flags", "numFlags", "_name", "_addr"];
+const FLAG_FIELDS: [&str; 4] = ["flags", "numFlags", "_name", "_addr"];
 
 /// The addresses of [`SYMBOLS`] in the library.
 #[derive(Clone, Copy, Default)]
@@ -39,17 +35,10 @@ pub struct Exports {
     pub code_base: u64,
 }
 
-/// The addresses of the wanted variables in the process.
-pub struct Variables {
-    /// A pointer to the heap's own object.
-    pub heap: u64,
-    pub max_heap_size: u64,
-    /// `None` for a JVM that lacks this flag.
-    pub exit_on_oom: Option<u64>,
-    /// A pointer to the first byte of the performance counters.
-    pub counters_start: u64,
-    /// A pointer to the byte after the last counter.
-    pub counters_end: u64,
+/// The wanted rows of one process's tables.
+pub struct Tables {
+    fields: HashMap<(&'static str, &'static str), Field>,
+    flag_bytes: u64,
 }
 
 struct Table {
@@ -60,9 +49,9 @@ struct Table {
 
 /// A row of the table of fields. A static field has an address, and any other has an offset.
 #[derive(Clone, Copy)]
-struct Field {
-    offset: u64,
-    address: u64,
+pub struct Field {
+    pub offset: u64,
+    pub address: u64,
 }
 
 impl Exports {
@@ -73,44 +62,69 @@ impl Exports {
     }
 }
 
-pub fn search(memory: &ProcessMemory, exports: &Exports, slide: u64) -> Result<Variables, Error> {
-    let mut values = [0; SYMBOLS.len()];
-    for (value, address) in values.iter_mut().zip(exports.addresses) {
-        *value = memory.field(slide, address)?;
-    }
-    let [start, row_bytes, type_column, name_column, offset_column, address_column, ..] = values;
-    let field_table = Table { start, row_bytes, type_column };
-    let [.., start, row_bytes, type_column, size_column] = values;
-    let type_table = Table { start, row_bytes, type_column };
-
-    let mut fields = HashMap::new();
-    for (type_name, row) in field_table.rows_about(memory, &TYPES)? {
-        if let Some(name) = memory.which_name(memory.field(row, name_column)?, &FIELDS)? {
-            let offset = memory.field(row, offset_column)?;
-            let address = memory.field(row, address_column)?;
-            fields.insert((type_name, name), Field { offset, address });
+impl Tables {
+    /// Keeps the fields that have one of `names`, in one of `types`.
+    pub fn read(
+        memory: &ProcessMemory,
+        (exports, slide): (&Exports, u64),
+        types: &[&'static str],
+        names: &[&'static str],
+    ) -> Result<Self, Error> {
+        let mut values = [0; SYMBOLS.len()];
+        for (value, address) in values.iter_mut().zip(exports.addresses) {
+            *value = memory.field(slide, address)?;
         }
+        let [start, row_bytes, type_column, name_column, offset_column, address_column, ..] =
+            values;
+        let field_table = Table { start, row_bytes, type_column };
+        let [.., start, row_bytes, type_column, size_column] = values;
+        let type_table = Table { start, row_bytes, type_column };
+
+        let names = [names, &FLAG_FIELDS].concat();
+        let mut fields = HashMap::new();
+        for (type_name, row) in field_table.rows_about(memory, &[types, &FLAG_TYPES].concat())? {
+            if let Some(name) = memory.which_name(memory.field(row, name_column)?, &names)? {
+                let offset = memory.field(row, offset_column)?;
+                let address = memory.field(row, address_column)?;
+                fields.insert((type_name, name), Field { offset, address });
+            }
+        }
+        let flag_rows = type_table.rows_about(memory, &FLAG_TYPES)?;
+        let &(_, row) = flag_rows.first().ok_or(Error::Implausible)?;
+        Ok(Self { fields, flag_bytes: memory.field(row, size_column)? })
     }
-    let field = |type_name, name| fields.get(&(type_name, name)).copied().ok_or(Error::Implausible);
 
-    let flag_rows = type_table.rows_about(memory, &FLAG_TYPES)?;
-    let &(flag_type, row) = flag_rows.first().ok_or(Error::Implausible)?;
-    let flags = Flags {
-        start: memory.value(field(flag_type, "flags")?.address)?,
-        count: memory.value(field(flag_type, "numFlags")?.address)?,
-        flag_bytes: memory.field(row, size_column)?,
-        name_offset: field(flag_type, "_name")?.offset,
-        address_offset: field(flag_type, "_addr")?.offset,
-    };
+    /// Types are renamed from one release to the next, so a field may be in any of several.
+    pub fn field(&self, types: &[&'static str], name: &'static str) -> Result<Field, Error> {
+        let found = types.iter().find_map(|own| self.fields.get(&(*own, name)));
+        found.copied().ok_or(Error::Implausible)
+    }
 
-    let addresses = flags.addresses_of(memory, &[MAX_HEAP_SIZE, EXIT_ON_OOM])?;
-    Ok(Variables {
-        heap: field("Universe", "_collectedHeap")?.address,
-        max_heap_size: *addresses.get(MAX_HEAP_SIZE).ok_or(Error::Implausible)?,
-        exit_on_oom: addresses.get(EXIT_ON_OOM).copied(),
-        counters_start: field("PerfMemory", "_start")?.address,
-        counters_end: field("PerfMemory", "_top")?.address,
-    })
+    /// Returns the address of the variable that holds each command-line flag's value.
+    pub fn flags<const N: usize>(
+        &self,
+        memory: &ProcessMemory,
+        names: [&'static str; N],
+    ) -> Result<[Option<u64>; N], Error> {
+        let [list, count, name, value] = FLAG_FIELDS.map(|own| self.field(&FLAG_TYPES, own));
+        let start: u64 = memory.value(list?.address)?;
+        let (name_offset, value_offset) = (name?.offset, value?.offset);
+
+        let mut addresses = [None; N];
+        for index in 0..memory.value::<u64>(count?.address)? {
+            let flag = start.wrapping_add(index.wrapping_mul(self.flag_bytes));
+            let name_address = memory.field(flag, name_offset)?;
+            // The last flag only marks the end.
+            if name_address == 0 || addresses.iter().all(Option::is_some) {
+                break;
+            }
+            let name = memory.which_name(name_address, &names)?;
+            if let Some(position) = names.iter().position(|own| Some(*own) == name) {
+                addresses[position] = Some(memory.field(flag, value_offset)?);
+            }
+        }
+        Ok(addresses)
+    }
 }
 
 impl Table {
@@ -144,38 +158,6 @@ impl Table {
     }
 }
 
-/// The array of all command-line flags.
-struct Flags {
-    start: u64,
-    count: u64,
-    flag_bytes: u64,
-    name_offset: u64,
-    address_offset: u64,
-}
-
-impl Flags {
-    /// Returns the address of the variable that holds each flag's value.
-    fn addresses_of(
-        &self,
-        memory: &ProcessMemory,
-        names: &[&'static str],
-    ) -> Result<HashMap<&'static str, u64>, Error> {
-        let mut addresses = HashMap::new();
-        for index in 0..self.count {
-            let flag = self.start.wrapping_add(index.wrapping_mul(self.flag_bytes));
-            let name_address = memory.field(flag, self.name_offset)?;
-            // The last flag only marks the end.
-            if name_address == 0 || addresses.len() == names.len() {
-                break;
-            }
-            if let Some(name) = memory.which_name(name_address, names)? {
-                addresses.insert(name, memory.field(flag, self.address_offset)?);
-            }
-        }
-        Ok(addresses)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::io;
@@ -194,7 +176,8 @@ mod tests {
 
     #[test]
     fn a_table_without_an_end_costs_a_bounded_number_of_reads() {
-        let result = search(&ProcessMemory::new(&Endless), &Exports::default(), 0);
+        let result =
+            Tables::read(&ProcessMemory::new(&Endless), (&Exports::default(), 0), &[], &[]);
         assert!(matches!(result, Err(Error::TooCostly)));
     }
 }

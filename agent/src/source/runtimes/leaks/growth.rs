@@ -2,16 +2,16 @@
 
 use std::{collections::HashMap, hash::Hash};
 
-use super::super::go::sites::Amount;
+use super::super::holdings::{Amount, Holdings};
 
 /// The first reading is always kept. Beyond this many, every other one is dropped.
 const MAX_READINGS: usize = 16;
-/// A smaller growth is within the error of Go's sampling.
-const MIN_GROWTH_BYTES: f64 = (2 << 20) as f64;
 /// One rise can be a large request that happened to be alive at a collection.
 const MIN_RISES: usize = 2;
 /// By default, one sample in Go's heap profile stands for this much.
 const SAMPLE_BYTES: f64 = (512 << 10) as f64;
+/// A JVM's census of a class is off by about this share when it samples other places.
+const CENSUS_ERROR: f64 = 0.03;
 const MAX_ORIGINS: usize = 8192;
 
 /// What each origin has held at each reading.
@@ -19,6 +19,16 @@ pub struct Series<K> {
     /// Single precision halves the room that this takes, and is finer than any sampling.
     amounts: HashMap<K, Vec<[f32; 2]>>,
     readings: usize,
+    noise: Noise,
+}
+
+/// What else than a leak can make an amount rise.
+#[derive(Clone, Copy)]
+pub enum Noise {
+    /// The amounts are estimates from a random sample of the objects that are alive.
+    Sampling,
+    /// The amounts include garbage, until a collection removes it.
+    Garbage,
 }
 
 pub struct Grower<'a, K> {
@@ -29,14 +39,12 @@ pub struct Grower<'a, K> {
     pub share: f64,
 }
 
-impl<K> Default for Series<K> {
-    fn default() -> Self {
-        Self { amounts: HashMap::new(), readings: 0 }
-    }
-}
-
 impl<K: Eq + Hash> Series<K> {
-    pub fn push(&mut self, mut reading: HashMap<K, Amount>) {
+    pub fn new(noise: Noise) -> Self {
+        Self { amounts: HashMap::new(), readings: 0, noise }
+    }
+
+    pub fn push(&mut self, Holdings(mut reading): Holdings<K>) {
         if self.readings == MAX_READINGS {
             self.readings /= 2;
             for amounts in self.amounts.values_mut() {
@@ -58,14 +66,15 @@ impl<K: Eq + Hash> Series<K> {
 
     /// The origins that have grown, the most lasting growth first.
     pub fn growers(&self) -> Vec<Grower<'_, K>> {
-        let total: f64 = self.amounts.values().map(|amounts| lasting_growth(amounts)).sum();
+        let total: f64 =
+            self.amounts.values().map(|amounts| lasting_growth(amounts, self.noise)).sum();
         let mut growers = Vec::new();
         for (origin, amounts) in &self.amounts {
             let Some((first, last)) = amounts.first().zip(amounts.last()) else { continue };
             let [bytes, count] = [0, 1].map(|index| f64::from(last[index] - first[index]));
             let rises = amounts.windows(2).filter(|pair| pair[1][0] > pair[0][0]).count();
-            let lasting = lasting_growth(amounts);
-            if bytes >= MIN_GROWTH_BYTES && rises >= MIN_RISES && lasting > 0.0 {
+            let lasting = lasting_growth(amounts, self.noise);
+            if bytes > 0.0 && rises >= MIN_RISES && lasting > 0.0 {
                 growers.push(Grower {
                     origin,
                     growth: Amount { bytes, count },
@@ -80,15 +89,19 @@ impl<K: Eq + Hash> Series<K> {
 
 /// How far the lowest amount has risen from the earlier readings to the later ones. Memory that comes
 /// and goes does not raise it.
-fn lasting_growth(amounts: &[[f32; 2]]) -> f64 {
+fn lasting_growth(amounts: &[[f32; 2]], noise: Noise) -> f64 {
     let bytes: Vec<f64> = amounts.iter().map(|[bytes, _]| f64::from(*bytes)).collect();
     let (earlier, later) = bytes.split_at(bytes.len() - bytes.len().div_ceil(3));
     let lowest = |part: &[f64]| part.iter().copied().reduce(f64::min);
     let Some((before, after)) = lowest(earlier).zip(lowest(later)) else { return 0.0 };
 
-    // The sampled size of a pool whose objects are replaced wanders, and its falls show by how much.
-    let falls: f64 = bytes.windows(2).map(|pair| (pair[0] - pair[1]).max(0.0)).sum();
-    let noise = (3.0 * (before * SAMPLE_BYTES).sqrt()).min(2.0 * falls);
+    let falls = bytes.windows(2).map(|pair| (pair[0] - pair[1]).max(0.0));
+    let noise = match noise {
+        // The sampled size of a pool whose objects are replaced wanders, and its falls show by how much.
+        Noise::Sampling => (3.0 * (before * SAMPLE_BYTES).sqrt()).min(2.0 * falls.sum::<f64>()),
+        // The next collection may remove at least as much as an earlier one did.
+        Noise::Garbage => (2.0 * falls.fold(0.0, f64::max)).max(CENSUS_ERROR * before),
+    };
     if after - before > noise { after - before } else { 0.0 }
 }
 
@@ -100,10 +113,11 @@ mod tests {
         readings: u32,
         mib_at: impl Fn(u32) -> Vec<(&'static str, u32)>,
     ) -> Vec<(&'static str, u32)> {
-        let mut series = Series::default();
+        let mut series = Series::new(Noise::Sampling);
         for index in 0..readings {
             let amount = |mib: u32| Amount { bytes: f64::from(mib << 20), count: 1.0 };
-            series.push(mib_at(index).into_iter().map(|(name, mib)| (name, amount(mib))).collect());
+            let reading = mib_at(index).into_iter().map(|(name, mib)| (name, amount(mib)));
+            series.push(Holdings(reading.collect()));
         }
         series.growers().iter().map(|own| (*own.origin, own.growth.bytes as u32 >> 20)).collect()
     }

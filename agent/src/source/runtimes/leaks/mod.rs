@@ -1,35 +1,31 @@
 //! The worker that looks for the code that leaks, in the processes that the engine asks about.
 
+mod choice;
 mod growth;
 mod search;
+mod surveys;
 
 use std::{
-    collections::HashMap,
-    sync::Arc,
+    collections::{HashMap, hash_map::Entry},
     time::{Duration, Instant},
 };
 
-use model::{Fact, Loss};
+use model::{Fact, Loss, SiteSearch};
 use rustix::time::{ClockId, clock_gettime};
 
 pub use self::search::Search;
-use super::reader::Target;
 use crate::{
-    linux::process_memory::Error,
+    linux::{process_memory::Error, processes},
     worker::{Spec, Task, Work},
 };
 
 const MAX_SEARCHES: usize = 16;
 /// All searches together use about this share of one core.
 const CPU_SHARE: f64 = 0.03;
+/// A search may spend its share of this much time in advance, since its first readings cost the most.
+const CPU_ADVANCE: Duration = Duration::from_secs(10);
 /// The engine asks more often than this while it is interested in a process.
 const IDLE_TIMEOUT: Duration = Duration::from_mins(6);
-
-pub struct Job {
-    pub target: Arc<Target>,
-    /// Whether to drop the earlier readings, which belong to an earlier rise.
-    pub is_first: bool,
-}
 
 #[derive(Default)]
 pub struct Searcher {
@@ -39,12 +35,12 @@ pub struct Searcher {
 struct Running {
     search: Search,
     asked: Instant,
-    /// The budget allows no reading before this.
-    next_allowed: Instant,
+    /// When the budget will have paid for all readings so far.
+    paid_at: Instant,
 }
 
 impl Work for Searcher {
-    type Job = Job;
+    type Job = (u32, SiteSearch);
     type Answer = Fact;
 
     const SPEC: Spec = Spec {
@@ -55,23 +51,25 @@ impl Work for Searcher {
         timed_out: Some(Loss::SearchFailed),
     };
 
-    fn run(&mut self, Job { target, is_first }: Job, task: &Task<Self>) {
-        let pid = target.pid;
+    fn run(&mut self, (pid, wanted): Self::Job, task: &Task<Self>) {
         if !task.begin(format_args!("the heap of process {pid}")) {
             return;
         }
-        if is_first
-            || self.by_pid.get(&pid).is_some_and(|own| !Arc::ptr_eq(&own.search.target, &target))
-        {
+        let is_over = |own: &Running| match wanted {
+            SiteSearch::Early => own.search.is_sampling(),
+            SiteSearch::Warned => false,
+            SiteSearch::Ended => true,
+        };
+        if self.by_pid.get(&pid).is_some_and(|own| is_over(own) || own.search.has_ended()) {
             self.by_pid.remove(&pid);
         }
-        match self.read(target, task) {
-            Ok(()) => {}
-            Err(Error::Ended) => drop(self.by_pid.remove(&pid)),
-            Err(error) => {
-                tracing::debug!("cannot look for a leak in process {pid}: {error}");
-                task.lose(Loss::SearchFailed, 1);
-            }
+        if wanted != SiteSearch::Ended
+            && let Err(error) = self.read(pid, wanted == SiteSearch::Warned, task)
+            && !matches!(error.downcast_ref(), Some(Error::Ended))
+            && processes::start_time(pid).is_some()
+        {
+            tracing::debug!("cannot look for a leak in process {pid}: {error}");
+            task.lose(Loss::SearchFailed, 1);
         }
     }
 
@@ -89,28 +87,31 @@ impl Work for Searcher {
 }
 
 impl Searcher {
-    fn read(&mut self, target: Arc<Target>, task: &Task<Self>) -> Result<(), Error> {
-        let (pid, now) = (target.pid, Instant::now());
+    fn read(&mut self, pid: u32, is_warned: bool, task: &Task<Self>) -> anyhow::Result<()> {
+        let (now, cpu_before) = (Instant::now(), cpu_time());
         if !self.by_pid.contains_key(&pid) {
-            self.by_pid.retain(|_, running| running.search.target.read().is_ok());
-            if self.by_pid.len() == MAX_SEARCHES {
+            self.by_pid.retain(|_, running| !running.search.has_ended());
+        }
+        let searches = self.by_pid.len();
+        let running = match self.by_pid.entry(pid) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(_) if searches == MAX_SEARCHES => {
                 task.lose(Loss::TooManySearches, 1);
                 return Ok(());
             }
-            let Some(search) = Search::begin(target)? else { return Ok(()) };
-            self.by_pid.insert(pid, Running { search, asked: now, next_allowed: now });
-        }
-
-        let searches = self.by_pid.len() as f64;
-        let Some(running) = self.by_pid.get_mut(&pid) else { return Ok(()) };
+            Entry::Vacant(entry) => {
+                entry.insert(Running { search: Search::begin(pid)?, asked: now, paid_at: now })
+            }
+        };
         running.asked = now;
-        if now < running.next_allowed {
+        if running.paid_at > now + CPU_ADVANCE {
             return Ok(());
         }
-        let before = cpu_time();
-        let found = running.search.advance();
-        running.next_allowed =
-            now + cpu_time().saturating_sub(before).mul_f64(searches / CPU_SHARE);
+
+        let found = running.search.advance(is_warned);
+        let spent = cpu_time().saturating_sub(cpu_before);
+        running.paid_at =
+            running.paid_at.max(now) + spent.mul_f64(searches.max(1) as f64 / CPU_SHARE);
         task.answer(Fact::Sites { pid, sites: found?.map(Box::new) });
         Ok(())
     }

@@ -1,99 +1,113 @@
 //! The readings of one process, and the sites that they show.
 
-use std::{sync::Arc, time::Instant};
+use std::{cmp::Reverse, fs::File, time::Instant};
 
 use model::event::{Site, Sites};
 use procfs::process::Process;
 
 use super::{
-    super::{
-        go::sites::{Origin, Program},
-        reader::Target,
-    },
-    growth::Series,
+    choice::{self, Choice},
+    surveys::Survey,
 };
-use crate::linux::process_memory::Error;
+use crate::linux::{binary::Source, process_memory::Error};
 
-/// This many origins get their names. Several stacks often lead to the same line.
-const MAX_DESCRIBED: usize = 16;
+/// A smaller growth is within the error of every kind of sampling.
+const MIN_GROWTH_BYTES: f64 = (2 << 20) as f64;
 const MAX_SITES: usize = 5;
 /// A site with less of the growth is not listed, unless it is the first.
 const MIN_SHARE: f64 = 0.1;
 
 pub struct Search {
-    pub target: Arc<Target>,
-    program: Program,
-    series: Series<Origin>,
+    pid: u32,
+    /// This file reads as empty after an exit or an exec.
+    memory: File,
+    choice: Choice,
+    is_sampling: bool,
     began: Instant,
     first_resident: f64,
+    latest: Option<Sites>,
 }
 
 impl Search {
-    /// Returns `None` for a runtime whose sites the agent cannot name.
-    pub fn begin(target: Arc<Target>) -> Result<Option<Self>, Error> {
-        let Some(program) = target.go_program()? else { return Ok(None) };
-        let first_resident = resident_bytes(target.pid)?;
-        Ok(Some(Self {
-            target,
-            program,
-            series: Series::default(),
+    pub fn begin(pid: u32) -> anyhow::Result<Self> {
+        let memory = File::open(format!("/proc/{pid}/mem"))?;
+        Ok(Self {
+            pid,
+            choice: choice::choose(pid, &memory)?,
+            memory,
+            is_sampling: false,
             began: Instant::now(),
-            first_resident,
-        }))
+            first_resident: private_bytes(pid)?,
+            latest: None,
+        })
     }
 
-    /// Takes one more reading. Returns `None` while nothing has been seen to grow.
-    pub fn advance(&mut self) -> Result<Option<Sites>, Error> {
-        let memory = &self.target.memory;
-        self.series.push(self.program.holdings(memory)?.0);
+    /// Whether the process is paying for this search.
+    pub fn is_sampling(&self) -> bool {
+        self.is_sampling
+    }
 
-        let mut found: Vec<(Site, f64)> = Vec::new();
-        for grower in self.series.growers().into_iter().take(MAX_DESCRIBED) {
-            let Ok(site) = self.program.describe(memory, grower.origin, grower.growth) else {
-                continue;
+    pub fn has_ended(&self) -> bool {
+        matches!(self.memory.fill(&mut [0], 0), Ok(0))
+    }
+
+    /// Takes one more reading. Returns `None` while nothing has been seen to grow. A survey that has to
+    /// sample waits until `may_sample`.
+    pub fn advance(&mut self, may_sample: bool) -> Result<Option<Sites>, Error> {
+        if may_sample && let Choice::Sampling(python) = &mut self.choice {
+            self.choice = match choice::sample(self.pid, &self.memory, python.take()) {
+                Ok(survey) => Choice::Reading(survey),
+                Err(error) => Choice::Nothing(format!(
+                    "No code is named, because the page faults could not be sampled: {}.",
+                    error.root_cause()
+                )),
             };
-            let is_same = |other: &Site| {
-                (other.kind, &other.name, other.line) == (site.kind, &site.name, site.line)
-            };
-            if let Some((known, share)) = found.iter_mut().find(|(known, _)| is_same(known)) {
-                known.growth_bytes = known.growth_bytes + site.growth_bytes;
-                known.count += site.count;
-                *share += grower.share;
-            } else {
-                found.push((site, grower.share));
+            self.is_sampling = matches!(self.choice, Choice::Reading(_));
+            self.began = Instant::now();
+            self.first_resident = private_bytes(self.pid)?;
+        }
+
+        let sites_seconds = self.began.elapsed().as_secs_f64().round();
+        let survey = match &mut self.choice {
+            Choice::Reading(survey) => survey,
+            Choice::Sampling(_) => return Ok(None),
+            Choice::Nothing(reason) => {
+                return Ok(Some(Sites { sites_note: Some(reason.clone()), ..Sites::default() }));
             }
+        };
+        let found = survey.read()?;
+        let resident_growth = (private_bytes(self.pid)? - self.first_resident).max(1.0);
+        if let Some(found) = found {
+            let (sites, share) = worth_listing(found, survey.as_ref());
+            let bytes = sites.iter().map(|site| site.growth_bytes.as_f64()).sum();
+            let ratio = share.min(survey.accounts_for(bytes, resident_growth)).clamp(0.0, 1.0);
+            self.latest = (bytes >= MIN_GROWTH_BYTES).then(|| Sites {
+                sites,
+                sites_explain_ratio: (ratio * 100.0 + 1e-9).floor() / 100.0,
+                sites_seconds,
+                sites_note: survey.note(),
+            });
         }
-        found.sort_by(|(_, one), (_, other)| other.total_cmp(one));
-        let listed = found.iter().filter(|(_, share)| *share >= MIN_SHARE).count();
-        found.truncate(listed.clamp(1, MAX_SITES));
-        if found.is_empty() {
-            return Ok(None);
-        }
-
-        found.sort_by_key(|(site, _)| std::cmp::Reverse(site.growth_bytes));
-        let (sites, shares): (Vec<_>, Vec<_>) = found.into_iter().unzip();
-        let ratio = shares.iter().sum::<f64>().min(self.share_of_resident(&sites)?);
-        Ok(Some(Sites {
-            sites,
-            sites_explain_ratio: (ratio * 100.0).floor() / 100.0,
-            sites_seconds: self.began.elapsed().as_secs_f64().round(),
-        }))
-    }
-
-    /// The process may be growing outside Go's heap, as through cgo. Each byte that stays alive also
-    /// lets the collector leave more garbage, as `GOGC` says.
-    fn share_of_resident(&self, sites: &[Site]) -> Result<f64, Error> {
-        let garbage_ratio =
-            self.target.read()?.gogc.map_or(0.0, |percent| f64::from(percent) / 100.0);
-        let alive: f64 = sites.iter().map(|site| site.growth_bytes.as_f64()).sum();
-        let growth = resident_bytes(self.target.pid)? - self.first_resident;
-        Ok((alive * (1.0 + garbage_ratio) / growth.max(1.0)).min(1.0))
+        Ok(self.latest.clone())
     }
 }
 
-/// The process's private memory. Unlike `smaps`, this takes no lock that the process could wait for.
-fn resident_bytes(pid: u32) -> Result<f64, Error> {
-    let pages =
-        Process::new(pid as i32).and_then(|process| process.statm()).map_err(|_| Error::Ended)?;
-    Ok((pages.resident.saturating_sub(pages.shared) * procfs::page_size()) as f64)
+/// Returns the sites to list, largest first, and their share of the growth.
+fn worth_listing(mut found: Vec<(Site, f64)>, survey: &dyn Survey) -> (Vec<Site>, f64) {
+    found.sort_by(|(_, one), (_, other)| other.total_cmp(one));
+    let large = found.iter().filter(|(_, share)| *share >= MIN_SHARE).count().clamp(1, MAX_SITES);
+    let telling = found.iter().position(|(site, _)| survey.is_telling(site));
+    let listed =
+        found.into_iter().enumerate().filter(|(at, _)| *at < large || Some(*at) == telling);
+    let (mut sites, shares): (Vec<Site>, Vec<f64>) = listed.map(|(_, own)| own).unzip();
+    sites.sort_by_key(|site| Reverse(site.growth_bytes));
+    (sites, shares.iter().sum())
+}
+
+/// The process's own memory, with what is in swap. Unlike `smaps`, this takes no lock that the process
+/// could wait for. A process that is exiting has no such figure.
+fn private_bytes(pid: u32) -> Result<f64, Error> {
+    let status = Process::new(pid as i32).and_then(|process| process.status()).ok();
+    let kib = status.and_then(|status| Some(status.rssanon? + status.vmswap.unwrap_or(0)));
+    Ok(kib.ok_or(Error::Ended)? as f64 * 1024.0)
 }

@@ -5,6 +5,7 @@ package main
 import (
 	"bytes"
 	"os"
+	"strconv"
 	"syscall"
 	"time"
 )
@@ -40,7 +41,8 @@ func mapOutsideHeap() {
 }
 
 func main() {
-	for i := 0; i < 24; i++ {
+	extra, _ := strconv.Atoi(os.Getenv("TABLE_MIB"))
+	for i := 0; i < 24+extra; i++ {
 		table = append(table, fill(1<<20))
 	}
 	for tick := range ticks() {

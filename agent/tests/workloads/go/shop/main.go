@@ -5,6 +5,7 @@ package main
 import (
 	"bytes"
 	"log"
+	_ "net/http/pprof"
 	"os"
 	"time"
 
@@ -13,6 +14,15 @@ import (
 )
 
 var priceLists [][]byte
+
+var draft []byte
+
+func buildPriceList() {
+	for i := 0; i < 16; i++ {
+		draft = bytes.Repeat([]byte{1}, 768<<10)
+	}
+	priceLists = append(priceLists, bytes.Clone(draft))
+}
 
 func main() {
 	viper.SetConfigFile(os.Args[1])
@@ -32,7 +42,7 @@ func main() {
 			fresh := viper.New()
 			fresh.SetConfigFile(os.Args[1])
 			if fresh.ReadInConfig() == nil {
-				priceLists = append(priceLists, bytes.Repeat([]byte{1}, 768<<10))
+				buildPriceList()
 			}
 		}
 	}

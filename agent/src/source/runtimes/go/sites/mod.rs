@@ -5,20 +5,17 @@
 //! neither.
 
 mod census;
+mod creator;
 mod goroutines;
 mod layout;
 mod profile;
 mod symbols;
 
-use std::collections::HashMap;
-
-use model::{
-    Bytes,
-    event::{Basis, Frame, Site, SiteKind},
-};
+use model::event::{Basis, Frame, Site, SiteKind};
 
 pub use self::layout::Layout;
 use self::symbols::Module;
+use super::super::holdings::{self, Amount};
 use crate::linux::{
     binary::Source,
     process_memory::{Error, ProcessMemory},
@@ -43,22 +40,7 @@ pub enum Origin {
     Goroutines(u64),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Amount {
-    pub bytes: f64,
-    pub count: f64,
-}
-
-#[derive(Default)]
-pub struct Holdings(pub HashMap<Origin, Amount>);
-
-impl Holdings {
-    fn add(&mut self, origin: Origin, count: f64, size: u64) {
-        let amount = self.0.entry(origin).or_default();
-        amount.count += count;
-        amount.bytes += count * size as f64;
-    }
-}
+type Holdings = holdings::Holdings<Origin>;
 
 /// One running program.
 pub struct Program {
@@ -84,6 +66,11 @@ impl Program {
         Ok(holdings)
     }
 
+    /// The only place that creates objects of the type at this address.
+    pub fn creator(&self, source: &dyn Source, type_address: u64) -> Option<Frame> {
+        creator::find(&ProcessMemory::new(source), &self.module, type_address)
+    }
+
     pub fn describe(
         &self,
         source: &dyn Source,
@@ -91,16 +78,7 @@ impl Program {
         growth: Amount,
     ) -> Result<Site, Error> {
         let memory = ProcessMemory::new(source);
-        let site = |name, kind, basis| Site {
-            name,
-            kind,
-            file: None,
-            line: None,
-            growth_bytes: Bytes(growth.bytes as u64),
-            count: growth.count.round() as u64,
-            stack: Vec::new(),
-            basis,
-        };
+        let site = |name, kind, basis| growth.site(name, kind, basis);
         let at = |frame: Frame, kind, basis| Site {
             file: Some(frame.file),
             line: Some(frame.line),
@@ -185,7 +163,7 @@ mod tests {
             let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
             let program = Program { layout: Layout::at_zero(), slide: 0, module: Module::at(&words) };
             let source = &&bytes[..];
-            if let Ok(Holdings(holdings)) = program.holdings(source) {
+            if let Ok(holdings::Holdings(holdings)) = program.holdings(source) {
                 prop_assert!(holdings.values().all(|amount| amount.bytes.is_finite()));
             }
             for origin in [Origin::Goroutines(words[0]), Origin::Type(words[1])] {

@@ -1,5 +1,7 @@
 //! Turns addresses in a running Go program into names, from the tables that its runtime uses itself.
 
+use std::ops::Range;
+
 use model::{event::Frame, text};
 
 use super::Layout;
@@ -30,6 +32,7 @@ pub struct Module {
     functions: u64,
     function_count: u64,
     text: u64,
+    text_end: u64,
     types: u64,
     types_end: u64,
     function_data: u64,
@@ -79,10 +82,15 @@ impl Module {
             functions: words[16],
             function_count: words[17].saturating_sub(1),
             text: words[22],
+            text_end: words[23],
             types: words[types],
             types_end: words[types_end],
             function_data: words[function_data],
         }
+    }
+
+    pub fn code(&self) -> Range<u64> {
+        self.text..self.text_end
     }
 
     #[cfg(test)]

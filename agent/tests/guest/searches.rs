@@ -1,0 +1,60 @@
+//! Measures what the search for leaks costs the agent, in a guest whose clock counts instructions.
+//! `cargo xtask exam leaks --costs` runs this.
+
+use std::{fs, time::Instant};
+
+use crate::harness::*;
+
+/// The agent's resident memory and the kernel's memory for its maps, in MiB.
+fn memory_mib(agent: &Agent, field: &str) -> f64 {
+    let pid = agent.thread("leaks");
+    let sum = |text: String, field: &str| -> f64 {
+        let values = text.lines().filter_map(|line| line.strip_prefix(field));
+        values.map(|value| value.split_whitespace().next().unwrap().parse::<f64>().unwrap()).sum()
+    };
+    let resident = sum(fs::read_to_string(format!("/proc/{pid}/status")).unwrap(), field) / 1024.0;
+    let maps = shell(&format!("grep -hs -A9 map_type /proc/{pid}/fdinfo/*; true"));
+    resident + sum(maps, "memlock:") / MIB as f64
+}
+
+#[test]
+fn ten_warned_workloads_cost_at_most_a_twentieth_of_a_core_and_32_mib() {
+    let agent = Agent::start(&[]);
+    let python = workload("leaky.py");
+    let [java, classes] = ["JAVA", "CLASSES"].map(|name| program(name).display().to_string());
+    let java = format!("{java} -XX:+UseSerialGC -Xmn8m -Xmx1g -cp {classes}");
+    let commands = [
+        format!("{} sessions", workload("leaky")),
+        format!("{} sessions", workload("leaky-profiled")),
+        format!("{} goroutines", workload("leaky-profiled")),
+        format!("{java} Leaky sessions 1 8"),
+        format!("{java} Leaky uploads 1 8"),
+        format!("/usr/bin/python3 {python} uploads"),
+        format!("/usr/bin/python3 {python} blobs thread"),
+        format!("{} sessions scratch", workload("leaky-c")),
+        format!("{} uploads scratch thread", workload("leaky-c")),
+        format!("{} images scratch", workload("leaky-c")),
+    ];
+    let before = memory_mib(&agent, "VmRSS:");
+    fs::write(format!("/proc/{}/clear_refs", agent.thread("leaks")), "5").unwrap();
+
+    let cgroups = commands.each_ref().map(|_| Cgroup::new("warned").limited(200));
+    let start = |(cgroup, command): (&Cgroup, &String)| {
+        Running::start(cgroup.command("sh").args(["-c", &format!("exec {command}")]))
+    };
+    let _running: Vec<_> = cgroups.iter().zip(&commands).map(start).collect();
+    let (began, cpu_before) = (Instant::now(), agent.cpu("leaks"));
+    for cgroup in &cgroups {
+        let found = agent.wait_for_event("memory.sites", &cgroup.path);
+        println!("{} {}", found["comm"], found["sites"][0]["name"]);
+    }
+
+    let share = (agent.cpu("leaks") - cpu_before) / began.elapsed().as_nanos() as f64;
+    let added = memory_mib(&agent, "VmHWM:") - before;
+    println!(
+        "over {:.0?}: {:.1}% of a core, and {added:.1} MiB more",
+        began.elapsed(),
+        100.0 * share
+    );
+    assert!(share <= 0.05 && added <= 32.0);
+}
