@@ -60,11 +60,12 @@ pub async fn run(args: &Args) -> Result<ExitCode> {
         anyhow!("cannot read {who}: {error}{hint}")
     })?;
 
+    search.allow_sampling().with_context(|| format!("cannot inspect {who}"))?;
     let began = Instant::now();
     let mut latest = None;
     for reading in 0..=READINGS {
         tokio::time::sleep_until((began + args.duration / READINGS * reading).into()).await;
-        latest = match search.advance(true) {
+        latest = match search.advance() {
             Err(process_memory::Error::Ended) if latest.is_some() => break,
             read => read.with_context(|| format!("cannot inspect {who}"))?,
         };

@@ -95,8 +95,9 @@ fn a_kill_names_the_leak_unless_that_is_turned_off() {
     println!("{story}");
     assert!(story.contains("was allocated by main.rememberSession, main.go:"));
     let top = shell(&format!(
-        "$NODESCOPE profile --state-dir {0} > {0}/growth; {1} -symbolize=none -top -lines {0}/growth",
+        "$NODESCOPE profile --state-dir {0} {1} > {0}/growth; {2} -symbolize=none -top -lines {0}/growth",
         agent.state_dir(),
+        cgroup.path,
         workload("pprof")
     ));
     assert!(top.contains("main.rememberSession"), "{top}");
@@ -108,9 +109,9 @@ fn a_kill_names_the_leak_unless_that_is_turned_off() {
 /// marker, and the process's sampling to have ended.
 fn kill_of(command: impl FnOnce(&Cgroup) -> Command) -> (Value, String) {
     let agent = Agent::start(&[]);
-    let descriptors = format!("ls -l /proc/{}/fd/ 2>&1; true", agent.thread("leaks"));
+    let descriptors = format!("ls -l /proc/{}/fd/ 2>&1 || true", agent.thread("leaks"));
     let events = || shell(&descriptors).matches("[perf_event]").count();
-    let cgroup = Cgroup::new("leaky").limited(160);
+    let cgroup = Cgroup::new("leaky").limited(192);
     let at_rest = events();
     Running::start(command(&cgroup).env("MARKER", MARKER)).ended();
 

@@ -13,7 +13,7 @@ fn memory_mib(agent: &Agent, field: &str) -> f64 {
         values.map(|value| value.split_whitespace().next().unwrap().parse::<f64>().unwrap()).sum()
     };
     let resident = sum(fs::read_to_string(format!("/proc/{pid}/status")).unwrap(), field) / 1024.0;
-    let maps = shell(&format!("grep -hs -A9 map_type /proc/{pid}/fdinfo/*; true"));
+    let maps = shell(&format!("grep -hs -A9 map_type /proc/{pid}/fdinfo/* || true"));
     resident + sum(maps, "memlock:") / MIB as f64
 }
 

@@ -88,7 +88,7 @@ impl Work for Searcher {
 
 impl Searcher {
     fn read(&mut self, pid: u32, is_warned: bool, task: &Task<Self>) -> anyhow::Result<()> {
-        let (now, cpu_before) = (Instant::now(), cpu_time());
+        let now = Instant::now();
         if !self.by_pid.contains_key(&pid) {
             self.by_pid.retain(|_, running| !running.search.has_ended());
         }
@@ -108,7 +108,12 @@ impl Searcher {
             return Ok(());
         }
 
-        let found = running.search.advance(is_warned);
+        // The start is not charged, or a short warning would be over before its first readings.
+        if is_warned {
+            running.search.allow_sampling()?;
+        }
+        let cpu_before = cpu_time();
+        let found = running.search.advance();
         let spent = cpu_time().saturating_sub(cpu_before);
         running.paid_at =
             running.paid_at.max(now) + spent.mul_f64(searches.max(1) as f64 / CPU_SHARE);

@@ -14,6 +14,9 @@ use crate::linux::{binary::Source, process_memory::Error};
 /// A smaller growth is within the error of every kind of sampling.
 const MIN_GROWTH_BYTES: f64 = (2 << 20) as f64;
 const MAX_SITES: usize = 5;
+/// A process runs on while it is read, and may free a table meanwhile. So only this many failed
+/// readings in a row are an error.
+const MAX_FAILURES: u32 = 3;
 /// A site with less of the growth is not listed, unless it is the first.
 const MIN_SHARE: f64 = 0.1;
 
@@ -26,6 +29,7 @@ pub struct Search {
     began: Instant,
     first_resident: f64,
     latest: Option<Sites>,
+    failures: u32,
 }
 
 impl Search {
@@ -39,6 +43,7 @@ impl Search {
             began: Instant::now(),
             first_resident: private_bytes(pid)?,
             latest: None,
+            failures: 0,
         })
     }
 
@@ -51,10 +56,9 @@ impl Search {
         matches!(self.memory.fill(&mut [0], 0), Ok(0))
     }
 
-    /// Takes one more reading. Returns `None` while nothing has been seen to grow. A survey that has to
-    /// sample waits until `may_sample`.
-    pub fn advance(&mut self, may_sample: bool) -> Result<Option<Sites>, Error> {
-        if may_sample && let Choice::Sampling(python) = &mut self.choice {
+    /// Lets the search sample the process from now on, if it has to. That costs the process a little.
+    pub fn allow_sampling(&mut self) -> Result<(), Error> {
+        if let Choice::Sampling(python) = &mut self.choice {
             self.choice = match choice::sample(self.pid, &self.memory, python.take()) {
                 Ok(survey) => Choice::Reading(survey),
                 Err(error) => Choice::Nothing(format!(
@@ -66,7 +70,11 @@ impl Search {
             self.began = Instant::now();
             self.first_resident = private_bytes(self.pid)?;
         }
+        Ok(())
+    }
 
+    /// Takes one more reading. Returns `None` while nothing has been seen to grow.
+    pub fn advance(&mut self) -> Result<Option<Sites>, Error> {
         let sites_seconds = self.began.elapsed().as_secs_f64().round();
         let survey = match &mut self.choice {
             Choice::Reading(survey) => survey,
@@ -75,7 +83,12 @@ impl Search {
                 return Ok(Some(Sites { sites_note: Some(reason.clone()), ..Sites::default() }));
             }
         };
-        let found = survey.read()?;
+        let read = survey.read();
+        self.failures = if read.is_ok() { 0 } else { self.failures + 1 };
+        let found = match read {
+            Err(Error::Io(_) | Error::Implausible) if self.failures < MAX_FAILURES => None,
+            read => read?,
+        };
         let resident_growth = (private_bytes(self.pid)? - self.first_resident).max(1.0);
         if let Some(found) = found {
             let (sites, share) = worth_listing(found, survey.as_ref());
@@ -110,4 +123,31 @@ fn private_bytes(pid: u32) -> Result<f64, Error> {
     let status = Process::new(pid as i32).and_then(|process| process.status()).ok();
     let kib = status.and_then(|status| Some(status.rssanon? + status.vmswap.unwrap_or(0)));
     Ok(kib.ok_or(Error::Ended)? as f64 * 1024.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Says for each reading whether it succeeds.
+    struct Flaky(std::vec::IntoIter<bool>);
+
+    impl Survey for Flaky {
+        fn read(&mut self) -> Result<Option<Vec<(Site, f64)>>, Error> {
+            if self.0.next().unwrap() { Ok(None) } else { Err(Error::Implausible) }
+        }
+
+        fn accounts_for(&self, _: f64, _: f64) -> f64 {
+            1.0
+        }
+    }
+
+    #[test]
+    fn only_the_third_torn_reading_in_a_row_is_an_error() {
+        let readings = vec![false, false, true, false, false, false];
+        let mut search = Search::begin(std::process::id()).unwrap();
+        search.choice = Choice::Reading(Box::new(Flaky(readings.into_iter())));
+        let is_ok = [(); 6].map(|()| search.advance().is_ok());
+        assert_eq!(is_ok, [true, true, true, true, true, false]);
+    }
 }
