@@ -13,7 +13,7 @@ mod scenarios;
 mod score;
 
 use std::{
-    path::Path,
+    path::{Path, PathBuf, absolute},
     time::{Duration, SystemTime},
 };
 
@@ -52,6 +52,15 @@ enum OtherExam {
     Diagnosis(diagnosis::Args),
     /// Score the naming of the code that leaks instead
     Leaks(leaks::Args),
+    /// Score the forecast on production traces instead
+    Traces {
+        /// CSV files with the columns trace, second and level, compressed if their names end in .gz
+        #[arg(required = true)]
+        files: Vec<PathBuf>,
+        /// Draws the limits and the leaks. Seeds below 300 were used for tuning
+        #[arg(long, default_value_t = 301)]
+        seed: u64,
+    },
 }
 
 pub fn run(sh: &Shell, args: Args) -> Result<()> {
@@ -59,6 +68,7 @@ pub fn run(sh: &Shell, args: Args) -> Result<()> {
     match other {
         Some(OtherExam::Diagnosis(args)) => return diagnosis::run(sh, args),
         Some(OtherExam::Leaks(args)) => return leaks::run(sh, args),
+        Some(OtherExam::Traces { files, seed }) => return score_traces(sh, &files, seed),
         None => {}
     }
     if in_guest {
@@ -99,6 +109,13 @@ pub fn run(sh: &Shell, args: Args) -> Result<()> {
     } else {
         check_scores(&outcomes, &verdicts)
     }
+}
+
+fn score_traces(sh: &Shell, files: &[PathBuf], seed: u64) -> Result<()> {
+    let files = files.iter().map(absolute).collect::<Result<Vec<_>, _>>()?;
+    let seed = seed.to_string();
+    let example = cmd!(sh, "cargo run --quiet --locked -p nodescope-engine --example traces");
+    Ok(example.arg(seed).args(files).run()?)
 }
 
 fn run_in_guest(sh: &Shell, share: &Path, agent: &Path, seed: u64, long: bool) -> Result<()> {
@@ -159,7 +176,7 @@ fn check_scores(outcomes: &[Outcome], verdicts: &[Verdict]) -> Result<()> {
         outcomes.len() - kills
     );
     let row = |name: &str, verdicts: &[Verdict]| {
-        let score = Score::of(outcomes, verdicts);
+        let score = Score::of(outcomes.iter().zip(verdicts));
         println!(
             "| {name} | {} | {} | {:.2} | {:.0} s |",
             score.caught, score.false_alarms, score.f1, score.lead
@@ -179,6 +196,13 @@ fn check_scores(outcomes: &[Outcome], verdicts: &[Verdict]) -> Result<()> {
         "\nOn leaks of one to two minutes, its median lead is {:.0} s.",
         own.lead_on_short_leaks
     );
+    let is_later = |(outcome, _): &(&Outcome, _)| scenarios::LATER_KINDS.contains(&&*outcome.name);
+    let later = Score::of(outcomes.iter().zip(verdicts).filter(is_later));
+    println!(
+        "On the six later kinds, it caught {} and raised {} false alarms: F1 {:.2}.",
+        later.caught, later.false_alarms, later.f1
+    );
+    ensure!(later.f1 >= 0.9, "their F1 must be at least 0.90");
     ensure!(
         own.f1 >= 0.9 && own.f1 >= best_usual + 0.15,
         "F1 must be at least 0.90, and 0.15 above every usual rule"

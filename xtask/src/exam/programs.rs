@@ -21,7 +21,16 @@ pub enum Program {
     Python,
     Node,
     Go,
+    /// Go with a `GOMEMLIMIT`.
+    GoLimited {
+        heap: f64,
+        gogc: &'static str,
+    },
     Jvm {
+        heap: f64,
+    },
+    /// A JVM whose heap has its full size from the start, and is mostly young generation.
+    JvmFixed {
         heap: f64,
     },
     Redis {
@@ -86,6 +95,14 @@ impl Program {
             }
             Self::Node => "/share/node --max-old-space-size=1024 /share/hold.js".into(),
             Self::Go => "/share/hold-go".into(),
+            Self::GoLimited { heap, gogc } => {
+                format!("env GOGC={gogc} GOMEMLIMIT={}KiB /share/hold-go", kib(heap))
+            }
+            Self::JvmFixed { heap } => format!(
+                "/share/java -Xms{0}k -Xmx{0}k -Xmn{1}k -XX:SurvivorRatio=30 -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -cp /share Hold",
+                kib(heap),
+                kib(0.85 * heap),
+            ),
             Self::Jvm { heap } => format!(
                 "/share/java -Xms8m -Xmx{}k -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -cp /share Hold",
                 kib(heap)
@@ -175,10 +192,11 @@ impl Started {
             self.given += 1;
         }
         match self.program {
-            Program::Python | Program::Node | Program::Go | Program::Jvm { .. } => {
-                self.input.write_all(format!("{}\n", bytes >> 10).as_bytes())
-            }
-            _ => Ok(()),
+            Program::Redis { .. }
+            | Program::Sort { .. }
+            | Program::Tar { .. }
+            | Program::Lookups => Ok(()),
+            _ => self.input.write_all(format!("{}\n", bytes >> 10).as_bytes()),
         }
     }
 }

@@ -3,9 +3,21 @@
 
 use std::f64::consts::TAU;
 
-use super::programs::Program::{self, Go, Jvm, Lookups, Node, Python, Redis, Sort, Tar};
+use super::programs::Program::{
+    self, Go, GoLimited, Jvm, JvmFixed, Lookups, Node, Python, Redis, Sort, Tar,
+};
 
 const HOUR: f64 = 3600.0;
+
+/// The kinds of scenario that are also scored by themselves, since the first constants never saw them.
+pub const LATER_KINDS: [&str; 6] = [
+    "leak-doubling",
+    "leak-with-pauses",
+    "leak-past-gomemlimit",
+    "garbage-up-to-gomemlimit",
+    "jvm-that-touches-its-heap",
+    "sawtooth-near-the-limit",
+];
 
 pub struct Scenario {
     pub name: &'static str,
@@ -99,6 +111,13 @@ pub fn all(seed: u64) -> Vec<Scenario> {
     scenario!("tar-to-disk", Tar { to_tmpfs: false }, 48, minutes, [] |t| t * 2.5);
     scenario!("dentries", Lookups, 48, minutes, [] |t| t * 1.2);
     scenario!("steady-under-page-cache", Python, 64, minutes, [level = 0.5..0.8] move |_| level, twist: Twist::FullCache);
+
+    scenario!("leak-doubling", Python, 160, 70.0..100.0, [n = 5.0..7.0] move |t: f64| (n * (t - 1.0)).exp2());
+    scenario!("leak-with-pauses", Redis { cap: None }, 96, 80.0..130.0, [n = 4.0..8.0] move |t: f64| ((t * n).floor() + (tooth(t * n) / 0.6).min(1.0)) / n);
+    scenario!("leak-past-gomemlimit", GoLimited { heap: 0.7, gogc: "100" }, 128, minutes, [] |t| t);
+    scenario!("garbage-up-to-gomemlimit", GoLimited { heap: random(0.84, 0.92), gogc: "off" }, 96, minutes, [level = 0.1..0.25] move |_| level);
+    scenario!("jvm-that-touches-its-heap", JvmFixed { heap: 0.72 }, 224, 150.0..190.0, [level = 0.02..0.05] move |_| level);
+    scenario!("sawtooth-near-the-limit", Python, 128, minutes, [n = 6.0..12.0, top = 0.88..0.94] move |t| top - 0.15 + 0.15 * tooth(t * n));
     all
 }
 

@@ -83,10 +83,11 @@ pub struct Score {
 }
 
 impl Score {
-    pub fn of(outcomes: &[Outcome], verdicts: &[Verdict]) -> Self {
-        let both = || outcomes.iter().zip(verdicts);
-        let kills = outcomes.iter().filter(|outcome| outcome.killed.is_some()).count();
-        let caught = verdicts.iter().filter_map(Verdict::caught).count();
+    pub fn of<'a>(runs: impl Iterator<Item = (&'a Outcome, &'a Verdict)> + Clone) -> Self {
+        let both = || runs.clone();
+        let leads = || both().filter_map(|(_, verdict)| verdict.caught());
+        let kills = both().filter(|(outcome, _)| outcome.killed.is_some()).count();
+        let caught = leads().count();
         let false_alarms = both()
             .filter(|(outcome, verdict)| outcome.killed.is_none() && verdict.has_warned)
             .count();
@@ -99,7 +100,7 @@ impl Score {
             caught,
             false_alarms,
             f1: 2.0 * caught as f64 / (caught + false_alarms + kills) as f64,
-            lead: median(verdicts.iter().filter_map(Verdict::caught).collect()),
+            lead: median(leads().collect()),
             lead_on_short_leaks: median(
                 both()
                     .filter(|(outcome, _)| is_short(outcome))
@@ -141,10 +142,8 @@ mod tests {
             killed: if name == "alive" { None } else { Some(50.0) },
             readings: Vec::new(),
         });
-        let score = Score::of(
-            &outcomes,
-            &outcomes.each_ref().map(|outcome| Verdict::of_agent(&events, outcome).unwrap()),
-        );
+        let verdicts = outcomes.each_ref().map(|own| Verdict::of_agent(&events, own).unwrap());
+        let score = Score::of(outcomes.iter().zip(&verdicts));
         assert_eq!((score.caught, score.false_alarms, score.f1, score.lead), (1, 1, 0.4, 20.0));
     }
 }
