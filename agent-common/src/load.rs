@@ -11,8 +11,10 @@ pub const MISS_LEN: usize = 128;
 
 /// How long a file may stay open before its load is reported anyway.
 pub const OPEN_TIMEOUT_NS: u64 = 4_400_000_000;
-/// How many opens can be in progress at once, for hooks that must save the arguments.
-pub const CALLS_IN_PROGRESS: u32 = 2048;
+/// How many opens in progress fit in the quick array, for hooks that must save the arguments.
+pub const CALL_SLOTS: u32 = 256;
+/// How many more fit in the hash map.
+pub const CALLS_IN_PROGRESS: u32 = 2048 - CALL_SLOTS;
 /// How long a process may pause between two names of one search.
 pub const SEARCH_PAUSE_NS: u64 = 1_000_000_000;
 

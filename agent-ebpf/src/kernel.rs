@@ -3,7 +3,7 @@
 use core::mem::MaybeUninit;
 
 use agent_common::{Settings, layout::Layout};
-use aya_ebpf::{helpers::generated, programs::TracePointContext};
+use aya_ebpf::{EbpfContext, helpers::generated, programs::TracePointContext};
 
 /// The kernel lets only GPL-compatible programs read its memory.
 #[unsafe(link_section = "license")]
@@ -136,8 +136,8 @@ pub fn copy_value<T: Copy>(to: &mut T, from: &T) {
 /// Reads argument `n` of a system call. At an exit tracepoint, argument 0 is the result.
 #[inline(always)]
 pub fn syscall_arg(ctx: &TracePointContext, n: usize) -> u64 {
-    // SAFETY: the helper checks the address.
-    unsafe { ctx.read_at(16 + 8 * n) }.unwrap_or(0)
+    // SAFETY: the kernel attaches a program only to a tracepoint that has all that it reads.
+    unsafe { ctx.as_ptr().cast::<u64>().add(2 + n).read_volatile() }
 }
 
 /// `CLOCK_MONOTONIC`, in nanoseconds.
@@ -150,6 +150,12 @@ pub fn now() -> u64 {
 /// A way to follow kernel pointers on a hot path.
 pub trait Access {
     fn get<T: Plain>(address: u64) -> T;
+
+    /// Reads a pointer and a length from one struct, at these offsets.
+    #[inline(always)]
+    fn pointer_and_len(base: u64, pointer: u64, len: u64) -> (u64, u32) {
+        (Self::get(base + pointer), Self::get(base + len))
+    }
 }
 
 /// Reads through a BPF helper call, which works from any hook.
@@ -159,6 +165,21 @@ impl Access for Probed {
     #[inline(always)]
     fn get<T: Plain>(address: u64) -> T {
         read(address)
+    }
+
+    /// A call of the helper costs far more than its copying, so neighbours are read together. The
+    /// verifier knows the offsets, and leaves only one of these branches.
+    #[inline(always)]
+    fn pointer_and_len(base: u64, pointer: u64, len: u64) -> (u64, u32) {
+        if len == pointer + 12 {
+            let [pointer, after]: [u64; 2] = read(base + pointer);
+            (pointer, (after >> 32) as u32)
+        } else if pointer == len + 8 {
+            let [before, pointer]: [u64; 2] = read(base + len);
+            (pointer, before as u32)
+        } else {
+            (read(base + pointer), read(base + len))
+        }
     }
 }
 

@@ -3,6 +3,8 @@
 //! A lookup returns a [`Shared`] pointer instead of a reference. Its integers are read and written
 //! one at a time, so the worst result of a race is a stale number.
 
+use core::cell::UnsafeCell;
+
 use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, PerCpuHashMap};
 
 use crate::kernel::Plain;
@@ -72,6 +74,24 @@ impl Shared<u64> {
     pub fn add(self, amount: i64) {
         // SAFETY: the instruction touches only this counter.
         unsafe { core::arch::asm!("lock *(u64 *)({} + 0) += {}", in(reg) self.0, in(reg) amount) };
+    }
+}
+
+/// A global variable. The kernel keeps it in a map too, but it is reached without a lookup.
+#[repr(transparent)]
+pub struct Global<T>(UnsafeCell<T>);
+
+// SAFETY: the value is reached only through `Shared`.
+unsafe impl<T> Sync for Global<T> {}
+
+impl<T> Global<T> {
+    pub const fn new(value: T) -> Self {
+        Self(UnsafeCell::new(value))
+    }
+
+    #[inline(always)]
+    pub fn shared(&'static self) -> Shared<T> {
+        Shared(self.0.get())
     }
 }
 

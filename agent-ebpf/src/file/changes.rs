@@ -98,8 +98,8 @@ fn sweep_place(ctx: RawTracePointContext) {
 
 /// Reports a change if the file was open for writing. This runs for every release on the node.
 #[inline(always)]
-pub fn released<A: Access>(file: u64) {
-    if A::get::<u32>(file + at!(file.mode)) & FMODE_WRITE != 0 {
+pub fn released<A: Access>(file: u64, is_last: impl Fn() -> bool) {
+    if A::get::<u32>(file + at!(file.mode)) & FMODE_WRITE != 0 && is_last() {
         let inode: u64 = A::get(file + at!(file.inode));
         if is_regular(A::get(inode + at!(file.inode_mode))) {
             let is_empty = A::get::<u64>(inode + at!(file.inode_size)) == 0;

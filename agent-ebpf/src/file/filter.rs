@@ -119,21 +119,26 @@ pub fn is_ignored(name: &[u8; COMM_LEN]) -> bool {
 #[inline(always)]
 pub fn locate<A: Access>(file: u64) -> Location {
     let mut location = Location::Elsewhere;
-    let mut dentry: u64 = A::get(file + at!(file.dentry));
+    let mut dentry: u64 = A::get(A::get::<u64>(file + at!(file.dentry)) + at!(file.dentry_parent));
     for depth in 0..VOLUME_DEPTH {
-        dentry = A::get(dentry + at!(file.dentry_parent));
+        let (parent, len) =
+            A::pointer_and_len(dentry, at!(file.dentry_parent), at!(file.dentry_name_len));
         // One comparison rules out most directories for both tests.
-        let len: u32 = A::get(dentry + at!(file.dentry_name_len));
-        if (len as usize) < "sites-enabled".len() {
-            continue;
+        if len as usize >= "sites-enabled".len() {
+            if is_dated_directory::<A>(dentry) {
+                return if is_config_volume(parent) {
+                    Location::Volume
+                } else {
+                    Location::Elsewhere
+                };
+            }
+            if depth == 0 && is_sites_directory::<A>(dentry, len as usize) {
+                location = Location::Sites;
+            }
+        } else if parent == dentry {
+            break;
         }
-        if is_dated_directory::<A>(dentry) {
-            let is_volume = is_config_volume(A::get(dentry + at!(file.dentry_parent)));
-            return if is_volume { Location::Volume } else { Location::Elsewhere };
-        }
-        if depth == 0 && is_sites_directory::<A>(dentry, len as usize) {
-            location = Location::Sites;
-        }
+        dentry = parent;
     }
     location
 }

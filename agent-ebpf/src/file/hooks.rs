@@ -9,7 +9,7 @@ use agent_common::Loss;
 use aya_ebpf::{
     helpers::bpf_probe_read_user,
     macros::{fentry, fexit, kprobe, kretprobe, map, tracepoint},
-    maps::{Array, LruHashMap},
+    maps::LruHashMap,
     programs::{FEntryContext, FExitContext, ProbeContext, RetProbeContext, TracePointContext},
 };
 
@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     kernel::{Access, Direct, Probed, follow, now, read, syscall_arg},
-    shared::Lookup,
+    shared::{Global, Lookup, Shared},
     tally::lose,
     task::current_thread,
 };
@@ -37,15 +37,15 @@ struct Start {
     padding: [u64; 6],
 }
 
-const START_SLOTS: u32 = 4096;
+const START_SLOTS: usize = 4096;
 
 /// A marker, saved in place of an open's flags, that distinguishes an unlink from a rename.
 const UNLINK: u32 = 1 << 31;
 
 /// The start times, in an array indexed by thread id, which is far cheaper than a hash map. If two
 /// threads share a slot, the only effect is that the duration of one open is lost.
-#[map]
-static STARTS: Array<Start> = Array::with_max_entries(START_SLOTS, 0);
+static STARTS: Global<[Start; START_SLOTS]> =
+    Global::new([const { Start { thread: 0, time: 0, padding: [0; 6] } }; START_SLOTS]);
 
 const RENAME_EXCHANGE: u64 = 2;
 
@@ -53,13 +53,18 @@ const RENAME_EXCHANGE: u64 = 2;
 #[map]
 static EXCHANGES: LruHashMap<u32, [u64; 2]> = LruHashMap::with_max_entries(512, 0);
 
+#[inline(always)]
+fn start_of(thread: u32) -> Shared<Start> {
+    let starts = STARTS.shared();
+    field!(starts[thread as usize % START_SLOTS])
+}
+
 #[fentry]
 fn open_fentry(_: FEntryContext) {
     let thread = current_thread();
-    if let Some(start) = STARTS.find(&(thread % START_SLOTS)) {
-        field!(start.thread).set(thread.into());
-        field!(start.time).set(now());
-    }
+    let start = start_of(thread);
+    field!(start.thread).set(thread.into());
+    field!(start.time).set(now());
 }
 
 /// Verifiers before Linux 6.4 reject this program, and the agent then uses `open_fexit_copying`.
@@ -70,36 +75,34 @@ fn open_fexit(ctx: FExitContext) {
 
 #[fexit]
 fn open_fexit_copying(ctx: FExitContext) {
-    open_returned(&ctx, |_, name| tail::of(name));
+    open_returned(&ctx, |filename| tail::of(Direct::get(filename + at!(file.name))));
 }
 
 #[inline(always)]
-fn open_returned(ctx: &FExitContext, tail: impl FnOnce(u64, u64) -> Option<u64>) {
+fn open_returned(ctx: &FExitContext, tail: impl FnOnce(u64) -> Option<u64>) {
     let filename: u64 = ctx.arg(1);
-    let name = Direct::get(filename + at!(file.name));
     let open = Open {
         dirfd: ctx.arg(0),
-        name: Name::Kernel(name),
+        name: Name::InStruct(filename),
         flags: Direct::get(ctx.arg::<u64>(2) + at!(file.open_flags)),
         // The result follows the arguments. The helper that finds it needs Linux 5.17.
         result: ctx.arg(3),
     };
     opened::<Direct>(
         open,
-        || tail(filename, name),
+        || tail(filename),
         || {
             let thread = current_thread();
-            match STARTS.get(thread % START_SLOTS) {
-                Some(start) if start.thread == u64::from(thread) => start.time,
-                _ => now(),
-            }
+            let start = start_of(thread);
+            let is_own = field!(start.thread).get() == u64::from(thread);
+            if is_own { field!(start.time).get() } else { now() }
         },
     );
 }
 
 #[fentry]
 fn release_fentry(ctx: FEntryContext) {
-    released::<Direct>(ctx.arg(0));
+    released::<Direct>(ctx.arg(0), || true);
 }
 
 #[fentry]
@@ -136,7 +139,7 @@ fn open_kretprobe(ctx: RetProbeContext) {
 
 #[kprobe]
 fn release_kprobe(ctx: ProbeContext) {
-    released::<Probed>(ctx.arg(0).unwrap_or(0));
+    released::<Probed>(ctx.arg(0).unwrap_or(0), || true);
 }
 
 #[kprobe]
@@ -261,7 +264,7 @@ fn enter_exit_group(_: TracePointContext) {
 #[inline(never)]
 fn closing(fd: u32) {
     let file = file_of(fd);
-    if file != 0 && references(file) == 1 {
-        released::<Probed>(file);
+    if file != 0 {
+        released::<Probed>(file, || references(file) == 1);
     }
 }

@@ -36,9 +36,9 @@ use aya_ebpf::{
 
 use self::{filter::Location, path::PathBuffer};
 use crate::{
-    kernel::{Access, follow, now, opaque, read},
+    kernel::{Access, Probed, follow, now, opaque, read},
     parser::{registers::Registers, tie},
-    shared::Lookup,
+    shared::{Global, Lookup},
     table::{Insertion, Table},
     tally::lose,
     task::{Task, current_process},
@@ -56,6 +56,9 @@ static OPEN_FILES: HashMap<u64, LoadRecord> =
 static OPEN_INODES: Array<u64> = Array::with_max_entries(INODE_SLOTS, 0);
 
 const INODE_SLOTS: u32 = 4096;
+
+/// The number of all `OPEN_FILES` entries. While it is zero, a release need not find its inode.
+static OPEN_COUNT: Global<u64> = Global::new(0);
 
 /// Working memory that does not fit on the 512-byte BPF stack.
 #[map]
@@ -90,6 +93,8 @@ struct Open {
 #[derive(Clone, Copy)]
 pub enum Name {
     Kernel(u64),
+    /// The address of a `struct filename`, which points to the name.
+    InStruct(u64),
     User(u64),
 }
 
@@ -241,19 +246,23 @@ fn begin(scratch: &mut Scratch) {
     }
 }
 
-/// Handles the release of the last reference to a file. This runs for every file on the node.
+/// Handles the release of a reference to a file, if it `is_last`. This runs for every file on the node.
 #[inline(always)]
-fn released<A: Access>(file: u64) {
-    let inode: u64 = A::get(file + at!(file.inode));
-    let number: u64 = A::get(inode + at!(file.inode_number));
-    if OPEN_INODES.get(number as u32 % INODE_SLOTS).is_some_and(|count| *count != 0) {
-        end(file, ending::FINISHED);
+fn released<A: Access>(file: u64, is_last: impl Fn() -> bool) {
+    if OPEN_COUNT.shared().get() != 0 {
+        let inode: u64 = A::get(file + at!(file.inode));
+        let number: u64 = A::get(inode + at!(file.inode_number));
+        let count = OPEN_INODES.get(number as u32 % INODE_SLOTS);
+        if count.is_some_and(|count| *count != 0) && is_last() {
+            end(file, ending::FINISHED);
+        }
     }
-    changes::released::<A>(file);
+    changes::released::<A>(file, is_last);
 }
 
 #[inline(always)]
 fn count_open(inode: u64, change: i64) {
+    OPEN_COUNT.shared().add(change);
     if let Some(count) = OPEN_INODES.find(&(inode as u32 % INODE_SLOTS)) {
         count.add(change);
     }
@@ -309,8 +318,6 @@ fn sweep_file(ctx: RawTracePointContext) {
 #[inline(always)]
 pub fn file_of(fd: u32) -> u64 {
     let table = follow(follow(Task::current().0 + at!(file.task_files)) + at!(file.files_table));
-    if fd >= read(table + at!(file.table_len)) {
-        return 0;
-    }
-    follow(follow(table + at!(file.table_files)) + 8 * u64::from(fd))
+    let (files, len) = Probed::pointer_and_len(table, at!(file.table_files), at!(file.table_len));
+    if fd >= len { 0 } else { follow(files + 8 * u64::from(fd)) }
 }

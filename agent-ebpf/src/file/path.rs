@@ -40,6 +40,7 @@ impl PathBuffer {
         let room = &mut self.text[NAME_AT..NAME_AT + PATH_MAX];
         let with_nul = match name {
             Name::Kernel(address) => copy_string(room, address),
+            Name::InStruct(filename) => copy_string(room, follow(filename + at!(file.name))),
             Name::User(address) => copy_user_string(room, address),
         };
         self.start = NAME_AT as u32;

@@ -11,7 +11,7 @@ use aya_ebpf::{
 
 use super::filter::byte_from_end;
 use crate::{
-    shared::Lookup,
+    shared::{Global, Lookup},
     task::{Cgroup, Task},
 };
 
@@ -23,9 +23,10 @@ static POD_FILTER: Array<FilterRow> = Array::with_max_entries(1, 0);
 #[map]
 static POD_SLOTS: HashMap<u64, u32> = HashMap::with_max_entries(512, 0);
 
-/// How many pods have an automaton. While none does, an open costs only this lookup.
-#[map]
-static POD_SLOTS_IN_USE: Array<u32> = Array::with_max_entries(1, 0);
+/// How many pods have an automaton. While none does, an open costs only this read. The section of
+/// its own becomes a map that the agent can write.
+#[unsafe(link_section = ".data.pods")]
+static POD_SLOTS_IN_USE: Global<u32> = Global::new(0);
 
 pub const NO_SLOT: u32 = u32::MAX;
 
@@ -34,7 +35,7 @@ const MAX_DEPTH: usize = 4;
 
 #[inline(always)]
 pub fn current_slot() -> u32 {
-    if POD_SLOTS_IN_USE.get(0).is_some_and(|count| *count != 0) { look_up() } else { NO_SLOT }
+    if POD_SLOTS_IN_USE.shared().get() != 0 { look_up() } else { NO_SLOT }
 }
 
 #[inline(never)]

@@ -30,16 +30,15 @@ pub fn of(name: u64) -> Option<u64> {
     None
 }
 
-/// Returns the tail without calling a helper, if the name is in the array that ends a
-/// `struct filename`.
+/// Returns the tail without calling a helper, from the array that ends a `struct filename`. If the name
+/// is too long to be there, that array is empty or has no end.
 #[inline(always)]
-pub fn in_place(filename: u64, name: u64) -> Option<u64> {
-    if name != filename + at!(file.name_in_place) {
-        return None;
-    }
+pub fn in_place(filename: u64) -> Option<u64> {
     let name = filename + at!(file.name_in_place);
     let mut before = 0;
-    (0..MAX_WORDS_IN_PLACE).find_map(|index| ending_in(Direct::get(name + 8 * index), &mut before))
+    (0..MAX_WORDS_IN_PLACE)
+        .find_map(|index| ending_in(Direct::get(name + 8 * index), &mut before))
+        .filter(|tail| *tail != 0)
 }
 
 /// Returns the byte that is `back` bytes before the last one, or `None` before the name's start.

@@ -65,10 +65,12 @@ pub fn measure(with_peers: bool, with_profile: bool) -> Result<()> {
         // fork of that program wakes the agent, and chance would decide how long that lasts.
         Command::new("/run/busybox").args(["sleep", "3"]).status()?;
         println!("{}", calls::row(&format!("nodescope, {hooks}"), &figures()?, &baseline));
-        if with_profile && hooks == "fentry" {
+        if with_profile {
             fs::write("/proc/sys/net/core/bpf_jit_kallsyms", "1")?;
             super::profile::show(&["xtask", "bench", "--role", "opens"], 50_021)?;
-            super::profile::show(&["-a", "xtask", "bench", "--role", "forks"], 50_021)?;
+            if hooks == "fentry" {
+                super::profile::show(&["-a", "xtask", "bench", "--role", "forks"], 50_021)?;
+            }
         }
     }
 

@@ -36,7 +36,7 @@ impl PodGlobs {
         let installer = Installer {
             rows: take(ebpf, "POD_FILTER")?,
             slots: take(ebpf, "POD_SLOTS")?,
-            in_use: take(ebpf, "POD_SLOTS_IN_USE")?,
+            in_use: take(ebpf, ".data.pods")?,
             pods: HashMap::new(),
             compiler: Compiler::new(exclude),
         };
