@@ -110,11 +110,15 @@ impl Guest {
             .quiet()
             .run()?;
 
-        let prelude = format!(
+        let mut prelude = format!(
             "set -e\nexport PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/scratch TMPDIR=/scratch\n\
              export MODPROBE_OPTIONS='-d {}'\ncd /scratch\n",
             kernel.root.display()
         );
+        if self.processor().contains("thread=multi") {
+            sh.copy_file("/proc/self/exe", share.join("steady"))?;
+            prelude += "/share/steady steady\n";
+        }
         sh.write_file(share.join("script"), prelude + script + "\n")?;
 
         let (console, files) = if arm64::is_for(&self.kernel) {

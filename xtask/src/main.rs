@@ -22,6 +22,7 @@ mod matrix;
 mod plugin;
 mod release;
 mod run;
+mod steady;
 mod test;
 mod tools;
 mod workloads;
@@ -81,6 +82,8 @@ enum Task {
     Fuzz(fuzz::Args),
     /// Rebuild the committed eBPF objects
     Ebpf(ebpf::Args),
+    #[command(hide = true)]
+    Steady,
 }
 
 fn main() -> ExitCode {
@@ -126,6 +129,7 @@ fn dispatch(task: Task) -> Result<()> {
         Task::Exam(args) => exam::run(sh, args),
         Task::Bench(args) => bench::run(sh, args),
         Task::Fuzz(args) => fuzz::run(sh, args),
+        Task::Steady => steady::run(),
         Task::Ebpf(args) => ebpf::run(sh, &args),
     }
 }
