@@ -19,6 +19,37 @@ tests:
               runbook: docs/runbook.md#nodescopeoomcoming
       - {eval_time: 2m, alertname: NodescopeOOMComing, exp_alerts: []}
 
+  - name: a warning pages only once the kill is near, and a forecast alone never does
+    interval: 1m
+    input_series:
+      - series: 'nodescope_oom_warning{cgroup="/slow"}'
+        values: 1x10
+      - series: 'nodescope_oom_eta_seconds{cgroup="/slow"}'
+        values: 7200 1700 1900x8
+      - series: 'nodescope_oom_eta_seconds{cgroup="/starting"}'
+        values: 60x10
+    alert_rule_test:
+      - {eval_time: 0m, alertname: NodescopeOOMImminent, exp_alerts: []}
+      - eval_time: 3m
+        alertname: NodescopeOOMImminent
+        exp_alerts:
+          - exp_labels: {cgroup: /slow, severity: critical}
+            exp_annotations:
+              summary: "/slow is forecast to run out of memory within 30 minutes"
+              command: nodescope events --type oom.warning
+              runbook: docs/runbook.md#nodescopeoomimminent
+      - {eval_time: 8m, alertname: NodescopeOOMImminent, exp_alerts: []}
+
+  - name: an old kill does not fire again when a new agent takes over its count
+    interval: 1m
+    input_series:
+      - series: 'nodescope_oom_kills_total{cgroup="/job", instance="old"}'
+        values: 1x30 stale
+      - series: 'nodescope_oom_kills_total{cgroup="/job", instance="new"}'
+        values: _x31 1x10
+    alert_rule_test:
+      - {eval_time: 33m, alertname: NodescopeOOMKill, exp_alerts: []}
+
   - name: a kill fires for ten minutes
     interval: 1m
     input_series:

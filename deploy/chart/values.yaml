@@ -32,7 +32,7 @@ api:
   admissionPolicy: true
 
 # Extra keys for the agent's settings file. Each flag of `nodescope run` has a key, such as
-# `stale_after: 5m`.
+# `stale_after: 5m`. With `metrics: lean`, a container has at most 12 series.
 settings: {}
 # Extra environment variables, volumes and mounts for the agent's container.
 env: []

@@ -24,8 +24,10 @@ mod snapshot;
 #[cfg(test)]
 mod testing;
 
+use std::collections::BTreeMap;
+
 use model::{
-    CgroupId, Depth, Event, Fact, Moment, Observation, Snapshot, TraceId,
+    CgroupId, Counters, Depth, Event, Fact, Moment, Observation, Snapshot, TraceId,
     checkpoint::Entry,
     delivery::PodDelivery,
     event::{Body, HeapProfile, ProbeDetached},
@@ -91,14 +93,40 @@ impl Engine {
             Entry::WatchedCgroups(self.cgroups.tree.watched_from_creation()),
         ];
         self.config.propagation.save(&mut entries);
+        self.memory.save_warnings(&mut entries);
         entries
     }
 
+    /// Returns the larger part of a checkpoint, which may be some minutes old when it comes back.
+    pub fn histories(&self) -> Vec<Entry> {
+        self.memory.save_tracks(&self.cgroups)
+    }
+
+    /// Returns the part of a checkpoint that may be saved only when nothing more will be counted.
+    /// Prometheus would take a counter that went back for a reset, and count all of it again.
+    pub fn counters(&self) -> impl Iterator<Item = Entry> {
+        self.cgroups.workloads.iter().filter_map(|(_, state)| {
+            let id = state.root_cgroup.filter(|_| state.has_counts())?;
+            // Collections are counted again from the runtimes' own counters.
+            let counters = Counters { gc_cycles: BTreeMap::new(), ..state.counters.clone() };
+            Some(Entry::Counters(id, counters.into(), state.diagnosis.clone()))
+        })
+    }
+
     fn restore(&mut self, entry: Entry) {
-        let Self { context, cgroups, config, checkpoint_taken, .. } = self;
+        let Self { context, cgroups, config, memory, checkpoint_taken, .. } = self;
         match entry {
             Entry::Taken(at) => *checkpoint_taken = at,
             Entry::WatchedCgroups(ids) => cgroups.tree.mark_watched_from_creation(&ids),
+            Entry::Warning(saved) => memory.restore_warning(*saved, cgroups),
+            Entry::Track(pool, saved) => memory.restore_track(pool.into(), *saved, cgroups),
+            Entry::Counters(id, counters, diagnosis) => {
+                if cgroups.tree.workload(Some(id)).is_some() {
+                    let state = cgroups.workload_of(Some(id));
+                    state.counters += *counters;
+                    state.diagnosis = diagnosis;
+                }
+            }
             other => config.propagation.restore(other, *checkpoint_taken, cgroups, context),
         }
     }
@@ -154,6 +182,7 @@ impl Engine {
             }
 
             Fact::Memory(id, sample) => memory.sampled(id, at, *sample, runtimes, cgroups, context),
+            Fact::Usages(id, usages) => memory.used(id, &usages, cgroups),
             Fact::Node(sample) => memory.node_sampled(at, *sample, runtimes, cgroups, context),
             Fact::Stalls(id, stalls) => memory.stalled(id, *stalls, cgroups),
             Fact::Kill(kill) => memory.killed(*kill, runtimes, cgroups, context),

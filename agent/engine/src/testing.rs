@@ -48,6 +48,21 @@ impl Node {
         node
     }
 
+    /// Replaces the engine by one that has only its checkpoint, as an upgrade does.
+    pub fn restart(&mut self, downtime: f64) {
+        let mut entries = self.engine.checkpoint();
+        entries.extend(self.engine.histories().into_iter().chain(self.engine.counters()));
+        let stored = serde_json::to_string(&entries).unwrap();
+        self.engine = Engine::default();
+        self.now = self.now + Duration::from_secs_f64(downtime);
+        for (path, id) in self.ids.clone() {
+            self.find(&path, id);
+        }
+        for entry in serde_json::from_str::<Vec<_>>(&stored).unwrap() {
+            self.see(Fact::Restored(entry));
+        }
+    }
+
     pub fn with_parsers() -> Self {
         let mut node = Self::new();
         node.see(Fact::Started(Policy { awaits_parses: true, ..Policy::default() }));
@@ -72,7 +87,10 @@ impl Node {
 
     pub fn make(&mut self, path: &str) {
         self.made += 1;
-        let id = CgroupId(self.made);
+        self.find(path, CgroupId(self.made));
+    }
+
+    fn find(&mut self, path: &str, id: CgroupId) {
         let parent = path.rsplit_once('/').and_then(|(parent, _)| self.ids.get(parent).copied());
         self.ids.insert(path.into(), id);
         self.see(Fact::CgroupFound(CgroupFound { id, parent, path: path.into(), watched: true }));

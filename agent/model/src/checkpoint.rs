@@ -1,23 +1,25 @@
 //! What the engine must remember when the agent restarts.
 //!
-//! A checkpoint is a file of JSON lines: the format's header, an [`Origin`], the [`Entry`]s, and
-//! [`END`]. The name and meaning of each field are a stored format. You may add optional fields and
+//! A checkpoint is two files of JSON lines. Each has the format's header, an [`Origin`], its
+//! [`Entry`]s, and [`END`]. The name and meaning of each field are a stored format. You may add optional fields and
 //! new entries, which an older release skips. Any other change needs a new format version.
 //!
-//! A checkpoint holds names, inode-based versions and times. It holds nothing that is derived from
+//! A checkpoint holds names, inode-based versions, sizes and times. It holds nothing that is derived from
 //! a file's content, not even a hash.
 
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use crate::{
-    CgroupId, Moment,
+    Bytes, CgroupId, Counters, Moment, TraceId,
     change::{ChangeKind, Identity, Place, Version},
-    event::{ConfigInvalid, ConfigRejected, ConfigStale, UpdateSpan},
+    event::{ConfigInvalid, ConfigRejected, ConfigStale, Diagnosis, UpdateSpan},
 };
 
-/// The file's name in the state directory.
+/// The file in the state directory for what must be recent.
 pub const FILE_NAME: &str = "checkpoint.jsonl";
+/// The file for [`Entry::Track`] and [`Entry::Counters`], which are large and never stop changing.
+pub const HISTORY_FILE_NAME: &str = "history.jsonl";
 /// The last line. A file without it was cut short.
 pub const END: &str = r#""end""#;
 
@@ -44,6 +46,88 @@ pub enum Entry {
     Stale(Standing<ConfigStale>),
     Rejected(Standing<ConfigRejected>),
     Invalid(Standing<ConfigInvalid>),
+    Warning(Box<Warning>),
+    Track(Pool, Box<SavedTrack>),
+    /// The counters of this cgroup's workload, and the diagnosis of its latest death.
+    Counters(CgroupId, Box<Counters>, Option<Box<Diagnosis>>),
+}
+
+/// Memory that can run out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Pool {
+    Node,
+    Cgroup(CgroupId),
+    Eviction(Option<CgroupId>),
+    Heap(CgroupId, u32),
+}
+
+/// An OOM warning that stands.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Warning {
+    pub since: Moment,
+    pub trace_id: TraceId,
+    pub cgroup: CgroupId,
+    pub diagnosis: Diagnosis,
+    pub pool: Pool,
+    pub forecast: Forecast,
+    pub renewed: Moment,
+    pub level: Bytes,
+}
+
+/// When a pool will be full. Times are in seconds, and sizes in bytes.
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Forecast {
+    /// How long the growth has been steady.
+    pub window: f64,
+    /// The growth in each second.
+    pub rate: f64,
+    /// The time until the peaks reach the limit.
+    pub eta: f64,
+    /// How far ahead the evidence reaches.
+    pub horizon: f64,
+    /// The room between the floor and the capacity.
+    pub floor_room: f64,
+    /// Whether the forecast is a cause for a warning.
+    pub is_imminent: bool,
+    /// The number of earlier lives that it rests on, if it does not rest on growth.
+    pub earlier_lives: Option<u32>,
+}
+
+/// What is known of one pool's past.
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SavedTrack {
+    pub history: SavedHistory,
+    pub peak: Bytes,
+    pub heap_limit: Option<Bytes>,
+    /// The latest kill or restart.
+    pub forecast_since: Moment,
+    /// The readings before this time are those of an earlier container.
+    pub own_since: Moment,
+    /// The KiB of unnamed, anonymous, shared, kernel and socket memory at some times.
+    pub kinds: Vec<(Moment, [u32; 5])>,
+    /// Their moving averages, over five ever longer times.
+    pub averages: [[u32; 5]; 5],
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lives: Vec<Life>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SavedHistory {
+    pub start: Moment,
+    /// Each reading, as the tenths of a second since the one before, and the level in units of 4 KiB.
+    pub steps: Vec<[u32; 2]>,
+}
+
+/// The time from a workload's start, or from its last kill, to a kill at its limit.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Life {
+    pub seconds: f64,
+    pub limit: Bytes,
+    /// The level when half of that time had passed.
+    pub midway: Bytes,
 }
 
 /// A followed file, directory or volume, with its latest version.

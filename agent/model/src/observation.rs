@@ -44,6 +44,9 @@ pub enum Fact {
     CgroupFound(CgroupFound),
     CgroupRemoved(CgroupId),
     Memory(CgroupId, Box<MemorySample>),
+    /// The cgroup's usage at some times since its last `Memory`, while its page cache and its swap
+    /// stayed as they were. The next `Memory` follows at once.
+    Usages(CgroupId, Vec<(Moment, Bytes)>),
     Node(Box<NodeSample>),
     Load(Box<Load>),
     /// The cgroup's loads since its previous `LoadCounts`.

@@ -171,9 +171,9 @@ pub struct RuntimeSnapshot {
 }
 
 /// A workload's running totals, which outlive its cgroups. A field is `None` until there is
-/// something to count.
+/// something to count. The checkpoint stores these too.
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Counters {
     pub oom_kills: u64,
     /// The other deaths for lack of memory, by the name of what caused them.
@@ -241,7 +241,7 @@ impl Counters {
 }
 
 /// A sample load, which links a histogram bucket to a trace.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Exemplar {
     pub trace_id: TraceId,
     pub duration_ns: u64,
@@ -263,6 +263,8 @@ pub struct MemorySnapshot {
     pub unreclaimable_ratio: Option<f64>,
     /// The workload's own unreclaimable memory as a share of `limit`.
     pub own_ratio: Option<f64>,
+    /// The most unreclaimable memory that the workload has held, swap included.
+    pub peak_bytes: Option<Bytes>,
     pub growth_bytes_per_second: Option<f64>,
     /// The forecast. `None` unless memory is growing steadily.
     pub seconds_to_oom: Option<f64>,

@@ -69,7 +69,7 @@ impl AddAssign for Durations {
 /// A histogram of reload lags: the times from a config change to its first load by a reader.
 ///
 /// Lags are much longer than loads, so this histogram's bounds are [`Self::SCALE`] times larger.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lags {
     /// The lags, each divided by [`Self::SCALE`].
     #[serde(rename = "hundredths")]

@@ -154,11 +154,11 @@ fn oom_warning(f: &mut fmt::Formatter<'_>, event: &Event, warning: &OomWarning) 
     let OomWarning { limit_bytes, unreclaimable_bytes, .. } = warning;
     let eta = duration(warning.seconds_to_oom);
     let rate = rate(warning.growth_bytes_per_second);
-    write!(
-        f,
-        "full in about {eta}: {} is growing by {rate}, at {unreclaimable_bytes} of ",
-        warning.cause.map_or("memory", kind)
-    )?;
+    let reason = match warning.earlier_lives {
+        Some(lives) => format!("it was killed at that age in its last {lives} lives, and is"),
+        None => format!("{} is growing by {rate},", warning.cause.map_or("memory", kind)),
+    };
+    write!(f, "full in about {eta}: {reason} at {unreclaimable_bytes} of ")?;
     match (warning.by, &warning.limit_cgroup) {
         (Some(DeathBy::Eviction), _) => {
             write!(f, "the {limit_bytes} at which kubelet evicts pods")?;

@@ -39,7 +39,7 @@ use crate::{
         supervision::{StartDeadline, notify_systemd},
     },
     linux::{cgroup::Mounts, privileges, privileges::CapabilitySet},
-    sink::{http, journal::Journal, lines::WhenFull},
+    sink::{http, journal::Journal, lines::WhenFull, prometheus::MetricSet},
     source::{Coverage, Scope, list, runtimes::OptIn},
     worker::{Worker, Workers},
 };
@@ -56,6 +56,10 @@ pub struct Args {
     /// interface.
     #[arg(long, value_name = "ADDR", env = "NODESCOPE_LISTEN", default_value = "127.0.0.1:9464", value_parser = listen::address)]
     pub listen: SocketAddr,
+    /// Which metrics to serve; `lean` has at most 12 series for a container, and all that the alerts
+    /// need.
+    #[arg(long, value_name = "SET", env = "NODESCOPE_METRICS", default_value = "full")]
+    metrics: MetricSet,
     #[command(flatten)]
     access: Access,
     #[command(flatten)]
@@ -103,7 +107,7 @@ pub struct Args {
     /// workload's loopback interface; can be repeated.
     #[arg(long, value_name = "CGROUP=PORT", env = "NODESCOPE_HEAP_PROFILE")]
     heap_profile: Vec<OptIn>,
-    /// Look for the code that leaks in a Go program that is heading for a limit; needs --runtimes.
+    /// Look for the code that leaks in a program that is heading for a limit; needs --runtimes.
     #[arg(long, env = "NODESCOPE_LEAK_SITES", switch = true)]
     leak_sites: bool,
     /// Record everything that the agent observes to this file, for `nodescope replay`.
@@ -152,7 +156,7 @@ pub async fn run(args: Args, settings: Settings, workers: Workers) -> Result<Exi
         reloader: reloader.clone(),
     };
     let mut daemon = Daemon::start(options, pipeline)?;
-    tokio::spawn(http::serve(listener, daemon.health(), gate, workers.losses));
+    tokio::spawn(http::serve(listener, daemon.health(), gate, args.metrics, workers.losses));
     tokio::spawn(reload_on_signal(hangup, reloader));
 
     let serve = async {

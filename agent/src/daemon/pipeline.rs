@@ -187,15 +187,13 @@ impl Pipeline {
         let Observation(now, fact) = &observation;
         let now = *now;
         let is_tick = matches!(fact, Fact::Tick);
-        let is_checkpoint_due = match fact {
-            Fact::Tick => self.checkpoints.as_ref().is_some_and(|own| own.is_due(now)),
-            Fact::Stopped => true,
-            _ => false,
-        };
+        let is_last = matches!(fact, Fact::Stopped);
 
         let effects = self.engine.observe(observation);
-        if is_checkpoint_due && let Some(checkpoints) = &mut self.checkpoints {
-            checkpoints.save(self.engine.checkpoint(), now);
+        match &mut self.checkpoints {
+            Some(checkpoints) if is_tick => checkpoints.tick(&self.engine, now),
+            Some(checkpoints) if is_last => checkpoints.save_for_successor(&self.engine),
+            _ => {}
         }
         for loss in effects.losses {
             self.losses.add(loss, 1);

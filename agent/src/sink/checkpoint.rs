@@ -1,6 +1,6 @@
 //! Writes the engine's checkpoint to the state directory.
 //!
-//! The file is replaced by a rename, so a crash of the agent leaves either the old checkpoint or the
+//! Each file is replaced by a rename, so a crash of the agent leaves either the old checkpoint or the
 //! new one. It is never synced, because it is of no use after a reboot.
 
 use std::{
@@ -8,15 +8,16 @@ use std::{
     fs::File,
     hash::{DefaultHasher, Hasher},
     io,
-    io::Write,
+    io::{BufWriter, Write},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
+use engine::Engine;
 use model::{
     Holder, Loss, Moment,
-    checkpoint::{END, Entry, FILE_NAME},
+    checkpoint::{END, Entry, FILE_NAME, HISTORY_FILE_NAME},
     format::Format,
 };
 
@@ -31,56 +32,77 @@ const MIN_INTERVAL: Duration = Duration::from_secs(5);
 const INTERVAL_FOR_EACH_ENTRY: Duration = Duration::from_millis(20);
 /// An unchanged checkpoint is still written this often, since its age shows how long no agent ran.
 const REFRESH_INTERVAL: Duration = Duration::from_mins(1);
+const HISTORY_INTERVAL: Duration = Duration::from_mins(5);
 
 pub struct Checkpoints {
     worker: Worker<Writer>,
     next: Moment,
+    next_history: Moment,
 }
 
 impl Checkpoints {
     pub fn start(directory: &Path, workers: &Workers) -> (Self, Flushed) {
-        let writer = Writer { path: directory.join(FILE_NAME), last: None, is_failing: false };
+        let writer = Writer { directory: directory.into(), last: None, is_failing: false };
         let (worker, flushed) = workers.start_as(Writer::SPEC, writer);
-        (Self { worker, next: Moment(0) }, flushed)
+        (Self { worker, next: Moment(0), next_history: Moment(0) }, flushed)
     }
 
-    pub fn is_due(&self, now: Moment) -> bool {
-        now >= self.next && self.worker.is_idle()
-    }
-
-    pub fn save(&mut self, entries: Vec<Entry>, now: Moment) {
+    /// Saves whatever is due. The first call replaces the last agent's counters, which are out of date
+    /// from then on.
+    pub fn tick(&mut self, engine: &Engine, now: Moment) {
+        if now < self.next || !self.worker.is_idle() {
+            return;
+        }
+        let entries = engine.checkpoint();
         self.next = now + MIN_INTERVAL.max(INTERVAL_FOR_EACH_ENTRY * entries.len() as u32);
-        self.worker.submit(Holder::NODE, entries);
+        self.worker.submit(Holder::NODE, (FILE_NAME, entries));
+        if now >= self.next_history {
+            self.next_history = now + HISTORY_INTERVAL;
+            self.worker.submit(Holder::NODE, (HISTORY_FILE_NAME, engine.histories()));
+        }
+    }
+
+    pub fn save_for_successor(&self, engine: &Engine) {
+        self.worker.submit(Holder::NODE, (FILE_NAME, engine.checkpoint()));
+        let mut entries = engine.histories();
+        entries.extend(engine.counters());
+        self.worker.submit(Holder::NODE, (HISTORY_FILE_NAME, entries));
     }
 }
 
 struct Writer {
-    path: PathBuf,
-    /// The hash of what was written last, without its time, and when that was.
+    directory: PathBuf,
+    /// The hash of what [`FILE_NAME`] holds, without its time, and when that was written.
     last: Option<(u64, Instant)>,
     /// The last write failed. Only the first of a series of failures is logged.
     is_failing: bool,
 }
 
 impl Work for Writer {
-    type Job = Vec<Entry>;
+    /// A file's name, and its entries.
+    type Job = (&'static str, Vec<Entry>);
     type Answer = ();
 
     const SPEC: Spec = Spec {
         name: "checkpoint",
-        queue: 2,
+        queue: 4,
         timeout: Duration::from_secs(30),
         queue_full: Loss::CheckpointWriteFailed,
         timed_out: None,
     };
 
-    fn run(&mut self, entries: Vec<Entry>, task: &Task<Self>) {
-        let _ = task.begin(self.path.display());
-        let written = self.write(entries);
+    fn run(&mut self, (name, entries): Self::Job, task: &Task<Self>) {
+        let path = self.directory.join(name);
+        let _ = task.begin(path.display());
+        let written = if name == FILE_NAME {
+            self.replace_if_changed(&path, &entries)
+        } else {
+            replace(&path, &entries)
+        };
         if let Err(error) = &written {
             task.lose(Loss::CheckpointWriteFailed, 1);
             if !self.is_failing {
-                tracing::warn!("cannot write the checkpoint {}: {error}", self.path.display());
+                tracing::warn!("cannot write the checkpoint {}: {error}", path.display());
             }
         }
         self.is_failing = written.is_err();
@@ -88,34 +110,38 @@ impl Work for Writer {
 }
 
 impl Writer {
-    fn write(&mut self, entries: Vec<Entry>) -> io::Result<()> {
-        let mut text = Vec::new();
-        writeln!(text, "{}\n{}", Format::CHECKPOINT.header(), serde_json::json!(boot::origin()?))?;
+    fn replace_if_changed(&mut self, path: &Path, entries: &[Entry]) -> io::Result<()> {
         let mut hasher = DefaultHasher::new();
-        for entry in entries {
-            let start = text.len();
-            serde_json::to_writer(&mut text, &entry)?;
-            text.push(b'\n');
-            if !matches!(entry, Entry::Taken(_)) {
-                hasher.write(&text[start..]);
-            }
+        for entry in entries.iter().filter(|entry| !matches!(entry, Entry::Taken(_))) {
+            hasher.write(&serde_json::to_vec(entry)?);
         }
-        writeln!(text, "{END}")?;
-
         let hash = hasher.finish();
-        if self.last.is_some_and(|(last, at)| last == hash && at.elapsed() < REFRESH_INTERVAL) {
-            return Ok(());
+        if self.last.is_none_or(|(last, at)| last != hash || at.elapsed() >= REFRESH_INTERVAL) {
+            replace(path, entries)?;
+            self.last = Some((hash, Instant::now()));
         }
-        let temporary = self.path.with_added_extension("new");
-        let mut file =
-            File::options().write(true).create(true).truncate(true).mode(0o600).open(&temporary)?;
-        if let Err(error) = file.write_all(&text) {
-            // The journal needs the room more.
-            let _ = fs::remove_file(&temporary);
-            return Err(error);
-        }
-        fs::rename(&temporary, &self.path)?;
-        self.last = Some((hash, Instant::now()));
         Ok(())
     }
+}
+
+fn replace(path: &Path, entries: &[Entry]) -> io::Result<()> {
+    let temporary = path.with_added_extension("new");
+    let file =
+        File::options().write(true).create(true).truncate(true).mode(0o600).open(&temporary)?;
+    if let Err(error) = write(BufWriter::new(file), entries) {
+        // The journal needs the room more.
+        let _ = fs::remove_file(&temporary);
+        return Err(error);
+    }
+    fs::rename(&temporary, path)
+}
+
+fn write(mut out: impl Write, entries: &[Entry]) -> io::Result<()> {
+    writeln!(out, "{}\n{}", Format::CHECKPOINT.header(), serde_json::json!(boot::origin()?))?;
+    for entry in entries {
+        serde_json::to_writer(&mut out, entry)?;
+        writeln!(out)?;
+    }
+    writeln!(out, "{END}")?;
+    out.flush()
 }

@@ -11,6 +11,6 @@ pub mod lines;
 pub mod log;
 pub mod otlp;
 pub mod pod_events;
-mod prometheus;
+pub mod prometheus;
 pub mod recording;
 pub mod resources;

@@ -11,7 +11,7 @@ use std::{
 
 use model::{
     Fact, Holder, Loss, Moment, Observation,
-    checkpoint::{END, Entry, FILE_NAME, Origin, SavedReader},
+    checkpoint::{END, Entry, FILE_NAME, HISTORY_FILE_NAME, Origin, SavedReader},
     format::Format,
 };
 
@@ -33,12 +33,14 @@ impl Source for Checkpoint {
     fn start(state_dir: Option<PathBuf>, node: &mut Node) -> Self {
         let Some(directory) = state_dir else { return Self(Vec::new()) };
         let loader: Worker<Loader> = node.workers.start(Loader);
-        loader.submit(Holder::NODE, directory.join(FILE_NAME));
+        for (name, consequence) in FILES {
+            loader.submit(Holder::NODE, (directory.join(name), consequence));
+        }
         // The entries must reach the engine before any newer fact about the same files.
         if !loader.wait_until_idle(Loader::SPEC.timeout) {
-            tracing::warn!("cannot read the checkpoint in time; {CONSEQUENCE}");
+            tracing::warn!("cannot read the checkpoint in time; what the last agent knew is lost");
         }
-        Self(loader.answers().pop().unwrap_or_default())
+        Self(loader.answers().into_iter().flatten().collect())
     }
 
     fn poll(&mut self, turn: Turn, _: &mut Node) -> Vec<Observation> {
@@ -47,7 +49,11 @@ impl Source for Checkpoint {
     }
 }
 
-const CONSEQUENCE: &str = "the config of running processes is unknown until they load it again";
+/// Each file, and what it means to be without it.
+const FILES: [(&str, &str); 2] = [
+    (FILE_NAME, "the config of running processes is unknown until they load it again"),
+    (HISTORY_FILE_NAME, "forecasts and counters start afresh"),
+];
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -66,36 +72,36 @@ enum Error {
 struct Loader;
 
 impl Work for Loader {
-    type Job = PathBuf;
+    type Job = (PathBuf, &'static str);
     type Answer = Vec<Entry>;
 
     const SPEC: Spec = Spec {
         name: "restore",
-        queue: 1,
+        queue: FILES.len(),
         timeout: Duration::from_secs(20),
         queue_full: Loss::CheckpointUnusable,
         timed_out: Some(Loss::CheckpointUnusable),
     };
 
-    fn run(&mut self, path: PathBuf, task: &Task<Self>) {
+    fn run(&mut self, (path, consequence): Self::Job, task: &Task<Self>) {
         let _ = task.begin(path.display());
         let open = || parse(BufReader::new(File::open(&path)?.take(MAX_BYTES)), &boot::origin()?);
         let path = path.display();
         match open() {
             Ok(mut entries) => {
-                let readers = keep_living_readers(&mut entries);
-                tracing::info!("restored the config of {readers} processes from {path}");
+                keep_living_readers(&mut entries);
+                tracing::info!("restored {} entries from {path}", entries.len());
                 task.answer(entries);
             }
             Err(Error::Io(error)) if error.kind() == ErrorKind::NotFound => {
-                tracing::info!("there is no checkpoint at {path}; {CONSEQUENCE}");
+                tracing::info!("there is no checkpoint at {path}; {consequence}");
             }
             // No process has survived a reboot, so nothing is lost.
             Err(error @ Error::OtherBoot) => {
                 tracing::info!("ignoring the checkpoint {path}: {error}");
             }
             Err(error) => {
-                tracing::warn!("ignoring the checkpoint {path}: {error}; {CONSEQUENCE}");
+                tracing::warn!("ignoring the checkpoint {path}: {error}; {consequence}");
                 task.lose(Loss::CheckpointUnusable, 1);
             }
         }
@@ -134,8 +140,8 @@ fn parse(input: impl BufRead, own: &Origin) -> Result<Vec<Entry>, Error> {
     }
 }
 
-/// Removes the readers whose process has exited or called exec. Returns how many processes remain.
-fn keep_living_readers(entries: &mut Vec<Entry>) -> usize {
+/// Removes the readers whose process has exited or called exec.
+fn keep_living_readers(entries: &mut Vec<Entry>) {
     let mut is_alive = HashMap::new();
     entries.retain(|entry| match entry {
         Entry::Reader(pid, reader) => {
@@ -143,7 +149,6 @@ fn keep_living_readers(entries: &mut Vec<Entry>) -> usize {
         }
         _ => true,
     });
-    is_alive.values().filter(|alive| **alive).count()
 }
 
 fn is_same_process(pid: u32, reader: &SavedReader) -> bool {
@@ -190,6 +195,9 @@ mod tests {
             "stale",
             "rejected",
             "invalid",
+            "warning",
+            "track",
+            "counters",
         ] {
             assert!(written.iter().any(|entry| !entry[kind].is_null()), "{kind}");
         }

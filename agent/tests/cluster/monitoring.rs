@@ -46,17 +46,26 @@ fn every_query_of_the_dashboard_returns_data() {
         "echo > /a.ini; while :; do read line < /a.ini; busybox usleep 50000; done",
     );
     busy["resources"]["limits"]["cpu"] = "100m".into();
-    apply(&pod("busy", &[busy]));
+    // The table of peaks needs an owner. Any object that exists will do.
+    let uid = kubectl("get serviceaccount default -o jsonpath={.metadata.uid}");
+    let mut busy = pod("busy", &[busy]);
+    busy["metadata"]["ownerReferences"] = json!([
+        {"apiVersion": "v1", "kind": "ServiceAccount", "name": "default", "uid": uid.trim(), "controller": true},
+    ]);
+    apply(&busy);
     cluster.wait_for_alert("NodescopeConfigStorm", "busy");
 
     let queries = dashboard_queries();
     assert!(queries.len() > 15);
 
-    for query in queries {
+    let page = fs::read_to_string(format!("{CHART}/../../docs/reference/metrics.md")).unwrap();
+    let documented = page.split("```promql").skip(1).filter_map(|rest| rest.split("```").next());
+    for query in queries.iter().map(String::as_str).chain(documented) {
         let query = query
             .replace("$namespace", ".*")
             .replace("$pod", ".*")
-            .replace("$__rate_interval", "1m");
+            .replace("$__rate_interval", "1m")
+            .replace("$__range", "1h");
         wait_until(&query, || has_data(&cluster.prometheus, &query));
     }
     kubectl("delete pod --all --wait=false");

@@ -111,3 +111,28 @@ fn a_crash_keeps_the_last_checkpoint_and_a_torn_one_costs_only_itself() {
     assert!(third.read_journal(&["events"]).contains(&path));
     third.assert_works();
 }
+
+#[test]
+fn peaks_and_kills_outlive_an_upgrade_and_only_peaks_outlive_a_crash() {
+    let cgroup = Cgroup::new("remembered").limited(32);
+    let mut first = Agent::start(FLAGS);
+    first.wait_for_metric("memory_limit_bytes", &cgroup.path, |limit| limit > 0.0);
+    cgroup.die("allocate 64");
+    first.wait_for_event("oom.kill", &cgroup.path);
+    assert!(first.stop().success());
+
+    let figures = |agent: &Agent| {
+        let peak = "memory_unreclaimable_peak_bytes";
+        let metrics = agent.wait_for_metric(peak, &cgroup.path, |_| true);
+        [peak, "oom_kills_total"].map(|name| metrics.of(name, &cgroup.path).unwrap())
+    };
+    let mut second = first.successor(&[FLAGS, &["--metrics", "lean"]].concat());
+    assert_eq!(figures(&second), [(32 * MIB) as f64, 1.0]);
+    assert_eq!(second.metrics().of("memory_usage_bytes", &cgroup.path), None);
+
+    let file = format!("{}/history.jsonl", second.state_dir());
+    wait_until("a new history", || !fs::read_to_string(&file).unwrap().contains("counters"));
+    second.process.kill().unwrap();
+    second.process.ended();
+    assert_eq!(figures(&second.successor(FLAGS)), [(32 * MIB) as f64, 0.0]);
+}

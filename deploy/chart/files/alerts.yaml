@@ -9,12 +9,23 @@ groups:
           command: '{{ with $labels.pod }}kubectl nodescope explain -n {{ $labels.namespace }} {{ . }}{{ else }}nodescope events --type oom.warning{{ end }}'
           runbook: docs/runbook.md#nodescopeoomcoming
 
-      # A workload that dies before its first scrape appears at 1, which increase() cannot see.
+      # This is the page, and the alert above is the ticket.
+      - alert: NodescopeOOMImminent
+        expr: nodescope_oom_warning == 1 and min_over_time(nodescope_oom_eta_seconds[5m]) < 1800
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ with $labels.pod }}{{ $labels.namespace }}/{{ . }} {{ $labels.container }}{{ else }}{{ $labels.cgroup }}{{ end }} is forecast to run out of memory within 30 minutes'
+          command: '{{ with $labels.pod }}kubectl nodescope explain -n {{ $labels.namespace }} {{ . }}{{ else }}nodescope events --type oom.warning{{ end }}'
+          runbook: docs/runbook.md#nodescopeoomimminent
+
+      # A workload that dies before its first scrape appears at 1, which increase() cannot see. The
+      # last line leaves out an old count that a new agent serves under another `instance`.
       - alert: NodescopeOOMKill
         expr: |
           increase(nodescope_oom_kills_total[10m]) > 0
           or (nodescope_oom_kills_total > 0
-            unless last_over_time(nodescope_oom_kills_total[1h] offset 10m))
+            unless last_over_time(nodescope_oom_kills_total[1h] offset 10m)
+            unless on (namespace, pod, container, cgroup) last_over_time(nodescope_oom_kills_total[1h] offset 10m) > 0)
         labels: {severity: warning}
         annotations:
           summary: '{{ with $labels.pod }}{{ $labels.namespace }}/{{ . }} {{ $labels.container }}{{ else }}{{ $labels.cgroup }}{{ end }} was OOM-killed'
@@ -25,7 +36,8 @@ groups:
         expr: |
           increase(nodescope_memory_deaths_total[10m]) > 0
           or (nodescope_memory_deaths_total > 0
-            unless last_over_time(nodescope_memory_deaths_total[1h] offset 10m))
+            unless last_over_time(nodescope_memory_deaths_total[1h] offset 10m)
+            unless on (namespace, pod, container, cgroup, by) last_over_time(nodescope_memory_deaths_total[1h] offset 10m) > 0)
         labels: {severity: warning}
         annotations:
           summary: '{{ with $labels.pod }}{{ $labels.namespace }}/{{ . }} {{ $labels.container }}{{ else }}{{ $labels.cgroup }}{{ end }} died for lack of memory ({{ $labels.by }})'
@@ -66,7 +78,8 @@ groups:
           (
             increase(nodescope_config_loads_total{result="parse_failed"}[10m]) > 0
             or (nodescope_config_loads_total{result="parse_failed"} > 0
-              unless last_over_time(nodescope_config_loads_total{result="parse_failed"}[1h] offset 10m))
+              unless last_over_time(nodescope_config_loads_total{result="parse_failed"}[1h] offset 10m)
+              unless on (namespace, pod, container, cgroup) last_over_time(nodescope_config_loads_total{result="parse_failed"}[1h] offset 10m) > 0)
           )
           unless on (instance, namespace, pod, cgroup) max_over_time(nodescope_config_rejected_files[15m])
         for: 1m
@@ -120,7 +133,8 @@ groups:
         expr: |
           increase(nodescope_inotify_exhausted_total[10m]) > 0
           or (nodescope_inotify_exhausted_total > 0
-            unless last_over_time(nodescope_inotify_exhausted_total[1h] offset 10m))
+            unless last_over_time(nodescope_inotify_exhausted_total[1h] offset 10m)
+            unless on (namespace, pod, container, cgroup) last_over_time(nodescope_inotify_exhausted_total[1h] offset 10m) > 0)
         labels: {severity: warning}
         annotations:
           summary: '{{ with $labels.pod }}{{ $labels.namespace }}/{{ . }} {{ $labels.container }}{{ else }}{{ $labels.cgroup }}{{ end }} was refused by an inotify limit'

@@ -1,4 +1,4 @@
-//! Measures cAdvisor's cost on the cgroups of [`super::scale`]. This runs in the guest.
+//! Measures cAdvisor's cost on the cgroups of [`super::moving`]. This runs in the guest.
 //!
 //! cAdvisor runs inside kubelet, so kubelet's cost with no containers is measured too.
 
@@ -16,24 +16,13 @@ use super::{
     subject::{Subject, get, until},
 };
 
-const KUBELET_PORT: u16 = 10255;
+pub const KUBELET_PORT: u16 = 10255;
 const PATH: &str = "/metrics/cadvisor";
 
-pub fn measure(containers: usize) -> Result<()> {
-    scale::create_cgroup(scale::ROOT, true)?;
-    let [_containerd, kubelet] = start_kubelet()?;
-    let idle = cost(&kubelet, r#"id="/pods""#)?;
-    let _processes = (0..containers).map(scale::pod).collect::<Result<Vec<_>>>()?;
-    let full = cost(&kubelet, &format!("{:064x}", containers - 1))?;
-    println!(
-        "kubelet with cAdvisor: {:.1} million instructions a second, {} series, {:.1} MiB resident; with no containers {:.1} and {:.1}",
-        full.cpu, full.series, full.resident, idle.cpu, idle.resident,
-    );
-    Ok(())
-}
-
-/// Waits until a scrape contains `last`, the id of the newest cgroup, and then measures kubelet.
-fn cost(kubelet: &Subject, last: &str) -> Result<Cost> {
+/// Starts kubelet, waits until a scrape contains `last`, the id of the newest cgroup, and then
+/// measures it.
+pub fn cost(last: &str) -> Result<Cost> {
+    let [_containerd, kubelet] = &start_kubelet()?;
     until("cAdvisor", || {
         sleep(Duration::from_secs(10));
         get(KUBELET_PORT, PATH).is_ok_and(|body| body.contains(last))

@@ -5,22 +5,25 @@
 mod cadvisor;
 mod calls;
 mod hooks;
+mod moving;
 mod native;
 mod profile;
 mod scale;
+mod servers;
 mod subject;
 
 use std::{
-    path::{Path, PathBuf},
+    env,
+    path::{Path, PathBuf, absolute},
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
 use crate::{
     cargo, cluster, debian,
-    guest::{Guest, quote},
+    guest::{Guest, Network, quote},
     step, tools,
 };
 
@@ -46,10 +49,10 @@ pub struct Args {
 enum Part {
     /// What each kind of hook adds to system calls and servers
     Hooks,
-    /// The agent's own time and memory with 250 containers
+    /// The agent's and cAdvisor's time and memory with 250 containers that all keep moving
+    Moving,
+    /// The agent's time and memory with 250 containers, most of which sleep
     Scale,
-    /// cAdvisor's time and memory on the same cgroups
-    Cadvisor,
     /// The agent's time and memory with 2,500 containers
     Crowd,
     /// The agent's memory with 128 CPUs
@@ -64,7 +67,11 @@ pub fn run(sh: &Shell, args: Args) -> Result<()> {
         Some("hooks") => return hooks::measure(!no_peers, profile),
         Some("scale") => return scale::measure(250, profile),
         Some("cpus") => return scale::measure_memory(250),
-        Some("cadvisor") => return cadvisor::measure(250),
+        Some("moving") => return moving::measure(!no_peers, profile),
+        Some("servers") => {
+            let agent = agent.context("this role needs --agent")?;
+            return in_guest(sh, &agent, "moving", 2, no_peers, profile);
+        }
         Some("crowd") => return scale::measure(2500, profile),
 
         Some("opens") => return calls::open_many(),
@@ -72,6 +79,7 @@ pub fn run(sh: &Shell, args: Args) -> Result<()> {
             (0..8).for_each(|_| hooks::fork_many());
             return Ok(());
         }
+        Some("mover") => return moving::keep_moving(),
         Some("busy") => return scale::be_busy(),
         Some(role) => return native::run_workload(role),
         None => {}
@@ -86,8 +94,17 @@ pub fn run(sh: &Shell, args: Args) -> Result<()> {
         let (role, cpus) = match part {
             Part::Hooks => ("hooks", 2),
             Part::Scale => ("scale", 2),
-            Part::Cadvisor if no_peers => continue,
-            Part::Cadvisor => ("cadvisor", 2),
+            Part::Moving => {
+                // The servers' namespace reaches no network, so everything is installed first.
+                install(sh, "moving", profile)?;
+                Guest::default().install(sh)?;
+                tools::jaeger(sh)?;
+                let [xtask, agent] = [env::current_exe()?, absolute(&agent)?].map(quote);
+                let flags = flags(no_peers, profile);
+                let command = format!("{xtask} bench --role servers --agent {agent} {flags}");
+                step("moving", || cluster::beside_control_plane(sh, &command))?;
+                continue;
+            }
             Part::Crowd => ("crowd", 2),
             Part::Cpus => ("cpus", 128),
             Part::Native => {
@@ -111,37 +128,61 @@ fn in_guest(
     let share = Guest::share(sh, &format!("bench-{role}"))?;
     sh.copy_file(agent, share.join("nodescope"))?;
     sh.copy_file("/proc/self/exe", share.join("xtask"))?;
-    let mut directories = vec![];
     if role == "hooks" {
         // Installing the servers' own packages would start them.
         let redis = debian::require(sh, "redis-check-rdb", "redis-tools")?;
         cmd!(sh, "ln -s {redis} {share}/redis-server").run()?;
-        let unpacked = tools::cached(sh, "bench-peers", |directory| {
-            debian::unpack(sh, &["nginx", "libbpf-tools"], directory)
-        })?;
-        debian::require(sh, "bpftrace", "bpftrace")?;
-        directories.push(unpacked.join("usr/sbin"));
-    } else if role == "cadvisor" {
-        let [kubernetes, runtime] = cluster::programs(sh)?;
-        directories.extend([kubernetes, runtime.join("usr/bin")]);
     }
-    if profile {
-        debian::require(sh, "perf", "linux-perf")?;
-    }
-
-    let path: String = directories.iter().map(|directory| quote(directory) + ":").collect();
+    let path: String = install(sh, role, profile)?.iter().map(|own| quote(own) + ":").collect();
     // The limit on descriptors is the one that systemd and containerd give.
-    let script = format!(
+    let mut script = format!(
         "ulimit -n 524288 && cp /share/nodescope /share/xtask . && mount -t tracefs tracefs /sys/kernel/tracing
-         PATH=/scratch:/share:{path}$PATH xtask bench --role {role} {} {}",
-        if no_peers { "--no-peers" } else { "" },
-        if profile { "--profile" } else { "" },
+         PATH=/scratch:/share:{path}$PATH xtask bench --role {role} {}",
+        flags(no_peers, profile),
     );
+    let mut network = Network::None;
+    if role == "moving" {
+        servers::start(sh, &share)?;
+        script.insert_str(0, servers::CONNECT);
+        network = Network::Open(cadvisor::KUBELET_PORT);
+    }
 
     // QEMU cannot count instructions with many CPUs, so that guest gives only memory.
     let count_instructions = cpus <= 2;
     let offline_cpus = cpus - 1;
-    let guest =
-        Guest { count_instructions, cpus: 1, offline_cpus, memory: 6144, ..Guest::default() };
+    let guest = Guest {
+        count_instructions,
+        cpus: 1,
+        offline_cpus,
+        memory: 6144,
+        network,
+        ..Guest::default()
+    };
     guest.run(sh, &share, &script, Duration::from_hours(1))
+}
+
+/// Installs what a role runs in the guest, and returns the directories for its PATH.
+fn install(sh: &Shell, role: &str, profile: bool) -> Result<Vec<PathBuf>> {
+    if profile {
+        debian::require(sh, "perf", "linux-perf")?;
+    }
+    Ok(match role {
+        "hooks" => {
+            let unpacked = tools::cached(sh, "bench-peers", |directory| {
+                debian::unpack(sh, &["nginx", "libbpf-tools"], directory)
+            })?;
+            debian::require(sh, "bpftrace", "bpftrace")?;
+            vec![unpacked.join("usr/sbin")]
+        }
+        "moving" => {
+            let [kubernetes, runtime] = cluster::programs(sh)?;
+            vec![kubernetes, runtime.join("usr/bin")]
+        }
+        _ => Vec::new(),
+    })
+}
+
+fn flags(no_peers: bool, profile: bool) -> String {
+    let given = [("--no-peers ", no_peers), ("--profile", profile)];
+    given.into_iter().filter_map(|(flag, is_given)| is_given.then_some(flag)).collect()
 }

@@ -15,7 +15,7 @@ use anyhow::Result;
 use super::subject::{AGENT_PORT, Subject, field, get};
 
 pub const ROOT: &str = "/sys/fs/cgroup/pods";
-const AGENT: &str = "/sys/fs/cgroup/agent";
+pub const AGENT: &str = "/sys/fs/cgroup/agent";
 /// The number of containers that allocate and read. The others sleep.
 const BUSY_CONTAINERS: usize = 10;
 const SCRAPE_INTERVAL: Duration = Duration::from_secs(15);
@@ -23,7 +23,7 @@ const SCRAPE_INTERVAL: Duration = Duration::from_secs(15);
 const SCRAPES: u32 = 20;
 
 pub fn measure(containers: usize, with_profile: bool) -> Result<()> {
-    let (agent, _processes) = node(containers)?;
+    let (agent, _pods) = node(containers)?;
     let Cost { cpu, series, .. } = cost(&agent, AGENT_PORT, "/metrics", SCRAPES)?;
     let before = agent.cpu();
     for _ in 0..4 {
@@ -41,21 +41,26 @@ pub fn measure(containers: usize, with_profile: bool) -> Result<()> {
 }
 
 pub fn measure_memory(containers: usize) -> Result<()> {
-    let (agent, _processes) = node(containers)?;
+    let (agent, _pods) = node(containers)?;
     cost(&agent, AGENT_PORT, "/metrics", 4)?;
     show_memory(&agent)
 }
 
-/// Starts the containers and the agent. Returns the agent and the containers' processes.
-fn node(containers: usize) -> Result<(Subject, Vec<Subject>)> {
+/// Starts the containers and the agent. Returns the agent and the pods.
+fn node(containers: usize) -> Result<(Subject, Vec<Pod>)> {
     create_cgroup(ROOT, true)?;
-    let processes = (0..containers).map(pod).collect::<Result<_>>()?;
+    let start = |number| {
+        let is_busy = number < BUSY_CONTAINERS;
+        let program = if is_busy { "xtask bench --role busy" } else { "/run/busybox sleep 1d" };
+        Pod::start(number, &format!("00000000-0000-4000-8000-{number:012x}"), program)
+    };
+    let pods = (0..containers).map(start).collect::<Result<_>>()?;
     create_cgroup(AGENT, false)?;
     let flags = "--parse-json --kube-api --otlp-endpoint 127.0.0.1";
-    Ok((Subject::agent(command_in(AGENT, "nodescope"), Path::new("state"), flags)?, processes))
+    Ok((Subject::agent(command_in(AGENT, "nodescope"), Path::new("state"), flags)?, pods))
 }
 
-fn show_memory(agent: &Subject) -> Result<()> {
+pub fn show_memory(agent: &Subject) -> Result<()> {
     let stat = fs::read_to_string(format!("{AGENT}/memory.stat"))?;
     let size = |kind| field(&stat, kind).unwrap_or(f64::NAN);
     let charged = size("anon") + size("kernel") - size("slab_reclaimable");
@@ -109,7 +114,7 @@ pub fn create_cgroup(cgroup: &str, has_children: bool) -> Result<()> {
     Ok(())
 }
 
-fn command_in(cgroup: &str, program: &str) -> Command {
+pub fn command_in(cgroup: &str, program: &str) -> Command {
     let mut command = Command::new("/run/busybox");
     command.args([
         "sh",
@@ -120,28 +125,41 @@ fn command_in(cgroup: &str, program: &str) -> Command {
     command
 }
 
-/// Creates a pod as kubelet does, with cgroups for the pod, its sandbox and its container. Returns
-/// the container's process.
-pub fn pod(number: usize) -> Result<Subject> {
-    let uid = format!("00000000-0000-4000-8000-{number:012x}");
-    let id = format!("{number:064x}");
-    let name = format!("service-7c9d8b6f5d-{number:05}");
-    let pod = format!("{ROOT}/pod{uid}");
-    let container = format!("{pod}/{id}");
-    create_cgroup(&pod, true)?;
-    create_cgroup(&format!("{pod}/{number:f>64}"), false)?;
-    create_cgroup(&container, false)?;
-    for cgroup in [&pod, &container] {
-        fs::write(format!("{cgroup}/memory.max"), "32M")?;
-        fs::write(format!("{cgroup}/cpu.max"), "50000 100000")?;
+pub fn pod_name(number: usize) -> String {
+    format!("service-7c9d8b6f5d-{number:05}")
+}
+
+pub struct Pod {
+    /// The cgroups of the pod and of its container.
+    cgroups: [String; 2],
+    _process: Subject,
+}
+
+impl Pod {
+    /// Creates a pod as kubelet does, with cgroups for the pod, its sandbox and its container.
+    pub fn start(number: usize, uid: &str, program: &str) -> Result<Self> {
+        let (id, name) = (format!("{number:064x}"), pod_name(number));
+        let pod = format!("{ROOT}/pod{uid}");
+        let container = format!("{pod}/{id}");
+        create_cgroup(&pod, true)?;
+        create_cgroup(&format!("{pod}/{number:f>64}"), false)?;
+        create_cgroup(&container, false)?;
+        for cgroup in [&pod, &container] {
+            fs::write(format!("{cgroup}/memory.max"), "32M")?;
+            fs::write(format!("{cgroup}/cpu.max"), "50000 100000")?;
+        }
+        fs::create_dir_all(format!("/var/log/pods/production_{name}_{uid}"))?;
+        fs::create_dir_all("/var/log/containers")?;
+        symlink("/", format!("/var/log/containers/{name}_production_app-{id}.log"))?;
+        Ok(Self {
+            _process: Subject::start(&mut command_in(&container, program))?,
+            cgroups: [pod, container],
+        })
     }
-    fs::create_dir_all(format!("/var/log/pods/production_{name}_{uid}"))?;
-    fs::create_dir_all("/var/log/containers")?;
-    symlink("/", format!("/var/log/containers/{name}_production_app-{id}.log"))?;
-    Subject::start(&mut command_in(
-        &container,
-        if number < BUSY_CONTAINERS { "xtask bench --role busy" } else { "/run/busybox sleep 1d" },
-    ))
+
+    pub fn limit(&self, size: &str) -> std::io::Result<()> {
+        self.cgroups.iter().try_for_each(|cgroup| fs::write(format!("{cgroup}/memory.max"), size))
+    }
 }
 
 /// Runs a busy container's workload. It holds most of its memory limit, keeps allocating and

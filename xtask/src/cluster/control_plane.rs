@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use xshell::{Cmd, Shell, cmd};
 
 /// The first address of the service range, so that pods reach the server without kube-proxy.
-const SERVER: &str = "10.96.0.1";
+pub const SERVER: &str = "10.96.0.1";
 
 /// Starts the control plane, and waits until the API server is ready. Nothing stops the servers:
 /// they exit when the PID namespace ends.
@@ -80,6 +80,7 @@ fn write_credentials(sh: &Shell) -> Result<()> {
 
     let token = format!("{:032x}", fastrand::u128(..));
     sh.write_file("tokens", format!("{token},admin,admin,system:masters\n"))?;
+    sh.write_file("token", &token)?;
     let kubeconfig = json!({
         "apiVersion": "v1",
         "kind": "Config",

@@ -2,7 +2,7 @@
 //!
 //! Everything runs in a network namespace with only a loopback, so that no packet can leave.
 
-mod control_plane;
+pub mod control_plane;
 
 use std::{
     env,
@@ -59,7 +59,7 @@ pub fn run(sh: &Shell, args: Args) -> Result<()> {
     // A filter that matches no test is a failure.
     let tests = format!("{tests} --list | grep ': test$' && {tests} --nocapture --test-threads 1");
     let command = args.command.unwrap_or(tests);
-    let isolated = isolate(sh, &share, &built, &command)?
+    let isolated = isolate(sh, &share, Some(&built), &command)?
         .env("NODESCOPE", built.get("nodescope")?)
         .env("JAEGER", tools::jaeger(sh)?)
         .env("PROMETHEUS", tools::prometheus(sh)?.join("prometheus"))
@@ -75,17 +75,29 @@ pub fn fleet(sh: &Shell) -> Result<()> {
     let built = cargo::build_with_plugin(sh, &["--bins"])?;
     let tests = quote(cargo::build_unit_tests(sh)?);
     let command = format!("{tests} --ignored --nocapture --test-threads 1 resources::fleet::");
-    Ok(isolate(sh, &share, &built, &command)?.arg("--without-node").run()?)
+    Ok(isolate(sh, &share, Some(&built), &command)?.arg("--without-node").run()?)
+}
+
+/// Runs a command beside a control plane that has no node. `TEST_CLUSTER` names its directory.
+pub fn beside_control_plane(sh: &Shell, command: &str) -> Result<()> {
+    Ok(isolate(sh, &Guest::share(sh, NAME)?, None, command)?.arg("--without-node").run()?)
 }
 
 /// Prepares to run `command` in new namespaces, beside a control plane. Its PATH has kubectl, helm
-/// and the plugin.
-fn isolate<'a>(sh: &'a Shell, share: &Path, built: &Built, command: &str) -> Result<Cmd<'a>> {
+/// and any plugin that is `built`.
+fn isolate<'a>(
+    sh: &'a Shell,
+    share: &Path,
+    built: Option<&Built>,
+    command: &str,
+) -> Result<Cmd<'a>> {
     let [kubernetes, _] = programs(sh)?;
     debian::require(sh, "ip", "iproute2")?;
     debian::require(sh, "openssl", "openssl")?;
-    let plugin = built.get("kubectl-nodescope")?;
-    let directories = [kubernetes, deploy::helm(sh)?.with_file_name(""), plugin.with_file_name("")];
+    let mut directories = vec![kubernetes, deploy::helm(sh)?.with_file_name("")];
+    if let Some(built) = built {
+        directories.push(built.get("kubectl-nodescope")?.with_file_name(""));
+    }
     let path = env::var_os("PATH").unwrap_or_default();
     let path = env::join_paths(
         directories.into_iter().chain(env::split_paths(&path)).chain(["/usr/sbin".into()]),

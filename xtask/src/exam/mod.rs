@@ -36,7 +36,8 @@ pub struct Args {
     /// tuning
     #[arg(default_values_t = [301, 302, 303])]
     seeds: Vec<u64>,
-    /// Run the three-hour leak and the daily cycle instead, in a guest that skips idle time
+    /// Run the three-hour leak and the daily cycle instead, in a guest that skips idle time, and restart
+    /// the agent 40 minutes before the kill
     #[arg(long)]
     long: bool,
     /// Score the recordings of the last runs with the current engine, without a guest
@@ -83,7 +84,7 @@ pub fn run(sh: &Shell, args: Args) -> Result<()> {
     let agent = cargo::build(sh, &[])?.get("nodescope")?;
     let mut outcomes = Vec::new();
     let mut verdicts = Vec::new();
-    for seed in seeds {
+    for &seed in &seeds {
         let name = if long { format!("exam-long-{seed}") } else { format!("exam-{seed}") };
         let share = root().join("target/guest").join(&name);
         let events = if replay {
@@ -105,6 +106,8 @@ pub fn run(sh: &Shell, args: Args) -> Result<()> {
     }
 
     if long {
+        let state = root().join(format!("target/guest/exam-long-{}/state", seeds[0]));
+        cmd!(sh, "{agent} explain --state-dir {state}").run()?;
         check_long_scenarios(&outcomes, &verdicts)
     } else {
         check_scores(&outcomes, &verdicts)
@@ -131,14 +134,21 @@ fn run_in_guest(sh: &Shell, share: &Path, agent: &Path, seed: u64, long: bool) -
     } else {
         "/share/node /share/hold.js; /share/java -cp /share Hold; /share/redis-server --version"
     };
+    // The three-hour leak ends after about 185 minutes.
+    let restart = if long { "sleep 8700; kill $agent; wait $agent; start" } else { "" };
     let script = format!(
         "cp /share/nodescope /share/xtask .
          ({warm_up}\n /share/python3 -IS /share/hold.py) </dev/null >/dev/null
          mkdir /sys/fs/cgroup/exam; echo +memory > /sys/fs/cgroup/exam/cgroup.subtree_control
-         ./nodescope run --cgroup /exam --exclude '*' --state-dir state --events events --record recording >/dev/null &
-         until /run/busybox wget -qO- http://127.0.0.1:9464/readyz 2>/dev/null; do kill -0 $!; sleep 1; done
-         ./xtask exam --in-guest {} {seed}
-         kill $!; wait $!; cp -r events recording state /share",
+         start() {{
+             ./nodescope run --cgroup /exam --exclude '*' --state-dir state --events events --record recording >/dev/null &
+             agent=$!
+             until /run/busybox wget -qO- http://127.0.0.1:9464/readyz 2>/dev/null; do kill -0 $agent; sleep 1; done
+         }}
+         start
+         ./xtask exam --in-guest {} {seed} & scenarios=$!
+         {restart}
+         wait $scenarios; kill $agent; wait $agent; cp -r events recording state /share",
         if long { "--long" } else { "" },
     );
     let guest = Guest { memory: 4096, count_instructions: long, ..Guest::default() };
@@ -212,7 +222,7 @@ fn check_scores(outcomes: &[Outcome], verdicts: &[Verdict]) -> Result<()> {
 }
 
 fn check_long_scenarios(outcomes: &[Outcome], verdicts: &[Verdict]) -> Result<()> {
-    for (Outcome { name, killed, .. }, verdict) in outcomes.iter().zip(verdicts) {
+    for (Outcome { name, started, killed, .. }, verdict) in outcomes.iter().zip(verdicts) {
         if name.starts_with("leak") {
             let is_good = match (verdict.lead, verdict.forecast) {
                 (Some(lead), Some(forecast)) => {
@@ -221,6 +231,10 @@ fn check_long_scenarios(outcomes: &[Outcome], verdicts: &[Verdict]) -> Result<()
                 _ => false,
             };
             ensure!(is_good, "{name} must be warned of 30 minutes ahead, to within 25%");
+            ensure!(
+                verdict.charted >= 0.95 * (killed.unwrap_or(0.0) - started),
+                "{name} must be charted whole"
+            );
         } else {
             ensure!(killed.is_none() && !verdict.has_warned, "{name} must raise nothing");
         }

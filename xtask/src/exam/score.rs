@@ -20,6 +20,8 @@ pub struct Verdict {
     pub lead: Option<f64>,
     /// The seconds until the kill, as that warning predicted them.
     pub forecast: Option<f64>,
+    /// The seconds before the kill that its history covers.
+    pub charted: f64,
 }
 
 impl Verdict {
@@ -39,7 +41,7 @@ impl Verdict {
             (Some(killed), Some(since)) => Some(killed - since),
             _ => None,
         };
-        Self { has_warned, lead, forecast: None }
+        Self { has_warned, lead, ..Self::default() }
     }
 
     pub fn of_agent(events: &[Value], outcome: &Outcome) -> Result<Self> {
@@ -53,11 +55,18 @@ impl Verdict {
             let time = event["time"].as_str().context("an event has no time")?;
             let time = super::seconds(humantime::parse_rfc3339(time)?);
             match event["type"].as_str() {
-                Some("oom.kill") => break,
+                Some("oom.kill") => {
+                    verdict.charted = event["history"][0]["seconds_before"].as_f64().unwrap_or(0.0);
+                    break;
+                }
                 Some("oom.warning") => {
                     let lead = outcome.killed.map(|killed| killed - time);
-                    verdict =
-                        Self { has_warned: true, lead, forecast: event["seconds_to_oom"].as_f64() };
+                    verdict = Self {
+                        has_warned: true,
+                        lead,
+                        forecast: event["seconds_to_oom"].as_f64(),
+                        ..verdict
+                    };
                 }
                 Some("oom.cleared") => verdict.lead = None,
                 _ => {}
@@ -83,8 +92,9 @@ pub struct Score {
 }
 
 impl Score {
-    pub fn of<'a>(runs: impl Iterator<Item = (&'a Outcome, &'a Verdict)> + Clone) -> Self {
-        let both = || runs.clone();
+    pub fn of<'a>(runs: impl Iterator<Item = (&'a Outcome, &'a Verdict)>) -> Self {
+        let runs: Vec<_> = runs.collect();
+        let both = || runs.iter();
         let leads = || both().filter_map(|(_, verdict)| verdict.caught());
         let kills = both().filter(|(outcome, _)| outcome.killed.is_some()).count();
         let caught = leads().count();

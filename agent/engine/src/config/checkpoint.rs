@@ -83,7 +83,11 @@ impl Propagation {
             Entry::Invalid(invalid) => {
                 self.outcomes.rejections.insert_invalid(invalid, cgroups, context);
             }
-            Entry::Taken(_) | Entry::WatchedCgroups(_) => {}
+            Entry::Taken(_)
+            | Entry::WatchedCgroups(_)
+            | Entry::Warning(_)
+            | Entry::Track(..)
+            | Entry::Counters(..) => {}
         }
     }
 

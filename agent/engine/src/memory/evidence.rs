@@ -2,10 +2,11 @@
 
 use model::{
     Breakdown, Bytes, Moment,
+    checkpoint::Forecast,
     event::{AgedBreakdown, Cause, HistoryPoint},
 };
 
-use super::{history::History, track::Track, trend::Forecast};
+use super::{history::History, track::Track};
 use crate::events::seconds;
 
 /// How far back a kill's history reaches, in seconds, unless the growth began earlier.

@@ -6,7 +6,7 @@
 
 use std::{cmp::Reverse, collections::VecDeque, time::Duration};
 
-use model::{Bytes, Moment};
+use model::{Bytes, Moment, checkpoint::SavedHistory};
 
 const BUCKETS: usize = 64;
 /// The width of a bucket in the finest scale, in tenths of a second. Each further scale has buckets
@@ -15,6 +15,8 @@ const FINEST_WIDTH: u32 = 2;
 const SCALES: usize = 9;
 /// Sizes are stored in these units, to fit 32 bits.
 const SIZE_UNIT: f64 = 4096.0;
+/// A saved history treats each reading as this many seconds older, since it will be when it is used.
+const SAVED_AGE: f64 = 60.0;
 
 /// One reading.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -62,8 +64,12 @@ impl History {
     pub fn push(&mut self, at: Moment, bytes: Bytes) {
         let since_first = at - *self.first.get_or_insert(at);
         let tenths = u32::try_from(since_first.as_millis() / 100).unwrap_or(u32::MAX);
-        self.latest = self.latest.max(tenths);
-        let reading = Stored { at: self.latest, size: (bytes.as_f64() / SIZE_UNIT) as u32 };
+        self.store(tenths, (bytes.as_f64() / SIZE_UNIT) as u32);
+    }
+
+    fn store(&mut self, at: u32, size: u32) {
+        self.latest = self.latest.max(at);
+        let reading = Stored { at: self.latest, size };
 
         for (scale, buckets) in self.scales.iter_mut().enumerate() {
             let width = bucket_width(scale);
@@ -107,7 +113,7 @@ impl History {
     }
 
     /// Every stored reading, newest first. Each scale adds the time that the finer ones do not reach.
-    pub fn readings(&self) -> Vec<(Moment, Bytes)> {
+    fn stored(&self) -> Vec<Stored> {
         let mut stored: Vec<Stored> = Vec::new();
         for buckets in &self.scales {
             for bucket in buckets.iter().rev() {
@@ -120,11 +126,48 @@ impl History {
                 }
             }
         }
+        stored
+    }
+
+    /// Every stored reading, newest first.
+    pub fn readings(&self) -> Vec<(Moment, Bytes)> {
         let reading = |Stored { at, size }| {
             let time = self.start() + Duration::from_millis(100 * u64::from(at));
             (time, Bytes(u64::from(size) * SIZE_UNIT as u64))
         };
-        stored.into_iter().map(reading).collect()
+        self.stored().into_iter().map(reading).collect()
+    }
+
+    /// Keeps the lowest and the highest reading of each stretch of time. There are `detail` stretches
+    /// for each doubling of the age.
+    pub fn save(&self, detail: u32) -> SavedHistory {
+        let stretch = |reading: &Stored| {
+            let age = f64::from(self.latest - reading.at) / 10.0 + SAVED_AGE;
+            (age.log2() * f64::from(detail)) as u32
+        };
+        let mut steps = Vec::new();
+        let mut last = 0;
+        for readings in self.stored().chunk_by(|a, b| stretch(a) == stretch(b)).rev() {
+            let low = readings.iter().min_by_key(|reading| reading.size);
+            let high = readings.iter().rev().max_by_key(|reading| reading.size);
+            let mut kept: Vec<_> = low.into_iter().chain(high).collect();
+            kept.sort_by_key(|reading| reading.at);
+            kept.dedup_by_key(|reading| reading.at);
+            for Stored { at, size } in kept {
+                steps.push([at - last, *size]);
+                last = *at;
+            }
+        }
+        steps.shrink_to_fit();
+        SavedHistory { start: self.start(), steps }
+    }
+
+    pub fn restore(SavedHistory { start, steps }: SavedHistory) -> Self {
+        let mut history = Self { first: Some(start), ..Self::default() };
+        for [tenths, size] in steps {
+            history.store(history.latest.saturating_add(tenths), size);
+        }
+        history
     }
 
     /// The finest scale that reaches this many seconds back.
@@ -158,8 +201,8 @@ impl<'a> Scale<'a> {
     }
 
     /// A quick test, which takes a tenth of the work of finding the floors. Returns `false` only if
-    /// the floor of the last `seconds` is no higher than the floor of the same time before that.
-    pub fn may_have_risen(&self, seconds: f64) -> bool {
+    /// the floor of the last `seconds` is at most `bytes` above the floor of the same time before.
+    pub fn may_have_risen(&self, seconds: f64, bytes: f64) -> bool {
         let History { latest, scales, .. } = self.history;
         let lowest = |ages: std::ops::Range<u32>| {
             let lows = scales[self.index].iter().rev().map(|bucket| bucket.low);
@@ -173,7 +216,8 @@ impl<'a> Scale<'a> {
         let margin = (self.width * 10.0) as u32 + 2;
         let before = lowest(tenths.saturating_sub(margin)..2 * tenths + margin);
         let Some(before) = before else { return false };
-        lowest(0..tenths).is_none_or(|recent| recent > before)
+        lowest(0..tenths)
+            .is_none_or(|recent| recent.saturating_sub(before) > (bytes / SIZE_UNIT) as u32)
     }
 
     /// Yields every low and high of the last `seconds`.
@@ -202,5 +246,11 @@ mod tests {
         let spike =
             history.reaching(week).points(week).find(|point| point.bytes > Bytes::mib(10).as_f64());
         assert_eq!(spike, Some(Point { age: week - 1000.0, bytes: Bytes::mib(90).as_f64() }));
+
+        let saved = history.save(11);
+        assert!(saved.steps.len() < 300, "{}", saved.steps.len());
+        let restored = History::restore(saved);
+        assert_eq!(restored.end(), history.end());
+        assert!(restored.reaching(week).points(week).any(|point| Some(point) == spike));
     }
 }

@@ -3,6 +3,7 @@
 use model::{
     Bytes, CgroupId, MemorySample, NodeSample,
     cgroup_name::{holds_all_pods, leaf},
+    checkpoint,
     event::{DeathBy, Scope},
 };
 
@@ -18,6 +19,28 @@ pub enum Pool {
     Eviction(Option<CgroupId>),
     /// The old generation of the JVM with this pid.
     Heap(CgroupId, u32),
+}
+
+impl From<Pool> for checkpoint::Pool {
+    fn from(pool: Pool) -> Self {
+        match pool {
+            Pool::Node => Self::Node,
+            Pool::Cgroup(id) => Self::Cgroup(id),
+            Pool::Eviction(id) => Self::Eviction(id),
+            Pool::Heap(id, pid) => Self::Heap(id, pid),
+        }
+    }
+}
+
+impl From<checkpoint::Pool> for Pool {
+    fn from(saved: checkpoint::Pool) -> Self {
+        match saved {
+            checkpoint::Pool::Node => Self::Node,
+            checkpoint::Pool::Cgroup(id) => Self::Cgroup(id),
+            checkpoint::Pool::Eviction(id) => Self::Eviction(id),
+            checkpoint::Pool::Heap(id, pid) => Self::Heap(id, pid),
+        }
+    }
 }
 
 /// How full a pool is.
@@ -73,6 +96,10 @@ impl Pool {
             Self::Eviction(id) => id.map_or(Self::Node, Self::Cgroup),
             Self::Heap(id, _) => Self::Cgroup(id),
         }
+    }
+
+    pub fn is_alive(self, cgroups: &Cgroups) -> bool {
+        self.charged().cgroup().is_none_or(|id| cgroups.tree.is_alive(id))
     }
 
     /// What ends a workload when this pool is full. `None` is the kernel's OOM killer.

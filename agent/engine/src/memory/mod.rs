@@ -14,7 +14,8 @@
 //! 2. `pressure` checks whether the workload is thrashing or throttled.
 //! 3. `pace` decides how often the cgroup is sampled from now on.
 //! 4. `trend` looks for steady growth, and forecasts when it reaches the capacity from `limits`.
-//! 5. `warning` raises an `oom.warning` if that time is near, and later clears it.
+//! 5. `warning` raises an `oom.warning` on the `culprits` if that time is near, unless their growth is
+//!    `garbage`, and later clears it. It also warns from earlier `lives`.
 //! 6. `processes` has the workload's processes sampled, if it is at risk and has moved.
 //! 7. `sites` has a process that is heading for a limit searched for the code that leaks.
 //!
@@ -24,18 +25,23 @@
 //! pool, and `earlier` finds a config update that came before. `incidents` waits for further victims,
 //! `verdict` finds the cause, and `incident` reports one `oom.kill` or `memory.death`.
 
+mod checkpoint;
+mod culprits;
 mod deaths;
 mod dying;
 mod earlier;
 mod evidence;
+mod garbage;
 mod history;
 mod incident;
 mod incidents;
 mod limits;
+mod lives;
 mod pace;
 mod pressure;
 mod processes;
 mod sites;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 mod track;
@@ -46,30 +52,20 @@ mod warning;
 use std::collections::{BTreeMap, BTreeSet};
 
 use model::{
-    Breakdown, Bytes, CgroupId, Depth, Durations, EvictionThreshold, MemorySample, MemorySnapshot,
-    Moment, NodeSample, Pace, Request, Workload,
-    event::{Diagnosis, ProcessSize, Scope, Verdict},
+    Breakdown, Bytes, CgroupId, Durations, EvictionThreshold, MemorySample, Moment, NodeSample,
+    Pace, Request,
+    checkpoint::Life,
+    event::{ProcessSize, Scope, Verdict},
     observation::{Exit, Kill},
 };
 
 use self::{
-    dying::Dying,
-    evidence::Evidence,
-    incident::BeforeKill,
-    incidents::Incidents,
-    limits::{Fill, Pool},
-    pace::Pacer,
-    pressure::PressureTracker,
-    processes::Processes,
-    sites::Searches,
-    track::{Track, Tracks},
-    verdict::Records,
-    warning::Warnings,
+    dying::Dying, evidence::Evidence, incident::BeforeKill, incidents::Incidents, limits::Pool,
+    pace::Pacer, pressure::PressureTracker, processes::Processes, sites::Searches, track::Tracks,
+    verdict::Records, warning::Warnings,
 };
 use crate::{cgroups::Cgroups, context::Context, runtime::Runtimes};
 
-/// The growth metric's window when there is no forecast to give one, in seconds.
-const GROWTH_WINDOW: f64 = 60.0;
 /// A JVM's heap is forecast once a collection has left its old generation this full.
 const MIN_LIVE_OLD_SHARE: f64 = 0.5;
 
@@ -127,8 +123,8 @@ impl Memory {
         if let Some(predecessor) = cgroups.take_predecessor(id)
             && let Some(former) = self.tracks.get(&Pool::Cgroup(predecessor))
         {
-            let history = former.history.clone();
-            self.tracks.entry(pool).or_default().inherit(history, at);
+            let ended = cgroups.tree.get(predecessor).and_then(|own| own.died).unwrap_or(at);
+            self.tracks.insert(pool, former.successor(ended, at).into());
         }
         self.tracks.entry(pool).or_default().push(at, level, breakdown);
 
@@ -157,6 +153,18 @@ impl Memory {
             self.assess(pool, runtimes, cgroups, context);
         }
         self.assess(pool, runtimes, cgroups, context);
+    }
+
+    /// Adds the levels that follow from readings of the usage alone.
+    pub fn used(&mut self, id: CgroupId, usages: &[(Moment, Bytes)], cgroups: &Cgroups) {
+        let Some(sample) = cgroups.tree.sample(id) else { return };
+        let Some(track) = self.tracks.get_mut(&Pool::Cgroup(id)) else { return };
+        let Some(monitor) = self.monitors.get_mut(&id) else { return };
+        for &(at, usage) in usages {
+            let level = limits::level(sample) + usage - sample.usage;
+            track.push_level(at, level);
+            monitor.pacer.note(level);
+        }
     }
 
     pub fn node_sampled(
@@ -232,9 +240,11 @@ impl Memory {
         cgroups: &Cgroups,
         context: &mut Context,
     ) {
+        let forecast = track::fill(pool, &self.tracks, cgroups)
+            .and_then(|fill| Some((fill, self.tracks.get_mut(&pool)?.forecast(fill.capacity)?)));
         let records =
             Records { tracks: &self.tracks, processes: &self.processes, runtimes, cgroups };
-        self.warnings.assess(pool, records, context);
+        self.warnings.assess(pool, forecast, records, context);
     }
 
     pub fn killed(
@@ -244,7 +254,27 @@ impl Memory {
         cgroups: &mut Cgroups,
         context: &mut Context,
     ) {
-        self.died(Dying::of_kill(kill), runtimes, cgroups, context);
+        let dying = Dying::of_kill(kill);
+        self.end_life(&dying, cgroups);
+        self.died(dying, runtimes, cgroups, context);
+    }
+
+    /// Remembers a kill at a cgroup's limit, which may have come too quickly for any sample.
+    fn end_life(
+        &mut self,
+        Dying { time, cgroup, pool, .. }: &Dying,
+        cgroups: &Cgroups,
+    ) -> Option<()> {
+        let limit = pool.fill(cgroups).filter(|_| pool.scope(cgroups) == Scope::Cgroup)?.limit;
+        let own = Pool::Cgroup(cgroups.root_cgroup_of((*cgroup)?)?);
+        let track = self.tracks.get_mut(&own)?;
+        if own == *pool {
+            track.peak = track.peak.max(limit);
+        }
+        let lasted = *time - track.life_began();
+        let midway = Bytes(track.level_at(track.life_began() + lasted / 2)? as u64);
+        track.lives.push(Life { seconds: lasted.as_secs_f64(), limit, midway });
+        Some(())
     }
 
     pub fn exited(
@@ -343,6 +373,9 @@ impl Memory {
             }
             incident.report(conclusion, after, cgroups, context);
         }
+        let records =
+            Records { tracks: &self.tracks, processes: &self.processes, runtimes, cgroups };
+        self.warnings.recall_earlier_lives(records, context);
         let is_stalled =
             |id| self.monitors.get(&id).is_some_and(|monitor| !monitor.pressure.is_calm());
         self.warnings.review(is_stalled, &self.tracks, cgroups, context);
@@ -359,63 +392,4 @@ impl Memory {
         self.processes.forget(id);
         self.evicted_pods.remove(&id);
     }
-
-    pub fn snapshot(
-        &self,
-        id: CgroupId,
-        depth: Depth,
-        cgroups: &Cgroups,
-        now: Moment,
-    ) -> Option<MemorySnapshot> {
-        let pool = Pool::Cgroup(id);
-        let track = self.tracks.get(&pool)?;
-        let pressure = &self.monitors.get(&id)?.pressure;
-        let sample = cgroups.tree.sample(id)?;
-
-        let binding = cgroups.tree.binding_limit(id);
-        let cgroup_pools = Pool::above(id, cgroups).filter(|pool| *pool != Pool::Node);
-        let fills = cgroup_pools.filter_map(|pool| pool.fill(cgroups));
-        let growth = match self.warnings.forecast_for(pool) {
-            Some(forecast) => Some(forecast.rate),
-            None => track.growth(GROWTH_WINDOW.min(track.age())).filter(|rate| rate.is_finite()),
-        };
-        Some(MemorySnapshot {
-            sample: sample.clone(),
-            limit: binding.map(|(limit, _)| limit),
-            limit_cgroup: cgroups.tree.path(binding.map(|(_, id)| id)),
-            unreclaimable_ratio: fills.map(|fill| fill.share()).reduce(f64::max),
-            own_ratio: binding
-                .and_then(|(_, id)| Pool::Cgroup(id).fill(cgroups))
-                .map(|fill| Fill { level: limits::level(sample), ..fill }.share()),
-            growth_bytes_per_second: growth,
-            seconds_to_oom: self.warnings.eta(id, now),
-            state: pressure.state,
-            refaults_per_second: pressure.refaults.per_second,
-            major_faults_per_second: pressure.major_faults.per_second,
-            history: if depth == Depth::Full { recent_levels(track, now) } else { Vec::new() },
-        })
-    }
-
-    /// The diagnosis of the workload's active warning, if it has one.
-    pub fn warning_diagnosis(&self, workload: &Workload, cgroups: &Cgroups) -> Option<&Diagnosis> {
-        self.warnings.diagnosis_of(workload, cgroups)
-    }
-}
-
-/// The levels at regular steps up to `now`, oldest first.
-fn recent_levels(track: &Track, now: Moment) -> Vec<Bytes> {
-    let history = &track.history;
-    let mut levels = Vec::new();
-    for steps in (0..MemorySnapshot::HISTORY_POINTS).rev() {
-        let age = MemorySnapshot::HISTORY_STEP * steps;
-        if age > now - history.start() {
-            continue;
-        }
-        // The history counts ages from its latest reading, and not from `now`.
-        let age_in_history = age.saturating_sub(now - history.end());
-        if let Some(level) = history.level_before(age_in_history.as_secs_f64()) {
-            levels.push(Bytes(level as u64));
-        }
-    }
-    levels
 }

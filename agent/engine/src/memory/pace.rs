@@ -24,6 +24,8 @@ pub struct Pacer {
     /// The highest level in the current `PEAK_INTERVAL`.
     peak: Bytes,
     previous_peak: Bytes,
+    /// The highest level between the last sample and the next.
+    unsampled_peak: Bytes,
     interval_ends: Moment,
     urgent_until: Moment,
 }
@@ -46,7 +48,7 @@ impl Pacer {
             self.peak = Bytes::ZERO;
             self.interval_ends = at + PEAK_INTERVAL;
         }
-        self.peak = self.peak.max(level);
+        self.peak = self.peak.max(level).max(std::mem::take(&mut self.unsampled_peak));
 
         let mut is_close = is_stalled;
         for fill in fills {
@@ -67,6 +69,11 @@ impl Pacer {
             Pace::Quiet
         };
         self.change_to(pace)
+    }
+
+    /// Notes a level from before the next sample.
+    pub fn note(&mut self, level: Bytes) {
+        self.unsampled_peak = self.unsampled_peak.max(level);
     }
 
     /// Returns `pace` if it is new.

@@ -2,12 +2,17 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use model::{Breakdown, Bytes, Moment, event::Cause};
+use model::{
+    Breakdown, Bytes, Moment,
+    checkpoint::{Forecast, SavedTrack},
+    event::Cause,
+};
 
 use super::{
     history::History,
     limits::{Fill, Pool},
-    trend::{self, Forecast},
+    lives::Lives,
+    trend,
 };
 use crate::{cgroups::Cgroups, series::Series};
 
@@ -37,6 +42,7 @@ pub struct Track {
     readings: [Option<(Moment, Breakdown)>; 2],
     /// For each of `LAGS`, the moving average of the size of each of `KINDS`.
     averages: [[f64; KINDS.len()]; LAGS.len()],
+    averaged_at: Option<Moment>,
     /// What the memory was used for, whenever the level had moved.
     kinds: Series<KindSizes>,
     /// The level at the latest of those times.
@@ -45,6 +51,11 @@ pub struct Track {
     pub heap_limit: Option<Bytes>,
     /// The latest level.
     pub level: Bytes,
+    /// The highest level, also of the containers that this one replaced.
+    pub peak: Bytes,
+    pub lives: Lives,
+    /// The history's span and the capacity at the latest search for growth, if that found none.
+    barren: Option<(f64, Bytes)>,
     /// Forecasts ignore the readings before this time, because a kill or a restart ended that
     /// growth.
     forecast_since: Moment,
@@ -55,7 +66,7 @@ pub struct Track {
 impl Track {
     /// `level` is the memory that decides a kill: what is unreclaimable, and what is in swap.
     pub fn push(&mut self, at: Moment, level: Bytes, breakdown: Breakdown) {
-        let elapsed = self.readings[0].map(|(last, _)| (at - last).as_secs_f64());
+        let elapsed = self.averaged_at.replace(at).map(|last| (at - last).as_secs_f64());
         for (averages, lag) in self.averages.iter_mut().zip(LAGS) {
             let weight = elapsed.map_or(1.0, |elapsed| elapsed / (elapsed + lag));
             for (average, cause) in averages.iter_mut().zip(KINDS) {
@@ -69,6 +80,12 @@ impl Track {
         }
         self.readings = [Some((at, breakdown)), self.readings[0]];
         self.level = level;
+        self.push_level(at, level);
+    }
+
+    /// Adds a reading that has no breakdown.
+    pub fn push_level(&mut self, at: Moment, level: Bytes) {
+        self.peak = self.peak.max(level);
         self.history.push(at, level);
     }
 
@@ -77,10 +94,61 @@ impl Track {
         self.forecast_since = at;
     }
 
-    pub fn inherit(&mut self, history: History, at: Moment) {
-        self.history = history;
-        self.own_since = at;
-        self.forecast_since = at;
+    /// The track of the container that replaces this one at the time `at`. This one was removed at
+    /// the time `ended`.
+    pub fn successor(&self, ended: Moment, at: Moment) -> Self {
+        Self {
+            history: self.history.clone(),
+            peak: self.peak,
+            lives: self.lives.after_restart(ended - self.forecast_since),
+            own_since: at,
+            forecast_since: at,
+            ..Self::default()
+        }
+    }
+
+    /// The time of the first reading, or of the latest kill or restart.
+    pub fn life_began(&self) -> Moment {
+        self.forecast_since.max(self.history.start())
+    }
+
+    /// The latest level that was read at `time` or before.
+    pub fn level_at(&self, time: Moment) -> Option<f64> {
+        self.history.level_before((self.history.end() - time).as_secs_f64())
+    }
+
+    pub fn save(&self, detail: u32) -> SavedTrack {
+        SavedTrack {
+            history: self.history.save(detail),
+            peak: self.peak,
+            heap_limit: self.heap_limit,
+            forecast_since: self.forecast_since,
+            own_since: self.own_since,
+            kinds: self.kinds.iter().collect(),
+            averages: self.averages.map(|sizes| sizes.map(|size| (size / 1024.0) as u32)),
+            lives: self.lives.0.clone(),
+        }
+    }
+
+    pub fn restore(saved: SavedTrack) -> Self {
+        let history = History::restore(saved.history);
+        let mut kinds = Series::default();
+        for (at, sizes) in saved.kinds {
+            kinds.push(at, sizes);
+        }
+        Self {
+            averages: saved.averages.map(|sizes| sizes.map(|kib| f64::from(kib) * 1024.0)),
+            averaged_at: Some(history.end()),
+            kinds,
+            heap_limit: saved.heap_limit,
+            level: Bytes(history.level_before(0.0).unwrap_or(0.0) as u64),
+            peak: saved.peak,
+            lives: Lives(saved.lives),
+            forecast_since: saved.forecast_since,
+            own_since: saved.own_since,
+            history,
+            ..Self::default()
+        }
     }
 
     /// The seconds that the history covers, not counting what was inherited.
@@ -92,10 +160,12 @@ impl Track {
         trend::growth(&self.history, self.age(), window)
     }
 
-    pub fn forecast(&self, capacity: Bytes) -> Option<Forecast> {
-        let span =
-            self.history.span().min((self.history.end() - self.forecast_since).as_secs_f64());
-        trend::forecast(&self.history, span, capacity.as_f64())
+    pub fn forecast(&mut self, capacity: Bytes) -> Option<Forecast> {
+        let span = (self.history.end() - self.life_began()).as_secs_f64();
+        let barren_at = self.barren.filter(|(_, then)| *then == capacity).map(|(at, _)| at);
+        let forecast = trend::forecast(&self.history, span, capacity.as_f64(), barren_at);
+        self.barren = forecast.is_none().then_some((self.history.span(), capacity));
+        forecast
     }
 
     /// The kind that has grown most over about the last `window` seconds.

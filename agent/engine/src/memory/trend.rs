@@ -7,6 +7,8 @@
 
 use std::iter;
 
+use model::checkpoint::Forecast;
+
 use super::history::{History, Point};
 
 const HOUR: f64 = 3600.0;
@@ -23,11 +25,21 @@ const MIN_QUARTER_SHARE: f64 = 0.5;
 /// Growth is expected to continue for this share of the time for which it has lasted. A larger
 /// share would warn sooner, but would also warn of more caches that are about to stop growing.
 const HORIZON_SHARE: f64 = 0.3;
+/// Most caches fill within an hour, so growth that has outlasted that gets this share.
+const LONG_HORIZON_SHARE: f64 = 0.4;
+/// Growth of up to this many seconds may be only the daily rise in traffic.
+const LONGEST_DAILY_RISE: f64 = 16.0 * HOUR;
+const MAX_HORIZON_IN_DAILY_RISE: f64 = 2.0 * HOUR;
+const MAX_HORIZON: f64 = 2.0 * DAY;
 /// The shortest notice that is useful, in seconds.
 const MIN_HORIZON: f64 = 6.5;
+/// Growth is brief until it has lasted this many seconds.
+const BRIEF_WINDOW: f64 = 20.0;
 /// Brief growth with less than this many seconds left is a burst. It will be over, one way or the
 /// other, before anything can act on a warning.
 const BURST_SECONDS: f64 = 5.0;
+/// Brief growth by less than this share of the limit is more often a collector's tooth than a leak.
+const MIN_BRIEF_SHARE: f64 = 0.25;
 /// No warning comes before the limit is this full. Many programs take half of their limit to start.
 const MIN_FILL_SHARE: f64 = 0.6;
 /// Growth is speeding up when each halving of the window shows a rate this much higher.
@@ -38,45 +50,37 @@ const MAX_WINDOWS_AHEAD: f64 = 4.0;
 const MIN_LOOK_BACK: f64 = 180.0;
 /// Over a window, growth of less than this share of the limit is noise.
 const NOISE_SHARE: f64 = 0.01;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Forecast {
-    /// How long the growth has been steady, in seconds.
-    pub window: f64,
-    /// The growth, in bytes per second.
-    pub rate: f64,
-    /// Seconds until the peaks reach the limit.
-    pub eta: f64,
-    /// The room between the floor and the capacity, in bytes.
-    pub floor_room: f64,
-    is_full_enough: bool,
-    /// The same as `eta`, but at the rate at which new highs are being set. Growth that is
-    /// levelling off shows here first.
-    eta_by_highs: f64,
-}
-
-impl Forecast {
-    /// A kill that is forecast within this many seconds causes a warning. The longer the growth has
-    /// lasted, the longer this horizon is.
-    pub fn horizon(&self) -> f64 {
-        // Until each quarter spans a day, hours of growth may be part of a daily cycle.
-        let furthest = if self.window < 4.0 * DAY { HOUR } else { DAY };
-        (self.window * HORIZON_SHARE).clamp(MIN_HORIZON, furthest)
-    }
-
-    pub fn is_imminent(&self) -> bool {
-        let is_burst = self.eta < BURST_SECONDS && self.window * HORIZON_SHARE < BURST_SECONDS;
-        self.is_full_enough && !is_burst && self.eta.max(self.eta_by_highs) <= self.horizon()
-    }
-}
+/// A window without growth is tried again once it has moved by this share of its length.
+const RETRY_SHARE: f64 = 1.0 / 64.0;
+/// A trend's rate is that of this share of its window before the present.
+const RATE_LAG_SHARE: f64 = 0.3;
 
 /// Forecasts when `history` will reach `capacity`, from its last `span` seconds. An imminent
 /// forecast is preferred to any other, and after that the forecast with the longest window.
-pub fn forecast(history: &History, span: f64, capacity: f64) -> Option<Forecast> {
-    let forecasts =
-        windows(span).filter_map(|window| forecast_over(history, window, span, capacity));
+///
+/// `barren_at` is the history's span at the last search, if that found nothing.
+pub fn forecast(
+    history: &History,
+    span: f64,
+    capacity: f64,
+    barren_at: Option<f64>,
+) -> Option<Forecast> {
+    let has_moved = |window: &f64| {
+        let steps = |time: f64| (time / (window * RETRY_SHARE)) as u64;
+        *window >= span || barren_at.is_none_or(|then| steps(then) != steps(history.span()))
+    };
+    let forecasts = windows(span)
+        .filter(has_moved)
+        .filter_map(|window| forecast_over(history, window, span, capacity));
     // Of equal elements, `max_by_key` returns the last.
-    forecasts.max_by_key(Forecast::is_imminent)
+    forecasts.max_by_key(|forecast| forecast.is_imminent)
+}
+
+/// A kill that is forecast within this many seconds causes a warning.
+fn horizon(window: f64) -> f64 {
+    let share = if window < HOUR { HORIZON_SHARE } else { LONG_HORIZON_SHARE };
+    let most = if window < LONGEST_DAILY_RISE { MAX_HORIZON_IN_DAILY_RISE } else { MAX_HORIZON };
+    (share * window).clamp(MIN_HORIZON, most)
 }
 
 /// Yields the lengths of the windows to try, shortest first.
@@ -90,23 +94,37 @@ fn windows(span: f64) -> impl Iterator<Item = f64> {
 }
 
 fn forecast_over(history: &History, window: f64, span: f64, capacity: f64) -> Option<Forecast> {
+    let least_rise = MIN_QUARTER_SHARE * NOISE_SHARE * capacity / 4.0;
+    if !history.reaching(window).may_have_risen(window / 4.0, least_rise) {
+        return None;
+    }
     let trend = Trend::over(history, window)?;
-    let rate = trend.latest_rate(history, window);
+    let (rate, acceleration) = trend.latest_rate(history, window);
     let room = (capacity - trend.peak).max(0.0);
-    let eta = room / rate;
+    let eta_at = |rate: f64| match acceleration {
+        Some(per_second) => (per_second * room / rate).ln_1p() / per_second,
+        None => room / rate,
+    };
+    let eta = eta_at(rate);
 
-    let matters =
-        trend.rate * window >= NOISE_SHARE * capacity && eta <= MAX_WINDOWS_AHEAD * window;
+    let grown_share = trend.rate * window / capacity;
+    let matters = grown_share >= NOISE_SHARE && eta <= MAX_WINDOWS_AHEAD * window;
     if !matters || trend.has_reached_level_before(history, window, span) {
         return None;
     }
+    let is_passing =
+        window < BRIEF_WINDOW && (eta < BURST_SECONDS || grown_share < MIN_BRIEF_SHARE);
+    let horizon = horizon(window);
+    // Growth that is levelling off shows first in the rate at which new highs are set.
+    let is_near = eta.max(eta_at(rate_of_highs(history, window))) <= horizon;
     Some(Forecast {
         window,
         rate,
         eta,
+        horizon,
         floor_room: (capacity - trend.floor).max(0.0),
-        is_full_enough: trend.peak >= MIN_FILL_SHARE * capacity,
-        eta_by_highs: room / rate_of_highs(history, window),
+        is_imminent: is_near && !is_passing && trend.peak >= MIN_FILL_SHARE * capacity,
+        earlier_lives: None,
     })
 }
 
@@ -155,9 +173,6 @@ impl Trend {
     fn over(history: &History, window: f64) -> Option<Self> {
         let scale = history.reaching(window);
         let quarter = window / 4.0;
-        if !scale.may_have_risen(quarter) {
-            return None;
-        }
 
         // This projects every point to the present at `rate`, and returns the lowest or the highest
         // result in each quarter, newest quarter first.
@@ -191,30 +206,39 @@ impl Trend {
             return None;
         }
 
-        // A peak is expected again only if both of the last two quarters point to it.
         let peaks = extremes(rate, f64::max);
-        let highest_recent = extremes(0.0, f64::max)[0];
         let latest = history.reaching(0.0).ranges().next()?.low.bytes;
-        let expected_peak = peaks[0].min(peaks[1]);
+        // A peak is expected again only if both of the last two quarters point to it. But over most
+        // of a day, what ends a leak is the next daily peak or nightly job.
+        let spans_a_day = window >= LONGEST_DAILY_RISE;
+        let expected_peak = if spans_a_day {
+            peaks.into_iter().fold(0.0, f64::max)
+        } else {
+            peaks[0].min(peaks[1])
+        };
         // A slow trend must not be credited with a recent rise that is larger than its own.
         if latest - expected_peak > rate * window {
             return None;
         }
-        let peak = expected_peak.min(highest_recent).max(latest);
+        let highest = if spans_a_day { expected_peak } else { extremes(0.0, f64::max)[0] };
+        let peak = expected_peak.min(highest).max(latest);
         Some(Self { rate, floor: floors[0], peak })
     }
 
-    /// A long window's rate lags behind growth that accelerates, so this may use a shorter window.
+    /// Returns the latest rate, and the share by which that rises each second if growth accelerates.
     /// The acceleration must show twice, because a single jump may be one step of a staircase.
-    fn latest_rate(&self, history: &History, window: f64) -> f64 {
+    fn latest_rate(&self, history: &History, window: f64) -> (f64, Option<f64>) {
         if let Some(half) = Self::over(history, window / 2.0)
             && half.rate >= ACCELERATION_FACTOR * self.rate
             && let Some(quarter) = Self::over(history, window / 4.0)
             && quarter.rate >= ACCELERATION_FACTOR * half.rate
         {
-            quarter.rate
+            let lag = RATE_LAG_SHARE * window;
+            let earlier = (half.rate / self.rate).ln() / (lag / 2.0);
+            let later = (quarter.rate / half.rate).ln() / (lag / 4.0);
+            (quarter.rate, Some(earlier.min(later)))
         } else {
-            self.rate
+            (self.rate, None)
         }
     }
 

@@ -5,14 +5,15 @@ use std::{collections::BTreeMap, time::Duration};
 
 use model::{
     Bytes, CgroupId, Event, Moment, Request, TraceId, Workload,
+    checkpoint::{self, Entry, Forecast},
     event::{Body, ClearReason, Diagnosis, OomCleared, OomWarning, Scope},
 };
 
 use super::{
-    earlier,
+    culprits::culprits,
+    earlier, garbage,
     limits::{Fill, Pool},
     track::{self, Track, Tracks},
-    trend::Forecast,
     verdict::{self, Inquiry, Occasion, Records},
 };
 use crate::{
@@ -21,8 +22,6 @@ use crate::{
     events::{event_in, seconds},
 };
 
-/// A workload is warned when it makes up this share of the growth under a shared limit.
-const MIN_CULPRIT_SHARE: f64 = 1.0 / 3.0;
 /// After its last forecast, a warning stays active for that forecast's horizon, and at least for
 /// this long. Otherwise an intermittent leak would make the warning flap.
 const MIN_HOLD: Duration = Duration::from_secs(15);
@@ -71,34 +70,66 @@ pub struct Warning {
     forecast: Forecast,
     /// When that forecast was made.
     renewed: Moment,
+    /// The pool's level at that time.
+    level: Bytes,
     /// Since when the pool has had enough room, or the cgroup has been gone.
     safe_since: Option<Moment>,
 }
 
 impl Warnings {
-    /// Forecasts a pool that has just been sampled, and raises or renews its warnings.
-    pub fn assess(&mut self, pool: Pool, records: Records, context: &mut Context) {
-        let Records { tracks, cgroups, .. } = records;
+    /// Takes in the forecast of a pool that has just been sampled, and raises or renews its warnings.
+    pub fn assess(
+        &mut self,
+        pool: Pool,
+        forecast: Option<(Fill, Forecast)>,
+        records: Records,
+        context: &mut Context,
+    ) {
+        let Records { tracks, runtimes, cgroups, .. } = records;
         self.forecasts.remove(&pool);
-        let Some(fill) = track::fill(pool, tracks, cgroups) else { return };
-        let Some(track) = tracks.get(&pool) else { return };
-        let Some(mut forecast) = track.forecast(fill.capacity) else { return };
+        let Some(((fill, mut forecast), track)) = forecast.zip(tracks.get(&pool)) else { return };
         if will_be_throttled(pool, fill, &forecast, cgroups) {
             return;
         }
 
-        let culprits = culprits(pool, &forecast, tracks, cgroups);
-        let is_imminent = forecast.is_imminent();
+        let mut culprits = culprits(pool, &forecast, tracks, cgroups);
+        if !matches!(pool, Pool::Heap(..)) {
+            culprits.retain(|id| {
+                let own = tracks.get(&Pool::Cgroup(*id)).zip(runtimes.largest_heap(*id));
+                !own.is_some_and(|(track, heap)| {
+                    garbage::will_level_off(track, heap, &forecast, fill.room())
+                })
+            });
+        }
         if matches!(pool, Pool::Eviction(_)) {
             forecast.eta += KUBELET_DELAY_SECONDS;
         }
-        if is_imminent {
+        if forecast.is_imminent {
             let threat = Threat { pool, fill, track, forecast };
             for &cgroup in &culprits {
                 self.raise_or_renew(cgroup, threat, records, context);
             }
         }
         self.forecasts.insert(pool, PoolForecast { at: context.now, forecast, culprits });
+    }
+
+    /// Warns the workloads that are nearing the age at which they died in their earlier lives. Their
+    /// memory need not move for that, so this does not wait for a sample.
+    pub fn recall_earlier_lives(&mut self, records: Records, context: &mut Context) {
+        let Records { tracks, cgroups, .. } = records;
+        for (own, track) in tracks.iter().filter(|(_, track)| track.lives.is_pattern()) {
+            let age = (context.now - track.life_began()).as_secs_f64();
+            if let Some(id) = own.cgroup().filter(|id| cgroups.tree.is_alive(*id))
+                && self.active.get(&id).is_none_or(|own| own.forecast.earlier_lives.is_some())
+                && let Some((limit, holder)) = cgroups.tree.binding_limit(id)
+                && let Some(fill) = Pool::Cgroup(holder).fill(cgroups)
+                && let Some(mut forecast) = track.lives.forecast(age, limit, track.level)
+            {
+                forecast.rate = track.growth(age / 2.0).unwrap_or(0.0).max(0.0);
+                let threat = Threat { pool: Pool::Cgroup(holder), fill, track, forecast };
+                self.raise_or_renew(id, threat, records, context);
+            }
+        }
     }
 
     fn raise_or_renew(
@@ -110,7 +141,7 @@ impl Warnings {
     ) {
         let cgroups = records.cgroups;
         let Some(workload) = cgroups.tree.workload(Some(cgroup)) else { return };
-        let Threat { pool, forecast, .. } = threat;
+        let Threat { pool, fill, forecast, .. } = threat;
         let now = context.now;
 
         if let Some(warning) = self.active.get_mut(&cgroup) {
@@ -120,6 +151,7 @@ impl Warnings {
                 warning.pool = pool;
                 warning.forecast = forecast;
                 warning.renewed = now;
+                warning.level = fill.level;
             }
             return;
         }
@@ -143,6 +175,7 @@ impl Warnings {
             pool,
             forecast,
             renewed: now,
+            level: fill.level,
             safe_since: None,
         };
         self.active.insert(cgroup, warning);
@@ -157,10 +190,7 @@ impl Warnings {
         cgroups: &Cgroups,
         context: &mut Context,
     ) {
-        self.forecasts.retain(|pool, _| {
-            tracks.contains_key(pool)
-                && pool.charged().cgroup().is_none_or(|id| cgroups.tree.is_alive(id))
-        });
+        self.forecasts.retain(|pool, _| tracks.contains_key(pool) && pool.is_alive(cgroups));
         self.active.retain(|_, warning| {
             let Some(reason) = warning.review(&is_stalled, tracks, cgroups, context.now) else {
                 return true;
@@ -206,7 +236,7 @@ impl Warnings {
     /// figures change only at its collections, so readings that began at the warning could be too few.
     pub fn growing(&self) -> impl Iterator<Item = (CgroupId, Option<TraceId>)> {
         let is_near =
-            |own: &&PoolForecast| own.forecast.eta < EARLY_HORIZONS * own.forecast.horizon();
+            |own: &&PoolForecast| own.forecast.eta < EARLY_HORIZONS * own.forecast.horizon;
         let early = self.forecasts.values().filter(is_near).flat_map(|own| &own.culprits);
         let warned = self.active.values().map(|warning| (warning.cgroup, Some(warning.trace_id)));
         warned.chain(early.map(|cgroup| (*cgroup, None)))
@@ -218,24 +248,85 @@ impl Warnings {
             return Some(current.forecast);
         }
         let warning = self.active.values().find(|warning| warning.pool == pool)?;
-        Some(warning.forecast)
+        Some(warning.forecast).filter(|forecast| forecast.earlier_lives.is_none())
     }
 
     /// The seconds until a limit that this cgroup is filling is reached.
-    pub fn eta(&self, id: CgroupId, now: Moment) -> Option<f64> {
+    pub fn eta(&self, id: CgroupId, tracks: &Tracks, now: Moment) -> Option<f64> {
         let filling = self.forecasts.values().filter(|pool| pool.culprits.contains(&id));
         let soonest =
             filling.map(|pool| seconds_left(&pool.forecast, pool.at, now)).reduce(f64::min);
-        if soonest.is_some() {
+        let Some(Warning { pool, forecast, renewed, level, .. }) = self.active.get(&id) else {
             return soonest;
+        };
+        if forecast.earlier_lives.is_some() {
+            return Some(seconds_left(forecast, *renewed, now).min(soonest.unwrap_or(f64::MAX)));
         }
-        let warning = self.active.get(&id)?;
-        Some(seconds_left(&warning.forecast, warning.renewed, now))
+        // A warning can stand for hours after its growth has stopped, and must not count down then.
+        soonest.or_else(|| {
+            let rise = tracks.get(pool)?.level.as_f64() - level.as_f64();
+            Some((forecast.eta - rise / forecast.rate).max(0.0))
+        })
+    }
+
+    pub fn save(&self, entries: &mut Vec<Entry>) {
+        for warning in self.active.values().cloned() {
+            let Warning { since, trace_id, cgroup, diagnosis, forecast, renewed, level, .. } =
+                warning;
+            let pool = warning.pool.into();
+            let saved = checkpoint::Warning {
+                since,
+                trace_id,
+                cgroup,
+                diagnosis,
+                pool,
+                forecast,
+                renewed,
+                level,
+            };
+            entries.push(Entry::Warning(saved.into()));
+        }
+    }
+
+    pub fn restore(&mut self, saved: checkpoint::Warning) {
+        let checkpoint::Warning {
+            since,
+            trace_id,
+            cgroup,
+            diagnosis,
+            forecast,
+            renewed,
+            level,
+            ..
+        } = saved;
+        let (pool, safe_since) = (saved.pool.into(), None);
+        let warning = Warning {
+            since,
+            trace_id,
+            cgroup,
+            diagnosis,
+            pool,
+            forecast,
+            renewed,
+            level,
+            safe_since,
+        };
+        self.active.insert(cgroup, warning);
     }
 }
 
 impl Threat<'_> {
     fn diagnose(self, cgroup: CgroupId, now: Moment, records: Records) -> Diagnosis {
+        if let Some(lives) = self.forecast.earlier_lives
+            && let Some(mut diagnosis) = records.cgroups.latest_diagnosis(cgroup).cloned()
+        {
+            if let Some(culprit) = &mut diagnosis.culprit {
+                culprit.pid = None;
+            }
+            let source = format!("The rest is from the last of {lives} lives that ended alike.");
+            diagnosis.evidence.insert(0, source);
+            return diagnosis;
+        }
         if records.cgroups.tree.has_foreign_descendants(cgroup)
             && !matches!(self.pool, Pool::Heap(..))
         {
@@ -269,13 +360,14 @@ impl Threat<'_> {
             seconds_to_oom: (forecast.eta * 10.0).round() / 10.0,
             by: pool.death_by(),
             diagnosis: Some(diagnosis),
-            cause: own_track.growing_kind(forecast.window),
+            cause: own_track.growing_kind(forecast.window).filter(|_| forecast.rate > 0.0),
             scope: pool.scope(cgroups),
             limit_cgroup: cgroups.tree.path(pool.cgroup()),
             limit_bytes: fill.limit,
             unreclaimable_bytes: fill.level,
             growth_bytes_per_second: forecast.rate as u64,
             growing_seconds: forecast.window as u64,
+            earlier_lives: forecast.earlier_lives,
             runtime: match pool {
                 Pool::Heap(id, pid) => runtimes.of_process(id, pid, now),
                 _ => runtimes.largest_in(cgroup, now, cgroups),
@@ -296,7 +388,7 @@ impl Warning {
     ) -> Option<ClearReason> {
         let forecast = self.forecast;
         let is_gone = !cgroups.tree.is_alive(self.cgroup) || !tracks.contains_key(&self.pool);
-        let enough_room = 2.0 * forecast.floor_room + forecast.rate * forecast.horizon();
+        let enough_room = 2.0 * forecast.floor_room + forecast.rate * forecast.horizon;
         let has_room = track::fill(self.pool, tracks, cgroups)
             .is_none_or(|fill| fill.room().as_f64() > enough_room);
 
@@ -312,7 +404,7 @@ impl Warning {
         }
         self.safe_since = None;
 
-        let hold = MIN_HOLD.max(Duration::from_secs_f64(forecast.horizon()));
+        let hold = MIN_HOLD.max(Duration::try_from_secs_f64(forecast.horizon).unwrap_or_default());
         if now - self.renewed < hold || is_stalled(self.cgroup) {
             return None;
         }
@@ -341,37 +433,4 @@ fn will_be_throttled(pool: Pool, fill: Fill, forecast: &Forecast, cgroups: &Cgro
     let level_at_start = Bytes((fill.level.as_f64() - forecast.rate * forecast.window) as u64);
     let swap = fill.capacity - fill.limit;
     high < fill.limit && level_at_start < high + swap
-}
-
-/// The topmost cgroups of the workloads that are filling a pool. If no workload stands out, this
-/// returns the pool's own cgroup.
-fn culprits(pool: Pool, forecast: &Forecast, tracks: &Tracks, cgroups: &Cgroups) -> Vec<CgroupId> {
-    if let Some(id) = pool.charged().cgroup()
-        && (matches!(pool, Pool::Heap(..)) || !cgroups.tree.has_foreign_descendants(id))
-    {
-        return vec![cgroups.root_cgroup_of(id).unwrap_or(id)];
-    }
-
-    let mut culprits = Vec::new();
-    for (_, state) in cgroups.workloads.iter() {
-        if let Some(id) = cgroups.own_memory_cgroup(state)
-            && Pool::above(id, cgroups).any(|above| above == pool.charged())
-            && let Some(track) = tracks.get(&Pool::Cgroup(id))
-            && let Some(rate) = track.growth(forecast.window)
-            // A workload that only started during the window does not grow in its latest half.
-            && let Some(latest_rate) = track.growth(forecast.window / 2.0)
-            && rate.max(latest_rate) >= MIN_CULPRIT_SHARE * forecast.rate
-            && rate.min(latest_rate) >= MIN_CULPRIT_SHARE / 2.0 * forecast.rate
-        {
-            culprits.push(id);
-        }
-    }
-    // A working set also grows with the page cache, which the kernel shrinks again when it must.
-    if culprits.is_empty()
-        && !matches!(pool, Pool::Eviction(_))
-        && let Some(own) = pool.cgroup().or(cgroups.tree.root())
-    {
-        culprits.push(own);
-    }
-    culprits
 }

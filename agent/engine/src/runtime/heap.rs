@@ -10,6 +10,8 @@ pub struct HeapHistory {
     pub read_at: Moment,
     /// What was seen after each collection, or after each run of them between two readings.
     pub collections: Series<Collection>,
+    /// The committed heap, whenever it had changed.
+    pub committed: Series<Bytes>,
     /// How full a JVM's old generation was after it was last collected.
     pub old_share_after_collection: Option<f64>,
 }
@@ -27,6 +29,7 @@ impl HeapHistory {
             figures,
             read_at: at,
             collections: Series::default(),
+            committed: Series::default(),
             old_share_after_collection: None,
         };
         history.push(at, figures);
@@ -39,6 +42,11 @@ impl HeapHistory {
             && self.collections.last().is_none_or(|(_, last)| last.cycles != cycles)
         {
             self.collections.push(at, Collection { cycles, live });
+        }
+        if let Some(committed) = figures.heap_committed_bytes
+            && self.committed.last().is_none_or(|(_, last)| last != committed)
+        {
+            self.committed.push(at, committed);
         }
         if figures.major_gc_cycles > self.figures.major_gc_cycles {
             self.old_share_after_collection = figures.old_generation_share();

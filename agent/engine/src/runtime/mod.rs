@@ -150,6 +150,13 @@ impl Runtimes {
         process.heap.as_ref()
     }
 
+    /// The largest heap that can be read among the processes that are directly in this cgroup.
+    pub fn largest_heap(&self, id: CgroupId) -> Option<&HeapHistory> {
+        let own = self.processes.range((id, 0)..=(id, u32::MAX)).map(|(_, process)| process);
+        let heaps = own.filter(|process| process.is_readable).filter_map(|own| own.heap.as_ref());
+        heaps.max_by_key(|heap| heap.figures.heap_committed_bytes)
+    }
+
     fn find(&self, cgroup: CgroupId, pid: u32) -> Option<&RuntimeProcess> {
         let is_match = |process: &&RuntimeProcess| process.cgroup == cgroup && process.pid == pid;
         self.processes.get(&(cgroup, pid)).or_else(|| self.ended.iter().rfind(is_match))

@@ -192,6 +192,7 @@ fn memory_events() -> Vec<Body> {
                 unreclaimable_bytes: Bytes(1),
                 growth_bytes_per_second: 1,
                 growing_seconds: 1,
+                earlier_lives: Some(2),
                 runtime: Some(runtime()),
                 config_update: Some(earlier_update()),
             }

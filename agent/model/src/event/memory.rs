@@ -99,6 +99,8 @@ pub struct OomWarning {
     pub growth_bytes_per_second: u64,
     /// How long the growth has lasted.
     pub growing_seconds: u64,
+    /// The number of lives that ended at this age, if the warning rests on those and not on growth.
+    pub earlier_lives: Option<u32>,
     /// The runtime with the largest heap in the workload.
     #[serde_as(deserialize_as = "DefaultOnError")]
     #[serde(default)]

@@ -59,6 +59,7 @@ pub trait StatusSource: Send + Sync + 'static {
 struct Endpoints<S> {
     subject: S,
     gate: Authenticator,
+    metrics: prometheus::MetricSet,
     bodies: Bodies,
     downloads: Arc<Semaphore>,
     losses: Arc<Losses>,
@@ -77,11 +78,13 @@ pub async fn serve(
     listener: TcpListener,
     subject: impl StatusSource,
     gate: Authenticator,
+    metrics: prometheus::MetricSet,
     losses: Arc<Losses>,
 ) {
     let endpoints = Arc::new(Endpoints {
         subject,
         gate,
+        metrics,
         bodies: Bodies::new(losses.clone()),
         downloads: Arc::new(Semaphore::new(MAX_DOWNLOADS)),
         losses,
@@ -207,9 +210,9 @@ impl<S: StatusSource> Endpoints<S> {
         };
         let prepare = async {
             let status = self.subject.status(depth).await;
-            let losses = self.losses.clone();
+            let (losses, set) = (self.losses.clone(), self.metrics);
             move || match kind {
-                Kind::Metrics(format) => prometheus::encode(&status.into(), losses, format),
+                Kind::Metrics(format) => prometheus::encode(&status.into(), losses, set, format),
                 Kind::Status => status_json(&status, &losses),
             }
         };

@@ -100,6 +100,21 @@ pub static METRICS: &[Metric] = &[
         Source::Memory(|memory, out| out.put(memory.sample.breakdown.unreclaimable())),
     ),
     gauge(
+        "memory_unreclaimable_peak_bytes",
+        "The most unreclaimable memory that the workload has held, swap included. It outlives restarts of the container and of the agent.",
+        Source::Memory(|memory, out| out.put(memory.peak_bytes)),
+    ),
+    gauge(
+        "workload_info",
+        "Always 1. The labels give the pod's owner. Absent unless the API server has named one.",
+        Source::Workload(|workload, out| {
+            if let Some(owner) = &workload.workload.owner {
+                out.put_labelled([&owner.kind, &owner.name], true);
+            }
+        }),
+    )
+    .by(&["owner_kind", "owner_name"]),
+    gauge(
         "pod_memory_unowned_bytes",
         "Unreclaimable memory that a pod holds outside its running containers, such as the tmpfs files of a container that has exited.",
         Source::Pod(|pod, out| out.put(pod.unowned_bytes)),
@@ -327,24 +342,42 @@ pub static METRICS: &[Metric] = &[
         Source::Workload(go_processes),
     )
     .by(&["version"]),
-gauge("go_goroutines", "Goroutines in the workload's Go processes, not counting the runtime's own.",
- Source::Workload(|workload, out| out.put(total(workload, Runtime::Go, |figures| figures.goroutines))),
-),
-gauge("runtime_heap_live_bytes", "The heap that survived the latest garbage collection, summed over the workload's processes.",
- Source::Workload(|workload, out| by_runtime(workload, out, |figures| figures.heap_live_bytes)),
-).by(&["runtime"]),
-gauge("runtime_heap_committed_bytes", "The memory that runtimes have taken for their heaps, whether it is in use or not.",
- Source::Workload(|workload, out| by_runtime(workload, out, |figures| figures.heap_committed_bytes)),
-).by(&["runtime"]),
-gauge("runtime_heap_limit_bytes", "The GOMEMLIMIT or the maximum Java heap that is in effect. Absent if a process has no limit.",
- Source::Workload(|workload, out| by_runtime(workload, out, |figures| figures.heap_limit_bytes)),
-).by(&["runtime"]),
-counter("runtime_gc_cycles", "Garbage collections.",
- Source::Workload(|workload, out| {
- out.put_each(workload.counters.gc_cycles.iter().map(|(name, cycles)| (&**name, *cycles)));
- }),
-).by(&["runtime"]),
-counter( "dropped",
+    gauge(
+        "go_goroutines",
+        "Goroutines in the workload's Go processes, not counting the runtime's own.",
+        Source::Workload(|workload, out| {
+            out.put(total(workload, Runtime::Go, |figures| figures.goroutines));
+        }),
+    ),
+    gauge(
+        "runtime_heap_live_bytes",
+        "The heap that survived the latest garbage collection, summed over the workload's processes.",
+        Source::Workload(|workload, out| by_runtime(workload, out, |own| own.heap_live_bytes)),
+    )
+    .by(&["runtime"]),
+    gauge(
+        "runtime_heap_committed_bytes",
+        "The memory that runtimes have taken for their heaps, whether it is in use or not.",
+        Source::Workload(|workload, out| by_runtime(workload, out, |own| own.heap_committed_bytes)),
+    )
+    .by(&["runtime"]),
+    gauge(
+        "runtime_heap_limit_bytes",
+        "The GOMEMLIMIT or the maximum Java heap that is in effect. Absent if a process has no limit.",
+        Source::Workload(|workload, out| by_runtime(workload, out, |own| own.heap_limit_bytes)),
+    )
+    .by(&["runtime"]),
+    counter(
+        "runtime_gc_cycles",
+        "Garbage collections.",
+        Source::Workload(|workload, out| {
+            let counts = workload.counters.gc_cycles.iter();
+            out.put_each(counts.map(|(name, cycles)| (&**name, *cycles)));
+        }),
+    )
+    .by(&["runtime"]),
+    counter(
+        "dropped",
         "Items that the agent lost to a limit or a failure.",
         Source::Agent(|_, losses, out| {
             for loss in Loss::ALL {

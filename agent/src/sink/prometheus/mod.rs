@@ -5,6 +5,7 @@
 
 mod catalog;
 mod exemplars;
+mod lean;
 
 use std::{fmt, sync::Arc};
 
@@ -20,6 +21,13 @@ use prometheus_client::{
 };
 
 const PREFIX: &str = "nodescope";
+
+/// Which series a scrape has.
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum MetricSet {
+    Full,
+    Lean,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
@@ -60,9 +68,9 @@ fn quality(accept: &str, media_type: &str) -> f32 {
     highest
 }
 
-pub fn encode(status: &Arc<Status>, losses: Arc<Losses>, format: Format) -> String {
+pub fn encode(status: &Arc<Status>, losses: Arc<Losses>, set: MetricSet, format: Format) -> String {
     let mut registry = Registry::with_prefix(PREFIX);
-    registry.register_collector(Box::new(Scrape { status: status.clone(), losses }));
+    registry.register_collector(Box::new(Scrape { status: status.clone(), losses, set }));
     let mut body = String::new();
     // Writing to a string cannot fail.
     match format {
@@ -158,16 +166,21 @@ impl<'a> Series<'a> {
 struct Scrape {
     status: Arc<Status>,
     losses: Arc<Losses>,
+    set: MetricSet,
 }
 
 impl Collector for Scrape {
-    /// Encodes the values in `series`, and leaves it empty for the next subject.
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let mut series = Series::default();
-        for metric in catalog::METRICS {
+        let snapshot = &self.status.snapshot;
+        let metrics = match self.set {
+            MetricSet::Full => catalog::METRICS.iter().collect(),
+            MetricSet::Lean => lean::metrics(),
+        };
+        let mut rooms = vec![lean::MAX_SERIES; snapshot.workloads.len()];
+        for metric in metrics {
             let mut encoder =
                 encoder.encode_descriptor(metric.name, metric.help, None, metric.kind)?;
-            let snapshot = &self.status.snapshot;
             match metric.source {
                 Source::Agent(values) => {
                     values(&self.status, &self.losses, &mut series);
@@ -179,18 +192,13 @@ impl Collector for Scrape {
                         metric.encode(&mut encoder, Some(&pod.workload), &mut series)?;
                     }
                 }
-                Source::Workload(values) => {
-                    for workload in &snapshot.workloads {
-                        values(workload, &mut series);
-                        metric.encode(&mut encoder, Some(&workload.workload), &mut series)?;
-                    }
-                }
-                Source::Memory(values) => {
-                    for workload in &snapshot.workloads {
-                        if let Some(memory) = &workload.memory {
-                            values(memory, &mut series);
-                            metric.encode(&mut encoder, Some(&workload.workload), &mut series)?;
+                Source::Workload(_) | Source::Memory(_) => {
+                    for (workload, room) in snapshot.workloads.iter().zip(&mut rooms) {
+                        metric.read(workload, &mut series);
+                        if self.set == MetricSet::Lean {
+                            lean::thin(metric, &mut series, room);
                         }
+                        metric.encode(&mut encoder, Some(&workload.workload), &mut series)?;
                     }
                 }
             }
@@ -200,6 +208,16 @@ impl Collector for Scrape {
 }
 
 impl Metric {
+    /// Adds one workload's values to `series`.
+    fn read<'a>(&self, workload: &'a WorkloadSnapshot, series: &mut Series<'a>) {
+        match (&self.source, &workload.memory) {
+            (Source::Workload(values), _) => values(workload, series),
+            (Source::Memory(values), Some(memory)) => values(memory, series),
+            _ => {}
+        }
+    }
+
+    /// Encodes the values in `series`, and leaves it empty for the next subject.
     fn encode(
         &self,
         encoder: &mut MetricEncoder,

@@ -3,13 +3,14 @@
 use std::fmt::Write;
 
 use model::{Counters, Exemplar, LoadCounts, Loss, Snapshot, TraceId};
+use serde_json::json;
 
 use super::*;
 use crate::reference;
 
-fn scrape(workloads: &[(&str, Counters)], format: Format) -> String {
-    let workloads = workloads.iter().map(|(cgroup, counters)| WorkloadSnapshot {
-        workload: Workload { cgroup: (*cgroup).into(), ..Workload::unknown() }.into(),
+fn workload(cgroup: &str, counters: &Counters) -> WorkloadSnapshot {
+    WorkloadSnapshot {
+        workload: Workload { cgroup: cgroup.into(), ..Workload::unknown() }.into(),
         counters: counters.clone(),
         is_warned: false,
         diagnosis: None,
@@ -23,10 +24,68 @@ fn scrape(workloads: &[(&str, Counters)], format: Format) -> String {
         config_state: None,
         storms: Vec::new(),
         inotify: None,
-    });
-    let snapshot = Snapshot { workloads: workloads.collect(), ..Snapshot::default() };
+    }
+}
+
+fn encode_all(workloads: Vec<WorkloadSnapshot>, set: MetricSet, format: Format) -> String {
+    let snapshot = Snapshot { workloads, ..Snapshot::default() };
     let status = Status { snapshot: snapshot.into(), ..Status::default() };
-    encode(&status.into(), Arc::default(), format)
+    encode(&status.into(), Arc::default(), set, format)
+}
+
+fn scrape(workloads: &[(&str, Counters)], format: Format) -> String {
+    let workloads = workloads.iter().map(|(cgroup, counters)| workload(cgroup, counters));
+    encode_all(workloads.collect(), MetricSet::Full, format)
+}
+
+/// The names of one workload's series in a lean scrape.
+fn lean_series(workload: WorkloadSnapshot) -> Vec<String> {
+    let body = encode_all(vec![workload], MetricSet::Lean, Format::Prometheus);
+    let lines = body.lines().filter(|line| line.contains("cgroup=\"/app\""));
+    lines.map(|line| line.split('{').next().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn a_lean_workload_in_every_kind_of_trouble_has_twelve_series_and_all_that_the_alerts_read() {
+    let rejected = |config| json!({"path": "/a", "config": config, "reason": "invalid"});
+    let troubled = json!({
+        "cgroup": "/app", "owner": {"kind": "Job", "name": "a"}, "oom_warning": true,
+        "oom_kills": 1, "memory_deaths": {"runtime": 1}, "inotify_refusals": 1,
+        "loads": {"ok": 5, "parse_failed": 1}, "stale_files": ["/a"], "storms": ["/a"],
+        "rejected_files": [rejected("a"), rejected("b")],
+        "cpu": {"periods": 9, "throttled_periods": 5},
+        "memory": {"seconds_to_oom": 0.0, "state": "thrashing", "limit": 9, "peak_bytes": 9},
+    });
+    let series = lean_series(serde_json::from_value(troubled).unwrap());
+    assert_eq!(series.len(), lean::MAX_SERIES, "{series:?}");
+
+    let alerts = include_str!("../../../../deploy/chart/files/alerts.yaml");
+    let words = alerts.split(|own: char| !own.is_alphanumeric() && own != '_');
+    for name in words.filter(|word| word.starts_with("nodescope_")) {
+        let is_agents = |metric: &&Metric| {
+            matches!(metric.source, Source::Agent(_)) && name.contains(metric.name)
+        };
+        assert!(
+            series.iter().any(|own| own == name) || lean::metrics().iter().any(is_agents),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn a_healthy_lean_workload_has_only_its_kills_and_its_size() {
+    let healthy = json!({
+        "cgroup": "/app", "owner": {"kind": "Job", "name": "a"}, "oom_warning": false,
+        "oom_kills": 0, "loads": {"ok": 5}, "memory": {"limit": 9, "peak_bytes": 9},
+    });
+    let expected = [
+        "oom_kills_total",
+        "workload_info",
+        "memory_unreclaimable_peak_bytes",
+        "memory_limit_bytes",
+    ];
+    let expected = expected.map(|name| format!("{PREFIX}_{name}"));
+    assert_eq!(lean_series(serde_json::from_value(healthy).unwrap()), expected);
 }
 
 #[test]
@@ -70,7 +129,8 @@ fn an_exemplar_lands_on_its_own_workloads_bucket() {
 
 #[test]
 fn the_reference_lists_every_metric() {
-    let mut table = "| Metric | Type | Labels | Meaning |\n|---|---|---|---|\n".to_owned();
+    let mut table =
+        "| Metric | Type | Labels | Lean | Meaning |\n|---|---|---|---|---|\n".to_owned();
     for Metric { name, kind, labels, help, source } in catalog::METRICS {
         let suffix = if matches!(kind, MetricType::Counter) { "_total" } else { "" };
         let mut all_labels = match source {
@@ -81,7 +141,9 @@ fn the_reference_lists_every_metric() {
         all_labels.extend(labels.iter().map(|label| format!("`{label}`")));
         let kind = kind.as_str();
         let labels = all_labels.join(", ");
-        writeln!(table, "| `{PREFIX}_{name}{suffix}` | {kind} | {labels} | {help} |").unwrap();
+        let lean = if lean::metrics().iter().any(|own| own.name == *name) { "yes" } else { "" };
+        writeln!(table, "| `{PREFIX}_{name}{suffix}` | {kind} | {labels} | {lean} | {help} |")
+            .unwrap();
     }
     reference::assert_generated("reference/metrics.md", "metrics", &table);
 }

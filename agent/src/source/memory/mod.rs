@@ -1,5 +1,6 @@
 //! The source of memory figures, stalls, OOM kills and other deaths. It reads each cgroup's CPU figures too.
 
+mod band;
 mod controller;
 mod cpu;
 mod exits;

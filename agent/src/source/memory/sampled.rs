@@ -3,9 +3,10 @@
 use std::{io, time::Duration};
 
 use inotify::WatchDescriptor;
-use model::{Bytes, CpuSample, MemorySample, Moment, Pace};
+use model::{Bytes, CpuSample, Limit, MemorySample, Moment, Pace};
 
 use super::{
+    band::Band,
     controller::Limits,
     cpu::CpuFiles,
     files::{Files, UsageFile},
@@ -17,17 +18,21 @@ const VISIT_INTERVAL: Duration = Duration::from_secs(1);
 const IDLE_VISIT_INTERVAL: Duration = Duration::from_secs(2);
 /// How often the usage is checked at [`Pace::Dormant`], when the file has to be opened each time.
 const DORMANT_VISIT_INTERVAL: Duration = Duration::from_secs(20);
+/// How often the usage is checked at [`Pace::Urgent`].
+const URGENT_VISIT_INTERVAL: Duration = Duration::from_millis(200);
 
-/// A change in usage is large if it is more than the usage divided by this.
-const LARGE_CHANGE_DIVISOR: u64 = 128;
-/// A large change causes a sample at once, but a small one only this long after the last sample.
+/// A usage outside the [`Band`] causes a sample at once, but another change only this long after the
+/// last sample.
 const SMALL_CHANGE_DELAY: Duration = Duration::from_secs(20);
 
 /// The longest time between samples at [`Pace::Urgent`].
-const URGENT_INTERVAL: Duration = Duration::from_millis(200);
+const URGENT_INTERVAL: Duration = Duration::from_secs(1);
 /// The longest time between samples at [`Pace::Close`].
-const CLOSE_INTERVAL: Duration = Duration::from_secs(1);
-/// The longest time between samples after a large change or an error, and under pressure.
+const CLOSE_INTERVAL: Duration = Duration::from_secs(10);
+/// A cgroup is full if its room is at most its limit divided by this.
+const FULL_DIVISOR: u64 = 16;
+/// The longest time between samples after the usage has left its band, after an error, and under
+/// pressure.
 const UNSETTLED_INTERVAL: Duration = Duration::from_secs(5);
 /// The longest time between samples when a write to a limit would not be noticed.
 const UNWATCHED_INTERVAL: Duration = Duration::from_mins(1);
@@ -43,6 +48,12 @@ const CPU_INTERVAL: Duration = Duration::from_secs(15);
 /// How often the throttling is read if the last two readings were the same.
 const IDLE_CPU_INTERVAL: Duration = Duration::from_mins(1);
 
+pub struct Sampled {
+    /// The readings of the usage since the last sample, if this one confirms them.
+    pub usages: Vec<(Moment, Bytes)>,
+    pub sample: MemorySample,
+}
+
 pub struct SampledCgroup {
     pub files: Files,
     pub pace: Pace,
@@ -57,8 +68,7 @@ pub struct SampledCgroup {
     usage_file: Option<UsageFile>,
     /// `None` when the limits have to be read.
     limits: Option<Limits>,
-    /// The usage in the last sample.
-    usage: Bytes,
+    band: Band,
     /// From this time on, even a small change in usage causes a sample.
     small_change_at: Moment,
     /// When the cgroup is sampled even if its usage has not changed.
@@ -81,7 +91,7 @@ impl SampledCgroup {
             events_watch: None,
             usage_file: None,
             limits: None,
-            usage: Bytes::ZERO,
+            band: Band::default(),
             small_change_at: now,
             sample_by: now,
             startup_intervals_left: if is_new { STARTUP_INTERVALS.len() } else { 1 },
@@ -111,44 +121,48 @@ impl SampledCgroup {
         self.sample_at_next_visit();
     }
 
-    /// Whether a full sample is due, because of the time or because the usage has changed.
-    pub fn is_sample_due(&self, now: Moment) -> bool {
+    /// Reads the usage, and returns whether that or the time calls for a full sample.
+    pub fn visit(&mut self, now: Moment) -> bool {
         if self.sample_by <= now {
             return true;
         }
         let Some(usage) = self.current_usage() else { return false };
-        if self.small_change_at <= now {
-            usage != self.usage
-        } else {
-            is_large_change(self.usage, usage)
+        if !self.band.contains(usage) {
+            return true;
         }
+        self.band.collect(now, usage);
+        self.small_change_at <= now && self.band.has_readings()
     }
 
     /// Returns when the cgroup should be visited after the visit at `now`.
     pub fn next_visit(&self, now: Moment) -> Moment {
-        let interval = if self.pace == Pace::Dormant {
-            DORMANT_VISIT_INTERVAL
-        } else if self.small_change_at <= now {
-            IDLE_VISIT_INTERVAL
-        } else {
-            VISIT_INTERVAL
+        let interval = match self.pace {
+            Pace::Dormant => DORMANT_VISIT_INTERVAL,
+            Pace::Quiet if self.small_change_at <= now => IDLE_VISIT_INTERVAL,
+            Pace::Quiet | Pace::Close => VISIT_INTERVAL,
+            Pace::Urgent => URGENT_VISIT_INTERVAL,
         };
         self.sample_by.min(now + interval)
     }
 
     /// Takes a full sample, and decides when the next one is due.
-    pub fn sample(&mut self, now: Moment) -> io::Result<MemorySample> {
-        let usage_before = self.usage;
-        let sample = self.read();
+    pub fn sample(&mut self, now: Moment) -> io::Result<Sampled> {
+        // The memory controller may still be enabled for a cgroup that cannot be read now.
+        let mut interval = UNSETTLED_INTERVAL;
+        let sampled = self.read().map(|sample| {
+            let has_left_band = !self.band.contains(sample.usage);
+            let usages = self.band.confirm(now, &sample);
+            interval = self.interval_after(&sample, has_left_band);
+            Sampled { usages, sample }
+        });
 
-        let mut interval = self.interval_after(&sample, usage_before);
         if self.startup_intervals_left > 0 {
             self.startup_intervals_left -= 1;
             interval = interval.min(STARTUP_INTERVALS[self.startup_intervals_left]);
         }
         self.small_change_at = now + SMALL_CHANGE_DELAY;
         self.sample_by = now + interval;
-        sample
+        sampled
     }
 
     /// Reads the CPU figures if they are due.
@@ -191,18 +205,21 @@ impl SampledCgroup {
     }
 
     /// Returns the longest time that may pass between `sample` and the next one.
-    fn interval_after(&self, sample: &io::Result<MemorySample>, usage_before: Bytes) -> Duration {
+    fn interval_after(&self, sample: &MemorySample, has_left_band: bool) -> Duration {
+        let has_pressure = sample.pressure.is_some_and(|psi| psi.some_avg10 > 0);
+        // Growth that takes the place of page cache does not show in the usage.
+        let can_hide_growth = has_pressure || self.band.is_cache_moving || is_full(sample);
         match self.pace {
+            Pace::Urgent if can_hide_growth => return URGENT_VISIT_INTERVAL,
             Pace::Urgent => return URGENT_INTERVAL,
+            Pace::Close if can_hide_growth => return VISIT_INTERVAL,
+            Pace::Close if has_left_band => return UNSETTLED_INTERVAL,
             Pace::Close => return CLOSE_INTERVAL,
             Pace::Quiet | Pace::Dormant => {}
         }
-        // The memory controller may still be enabled for a cgroup that cannot be read now.
-        let Ok(sample) = sample else { return UNSETTLED_INTERVAL };
 
         // The engine needs another sample to see that growth has stopped or pressure has fallen.
-        let has_pressure = sample.pressure.is_some_and(|psi| psi.some_avg10 > 0);
-        if is_large_change(usage_before, sample.usage) || has_pressure {
+        if has_left_band || has_pressure {
             UNSETTLED_INTERVAL
         } else if self.limits_watch.is_none() {
             UNWATCHED_INTERVAL
@@ -228,11 +245,11 @@ impl SampledCgroup {
             self.usage_file = Some(usage_file);
         }
         self.limits = Some(limits);
-        self.usage = sample.usage;
         Ok(sample)
     }
 }
 
-fn is_large_change(before: Bytes, after: Bytes) -> bool {
-    after.0.abs_diff(before.0) > before.0 / LARGE_CHANGE_DIVISOR
+fn is_full(sample: &MemorySample) -> bool {
+    let mut limits = [sample.max, sample.high].into_iter().filter_map(Limit::bytes);
+    limits.any(|limit| (limit - sample.usage).0 <= limit.0 / FULL_DIVISOR)
 }

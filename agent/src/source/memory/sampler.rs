@@ -2,8 +2,8 @@
 //!
 //! A full *sample* is expensive, so a quiet cgroup is sampled rarely. In between, the sampler
 //! *visits* the cgroup every second or two, and reads only its usage. The next sample comes sooner
-//! after a change in usage, a stall, a change in `memory.events` or a write to a limit. Inotify
-//! reports the last two. [`super::sampled`] has the intervals.
+//! after a usage outside its [band](super::band), a stall, a change in `memory.events` or a write to
+//! a limit. Inotify reports the last two. [`super::sampled`] has the intervals.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -17,7 +17,11 @@ use agent_common::cgroup::V1;
 use inotify::{Event, EventMask, Inotify, WatchDescriptor, WatchMask};
 use model::{CgroupId, Fact, Loss, Losses, Moment, Observation, Pace, inotify::Resource};
 
-use super::{cpu::CpuFiles, files::Files, sampled::SampledCgroup};
+use super::{
+    cpu::CpuFiles,
+    files::Files,
+    sampled::{Sampled, SampledCgroup},
+};
 use crate::linux::{
     cgroup::{Mounts, is_not_found, under},
     clock,
@@ -151,13 +155,16 @@ impl Sampler {
     /// Takes whichever samples of a cgroup are due, and queues its next visit.
     fn visit(&mut self, id: CgroupId, now: Moment, out: &mut Vec<Observation>) {
         let Some(cgroup) = self.cgroups.get_mut(&id) else { return };
-        let memory = if cgroup.is_sample_due(now) { Some(cgroup.sample(now)) } else { None };
+        let memory = if cgroup.visit(now) { Some(cgroup.sample(now)) } else { None };
         cgroup.visit_at = cgroup.next_visit(now);
         self.queue.insert((cgroup.visit_at, id));
         let cpu = cgroup.sample_cpu(now);
 
         match memory {
-            Some(Ok(sample)) => {
+            Some(Ok(Sampled { usages, sample })) => {
+                if !usages.is_empty() {
+                    out.push(Observation(now, Fact::Usages(id, usages)));
+                }
                 out.push(Observation(clock::now(), Fact::Memory(id, sample.into())));
                 self.watch_memory_events(id);
             }

@@ -151,7 +151,7 @@ fn growth(case: &Case, suspect: &Suspect, climb: Climb) -> Diagnosis {
             "{} grew by at least {} in the last {}, to {}.",
             suspect.name(),
             size(gain),
-            duration(climb.compare_from),
+            duration(suspect.time_of_gain(climb.compare_from)),
             size(suspect.own())
         )
     } else {

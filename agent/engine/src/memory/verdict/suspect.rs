@@ -52,6 +52,11 @@ impl Suspect {
         (self.own() - before).max(0.0)
     }
 
+    /// The time that [`Self::gain_since`] covers, which begins at the last sample before `age`.
+    pub fn time_of_gain(&self, age: f64) -> f64 {
+        self.sizes.iter().map(|(sampled, _)| *sampled).rfind(|own| *own >= age).unwrap_or(age)
+    }
+
     /// The most that it can have grown since `age`.
     pub fn max_gain_since(&self, age: f64) -> f64 {
         (self.own() - self.own_at(age).unwrap_or(0.0)).max(0.0)
@@ -160,4 +165,20 @@ fn inherited(child: &Suspect, all: &[Suspect], timeline: &Timeline) -> f64 {
         most = most.min(timeline.level_at(child.age - READING_DELAY));
     }
     most
+}
+
+#[cfg(test)]
+mod tests {
+    use model::Bytes;
+
+    use super::*;
+
+    #[test]
+    fn a_gain_is_stated_with_the_time_of_the_sample_that_it_starts_from() {
+        let sample = ProcessSample { anon: Bytes(70), ..ProcessSample::default() };
+        let sizes = vec![(800.0, 4.0), (200.0, 50.0)];
+        let suspect = Suspect { sample, age: 900.0, inherited: 0.0, sizes, is_confirmed: true };
+        let gain = |age| (suspect.gain_since(age), suspect.time_of_gain(age));
+        assert_eq!([300.0, 150.0, 850.0].map(gain), [(66.0, 800.0), (20.0, 200.0), (66.0, 850.0)]);
+    }
 }

@@ -9,6 +9,9 @@ use model::{
 
 use crate::testing::{Node, mib};
 
+mod garbage;
+mod restarts;
+
 const HOUR: f64 = 3600.0;
 const DAY: f64 = 24.0 * HOUR;
 
@@ -90,7 +93,8 @@ fn the_longer_a_leak_has_lasted_the_earlier_it_is_warned_of() {
         (20.0, 0.2, 5.0),
         (90.0, 0.2, 15.0),
         (3.0 * HOUR, 5.0, 0.5 * HOUR),
-        (6.0 * DAY, 120.0, 20.0 * HOUR),
+        (2.0 * DAY, 120.0, 12.0 * HOUR),
+        (6.0 * DAY, 120.0, 36.0 * HOUR),
     ] {
         let (lead, forecast) =
             lead(&follow(2.0 * life, step, |time| 10.0 + 90.0 * time / life + noise(time)));
@@ -117,8 +121,28 @@ fn a_leak_is_seen_through_steps_teeth_and_acceleration() {
 }
 
 #[test]
+fn a_leak_that_keeps_doubling_is_forecast_along_its_curve() {
+    for doubling in [15.0, HOUR] {
+        let curve = |time: f64| 6.0 + 94.0 * (time / doubling - 6.0).exp2();
+        let (lead, forecast) = lead(&follow(7.0 * doubling, doubling / 60.0, curve));
+        assert!(
+            lead >= 0.6 * doubling && (forecast / lead - 1.0).abs() < 0.2,
+            "{lead}, {forecast}"
+        );
+    }
+}
+
+#[test]
+fn a_warning_whose_growth_has_stopped_does_not_count_down() {
+    let node = follow(10.5 * HOUR, 60.0, |time| (10.0 + 8.0 * time / HOUR).min(86.0));
+    let shown = node.workload("/app");
+    assert!(shown.is_warned && shown.memory.unwrap().seconds_to_oom > Some(1.5 * HOUR));
+}
+
+#[test]
 fn what_levels_off_or_comes_back_down_raises_nothing() {
-    let curves: [fn(f64) -> f64; 9] = [
+    let curves: [fn(f64) -> f64; 10] = [
+        |time| 79.0 + 15.0 * (time / 12.0).fract(),
         |time| 94.0 + 3.0 * noise(time),
         |time| 92.0 * (1.0 - (-time / 15.0).exp()),
         |time| (10.0 + time * 1.5).min(72.0),
@@ -376,7 +400,8 @@ fn a_slow_rise_before_a_fast_leak_lends_it_neither_its_rate_nor_a_suspect() {
         true
     });
     let [(cgroup, warning)] = &warnings(&node)[..] else { panic!("{:?}", node.events) };
-    assert_eq!((&**cgroup, warning.growth_bytes_per_second >> 20), ("/leaky", 8));
+    let rate = warning.growth_bytes_per_second as f64 / mib(1).as_f64();
+    assert_eq!((&**cgroup, rate.round()), ("/leaky", 8.0));
 }
 
 #[test]
@@ -423,7 +448,8 @@ fn only_a_growing_process_is_searched_and_a_long_search_is_read_seldom() {
     };
     assert_eq!(readings(|time| 90.0 + noise(time)), 0);
     let of_leak = readings(|time| 20.0 + 26.0 * time / HOUR);
-    assert!((20..200).contains(&of_leak), "{of_leak}");
+    // Its warning stands for the last 50 minutes, and starts the readings afresh.
+    assert!((20..250).contains(&of_leak), "{of_leak}");
 }
 
 #[test]
@@ -433,7 +459,7 @@ fn the_process_that_grows_is_searched_and_it_is_sampled_only_while_its_warning_s
     play(&mut node, 900.0, 1.0, |node, time| {
         let leaked = (time / 3.0).min(48.0);
         node.sample("/app", |memory| {
-            limited(memory, 50.0 + leaked - (time - 200.0).clamp(0.0, 40.0))
+            limited(memory, 50.0 + leaked - (time - 200.0).clamp(0.0, 40.0));
         });
         let process = |pid, mib| ProcessSample { pid, anon: size(mib), ..ProcessSample::default() };
         node.see(Fact::ProcessSamples(node.id("/app"), vec![process(1, 50.0), process(2, leaked)]));

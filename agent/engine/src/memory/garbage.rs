@@ -1,0 +1,64 @@
+//! Recognises growth that is only a runtime filling its heap, up to a size that fits.
+
+use std::time::Duration;
+
+use model::{Bytes, Moment, Runtime, checkpoint::Forecast};
+
+use super::track::Track;
+use crate::runtime::HeapHistory;
+
+/// Go's heap must have grown by this share of the growth to explain it.
+const MIN_HEAP_SHARE: f64 = 0.5;
+/// A live heap that has grown by this share of the growth may be leaking.
+const LEAKING_SHARE: f64 = 1.0 / 3.0;
+/// `GOMEMLIMIT` is a soft limit, which no longer holds once the live heap is this share of it.
+const MAX_LIVE_SHARE: f64 = 0.8;
+/// Go takes this much more than its goal before it reuses memory.
+const GO_OVERSHOOT: f64 = 1.1;
+/// A level that has passed its ceiling by this share shows that the growth is not the heap's.
+const CEILING_ERROR: f64 = 0.03;
+
+/// Whether a workload will stop growing within `room`, because its runtime will collect by then.
+pub fn will_level_off(track: &Track, heap: &HeapHistory, forecast: &Forecast, room: Bytes) -> bool {
+    let window = Duration::from_secs_f64(forecast.window);
+    let start = Moment(track.history.end().0.saturating_sub(window.as_nanos() as u64));
+    let ceiling = match heap.figures.name {
+        Runtime::Go => ceiling_of_go(track, heap, start),
+        Runtime::Jvm => ceiling_of_jvm(track, heap, start),
+    };
+    let level = track.level.as_f64();
+    ceiling.is_some_and(|ceiling| {
+        level <= ceiling * (1.0 + CEILING_ERROR) && ceiling < level + room.as_f64()
+    })
+}
+
+/// A JVM's limit is hard, but nothing says how much of its heap has been touched. So this assumes
+/// that at `start`, only the surviving objects had been.
+fn ceiling_of_jvm(track: &Track, heap: &HeapHistory, start: Moment) -> Option<f64> {
+    Some(track.level_at(start)? + heap.figures.heap_limit_bytes?.as_f64() - live_at(heap, start))
+}
+
+fn ceiling_of_go(track: &Track, heap: &HeapHistory, start: Moment) -> Option<f64> {
+    let figures = heap.figures;
+    let (live, committed) = (live_at(heap, heap.read_at), figures.heap_committed_bytes?.as_f64());
+    let level = track.level_at(heap.read_at)?;
+    let (then, committed_then) = heap.committed.at(start).or(heap.committed.first())?;
+    let growth = level - track.level_at(then)?;
+    let is_garbage = committed - committed_then.as_f64() >= MIN_HEAP_SHARE * growth
+        && live - live_at(heap, then) < LEAKING_SHARE * growth;
+    if !is_garbage {
+        return None;
+    }
+
+    let by_gogc = figures.gogc.map(|gogc| live * (1.0 + f64::from(gogc) / 100.0) * GO_OVERSHOOT);
+    let by_limit = (figures.heap_limit_bytes)
+        .map(|limit| (limit - figures.off_heap_bytes.unwrap_or_default()).as_f64())
+        .filter(|limit| live < MAX_LIVE_SHARE * limit);
+    let goal = by_gogc.into_iter().chain(by_limit).reduce(f64::min)?;
+    Some(level - committed + goal)
+}
+
+/// Returns zero before the first collection that was seen.
+fn live_at(heap: &HeapHistory, time: Moment) -> f64 {
+    heap.collections.at(time).map_or(0.0, |(_, collection)| collection.live.as_f64())
+}

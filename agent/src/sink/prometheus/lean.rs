@@ -1,0 +1,48 @@
+//! Chooses the series of `--metrics lean`.
+
+use super::{Metric, Series, Source, Value, catalog::METRICS};
+
+pub const MAX_SERIES: usize = 12;
+
+/// This series is kept at zero too, so that a first kill shows as a rise.
+const KILLS: &str = "oom_kills";
+const LOADS: &str = "config_loads";
+
+/// A workload's metrics, in the order in which they get their places. The alerts need all up to
+/// `config_rejected_files`.
+const OF_WORKLOADS: [&str; 17] = [
+    KILLS,
+    "oom_warning",
+    "oom_eta_seconds",
+    "memory_thrashing",
+    "cpu_periods",
+    "cpu_throttled_periods",
+    LOADS,
+    "config_stale_files",
+    "config_storms",
+    "inotify_exhausted",
+    "memory_deaths",
+    "config_rejected_files",
+    "workload_info",
+    "memory_unreclaimable_peak_bytes",
+    "memory_limit_bytes",
+    "memory_unreclaimable_bytes",
+    "memory_own_ratio",
+];
+
+pub(super) fn metrics() -> Vec<&'static Metric> {
+    let named = |name| METRICS.iter().find(|metric| metric.name == name);
+    let of_agent = METRICS.iter().filter(|metric| matches!(metric.source, Source::Agent(_)));
+    OF_WORKLOADS.into_iter().filter_map(named).chain(of_agent).collect()
+}
+
+/// Drops those of a workload's series that say nothing, or for which it has no `room` left.
+pub(super) fn thin(metric: &Metric, series: &mut Series, room: &mut usize) {
+    series.0.retain(|([label, _], value)| match value {
+        Value::Unknown => false,
+        Value::Integer(0) => metric.name == KILLS,
+        _ => metric.name != LOADS || *label == "parse_failed",
+    });
+    series.0.truncate(*room);
+    *room -= series.0.len();
+}
