@@ -20,6 +20,26 @@ pub fn tune() {
     }
 }
 
+/// Unmaps the program's code and constants, so that only what runs from now on comes back. The kernel
+/// would otherwise count the code of the start-up as in use, and reclaim it last.
+pub fn release_startup_code() {
+    unsafe extern "C" {
+        static __executable_start: u8;
+        static etext: u8;
+    }
+    let start = &raw const __executable_start;
+    let len = (&raw const etext).addr() - start.addr();
+    // SAFETY: The linker puts nothing writable between these symbols, so each page is read from the
+    // file again as it was. The length is rounded down, to leave a page that data may share.
+    unsafe {
+        libc::madvise(
+            start.cast_mut().cast(),
+            len - len % rustix::param::page_size(),
+            libc::MADV_DONTNEED,
+        )
+    };
+}
+
 /// Returns freed memory to the kernel at regular intervals. The first round releases the kernel's
 /// BTF, which aya parses at start-up.
 pub async fn trim_periodically() {

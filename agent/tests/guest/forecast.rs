@@ -37,9 +37,11 @@ fn leaks_of_1_and_10_mib_a_second_are_foretold() {
         );
         assert_eq!(agent.metrics().of("oom_warning", &cgroup.path), Some(0.0));
         let story = agent.explain(&cgroup.path);
+        // The faster leak may be over before its code has been found.
+        let is_named = story.contains("by actor::leak in actor");
         assert!(
             story.contains("A warning had stood")
-                && story.contains("Look for a leak")
+                && (is_named || (rate == 10 && story.contains("Look for a leak")))
                 && story.contains('█'),
             "{story}"
         );

@@ -29,8 +29,11 @@ pub fn run(sh: &Shell, Args { pattern, costs }: Args) -> Result<()> {
     if costs {
         test::searches(sh)?;
     }
-    let profile = if costs { "release" } else { "dev" };
-    let agent = cargo::build(sh, &["--profile", profile])?.get("nodescope")?;
+    let agent = if costs {
+        cargo::build_static(sh, "release")?
+    } else {
+        cargo::build(sh, &[])?.get("nodescope")?
+    };
     let directory = step("install the programs", || install(sh))?;
     let python = tools::python(sh)?;
     let script = root().join("xtask/exam/leaks").join(if costs { "costs.py" } else { "score.py" });
