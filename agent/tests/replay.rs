@@ -91,6 +91,7 @@ fn the_demo_produces_its_events_in_order() {
         "config.storm checkout-59x7k",
         "config.stale search-c48d2",
         "oom.warning checkout-59x7k",
+        "memory.sites checkout-59x7k",
         "oom.kill checkout-59x7k",
         "oom.cleared checkout-59x7k",
     ];

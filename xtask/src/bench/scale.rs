@@ -93,6 +93,8 @@ pub fn cost(subject: &Subject, port: u16, path: &str, scrapes: u32) -> Result<Co
     scrape()?;
     scrape()?;
 
+    // This makes the peak that of the measurement, and not that of the start-up.
+    fs::write(format!("/proc/{}/clear_refs", subject.0.id()), "5")?;
     let before = subject.cpu();
     let began = std::time::Instant::now();
     let mut series = 0;

@@ -1,8 +1,7 @@
-//! Recognises growth that is only a runtime filling its heap, up to a size that fits.
+//! Tells a runtime's garbage from its live heap. Garbage fills a heap only up to a size that may fit,
+//! and it hides a leak once the heap has that size.
 
-use std::time::Duration;
-
-use model::{Bytes, Moment, Runtime, checkpoint::Forecast};
+use model::{Bytes, Moment, Runtime, RuntimeFigures, checkpoint::Forecast};
 
 use super::track::Track;
 use crate::runtime::HeapHistory;
@@ -15,13 +14,14 @@ const LEAKING_SHARE: f64 = 1.0 / 3.0;
 const MAX_LIVE_SHARE: f64 = 0.8;
 /// Go takes this much more than its goal before it reuses memory.
 const GO_OVERSHOOT: f64 = 1.1;
+/// A live heap that has risen by less than this share has only wavered.
+const MIN_LIVE_RISE: f64 = 0.05;
 /// A level that has passed its ceiling by this share shows that the growth is not the heap's.
 const CEILING_ERROR: f64 = 0.03;
 
 /// Whether a workload will stop growing within `room`, because its runtime will collect by then.
 pub fn will_level_off(track: &Track, heap: &HeapHistory, forecast: &Forecast, room: Bytes) -> bool {
-    let window = Duration::from_secs_f64(forecast.window);
-    let start = Moment(track.history.end().0.saturating_sub(window.as_nanos() as u64));
+    let start = before(track.history.end(), forecast.window);
     let ceiling = match heap.figures.name {
         Runtime::Go => ceiling_of_go(track, heap, start),
         Runtime::Jvm => ceiling_of_jvm(track, heap, start),
@@ -30,6 +30,29 @@ pub fn will_level_off(track: &Track, heap: &HeapHistory, forecast: &Forecast, ro
     ceiling.is_some_and(|ceiling| {
         level <= ceiling * (1.0 + CEILING_ERROR) && ceiling < level + room.as_f64()
     })
+}
+
+/// Under a `GOMEMLIMIT` that fits, Go gives up its garbage before it is killed. So a leak has until its
+/// live heap has taken that room too. Returns `None` for any other growth.
+pub fn eta_of_live_heap(heap: &HeapHistory, forecast: &Forecast, room: Bytes) -> Option<f64> {
+    let RuntimeFigures { name, heap_limit_bytes, heap_committed_bytes, .. } = heap.figures;
+    let most = heap_committed_bytes? + room;
+    let start = before(heap.read_at, forecast.window);
+    let (then, first) = heap.collections.at(start).or(heap.collections.first())?;
+    let (now, last) = heap.collections.last()?;
+    let rate = (last.live - first.live).as_f64() / (now - then.max(start)).as_secs_f64();
+    let is_leaking = name == Runtime::Go && rate >= LEAKING_SHARE * forecast.rate;
+    (is_leaking && heap_limit_bytes? < most).then(|| (most - last.live).as_f64() / rate)
+}
+
+/// Whether Go's live heap has grown in the last `seconds`, which the level does not show at `GOMEMLIMIT`.
+pub fn is_live_heap_growing(heap: &HeapHistory, now: Moment, seconds: f64) -> bool {
+    let earlier = live_at(heap, before(now, seconds));
+    heap.figures.name == Runtime::Go && live_at(heap, now) > earlier * (1.0 + MIN_LIVE_RISE)
+}
+
+fn before(time: Moment, seconds: f64) -> Moment {
+    Moment(time.0.saturating_sub((seconds * 1e9) as u64))
 }
 
 /// A JVM's limit is hard, but nothing says how much of its heap has been touched. So this assumes

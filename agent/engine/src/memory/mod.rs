@@ -378,7 +378,7 @@ impl Memory {
         self.warnings.recall_earlier_lives(records, context);
         let is_stalled =
             |id| self.monitors.get(&id).is_some_and(|monitor| !monitor.pressure.is_calm());
-        self.warnings.review(is_stalled, &self.tracks, cgroups, context);
+        self.warnings.review(is_stalled, records, context);
         self.searches.tick(self.warnings.growing(), (&self.processes, runtimes), cgroups, context);
     }
 

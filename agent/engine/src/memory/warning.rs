@@ -101,6 +101,12 @@ impl Warnings {
                 })
             });
         }
+        if let [id] = culprits[..]
+            && let Some(heap) = runtimes.largest_heap(id)
+            && let Some(eta) = garbage::eta_of_live_heap(heap, &forecast, fill.room())
+        {
+            forecast.eta = forecast.eta.max(eta);
+        }
         if matches!(pool, Pool::Eviction(_)) {
             forecast.eta += KUBELET_DELAY_SECONDS;
         }
@@ -186,13 +192,13 @@ impl Warnings {
     pub fn review(
         &mut self,
         is_stalled: impl Fn(CgroupId) -> bool,
-        tracks: &Tracks,
-        cgroups: &Cgroups,
+        records: Records,
         context: &mut Context,
     ) {
+        let Records { tracks, cgroups, .. } = records;
         self.forecasts.retain(|pool, _| tracks.contains_key(pool) && pool.is_alive(cgroups));
         self.active.retain(|_, warning| {
-            let Some(reason) = warning.review(&is_stalled, tracks, cgroups, context.now) else {
+            let Some(reason) = warning.review(&is_stalled, records, context.now) else {
                 return true;
             };
             warning.report_cleared(reason, cgroups, context);
@@ -382,8 +388,7 @@ impl Warning {
     fn review(
         &mut self,
         is_stalled: impl Fn(CgroupId) -> bool,
-        tracks: &Tracks,
-        cgroups: &Cgroups,
+        Records { tracks, runtimes, cgroups, .. }: Records,
         now: Moment,
     ) -> Option<ClearReason> {
         let forecast = self.forecast;
@@ -405,7 +410,11 @@ impl Warning {
         self.safe_since = None;
 
         let hold = MIN_HOLD.max(Duration::try_from_secs_f64(forecast.horizon).unwrap_or_default());
-        if now - self.renewed < hold || is_stalled(self.cgroup) {
+        let is_leaking = |heap| garbage::is_live_heap_growing(heap, now, hold.as_secs_f64());
+        if now - self.renewed < hold
+            || is_stalled(self.cgroup)
+            || runtimes.largest_heap(self.cgroup).is_some_and(is_leaking)
+        {
             return None;
         }
         Some(ClearReason::GrowthStopped)

@@ -2,14 +2,14 @@
 
 use super::*;
 
-/// Whether a ramp from 10 to 88 MiB is warned of. `change` gets the MiB of growth so far.
-fn is_warned(runtime: Runtime, change: impl Fn(&mut RuntimeFigures, f64)) -> bool {
+/// Plays a ramp from 10 to 88 MiB, which takes 78 of the `seconds`. `change` gets the time.
+fn ramp(runtime: Runtime, seconds: f64, change: impl Fn(&mut RuntimeFigures, f64)) -> Node {
     let mut node = Node::new();
     node.make("/app");
     let (cgroup, pid) = (node.id("/app"), 7);
     let process = observation::JvmProcess { pid, comm: "app".into(), cgroup, figures: None };
     node.see(Fact::JvmProcess(process.into()));
-    play(&mut node, 100.0, 1.0, |node, time| {
+    play(&mut node, seconds, 1.0, |node, time| {
         let grown = time.min(78.0);
         node.sample("/app", |memory| limited(memory, 10.0 + grown));
         let mut figures = RuntimeFigures {
@@ -18,11 +18,32 @@ fn is_warned(runtime: Runtime, change: impl Fn(&mut RuntimeFigures, f64)) -> boo
             gc_cycles: Some(time as u64 / 10),
             ..RuntimeFigures::empty(runtime)
         };
-        change(&mut figures, grown);
+        change(&mut figures, time);
         node.see(Fact::Runtime { cgroup, pid, figures: Some(figures.into()) });
         true
     });
-    !warnings(&node).is_empty()
+    node
+}
+
+fn is_warned(runtime: Runtime, change: impl Fn(&mut RuntimeFigures, f64)) -> bool {
+    !warnings(&ramp(runtime, 100.0, change)).is_empty()
+}
+
+#[test]
+fn a_go_leak_stays_warned_while_gomemlimit_holds_its_level_and_is_forecast_by_its_live_heap() {
+    let leak_until = |end: f64| {
+        ramp(Runtime::Go, 170.0, |figures, time| {
+            figures.heap_limit_bytes = Some(mib(83));
+            figures.heap_live_bytes = Some(size(5.0 + time.min(end) / 2.0));
+        })
+    };
+    let node = leak_until(170.0);
+    assert_eq!(types(&node), ["oom.warning"]);
+    // The live heap fills the limit after 180 s.
+    let warning = &warnings(&node)[0].1;
+    let kill = warning.growing_seconds as f64 + warning.seconds_to_oom;
+    assert!((kill - 180.0).abs() < 15.0, "{kill}");
+    assert_eq!(cleared_because(&leak_until(80.0)), Some(ClearReason::GrowthStopped));
 }
 
 #[test]
@@ -33,9 +54,9 @@ fn go_is_quiet_only_while_garbage_fills_a_heap_whose_goal_fits() {
 
     assert!(is_warned(Runtime::Go, |figures, _| limit(figures, 98)));
     assert!(is_warned(Runtime::Go, |figures, _| figures.gogc = Some(2000)));
-    assert!(is_warned(Runtime::Go, |figures, grown| {
+    assert!(is_warned(Runtime::Go, |figures, time| {
         limit(figures, 85);
-        figures.heap_live_bytes = Some(size(5.0 + grown / 2.0));
+        figures.heap_live_bytes = Some(size(5.0 + time / 2.0));
     }));
     // This one leaks in C code.
     assert!(is_warned(Runtime::Go, |figures, _| {
