@@ -86,6 +86,7 @@ fn the_demo_produces_its_events_in_order() {
         .collect();
     let expected = [
         "config.update cart-6b7f9",
+        "config.invalid search-c48d2",
         "config.rejected search-c48d2",
         "config.load search-c48d2",
         "config.storm checkout-59x7k",

@@ -35,6 +35,8 @@ const EVICTION_REPORT_DELAY: Duration = Duration::from_secs(30);
 const KUBELET_DELAY_SECONDS: f64 = 5.0;
 /// A workload may soon have a warning if its limit is at most this many horizons away.
 const EARLY_HORIZONS: f64 = 8.0;
+/// That must also be at most this many seconds before the warning, since few searches can run at once.
+const MAX_EARLY_SECONDS: f64 = 600.0;
 
 #[derive(Default)]
 pub struct Warnings {
@@ -241,8 +243,10 @@ impl Warnings {
     /// Yields the workloads that have a warning, with its trace, and those that may soon have one. Go's
     /// figures change only at its collections, so readings that began at the warning could be too few.
     pub fn growing(&self) -> impl Iterator<Item = (CgroupId, Option<TraceId>)> {
-        let is_near =
-            |own: &&PoolForecast| own.forecast.eta < EARLY_HORIZONS * own.forecast.horizon;
+        let is_near = |PoolForecast { forecast, .. }: &&PoolForecast| {
+            let Forecast { eta, horizon, .. } = *forecast;
+            eta < (EARLY_HORIZONS * horizon).min(horizon + MAX_EARLY_SECONDS)
+        };
         let early = self.forecasts.values().filter(is_near).flat_map(|own| &own.culprits);
         let warned = self.active.values().map(|warning| (warning.cgroup, Some(warning.trace_id)));
         warned.chain(early.map(|cgroup| (*cgroup, None)))
@@ -329,7 +333,7 @@ impl Threat<'_> {
             if let Some(culprit) = &mut diagnosis.culprit {
                 culprit.pid = None;
             }
-            let source = format!("The rest is from the last of {lives} lives that ended alike.");
+            let source = format!("This is from the last of {lives} lives that ended alike.");
             diagnosis.evidence.insert(0, source);
             return diagnosis;
         }

@@ -448,8 +448,7 @@ fn only_a_growing_process_is_searched_and_a_long_search_is_read_seldom() {
     };
     assert_eq!(readings(|time| 90.0 + noise(time)), 0);
     let of_leak = readings(|time| 20.0 + 26.0 * time / HOUR);
-    // Its warning stands for the last 50 minutes, and starts the readings afresh.
-    assert!((20..250).contains(&of_leak), "{of_leak}");
+    assert!((20..200).contains(&of_leak), "{of_leak}");
 }
 
 #[test]
