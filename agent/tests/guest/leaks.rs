@@ -139,7 +139,8 @@ fn a_native_kill_names_the_owner_and_not_the_buffer_that_touched_the_memory_firs
 fn a_python_kill_names_the_function_and_the_line() {
     let (kill, story) = kill_of(|cgroup| {
         let mut command = cgroup.command("/usr/bin/python3");
-        command.arg(workload("leaky.py")).arg("uploads");
+        // Under emulation, the decoy would slow the leak down too much if they shared a thread.
+        command.arg(workload("leaky.py")).args(["uploads", "thread"]);
         command
     });
     let source = include_str!("../workloads/leaky.py");

@@ -34,7 +34,7 @@ pub struct Args {
     other: Option<OtherExam>,
     /// Each seed is one run, with its own rates, limits and noise. Seeds below 300 were used for
     /// tuning
-    #[arg(default_values_t = [301, 302, 303])]
+    #[arg(default_values_t = [311, 312, 313])]
     seeds: Vec<u64>,
     /// Run the three-hour leak and the daily cycle instead, in a guest that skips idle time, and restart
     /// the agent 40 minutes before the kill

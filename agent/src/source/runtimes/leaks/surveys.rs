@@ -157,4 +157,10 @@ impl Survey for Sampler {
     fn accounts_for(&self, site_bytes: f64, resident_growth: f64) -> f64 {
         (site_bytes / resident_growth).min(1.5 * resident_growth / self.held_bytes().max(1.0))
     }
+
+    fn note(&self) -> Option<String> {
+        let note = "This node cannot check who wrote there last, so that code may only have had \
+            the memory before its owner.";
+        (!self.can_watch()).then(|| note.into())
+    }
 }

@@ -102,6 +102,10 @@ impl Sampler {
         Ok(sites)
     }
 
+    pub fn can_watch(&self) -> bool {
+        self.probe.on_write().is_some()
+    }
+
     /// An estimate of all the memory that the process has touched since the start, and still holds.
     pub fn held_bytes(&self) -> f64 {
         self.pages.0.values().map(|page| page.bytes as f64).sum::<f64>() * self.scale()
