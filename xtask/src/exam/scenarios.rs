@@ -9,7 +9,7 @@ use super::programs::Program::{
 
 const HOUR: f64 = 3600.0;
 
-/// The kinds of scenario that are also scored by themselves, since the first constants never saw them.
+/// The kinds of scenario that are also scored by themselves.
 pub const LATER_KINDS: [&str; 6] = [
     "leak-doubling",
     "leak-with-pauses",
