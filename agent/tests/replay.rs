@@ -97,6 +97,10 @@ fn the_demo_produces_its_events_in_order() {
         "oom.cleared checkout-59x7k",
     ];
     assert_eq!(summaries, expected);
+
+    // This leak is held at its GOMEMLIMIT for most of its warning.
+    let last = |field: &str| events.iter().rev().find_map(|event| event[field].as_f64()).unwrap();
+    assert!((last("seconds_to_oom") / last("warned_seconds") - 1.0).abs() < 0.25);
 }
 
 #[test]

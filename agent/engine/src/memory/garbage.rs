@@ -38,11 +38,17 @@ pub fn eta_of_live_heap(heap: &HeapHistory, forecast: &Forecast, room: Bytes) ->
     let RuntimeFigures { name, heap_limit_bytes, heap_committed_bytes, .. } = heap.figures;
     let most = heap_committed_bytes? + room;
     let start = before(heap.read_at, forecast.window);
-    let (then, first) = heap.collections.at(start).or(heap.collections.first())?;
-    let (now, last) = heap.collections.last()?;
-    let rate = (last.live - first.live).as_f64() / (now - then.max(start)).as_secs_f64();
-    let is_leaking = name == Runtime::Go && rate >= LEAKING_SHARE * forecast.rate;
-    (is_leaking && heap_limit_bytes? < most).then(|| (most - last.live).as_f64() / rate)
+    let (_, first) = heap.collections.at(start).or(heap.collections.first())?;
+    let (_, committed_then) = heap.committed.at(start).or(heap.committed.first())?;
+    let (collected, last) = heap.collections.last()?;
+    let (_, committed) = heap.committed.at(collected)?;
+    // A share holds even if the growth began late in the window, which would dilute a rate.
+    let growth = (committed - committed_then).as_f64();
+    let live_share = (last.live - first.live).as_f64() / growth;
+    let is_leaking = name == Runtime::Go && live_share >= LEAKING_SHARE;
+    let rate = live_share.min(1.0) * forecast.rate;
+    let eta = (most - last.live).as_f64() / rate - (heap.read_at - collected).as_secs_f64();
+    (is_leaking && heap_limit_bytes? < most).then_some(eta)
 }
 
 /// Whether Go's live heap has grown in the last `seconds`, which the level does not show at `GOMEMLIMIT`.
