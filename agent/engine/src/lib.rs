@@ -106,7 +106,10 @@ impl Engine {
     /// Prometheus would take a counter that went back for a reset, and count all of it again.
     pub fn counters(&self) -> impl Iterator<Item = Entry> {
         self.cgroups.workloads.iter().filter_map(|(_, state)| {
-            let id = state.root_cgroup.filter(|_| state.has_counts())?;
+            if !state.has_counts() {
+                return None;
+            }
+            let id = state.root_cgroup?;
             // Collections are counted again from the runtimes' own counters.
             let counters = Counters { gc_cycles: BTreeMap::new(), ..state.counters.clone() };
             Some(Entry::Counters(id, counters.into(), state.diagnosis.clone()))

@@ -45,6 +45,11 @@ impl<T: Copy> Series<T> {
     pub fn at(&self, time: Moment) -> Option<(Moment, T)> {
         self.iter().rfind(|(at, _)| *at <= time)
     }
+
+    /// The same, but the first reading if all of them came later.
+    pub fn at_or_first(&self, time: Moment) -> Option<(Moment, T)> {
+        self.at(time).or(self.first())
+    }
 }
 
 #[cfg(test)]

@@ -58,6 +58,5 @@ fn growth(history: &History, from: Moment, to: Moment) -> Option<i64> {
     if elapsed < 1.0 {
         return None;
     }
-    let level_at = |time| history.level_before((history.end() - time).as_secs_f64());
-    Some(((level_at(to)? - level_at(from)?) / elapsed) as i64)
+    Some(((history.level_at(to)? - history.level_at(from)?) / elapsed) as i64)
 }

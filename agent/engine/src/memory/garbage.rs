@@ -38,8 +38,8 @@ pub fn eta_of_live_heap(heap: &HeapHistory, forecast: &Forecast, room: Bytes) ->
     let RuntimeFigures { name, heap_limit_bytes, heap_committed_bytes, .. } = heap.figures;
     let most = heap_committed_bytes? + room;
     let start = before(heap.read_at, forecast.window);
-    let (_, first) = heap.collections.at(start).or(heap.collections.first())?;
-    let (_, committed_then) = heap.committed.at(start).or(heap.committed.first())?;
+    let (_, first) = heap.collections.at_or_first(start)?;
+    let (_, committed_then) = heap.committed.at_or_first(start)?;
     let (collected, last) = heap.collections.last()?;
     let (_, committed) = heap.committed.at(collected)?;
     // A share holds even if the growth began late in the window, which would dilute a rate.
@@ -64,15 +64,18 @@ fn before(time: Moment, seconds: f64) -> Moment {
 /// A JVM's limit is hard, but nothing says how much of its heap has been touched. So this assumes
 /// that at `start`, only the surviving objects had been.
 fn ceiling_of_jvm(track: &Track, heap: &HeapHistory, start: Moment) -> Option<f64> {
-    Some(track.level_at(start)? + heap.figures.heap_limit_bytes?.as_f64() - live_at(heap, start))
+    Some(
+        track.history.level_at(start)? + heap.figures.heap_limit_bytes?.as_f64()
+            - live_at(heap, start),
+    )
 }
 
 fn ceiling_of_go(track: &Track, heap: &HeapHistory, start: Moment) -> Option<f64> {
     let figures = heap.figures;
     let (live, committed) = (live_at(heap, heap.read_at), figures.heap_committed_bytes?.as_f64());
-    let level = track.level_at(heap.read_at)?;
-    let (then, committed_then) = heap.committed.at(start).or(heap.committed.first())?;
-    let growth = level - track.level_at(then)?;
+    let level = track.history.level_at(heap.read_at)?;
+    let (then, committed_then) = heap.committed.at_or_first(start)?;
+    let growth = level - track.history.level_at(then)?;
     let is_garbage = committed - committed_then.as_f64() >= MIN_HEAP_SHARE * growth
         && live - live_at(heap, then) < LEAKING_SHARE * growth;
     if !is_garbage {

@@ -107,6 +107,11 @@ impl History {
         Some(points.min_by_key(distance)?.bytes)
     }
 
+    /// The latest reading that is not after `time`, or else the oldest reading.
+    pub fn level_at(&self, time: Moment) -> Option<f64> {
+        self.level_before((self.end() - time).as_secs_f64())
+    }
+
     /// The time of the latest reading.
     pub fn end(&self) -> Moment {
         self.start() + Duration::from_millis(100 * u64::from(self.latest))

@@ -260,21 +260,22 @@ impl Memory {
     }
 
     /// Remembers a kill at a cgroup's limit, which may have come too quickly for any sample.
-    fn end_life(
-        &mut self,
-        Dying { time, cgroup, pool, .. }: &Dying,
-        cgroups: &Cgroups,
-    ) -> Option<()> {
-        let limit = pool.fill(cgroups).filter(|_| pool.scope(cgroups) == Scope::Cgroup)?.limit;
-        let own = Pool::Cgroup(cgroups.root_cgroup_of((*cgroup)?)?);
-        let track = self.tracks.get_mut(&own)?;
-        if own == *pool {
+    fn end_life(&mut self, dying: &Dying, cgroups: &Cgroups) {
+        if dying.pool.scope(cgroups) != Scope::Cgroup {
+            return;
+        }
+        let Some(fill) = dying.pool.fill(cgroups) else { return };
+        let Some(root) = dying.cgroup.and_then(|id| cgroups.root_cgroup_of(id)) else { return };
+        let Some(track) = self.tracks.get_mut(&Pool::Cgroup(root)) else { return };
+        let limit = fill.limit;
+        if dying.pool == Pool::Cgroup(root) {
             track.peak = track.peak.max(limit);
         }
-        let lasted = *time - track.life_began();
-        let midway = Bytes(track.level_at(track.life_began() + lasted / 2)? as u64);
-        track.lives.push(Life { seconds: lasted.as_secs_f64(), limit, midway });
-        Some(())
+        let lasted = dying.time - track.life_began();
+        if let Some(midway) = track.history.level_at(track.life_began() + lasted / 2) {
+            let midway = Bytes(midway as u64);
+            track.lives.push(Life { seconds: lasted.as_secs_f64(), limit, midway });
+        }
     }
 
     pub fn exited(

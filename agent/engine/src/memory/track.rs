@@ -112,11 +112,6 @@ impl Track {
         self.forecast_since.max(self.history.start())
     }
 
-    /// The latest level that was read at `time` or before.
-    pub fn level_at(&self, time: Moment) -> Option<f64> {
-        self.history.level_before((self.history.end() - time).as_secs_f64())
-    }
-
     pub fn save(&self, detail: u32) -> SavedTrack {
         SavedTrack {
             history: self.history.save(detail),
@@ -184,7 +179,7 @@ impl Track {
         if let Some((_, breakdown)) = self.before(time) {
             return kinds_of(&breakdown);
         }
-        let (_, kib) = self.kinds.at(time).or(self.kinds.first()).unwrap_or_default();
+        let (_, kib) = self.kinds.at_or_first(time).unwrap_or_default();
         kib.map(|kib| f64::from(kib) * 1024.0)
     }
 

@@ -370,7 +370,7 @@ impl Threat<'_> {
             seconds_to_oom: (forecast.eta * 10.0).round() / 10.0,
             by: pool.death_by(),
             diagnosis: Some(diagnosis),
-            cause: own_track.growing_kind(forecast.window).filter(|_| forecast.rate > 0.0),
+            cause: if forecast.rate > 0.0 { own_track.growing_kind(forecast.window) } else { None },
             scope: pool.scope(cgroups),
             limit_cgroup: cgroups.tree.path(pool.cgroup()),
             limit_bytes: fill.limit,
