@@ -3,8 +3,11 @@
 
 use std::{
     fs,
+    os::fd::{FromRawFd, OwnedFd},
     process::{Command, Stdio},
 };
+
+use perf_event_open_sys::{bindings, perf_event_open};
 
 use crate::harness::*;
 
@@ -28,6 +31,10 @@ fn inspect(program: &str, way: &str) -> Value {
         let pages = fs::read_to_string(format!("/proc/{}/statm", leaking.id())).unwrap();
         pages.split(' ').nth(1).unwrap().parse::<u64>().unwrap() * 4096 > 45 * MIB
     });
+    findings_in(&cgroup)
+}
+
+fn findings_in(cgroup: &Cgroup) -> Value {
     let mut command = Agent::command();
     command.args(["inspect", "--json", "--for", "15s", &cgroup.path]).stderr(Stdio::inherit());
     let text = String::from_utf8(command.output().unwrap().stdout).unwrap();
@@ -78,9 +85,9 @@ fn growth_outside_the_heap_or_none_at_all_gives_no_finding() {
 
 #[test]
 fn a_kill_names_the_leak_unless_that_is_turned_off() {
-    let agent = Agent::start(&[]);
-    let without = Agent::start(&["--leak-sites", "false"]);
     let cgroup = Cgroup::new("leaky").limited(256);
+    let agent = Agent::start(&["--cgroup", &cgroup.path]);
+    let without = Agent::start(&["--cgroup", &cgroup.path, "--leak-sites", "false"]);
     leak(&cgroup, "leaky-profiled", "sessions").ended();
 
     let kill = agent.wait_for_event("oom.kill", &cgroup.path);
@@ -108,10 +115,11 @@ fn a_kill_names_the_leak_unless_that_is_turned_off() {
 /// Lets a program grow until it dies. Returns the death, once no output has been found to hold the
 /// marker, and the process's sampling to have ended.
 fn kill_of(command: impl FnOnce(&Cgroup) -> Command) -> (Value, String) {
-    let agent = Agent::start(&[]);
+    let cgroup = Cgroup::new("leaky").limited(192);
+    // These tests run at once, and their agents would compete for each thread's four watchpoints.
+    let agent = Agent::start(&["--cgroup", &cgroup.path]);
     let descriptors = format!("ls -l /proc/{}/fd/ 2>&1 || true", agent.thread("leaks"));
     let events = || shell(&descriptors).matches("[perf_event]").count();
-    let cgroup = Cgroup::new("leaky").limited(192);
     let at_rest = events();
     Running::start(command(&cgroup).env("MARKER", MARKER)).ended();
 
@@ -133,6 +141,39 @@ fn a_native_kill_names_the_owner_and_not_the_buffer_that_touched_the_memory_firs
     let site = pick(&kill["sites"][0], &["name", "basis"]);
     assert_eq!(site, json!(["remember_session", "last_writer"]), "{kill}");
     assert!(story.contains("last written by remember_session in leaky-c, called from"), "{story}");
+}
+
+/// Takes one of a thread's watchpoints, as a debugger would.
+fn take_watchpoint(thread: u32) -> OwnedFd {
+    let mut attributes = bindings::perf_event_attr {
+        type_: bindings::PERF_TYPE_BREAKPOINT,
+        size: size_of::<bindings::perf_event_attr>() as u32,
+        bp_type: bindings::HW_BREAKPOINT_W,
+        ..Default::default()
+    };
+    attributes.bp_addr = 4096;
+    attributes.bp_len = bindings::HW_BREAKPOINT_LEN_8.into();
+    let flags = bindings::PERF_FLAG_FD_CLOEXEC.into();
+    // SAFETY: the attributes are initialised, and nothing else owns the new descriptor.
+    unsafe {
+        let opened = perf_event_open(&raw mut attributes, thread as i32, -1, -1, flags);
+        assert!(opened >= 0, "{}", std::io::Error::last_os_error());
+        OwnedFd::from_raw_fd(opened)
+    }
+}
+
+#[test]
+fn an_answer_says_so_if_a_debugger_held_the_watchpoints() {
+    let cgroup = Cgroup::new("debugged");
+    let mut leaking =
+        Running::start(cgroup.command(workload("leaky-c")).args(["sessions", "none"]));
+    leaking.line();
+    let _held = [(); 4].map(|()| take_watchpoint(leaking.id()));
+
+    let found = findings_in(&cgroup);
+    let site = pick(&found["sites"][0], &["name", "basis"]);
+    assert_eq!(site, json!(["remember_session", "first_touched"]), "{found}");
+    assert!(found["sites_note"].as_str().unwrap().starts_with("No watchpoint could check"));
 }
 
 #[test]

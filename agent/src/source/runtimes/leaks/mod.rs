@@ -1,5 +1,6 @@
 //! The worker that looks for the code that leaks, in the processes that the engine asks about.
 
+mod budget;
 mod choice;
 mod growth;
 mod search;
@@ -13,6 +14,7 @@ use std::{
 use model::{Fact, Loss, SiteSearch};
 use rustix::time::{ClockId, clock_gettime};
 
+use self::budget::{Account, Budget};
 pub use self::search::Search;
 use crate::{
     linux::{process_memory::Error, processes},
@@ -20,23 +22,19 @@ use crate::{
 };
 
 const MAX_SEARCHES: usize = 16;
-/// All searches together use about this share of one core.
-const CPU_SHARE: f64 = 0.03;
-/// A search may spend its share of this much time in advance, since its first readings cost the most.
-const CPU_ADVANCE: Duration = Duration::from_secs(10);
 /// The engine asks more often than this while it is interested in a process.
 const IDLE_TIMEOUT: Duration = Duration::from_mins(6);
 
 #[derive(Default)]
 pub struct Searcher {
     by_pid: HashMap<u32, Running>,
+    budget: Budget,
 }
 
 struct Running {
     search: Search,
     asked: Instant,
-    /// When the budget will have paid for all readings so far.
-    paid_at: Instant,
+    account: Account,
 }
 
 impl Work for Searcher {
@@ -92,7 +90,7 @@ impl Searcher {
         if !self.by_pid.contains_key(&pid) {
             self.by_pid.retain(|_, running| !running.search.has_ended());
         }
-        let searches = self.by_pid.len();
+        let mut searches = self.by_pid.len();
         let running = match self.by_pid.entry(pid) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(_) if searches == MAX_SEARCHES => {
@@ -100,13 +98,15 @@ impl Searcher {
                 return Ok(());
             }
             Entry::Vacant(entry) => {
-                entry.insert(Running { search: Search::begin(pid)?, asked: now, paid_at: now })
+                searches += 1;
+                let search = Search::begin(pid)?;
+                entry.insert(Running { search, asked: now, account: Account::default() })
             }
         };
         running.asked = now;
-        if running.paid_at > now + CPU_ADVANCE {
+        let Some(grant) = self.budget.grant(&mut running.account, is_warned, now) else {
             return Ok(());
-        }
+        };
 
         // The start is not charged, or a short warning would be over before its first readings.
         if is_warned {
@@ -114,9 +114,7 @@ impl Searcher {
         }
         let cpu_before = cpu_time();
         let found = running.search.advance();
-        let spent = cpu_time().saturating_sub(cpu_before);
-        running.paid_at =
-            running.paid_at.max(now) + spent.mul_f64(searches.max(1) as f64 / CPU_SHARE);
+        grant.charge(cpu_time().saturating_sub(cpu_before), searches);
         task.answer(Fact::Sites { pid, sites: found?.map(Box::new) });
         Ok(())
     }

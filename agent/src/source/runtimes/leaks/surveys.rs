@@ -159,8 +159,8 @@ impl Survey for Sampler {
     }
 
     fn note(&self) -> Option<String> {
-        let note = "This node cannot check who wrote there last, so that code may only have had \
+        let note = "No watchpoint could check who wrote there last, so that code may only have had \
             the memory before its owner.";
-        (!self.can_watch()).then(|| note.into())
+        self.lacks_watchpoints().then(|| note.into())
     }
 }

@@ -48,6 +48,7 @@ pub fn sites(pages: &Pages, writes: &[Write], now: Moment, age: Duration) -> Vec
         let near: Vec<_> = writes.iter().filter(|own| function(&own.near) == toucher).collect();
         let proven: Vec<_> = near.iter().copied().filter(is_proven).collect();
         let settled = settled_share(&near);
+        let undisputed = settled * share_written_by(toucher, &near);
         for page in &pages {
             let bytes = page.bytes as f64;
             let lasting = if now - page.touched > age / 3 { bytes } else { 0.0 };
@@ -60,8 +61,8 @@ pub fn sites(pages: &Pages, writes: &[Write], now: Moment, age: Duration) -> Vec
                 if !page.witness.is_rewritten {
                     by_owner.entry(toucher).or_default().add(
                         &page.stack,
-                        bytes * settled,
-                        lasting * settled,
+                        bytes * undisputed,
+                        lasting * undisputed,
                     );
                 }
                 continue;
@@ -83,6 +84,13 @@ fn settled_share(writes: &[&Write]) -> f64 {
     let looks: Vec<bool> = writes.iter().filter_map(|write| write.has_stayed_quiet).collect();
     let quiet = looks.iter().filter(|is_quiet| **is_quiet).count();
     if looks.is_empty() { 1.0 } else { quiet as f64 / looks.len() as f64 }
+}
+
+/// Writes that are too few to name another owner still speak against the first toucher.
+fn share_written_by(toucher: Function, writes: &[&Write]) -> f64 {
+    let last: Vec<_> = writes.iter().filter(|write| !write.witness.is_rewritten).collect();
+    let own = last.iter().filter(|write| function(&write.stack) == toucher).count();
+    if last.is_empty() { 1.0 } else { own as f64 / last.len() as f64 }
 }
 
 fn function(stack: &Stack) -> Function<'_> {
@@ -136,6 +144,16 @@ mod tests {
         Moment(0) + Duration::from_secs(second)
     }
 
+    fn write_near_scratch(writer: &str, has_stayed_quiet: bool) -> Write {
+        Write {
+            stack: stack(writer),
+            near: stack("scratch"),
+            written: at(2),
+            witness: Witness::new(0, None),
+            has_stayed_quiet: Some(has_stayed_quiet),
+        }
+    }
+
     /// Each function touches a page in each of its seconds. Returns the sites, with their percentages.
     fn blamed(touchers: &[(&str, &[u64])], writes: &[Write]) -> Vec<(String, Basis, u32)> {
         let mut pages = Pages::default();
@@ -166,15 +184,21 @@ mod tests {
     #[test]
     fn the_last_writer_takes_the_blame_unless_its_memory_is_still_in_use() {
         for (quiet, percent) in [([true; 4], 100), ([true, false, false, false], 25)] {
-            let writes = quiet.map(|is_quiet| Write {
-                stack: stack("keep"),
-                near: stack("scratch"),
-                written: at(2),
-                witness: Witness::new(0, None),
-                has_stayed_quiet: Some(is_quiet),
-            });
+            let writes = quiet.map(|is_quiet| write_near_scratch("keep", is_quiet));
             let found = blamed(&[("scratch", &[1, 3, 5, 7, 9])], &writes);
             assert_eq!(found, [("keep".into(), Basis::LastWriter, percent)]);
         }
+    }
+
+    #[test]
+    fn a_first_toucher_loses_the_blame_as_far_as_the_first_few_writes_dispute_it() {
+        let blamed_after = |writers: &[&str]| {
+            let writes: Vec<_> = writers.iter().map(|own| write_near_scratch(own, true)).collect();
+            blamed(&[("scratch", &[1, 3, 5, 7, 9])], &writes)
+        };
+        let toucher = |percent| [("scratch".into(), Basis::FirstTouched, percent)];
+        assert_eq!(blamed_after(&["keep"]), []);
+        assert_eq!(blamed_after(&["keep", "keep", "scratch"]), toucher(33));
+        assert_eq!(blamed_after(&["scratch"]), toucher(100));
     }
 }

@@ -102,8 +102,10 @@ impl Sampler {
         Ok(sites)
     }
 
-    pub fn can_watch(&self) -> bool {
-        self.probe.on_write().is_some()
+    /// Whether first touchers go unchecked for want of watchpoints.
+    pub fn lacks_watchpoints(&self) -> bool {
+        let is_refused = self.watches.was_refused && self.watches.writes.is_empty();
+        self.probe.on_write().is_none() || is_refused
     }
 
     /// An estimate of all the memory that the process has touched since the start, and still holds.

@@ -7,6 +7,7 @@
 use std::{
     fs::File,
     hash::{BuildHasher, RandomState},
+    io,
     ops::Range,
     time::Duration,
 };
@@ -36,6 +37,8 @@ const MAX_WRITES: usize = 128;
 pub struct Watches {
     armed: Vec<Watch>,
     pub writes: Vec<Write>,
+    /// Whether the kernel has refused a watchpoint. A debugger or another search may hold them all.
+    pub was_refused: bool,
 }
 
 struct Watch {
@@ -140,7 +143,14 @@ impl Watches {
                 continue;
             }
             let watch = |thread: &u32| Event::on_writes(*thread, program, address, MAX_HITS);
-            let events = threads.iter().flat_map(watch).collect();
+            let has_ended = |error: &io::Error| error.raw_os_error() == Some(libc::ESRCH);
+            let opened =
+                threads.iter().map(watch).filter(|own| !own.as_ref().is_err_and(has_ended));
+            // An address that is watched in only some threads could seem quiet while it is in use.
+            let Ok(events) = opened.collect() else {
+                self.was_refused = true;
+                return;
+            };
             self.armed.push(Watch {
                 _events: events,
                 address,

@@ -1,0 +1,106 @@
+//! Shares out the CPU time that the searches may use.
+//!
+//! Each search has an equal share. That is too little for a short warning on a node with many
+//! searches, so a warned one first takes what all of them together have left unused.
+
+use std::time::{Duration, Instant};
+
+/// All searches together use about this share of one core.
+const CPU_SHARE: f64 = 0.03;
+/// A search may spend its share of this much time in advance, since its first readings cost the most.
+const OWN_ADVANCE: Duration = Duration::from_secs(10);
+/// With both advances, no minute takes much more than 5% of a core.
+const COMMON_ADVANCE: Duration = Duration::from_secs(30);
+
+/// When a share of the CPU will have paid for all that was charged to it.
+#[derive(Default)]
+pub struct Account(Option<Instant>);
+
+impl Account {
+    fn debt(&self, now: Instant) -> Duration {
+        self.0.map_or(Duration::ZERO, |paid_at| paid_at.saturating_duration_since(now))
+    }
+
+    fn charge(&mut self, spent: Duration, share: f64, now: Instant) {
+        self.0 = Some(now + self.debt(now) + spent.div_f64(share));
+    }
+}
+
+/// The account of all searches together.
+#[derive(Default)]
+pub struct Budget(Account);
+
+/// The permission for one reading.
+pub struct Grant<'a> {
+    common: &'a mut Account,
+    /// This is `None` if the reading is paid from what was left unused.
+    own: Option<&'a mut Account>,
+    now: Instant,
+}
+
+impl Budget {
+    pub fn grant<'a>(
+        &'a mut self,
+        own: &'a mut Account,
+        is_warned: bool,
+        now: Instant,
+    ) -> Option<Grant<'a>> {
+        let common = &mut self.0;
+        if is_warned && common.debt(now) <= COMMON_ADVANCE {
+            return Some(Grant { common, own: None, now });
+        }
+        (own.debt(now) <= OWN_ADVANCE).then_some(Grant { common, own: Some(own), now })
+    }
+}
+
+impl Grant<'_> {
+    pub fn charge(self, spent: Duration, searches: usize) {
+        self.common.charge(spent, CPU_SHARE, self.now);
+        if let Some(own) = self.own {
+            own.charge(spent, CPU_SHARE / searches as f64, self.now);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each search has a cost for a reading in milliseconds, and a second from which it is warned. It
+    /// asks once a second. Returns the seconds in which each was read.
+    fn readings(seconds: u64, searches: &[(u64, u64)]) -> Vec<Vec<u64>> {
+        let (began, mut budget) = (Instant::now(), Budget::default());
+        let mut states: Vec<_> = searches.iter().map(|_| (Account::default(), vec![])).collect();
+        for second in 0..seconds {
+            let now = began + Duration::from_secs(second);
+            for ((cost, warned), (own, read)) in searches.iter().zip(&mut states) {
+                if let Some(grant) = budget.grant(own, second >= *warned, now) {
+                    grant.charge(Duration::from_millis(*cost), searches.len());
+                    read.push(second);
+                }
+            }
+        }
+        states.into_iter().map(|(_, read)| read).collect()
+    }
+
+    #[test]
+    fn a_short_warning_gets_its_readings_despite_its_own_and_others_early_ones() {
+        let mut searches = vec![(20, u64::MAX); 9];
+        searches.push((50, 100));
+        let warned = &readings(110, &searches)[9];
+        assert!(warned.ends_with(&(100..110).collect::<Vec<_>>()), "{warned:?}");
+    }
+
+    #[test]
+    fn ten_warned_searches_keep_to_the_share_and_a_costly_one_starves_no_other() {
+        let mut searches = vec![(200, 0)];
+        searches.extend([(10, 0); 9]);
+        for (seconds, most_percent) in [(60, 5.5), (3600, 3.1)] {
+            let read = readings(seconds, &searches);
+            let costs = searches.iter().zip(&read).map(|((cost, _), own)| cost * own.len() as u64);
+            let percent = costs.sum::<u64>() as f64 / 10.0 / seconds as f64;
+            assert!(percent <= most_percent, "{percent}");
+            assert!(read[9].len() as u64 >= seconds * 3 / 10, "{}", read[9].len());
+        }
+    }
+}
