@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::VecDeque};
 
 use model::{
-    Event, FairMap, Holder, Moment, WallTime,
+    Event, FairMap, Holder, Moment, Names, WallTime,
     event::{Body, ClearReason},
     resource::shorten,
 };
@@ -61,9 +61,8 @@ pub struct Due {
 }
 
 /// A pod that is created again under its name gets another object.
-fn address_of(event: &Event) -> Option<Address> {
-    let names = event.names.as_ref()?;
-    let uid = event.pod_uid.as_ref()?;
+pub fn address_of(names: Option<&Names>, pod_uid: Option<&str>) -> Option<Address> {
+    let (names, uid) = names.zip(pod_uid)?;
     let container = names.container.as_ref().map(|name| format!("-{name}")).unwrap_or_default();
     let name = shorten(&format!("{}{container}-{uid:.8}", names.pod), 253);
     Some(Address { namespace: names.namespace.clone(), name })
@@ -72,7 +71,9 @@ fn address_of(event: &Event) -> Option<Address> {
 impl Incidents {
     /// Returns how many objects' news the cap has evicted.
     pub fn note(&mut self, event: &Event, now: Moment) -> u64 {
-        let Some(address) = address_of(event) else { return 0 };
+        let Some(address) = address_of(event.names.as_ref(), event.pod_uid.as_deref()) else {
+            return 0;
+        };
         let event = for_own_namespace(event);
         let mut evicted = 0;
         let is_killed =

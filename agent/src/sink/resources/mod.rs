@@ -18,13 +18,14 @@ mod tests;
 mod writer;
 
 use std::{
+    collections::BTreeSet,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
 use engine::{Engine, Pods};
 use model::{
-    Event, Loss, Losses, Moment,
+    Depth, Event, Loss, Losses, Moment, Workload,
     change::{Place, Version},
     delivery::PodDelivery,
 };
@@ -33,7 +34,7 @@ use tokio::{
     time::Instant,
 };
 
-use self::{incidents::Incidents, statuses::Statuses, writer::Writer};
+use self::{incidents::Incidents, object::Address, statuses::Statuses, writer::Writer};
 use super::{journal::Anchors, lines::Flushed};
 use crate::{net::kubernetes::Api, worker::lock};
 
@@ -50,6 +51,8 @@ pub struct Resources {
     next_active: Moment,
     /// `None` before the first tick.
     next_full: Option<Moment>,
+    /// Tells the pruning which warnings stand, once. By the first full round, the pods have their names.
+    standing: Option<oneshot::Sender<BTreeSet<Address>>>,
 }
 
 /// What the engine's thread and the writer share.
@@ -97,7 +100,8 @@ impl Resources {
         });
         let (done, flushed) = oneshot::channel();
         let writer = Writer::new(api.clone(), shared.clone(), anchors);
-        let tidying = pruning::tidy_forever(api, shared.clone());
+        let (standing, receiver) = oneshot::channel();
+        let tidying = pruning::tidy_forever(api, shared.clone(), receiver);
         tokio::spawn(async move {
             tokio::select! {
                 () = writer.run() => {}
@@ -105,7 +109,11 @@ impl Resources {
             }
             let _ = done.send(());
         });
-        (Self { shared, content_versions, next_active: Moment(0), next_full: None }, flushed)
+        let standing = Some(standing);
+        (
+            Self { shared, content_versions, next_active: Moment(0), next_full: None, standing },
+            flushed,
+        )
     }
 
     pub fn send(&self, event: &Event) {
@@ -123,6 +131,9 @@ impl Resources {
         let is_full = now >= *self.next_full.get_or_insert(now + FULL_INTERVAL);
         if is_full {
             self.next_full = Some(now + FULL_INTERVAL);
+            if let Some(standing) = self.standing.take() {
+                let _ = standing.send(warned_objects(engine));
+            }
         }
 
         let deliveries = engine.deliveries(if is_full { Pods::All } else { Pods::Active });
@@ -140,6 +151,13 @@ impl Resources {
             }
         }
     }
+}
+
+fn warned_objects(engine: &Engine) -> BTreeSet<Address> {
+    let warned = engine.snapshot(Depth::Metrics).workloads.into_iter().filter(|own| own.is_warned);
+    let address =
+        |own: &Workload| incidents::address_of(own.names.as_ref(), own.pod_uid.as_deref());
+    warned.filter_map(|own| address(&own.workload)).collect()
 }
 
 impl Drop for Resources {

@@ -17,7 +17,7 @@ use model::{
     resource::{IncidentState, Kind, label, label_value},
 };
 use serde::Deserialize;
-use tokio::time::sleep;
+use tokio::{sync::oneshot, time::sleep};
 
 use super::{
     Shared,
@@ -52,12 +52,19 @@ pub async fn make_room(api: &Api, namespace: &str) -> Result<()> {
     Ok(())
 }
 
-pub async fn tidy_forever(api: Api, shared: Arc<Shared>) {
+/// `standing` gets the objects whose warnings stand once the checkpoint has been restored.
+pub async fn tidy_forever(
+    api: Api,
+    shared: Arc<Shared>,
+    standing: oneshot::Receiver<BTreeSet<Address>>,
+) {
     let started = SystemTime::now().into();
+    // The sender is dropped only at the exit, when the writer still needs its time.
+    let Ok(standing) = standing.await else { return std::future::pending().await };
     let mut has_cleared = false;
     loop {
         if !has_cleared {
-            has_cleared = clear_earlier_warnings(&api, &shared, started).await.is_ok();
+            has_cleared = clear_earlier_warnings(&api, &shared, started, &standing).await.is_ok();
         }
         sleep(jittered(TIDY_INTERVAL)).await;
         if let Err(error) = tidy(&api).await {
@@ -66,13 +73,19 @@ pub async fn tidy_forever(api: Api, shared: Arc<Shared>) {
     }
 }
 
-/// An earlier agent's warnings have ended with it. If the danger remains, this agent warns anew.
-async fn clear_earlier_warnings(api: &Api, shared: &Shared, started: WallTime) -> Result<()> {
+/// Ends those of an earlier agent's warnings that this one has not taken over.
+pub(super) async fn clear_earlier_warnings(
+    api: &Api,
+    shared: &Shared,
+    started: WallTime,
+    standing: &BTreeSet<Address>,
+) -> Result<()> {
     let selector = format!("{},{}={}", own_selector(api), label::STATE, IncidentState::Warned);
     for Metadata { namespace, name, .. } in list(api, None, &from_cache(&selector)).await? {
-        shared.update(|waiting, now| {
-            waiting.incidents.clear(Address { namespace, name }, started, now)
-        });
+        let address = Address { namespace, name };
+        if !standing.contains(&address) {
+            shared.update(|waiting, now| waiting.incidents.clear(address, started, now));
+        }
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Tests of what is written and when. The cluster tests write to a real API server.
 
 use model::{
-    Names, WallTime, Workload,
+    Names, WallTime,
     delivery::{Evidence, PodDelivery, Use, VolumeDelivery},
     event::{Body, ClearReason},
     resource::{IncidentState, MemoryIncident, PodState},
@@ -108,6 +108,31 @@ fn a_quick_reload_takes_one_write_and_a_slow_one_two() {
     }
 }
 
+fn shared() -> Arc<Shared> {
+    Arc::new(Shared {
+        waiting: Mutex::default(),
+        changed: Notify::new(),
+        losses: Arc::default(),
+        started: Instant::now(),
+    })
+}
+
+#[tokio::test]
+async fn a_new_agent_ends_only_the_warnings_that_it_has_not_taken_over() {
+    let server = ApiServer::start(Vec::new());
+    let names = ["standing", "ended"];
+    let items = names.map(|name| json!({"metadata": {"namespace": "shop", "name": name}}));
+    server.answer_next(vec![Answer::Json(200, json!({"items": items}))]);
+    let [standing, ended] =
+        names.map(|name| Address { namespace: "shop".into(), name: name.into() });
+
+    let (api, shared) = (Api::for_test(&server), shared());
+    let kept = [standing.clone()].into();
+    pruning::clear_earlier_warnings(&api, &shared, WallTime(1), &kept).await.unwrap();
+    let incidents = &lock(&shared.waiting).incidents;
+    assert_eq!([standing, ended].map(|own| incidents.news_of(&own).is_some()), [false, true]);
+}
+
 #[tokio::test]
 async fn a_server_that_fails_costs_only_delay_and_a_refusal_is_counted() {
     let missing = || Answer::refusal(404, "NotFound", json!({}));
@@ -119,12 +144,7 @@ async fn a_server_that_fails_costs_only_delay_and_a_refusal_is_counted() {
         let server = ApiServer::start(Vec::new());
         let requests = answers.len();
         server.answer_next(answers);
-        let shared = Arc::new(Shared {
-            waiting: Mutex::default(),
-            changed: Notify::new(),
-            losses: Arc::default(),
-            started: Instant::now(),
-        });
+        let shared = shared();
         let delivery = delivery("web", "uid", 1, Evidence::Parsed);
         let versions: ContentVersions = Box::new(|_, _| Some("one".into()));
         let status = statuses::describe(&delivery, &versions);
