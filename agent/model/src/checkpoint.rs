@@ -44,7 +44,7 @@ pub enum Entry {
     /// The file at this place was rendered from what this reader had loaded.
     Rendering(Place, SavedReader),
     Stale(Standing<ConfigStale>),
-    Rejected(Standing<ConfigRejected>),
+    Rejected(SavedRejection),
     Invalid(Standing<ConfigInvalid>),
     Warning(Box<Warning>),
     Track(Pool, Box<SavedTrack>),
@@ -181,6 +181,15 @@ pub struct Behind {
     pub cannot_reload: bool,
     /// The content is known to have changed, and the reader is known not to have loaded it since.
     pub is_proven: bool,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SavedRejection {
+    #[serde(flatten)]
+    pub standing: Standing<ConfigRejected>,
+    /// The version that was refused, if the file has had other content since.
+    pub replaced: Option<Version>,
 }
 
 /// An event that has been reported, and that still applies.

@@ -34,6 +34,8 @@ pub enum Evidence {
     Unchanged(Use),
     Parsed(Use),
     Read(Use),
+    /// It loaded an earlier version and has ended, and nothing in its container has loaded the key since.
+    Consumed(Use),
     /// It has read the version only a moment ago, and may yet exit because of it.
     JustRead(Use),
     /// It holds an earlier version, and still has time to reload.
@@ -58,6 +60,7 @@ impl Evidence {
             Self::Unchanged(_) => PodState::Unused,
             Self::Parsed(_) => PodState::Parsed,
             Self::Read(_) => PodState::Read,
+            Self::Consumed(_) => PodState::Unknown,
             Self::JustRead(_) | Self::Behind(_) => PodState::Pending,
             Self::Stale(stale) if stale.reason == StaleReason::Subpath => PodState::NeedsRestart,
             Self::Stale(stale) if stale.uncertain => PodState::Unknown,

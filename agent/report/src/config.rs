@@ -175,6 +175,9 @@ pub fn evidence(evidence: &Evidence) -> impl fmt::Display {
         Evidence::Read(Use { comm, path }) => {
             write!(f, "{comm} has read {path}; whether it accepted it is unknown")
         }
+        Evidence::Consumed(Use { comm, path }) => {
+            write!(f, "{comm} loaded the old {path} and has ended; it may have passed it on")
+        }
         Evidence::JustRead(Use { comm, path }) => write!(f, "{comm} is loading {path}"),
         Evidence::Behind(Use { comm, path }) => {
             write!(f, "a {comm} process has not taken the new {path}")

@@ -9,8 +9,8 @@ use std::time::Duration;
 use model::{
     Moment,
     change::{Content, Place, Route, Syntax},
-    checkpoint::{Entry, SavedFile, SavedReader, Standing},
-    event::{ConfigRejected, RejectionReason},
+    checkpoint::{Entry, SavedFile, SavedReader, SavedRejection, Standing},
+    event::RejectionReason,
 };
 
 use super::{
@@ -62,7 +62,13 @@ impl Propagation {
             }));
         }
         let rejections = &self.outcomes.rejections;
-        entries.extend(rejections.refused().map(|(_, own)| Entry::Rejected(own.standing.clone())));
+        for (_, Rejection { standing, version, .. }) in rejections.refused() {
+            let is_replaced = self.files.get(standing.place).is_some_and(|file| {
+                file.latest_version().is_some_and(|own| !file.is_same(*version, own, standing.key))
+            });
+            let replaced = is_replaced.then_some(*version);
+            entries.push(Entry::Rejected(SavedRejection { standing: standing.clone(), replaced }));
+        }
         entries.extend(rejections.invalid().cloned().map(Entry::Invalid));
     }
 
@@ -79,7 +85,7 @@ impl Propagation {
             Entry::Reader(pid, saved) => self.restore_reader(pid, saved, taken, cgroups, context),
             Entry::Rendering(place, saved) => self.restore_rendering(place, saved),
             Entry::Stale(stale) => self.files.staleness.restore(stale),
-            Entry::Rejected(standing) => self.restore_rejection(standing, taken, cgroups, context),
+            Entry::Rejected(saved) => self.restore_rejection(saved, taken, cgroups, context),
             Entry::Invalid(invalid) => {
                 self.outcomes.rejections.insert_invalid(invalid, cgroups, context);
             }
@@ -178,12 +184,12 @@ impl Propagation {
 
     fn restore_rejection(
         &mut self,
-        standing: Standing<ConfigRejected>,
+        SavedRejection { standing, replaced }: SavedRejection,
         taken: Moment,
         cgroups: &Cgroups,
         context: &mut Context,
     ) {
-        let Some(version) = self.files.get(standing.place).and_then(File::latest_version) else {
+        let Some(latest) = self.files.get(standing.place).and_then(File::latest_version) else {
             return;
         };
         // A crashed container's cgroup is gone. Its next failures will raise the rejection again.
@@ -192,7 +198,7 @@ impl Propagation {
         {
             return;
         }
-        let rejection = Rejection { standing, version, refused: taken };
+        let rejection = Rejection { standing, version: replaced.unwrap_or(latest), refused: taken };
         self.outcomes.rejections.insert(rejection, cgroups, context);
     }
 }

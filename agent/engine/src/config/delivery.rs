@@ -7,11 +7,17 @@ use std::{
 
 use model::{
     CgroupId, Moment,
-    change::{Place, VolumePath},
+    change::{Identity, Place, VolumePath},
     delivery::{Evidence, PodDelivery, Use, VolumeDelivery},
 };
 
-use super::{behind, propagation::Propagation, reader::Reader, versions::File};
+use super::{
+    behind,
+    programs::ProgramKey,
+    propagation::Propagation,
+    reader::Reader,
+    versions::{Comparison, File},
+};
 use crate::cgroups::Cgroups;
 
 /// A load with no known outcome counts as read only once its process has survived it for this long.
@@ -120,6 +126,7 @@ impl Propagation {
                 self.collect(place, file, &mut collected, now);
                 self.collect_renderings(place, file, &mut collected, now);
                 self.collect_listers(file, &mut collected);
+                self.collect_consumers(place, file, &mut collected);
             }
             delivery.volumes.push(VolumeDelivery {
                 name: name.clone(),
@@ -160,6 +167,9 @@ impl Propagation {
             collected.add(invalid.cgroup, Evidence::Invalid(event));
         }
 
+        for ProgramKey { path, comm, cgroup } in self.outcomes.failing(place, &self.files) {
+            collected.add(cgroup, Evidence::JustRead(Use { comm, path }));
+        }
         for ((pid, _), reader) in &file.readers {
             if !collected.is_alive(reader) {
                 continue;
@@ -211,6 +221,32 @@ impl Propagation {
                 && let Some(rendered) = self.files.get(*rendered_place)
             {
                 self.collect(*rendered_place, rendered, collected, now);
+            }
+        }
+    }
+
+    /// A start script passes what it has read to the program that it becomes. So a key is in use
+    /// although no reader of it is left.
+    fn collect_consumers(&self, place: Place, file: &File, collected: &mut Collected) {
+        let Some(latest) = file.states.back().filter(|_| file.states.len() > 1) else { return };
+        let has_changed = |Identity { version, key, .. }: Identity| {
+            file.state(version).is_some_and(|own| own.compare(latest, key) == Comparison::Different)
+        };
+        let (outdated, current): (Vec<_>, Vec<_>) = (self.outcomes.programs.of_place(place))
+            .filter(|(name, _)| collected.cgroups.tree.is_alive(name.cgroup))
+            .partition(|(_, program)| has_changed(program.identity));
+
+        let living = file.readers.values().filter(|reader| collected.is_alive(reader));
+        let accounted_for: BTreeSet<_> = living
+            .map(|reader| (reader.cgroup, reader.identity.key))
+            .chain(current.iter().map(|(name, program)| (name.cgroup, program.identity.key)))
+            .collect();
+        for (ProgramKey { path, comm, cgroup }, program) in outdated {
+            let key = program.identity.key;
+            let is_rendered = file.renderings.keys().any(|(_, own)| *own == key);
+            if !is_rendered && !accounted_for.contains(&(*cgroup, key)) {
+                let used = Use { comm: comm.clone(), path: path.clone() };
+                collected.add(*cgroup, Evidence::Consumed(used));
             }
         }
     }

@@ -175,6 +175,17 @@ impl Outcomes {
         own.map(|trial| trial.started)
     }
 
+    /// The programs that ran on an earlier version of a file, and whose failure is about to be judged.
+    pub fn failing(&self, place: Place, files: &Files) -> impl Iterator<Item = ProgramKey> {
+        let failed = self.trials.values().filter(move |trial| {
+            let exit = || files.family.exit_after(trial.event.pid, trial.started);
+            trial.identity.place == place && matches!(exit(), Some((_, Exit::Failed)))
+        });
+        failed.map(Trial::program).filter(|key| {
+            self.programs.get(key).is_some_and(|own| own.was_running && !own.fails_anyway)
+        })
+    }
+
     fn begin(&mut self, trial: Trial, cgroups: &Cgroups, context: &mut Context) {
         self.serial += 1;
         self.trials.insert(cgroups.tree.holder(Some(trial.cgroup)), self.serial, trial);

@@ -2,7 +2,7 @@
 
 use model::{
     Bucket, CgroupId, FairMap, Loss,
-    change::{Identity, Version},
+    change::{Identity, Place, Version},
 };
 
 use super::{files::Files, reader::Reader};
@@ -49,6 +49,10 @@ impl Programs {
 
     pub fn get_mut(&mut self, key: &ProgramKey) -> Option<&mut Program> {
         self.0.get_mut(key)
+    }
+
+    pub fn of_place(&self, place: Place) -> impl Iterator<Item = (&ProgramKey, &Program)> {
+        self.0.iter().filter(move |(_, program)| program.identity.place == place)
     }
 
     /// Returns the same program in a cgroup that this one has replaced in a restart.

@@ -17,7 +17,9 @@ pub struct Edit<'a> {
     time: Option<SystemTime>,
     /// The data is as old as the object.
     is_first: bool,
-    /// The resource version of the edit, unless a later change to the metadata has replaced it.
+    /// When the metadata last changed, if that was later.
+    relabelled: Option<SystemTime>,
+    /// The resource version of the last write, to the data or to the metadata.
     revision: Option<u64>,
 }
 
@@ -33,14 +35,14 @@ impl<'a> Edit<'a> {
         let time_of =
             |own: &ManagedFieldsEntry| own.time.as_ref().map(|time| SystemTime::from(time.0));
         let time = managers().filter(|own| manages_data(own)).filter_map(time_of).max();
-        let is_last_change = time == managers().filter_map(time_of).max();
         Self {
             name: metadata.name.as_deref().unwrap_or_default(),
             whole_version: content_version(files.clone()),
             files,
             time,
             is_first: time == metadata.creation_timestamp.as_ref().map(|time| time.0.into()),
-            revision: if is_last_change { revision_of(metadata) } else { None },
+            relabelled: managers().filter_map(time_of).max().filter(|last| Some(*last) > time),
+            revision: revision_of(metadata),
         }
     }
 
@@ -58,9 +60,11 @@ impl<'a> Edit<'a> {
     /// Whether a container of this pod that started at this time is known to have started later.
     pub fn precedes(&self, pod: &ObjectMeta, started: SystemTime) -> bool {
         // Removing a key need not change the time. But a start changes the pod's status, so a pod
-        // that was last written before the edit has started nothing since.
+        // that was last written before the edit has started nothing since. The last write is no
+        // edit, though, if it only changed a label.
         let is_pod_older = revision_of(pod).zip(self.revision).is_some_and(|(pod, own)| pod < own);
-        !is_pod_older
+        let may_be_label = self.relabelled.is_some_and(|time| time >= started);
+        (!is_pod_older || may_be_label)
             && self.time.is_some_and(|time| started > time || (self.is_first && started == time))
     }
 }

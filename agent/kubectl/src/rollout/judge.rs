@@ -36,6 +36,14 @@ enum Start {
     Underway,
 }
 
+/// How a container mounts a volume.
+#[derive(Clone, Copy)]
+enum Mount {
+    Whole,
+    OnlySubPath,
+    SubPathAmongOthers,
+}
+
 impl Case<'_> {
     /// Returns `None` if the pod does not use the `ConfigMap`, or has ended.
     pub fn judge(&self) -> Option<Judgement> {
@@ -47,16 +55,25 @@ impl Case<'_> {
         }
         let uses = uses_of(self.pod.spec.as_ref()?, self.edit.name);
         // Of several reasons that are equally bad, the first is given.
-        let judgements = uses.iter().rev().map(|own| self.judge_use(own));
+        let judgements = uses.iter().rev().map(|own| self.judge_use(own, &uses));
         judgements.max_by_key(|(state, _)| *state)
     }
 
-    fn judge_use(&self, Use { container, way }: &Use) -> Judgement {
+    fn judge_use(&self, Use { container, way }: &Use, all: &[Use]) -> Judgement {
         let start = self.start_of(container);
         let say = |state, text: &str| (state, format!("container {container} {text}"));
         match (way, start) {
             (Way::Mount { volume, items, is_sub_path }, _) => {
-                self.judge_mount(container, start, volume, items, *is_sub_path)
+                let is_alike = |other: &&Use| {
+                    other.container == *container
+                        && matches!(other.way, Way::Mount { volume: own, .. } if own == *volume)
+                };
+                let kind = match (is_sub_path, all.iter().filter(is_alike).count()) {
+                    (false, _) => Mount::Whole,
+                    (true, 1) => Mount::OnlySubPath,
+                    (true, _) => Mount::SubPathAmongOthers,
+                };
+                self.judge_mount(container, start, volume, items, kind)
             }
             (_, Start::Underway) => say(PodState::Pending, "is not ready"),
             (_, Start::After) => say(PodState::Restarted, "started after the edit"),
@@ -80,7 +97,7 @@ impl Case<'_> {
         start: Start,
         volume: &str,
         items: &[KeyToPath],
-        is_sub_path: bool,
+        kind: Mount,
     ) -> Judgement {
         let say = |state, text: &str| (state, format!("container {container} {text}"));
         let reported =
@@ -100,7 +117,13 @@ impl Case<'_> {
         if let Some(rejected) = worst.clone().filter(|(state, _)| *state == PodState::Rejected) {
             return rejected;
         }
-        if is_sub_path && start == Start::Before && !has_own_finding {
+        // A finding is for a whole container, so it cannot vouch for one of several mounts.
+        let may_be_frozen = match kind {
+            Mount::Whole => false,
+            Mount::OnlySubPath => !has_own_finding,
+            Mount::SubPathAmongOthers => true,
+        };
+        if may_be_frozen && start == Start::Before {
             return say(PodState::NeedsRestart, "mounted it with subPath before the edit");
         }
         if delivered.is_none() {

@@ -123,11 +123,10 @@ pub async fn run(args: &Args, cluster: &Cluster) -> Result<()> {
                 format!("there is no ConfigMap {name} in the namespace {}", cluster.namespace)
             })?;
             let edit = Edit::of(config_map);
-            let progress = Progress::of(&edit, pods, statuses, args.require, SystemTime::now());
-            // A Deployment that recreates its pods has none for a moment.
+            let mut progress = Progress::of(&edit, pods, statuses, args.require, SystemTime::now());
             has_seen_pods |= !progress.pods.is_empty();
-            let is_between_pods = has_seen_pods && progress.pods.is_empty();
-            if is_time_up || (progress.is_decided() && !is_between_pods) {
+            progress.is_between_pods = has_seen_pods && progress.pods.is_empty();
+            if is_time_up || progress.is_decided() {
                 break progress;
             }
             let line = progress.waiting_line(name);
@@ -152,6 +151,10 @@ fn finish(args: &Args, name: &str, namespace: &str, progress: &Progress) -> Resu
         output::print_text(&progress.text(namespace))?;
     }
 
+    ensure!(
+        !progress.is_between_pods,
+        "timed out: the pods that used configmap \"{name}\" have gone, and none has replaced them"
+    );
     let total = progress.pods.len();
     match (progress.count(PodState::Rejected), progress.unfinished().count()) {
         (0, 0) if total == 0 => Ok(args.say(&format!("no running pod uses configmap \"{name}\""))?),

@@ -16,6 +16,8 @@ use crate::output;
 
 pub struct Progress {
     pub pods: Vec<PodProgress>,
+    /// The pods have all gone during the wait, as for a moment while a Deployment recreates them.
+    pub is_between_pods: bool,
     version: String,
     requirement: Requirement,
 }
@@ -48,7 +50,8 @@ impl Progress {
             let (state, detail) = Case { edit, pod, status, requirement, now }.judge()?;
             Some(PodProgress { name: name.clone(), state, detail, restart: restart_of(name, pod) })
         });
-        Self { pods: pods.collect(), version: edit.version_of(&[]), requirement }
+        let version = edit.version_of(&[]);
+        Self { pods: pods.collect(), is_between_pods: false, version, requirement }
     }
 
     pub fn count(&self, state: PodState) -> usize {
@@ -59,11 +62,18 @@ impl Progress {
         self.pods.iter().filter(|pod| !self.requirement.is_met_by(pod.state))
     }
 
+    fn is_complete(&self) -> bool {
+        !self.is_between_pods && self.unfinished().next().is_none()
+    }
+
     pub fn is_decided(&self) -> bool {
-        self.count(PodState::Rejected) > 0 || self.unfinished().next().is_none()
+        self.count(PodState::Rejected) > 0 || self.is_complete()
     }
 
     pub fn waiting_line(&self, config_map: &str) -> String {
+        if self.is_between_pods {
+            return format!("Waiting for new pods that use configmap \"{config_map}\"...");
+        }
         let states: BTreeSet<_> = self.unfinished().map(|pod| pod.state).collect();
         let counts: Vec<_> =
             states.iter().map(|state| format!("{} {state}", self.count(*state))).collect();
@@ -110,7 +120,7 @@ impl Progress {
             "namespace": namespace,
             "configmap": config_map,
             "version": self.version,
-            "complete": self.unfinished().next().is_none(),
+            "complete": self.is_complete(),
             "pods": self.pods,
             "restart": self.restart_commands(namespace),
         })

@@ -127,6 +127,37 @@ fn a_restart_counts_only_if_it_is_well_and_surely_after_the_edit() {
 }
 
 #[test]
+fn one_unchanged_sub_path_does_not_vouch_for_another() {
+    let mounts = ["a", "b"].map(|key| mount(key)["volumeMounts"][0].take());
+    let both = json!({"volumeMounts": mounts});
+    assert_eq!(state(&pod(&both, BEFORE), &report(&["unused"])), "needs_restart");
+    assert_eq!(state(&pod(&both, AFTER), &report(&["read"])), "restarted");
+}
+
+#[test]
+fn a_write_after_a_pods_last_is_an_edit_unless_a_later_label_explains_it() {
+    let pod = serde_json::from_value(json!({"resourceVersion": "40"})).unwrap();
+    let started = humantime::parse_rfc3339(AFTER).unwrap();
+    let has_restarted = ["2026-01-01T00:02:30Z", "2026-01-01T00:04:00Z"].map(|time| {
+        let mut labelled = config_map();
+        let manager = json!({"time": time, "fieldsV1": {"f:metadata": {}}});
+        let managers = labelled.metadata.managed_fields.as_mut().unwrap();
+        managers.push(serde_json::from_value(manager).unwrap());
+        Edit::of(&labelled).precedes(&pod, started)
+    });
+    assert_eq!(has_restarted, [false, true]);
+}
+
+#[test]
+fn pods_that_have_gone_during_the_wait_are_no_success() {
+    let mut vanished = progress(&pod(&json!({}), BEFORE), &json!({}), Requirement::Read);
+    assert!(vanished.is_decided());
+    vanished.is_between_pods = true;
+    assert!(!vanished.is_decided());
+    assert_eq!(vanished.json("settings", "shop")["complete"], false);
+}
+
+#[test]
 fn a_volume_with_items_has_the_version_of_those_files_alone() {
     let mut selective = pod(&mount(""), BEFORE);
     selective["spec"]["volumes"][0]["configMap"]["items"] = json!([{"key": "b", "path": "sub/c"}]);

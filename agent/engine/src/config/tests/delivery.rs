@@ -13,21 +13,23 @@ struct Fixture {
     container: String,
 }
 
+/// Returns the container's id.
+fn describe_pod(node: &mut Node) -> String {
+    let id = "a".repeat(64);
+    let names = Names { namespace: "shop".into(), pod: "web".into(), container: None };
+    let volume = ConfigMapVolume { name: "settings".into(), ..ConfigMapVolume::default() };
+    let details =
+        PodDetails { config_maps: [("conf".into(), volume)].into(), ..PodDetails::default() };
+    node.see(Fact::PodNamed(UID.into(), names.clone()));
+    node.see(Fact::PodDetails(UID.into(), details.into()));
+    node.see(Fact::ContainerNamed(id.clone(), Names { container: Some("app".into()), ..names }));
+    id
+}
+
 impl Fixture {
     fn new() -> Self {
         let mut node = node();
-        let id = "a".repeat(64);
-        let names = Names { namespace: "shop".into(), pod: "web".into(), container: None };
-        let volume = ConfigMapVolume { name: "settings".into(), ..ConfigMapVolume::default() };
-        let details =
-            PodDetails { config_maps: [("conf".into(), volume)].into(), ..PodDetails::default() };
-        node.see(Fact::PodNamed(UID.into(), names.clone()));
-        node.see(Fact::PodDetails(UID.into(), details.into()));
-        node.see(Fact::ContainerNamed(
-            id.clone(),
-            Names { container: Some("app".into()), ..names },
-        ));
-        let container = format!("/pod{UID}/{id}");
+        let container = format!("/pod{UID}/{}", describe_pod(&mut node));
         node.make(&format!("/pod{UID}"));
         node.make(&container);
         let mut fixture = Self { node, container };
@@ -63,6 +65,11 @@ impl Fixture {
     fn load(&mut self, pid: u32, version: u64) {
         let process = self.node.process(&self.container, pid);
         load(&mut self.node, version, 1, |load| load.process = process);
+    }
+
+    fn load_second_key(&mut self, pid: u32, version: u64) {
+        let process = self.node.process(&self.container, pid);
+        load(&mut self.node, version, 2, |load| (load.process, load.path) = (process, "/b".into()));
     }
 
     fn state_after(&mut self, seconds: u32) -> Option<PodState> {
@@ -109,4 +116,54 @@ fn a_rejection_of_an_earlier_version_does_not_count_against_its_repair() {
     assert_eq!(pod.state_after(0), Some(PodState::Pending));
     pod.load(9, 3);
     assert_eq!(pod.state_after(16), Some(PodState::Read));
+}
+
+#[test]
+fn a_restart_of_the_agent_does_not_move_a_rejection_to_its_repair() {
+    for (is_repaired, expected) in [(false, PodState::Rejected), (true, PodState::Pending)] {
+        let mut pod = Fixture::new();
+        pod.load(8, 1);
+        pass(&mut pod.node, 20);
+        pod.swap(2, [3, 2]);
+        pod.load(8, 2);
+        pod.node.see(Fact::ReaderExited { pid: 8, failed: true });
+        pass(&mut pod.node, 2);
+        if is_repaired {
+            pod.swap(3, [4, 2]);
+        }
+        pod.node.restart(1.0);
+        describe_pod(&mut pod.node);
+        assert_eq!(pod.state_after(0), Some(expected));
+    }
+}
+
+#[test]
+fn a_crash_holds_the_pod_back_until_it_is_judged() {
+    let mut pod = Fixture::new();
+    pod.load(8, 1);
+    pod.load_second_key(9, 1);
+    pass(&mut pod.node, 20);
+    pod.swap(2, [3, 2]);
+    pod.load(8, 2);
+    pass(&mut pod.node, 1);
+    pod.node.see(Fact::ReaderExited { pid: 8, failed: true });
+    assert_eq!(pod.state_after(0), Some(PodState::Pending));
+    assert_eq!(pod.state_after(2), Some(PodState::Rejected));
+}
+
+#[test]
+fn a_changed_key_that_only_a_start_script_has_read_is_not_unused() {
+    let mut pod = Fixture::new();
+    pod.load_second_key(7, 1);
+    pod.node.see(Fact::ReaderGone(7));
+    pod.load(8, 1);
+    pod.swap(2, [3, 2]);
+    pod.load(8, 2);
+    assert_eq!(pod.state_after(3), Some(PodState::Read));
+
+    pod.swap(3, [3, 4]);
+    assert_eq!(pod.state_after(0), Some(PodState::Unknown));
+    pod.load_second_key(9, 3);
+    pod.node.see(Fact::ReaderExited { pid: 9, failed: false });
+    assert_eq!(pod.state_after(3), Some(PodState::Unused));
 }
