@@ -80,3 +80,9 @@ pub fn is_sampled(address: u64, shift: u64) -> bool {
     let hash = (address / PAGE_BYTES).wrapping_mul(MULTIPLIER) >> 32;
     hash >> (32 - (shift & 31)) == 0
 }
+
+/// The shift for huge pages. All are sampled, until a small page stands for more than one of them.
+#[inline(always)]
+pub fn huge_shift(shift: u64) -> u64 {
+    shift.saturating_sub((HUGE_PAGE_BYTES / PAGE_BYTES).ilog2().into())
+}

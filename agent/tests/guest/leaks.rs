@@ -70,6 +70,17 @@ fn without_a_profile_a_census_names_the_type_or_the_size() {
 }
 
 #[test]
+fn slices_are_not_blamed_on_the_line_that_makes_one_of_their_elements() {
+    assert_named("leaky", "batches", &json!(["type", "[]main.order", null]));
+}
+
+#[test]
+fn a_census_stands_in_for_a_profile_that_is_too_large_to_read() {
+    let expected = json!(["type", "main.session", line_of("func rememberSession")]);
+    assert_named("leaky-profiled", "crowded", &expected);
+}
+
+#[test]
 fn goroutines_are_named_by_the_statement_that_started_them() {
     let expected = json!(["goroutines", "main.startWaiter", line_of("<-never")]);
     assert_named("leaky-profiled", "goroutines", &expected);

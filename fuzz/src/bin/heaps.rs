@@ -58,7 +58,7 @@ fn read_go(memory: &[u8], variant: u8) {
         allgptr: 56,
         runtime_main: 2,
     };
-    let Ok(program) = go::sites::Program::open(&memory, layout, 0) else { return };
+    let Ok(mut program) = go::sites::Program::open(&memory, layout, 0) else { return };
     for (origin, amount) in program.holdings(&memory).unwrap_or_default().0 {
         assert!(amount.bytes.is_finite());
         if let Ok(site) = program.describe(&memory, &origin, amount) {

@@ -2,7 +2,7 @@
 
 use agent_common::touch::{
     HUGE_PAGE_BYTES, MAX_FAULTS, MAX_WATCHES, PAGE_BYTES, STACK_PIECE_WORDS, Sampling, Touch,
-    is_sampled, stack_start,
+    huge_shift, is_sampled, stack_start,
 };
 use aya_ebpf::{
     EbpfContext,
@@ -42,8 +42,9 @@ const INDEXES: ([usize; 4], usize) = ([32, 31, 29, 30], 35);
 fn on_fault(context: PerfEventContext) -> u32 {
     let page = word_of(&context, INDEXES.1) & !(PAGE_BYTES - 1);
     // A huge page has only one fault, which is nearly always at its start.
+    let may_be_huge = page.is_multiple_of(HUGE_PAGE_BYTES);
     if let Some(sampling) = SAMPLING.get(0)
-        && (is_sampled(page, sampling.shift) || page.is_multiple_of(HUGE_PAGE_BYTES))
+        && is_sampled(page, if may_be_huge { huge_shift(sampling.shift) } else { sampling.shift })
         && let Some(touch) = entry(&FAULTS, page)
     {
         record(touch, &context, sampling);

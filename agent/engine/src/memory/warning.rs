@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, time::Duration};
 use model::{
     Bytes, CgroupId, Event, Moment, Request, TraceId, Workload,
     checkpoint::{self, Entry, Forecast},
-    event::{Body, ClearReason, Diagnosis, OomCleared, OomWarning, Scope},
+    event::{Body, ClearReason, Diagnosis, OomCleared, OomWarning, Scope, Verdict},
 };
 
 use super::{
@@ -248,7 +248,8 @@ impl Warnings {
             eta < (EARLY_HORIZONS * horizon).min(horizon + MAX_EARLY_SECONDS)
         };
         let early = self.forecasts.values().filter(is_near).flat_map(|own| &own.culprits);
-        let warned = self.active.values().map(|warning| (warning.cgroup, Some(warning.trace_id)));
+        let searched = self.active.values().filter(|warning| warning.may_be_one_heap());
+        let warned = searched.map(|warning| (warning.cgroup, Some(warning.trace_id)));
         warned.chain(early.map(|cgroup| (*cgroup, None)))
     }
 
@@ -388,6 +389,13 @@ impl Threat<'_> {
 }
 
 impl Warning {
+    /// Under the other verdicts, a heap that grows a little must not pass for the cause.
+    fn may_be_one_heap(&self) -> bool {
+        use Verdict::{ForkCopy, Kernel, MoreProcesses, SharedMemory, Socket, Tmpfs};
+        let verdict = self.diagnosis.verdict;
+        !matches!(verdict, ForkCopy | Kernel | MoreProcesses | SharedMemory | Socket | Tmpfs)
+    }
+
     /// Updates `safe_since`, and returns the reason to clear this warning now, if there is one.
     fn review(
         &mut self,
@@ -398,8 +406,11 @@ impl Warning {
         let forecast = self.forecast;
         let is_gone = !cgroups.tree.is_alive(self.cgroup) || !tracks.contains_key(&self.pool);
         let enough_room = 2.0 * forecast.floor_room + forecast.rate * forecast.horizon;
-        let has_room = track::fill(self.pool, tracks, cgroups)
-            .is_none_or(|fill| fill.room().as_f64() > enough_room);
+        let has_room = track::fill(self.pool, tracks, cgroups).is_none_or(|fill| {
+            // Earlier lives speak only of the limit that they had, which is their whole room.
+            let is_raised = fill.limit.as_f64() > forecast.floor_room;
+            fill.room().as_f64() > enough_room || (forecast.earlier_lives.is_some() && is_raised)
+        });
 
         if is_gone || has_room {
             let safe_since = *self.safe_since.get_or_insert(now);

@@ -11,6 +11,8 @@ use crate::testing::{Node, mib};
 
 mod garbage;
 mod restarts;
+mod sampling;
+mod searches;
 
 const HOUR: f64 = 3600.0;
 const DAY: f64 = 24.0 * HOUR;
@@ -343,50 +345,6 @@ fn a_leak_that_memory_high_holds_back_is_throttled_and_not_warned_of() {
 }
 
 #[test]
-fn sampling_quickens_with_risk_and_slows_again() {
-    let node = follow(120.0, 1.0, |time| if time < 60.0 { (time * 4.0).min(80.0) } else { 10.0 });
-    let paces = [Pace::Urgent, Pace::Close, Pace::Quiet]
-        .map(|pace| Request::SetPace(node.id("/app"), pace));
-    let requested: Vec<_> = node
-        .requests
-        .into_iter()
-        .filter(|request| matches!(request, Request::SetPace(..)))
-        .collect();
-    assert_eq!(requested, paces);
-}
-
-#[test]
-fn a_kill_carries_the_breakdown_with_its_age_or_none_at_all() {
-    let mut node = Node::new();
-    for path in ["/sampled", "/brief"] {
-        node.make(path);
-    }
-    node.sample("/sampled", |memory| limited(memory, 1.0));
-    node.wait(0.75);
-    node.kill("/sampled", 1, |_| ());
-    node.wait(0.1);
-    node.kill("/brief", 2, |kill| kill.resident.anon = mib(1));
-    node.wait(1.0);
-    let reported: Vec<_> = node
-        .kills()
-        .iter()
-        .map(|kill| (kill.memory.map(|memory| memory.age_seconds), kill.cause))
-        .collect();
-    assert_eq!(reported, [(Some(0.75), Some(Cause::Anon)), (None, None)]);
-}
-
-#[test]
-fn a_workload_that_is_seldom_sampled_still_has_a_growth_rate() {
-    let mut node = Node::new();
-    node.make("/still");
-    for _ in 0..3 {
-        node.wait(61.0);
-        node.sample("/still", |sample| sample.breakdown.anon = mib(10));
-    }
-    assert_eq!(node.workload("/still").memory.unwrap().growth_bytes_per_second, Some(0.0));
-}
-
-#[test]
 fn a_slow_rise_before_a_fast_leak_lends_it_neither_its_rate_nor_a_suspect() {
     let mut node = Node::new();
     node.make("/init.scope");
@@ -420,59 +378,4 @@ fn a_workload_that_started_just_before_a_neighbours_leak_is_not_warned() {
     });
     let warned: Vec<_> = warnings(&node).into_iter().map(|(cgroup, _)| cgroup).collect();
     assert_eq!(warned, ["/pod/leaky"]);
-}
-
-#[test]
-fn only_a_growing_process_is_searched_and_a_long_search_is_read_seldom() {
-    let readings = |curve: fn(f64) -> f64| {
-        let mut node = Node::new();
-        node.make("/app");
-        let figures = Some(RuntimeFigures::empty(Runtime::Jvm));
-        let process = observation::JvmProcess {
-            pid: 7,
-            comm: "app".into(),
-            cgroup: node.id("/app"),
-            figures,
-        };
-        node.see(Fact::JvmProcess(process.into()));
-        play(&mut node, 3.0 * HOUR, 2.0, |node, time| {
-            node.sample("/app", |memory| limited(memory, curve(time)));
-            node.see(Fact::Runtime {
-                cgroup: node.id("/app"),
-                pid: 7,
-                figures: figures.map(Box::new),
-            });
-            true
-        });
-        node.requests.iter().filter(|request| matches!(request, Request::FindSites { .. })).count()
-    };
-    assert_eq!(readings(|time| 90.0 + noise(time)), 0);
-    let of_leak = readings(|time| 20.0 + 26.0 * time / HOUR);
-    assert!((20..200).contains(&of_leak), "{of_leak}");
-}
-
-#[test]
-fn the_process_that_grows_is_searched_and_it_is_sampled_only_while_its_warning_stands() {
-    let mut node = Node::new();
-    node.make("/app");
-    play(&mut node, 900.0, 1.0, |node, time| {
-        let leaked = (time / 3.0).min(48.0);
-        node.sample("/app", |memory| {
-            limited(memory, 50.0 + leaked - (time - 200.0).clamp(0.0, 40.0));
-        });
-        let process = |pid, mib| ProcessSample { pid, anon: size(mib), ..ProcessSample::default() };
-        node.see(Fact::ProcessSamples(node.id("/app"), vec![process(1, 50.0), process(2, leaked)]));
-        true
-    });
-    let mut asked: Vec<_> = (node.requests.iter())
-        .filter_map(|request| match request {
-            Request::FindSites { pid, wanted, .. } => Some((*pid, *wanted)),
-            _ => None,
-        })
-        .collect();
-    asked.dedup();
-    assert_eq!(
-        asked,
-        [SiteSearch::Early, SiteSearch::Warned, SiteSearch::Ended].map(|own| (2, own))
-    );
 }

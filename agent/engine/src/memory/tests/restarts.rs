@@ -98,6 +98,19 @@ fn earlier_lives_say_nothing_of_one_that_differs_or_outlasts_them() {
 }
 
 #[test]
+fn a_warning_from_earlier_lives_ends_when_the_limit_is_raised() {
+    let mut node = after_two_lives();
+    play(&mut node, 65.0, 1.0, |node, time| {
+        node.sample("/app", |memory| {
+            limited(memory, 30.0);
+            memory.max = Limit::At(mib(if time < 60.0 { 100 } else { 150 }));
+        });
+        true
+    });
+    assert_eq!(cleared_because(&node), Some(ClearReason::MoreRoom));
+}
+
+#[test]
 fn a_restarted_container_inherits_lives_unless_one_ended_without_a_kill() {
     let pod = "/kubepods/pod00000000-0000-4000-8000-000000000001";
     let is_last_warned = |ends: [bool; 3]| {

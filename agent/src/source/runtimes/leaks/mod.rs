@@ -34,6 +34,7 @@ pub struct Searcher {
 struct Running {
     search: Search,
     asked: Instant,
+    is_warned: bool,
     account: Account,
 }
 
@@ -87,23 +88,17 @@ impl Work for Searcher {
 impl Searcher {
     fn read(&mut self, pid: u32, is_warned: bool, task: &Task<Self>) -> anyhow::Result<()> {
         let now = Instant::now();
-        if !self.by_pid.contains_key(&pid) {
-            self.by_pid.retain(|_, running| !running.search.has_ended());
+        if !self.by_pid.contains_key(&pid) && !self.make_room(is_warned) {
+            // An early search is only a head start, so nothing is lost without it.
+            task.lose(Loss::TooManySearches, is_warned.into());
+            return Ok(());
         }
-        let mut searches = self.by_pid.len();
+        let searches = self.by_pid.keys().filter(|other| **other != pid).count() + 1;
         let running = match self.by_pid.entry(pid) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(_) if searches == MAX_SEARCHES => {
-                task.lose(Loss::TooManySearches, 1);
-                return Ok(());
-            }
-            Entry::Vacant(entry) => {
-                searches += 1;
-                let search = Search::begin(pid)?;
-                entry.insert(Running { search, asked: now, account: Account::default() })
-            }
+            Entry::Vacant(entry) => entry.insert(Running::begin(pid)?),
         };
-        running.asked = now;
+        (running.asked, running.is_warned) = (now, is_warned);
         let Some(grant) = self.budget.grant(&mut running.account, is_warned, now) else {
             return Ok(());
         };
@@ -118,8 +113,41 @@ impl Searcher {
         task.answer(Fact::Sites { pid, sites: found?.map(Box::new) });
         Ok(())
     }
+
+    /// Returns whether one more search fits. A warned one takes the place of an early one.
+    fn make_room(&mut self, is_warned: bool) -> bool {
+        self.by_pid.retain(|_, running| !running.search.has_ended());
+        if is_warned && self.by_pid.len() == MAX_SEARCHES {
+            self.by_pid.extract_if(|_, running| !running.is_warned).next();
+        }
+        self.by_pid.len() < MAX_SEARCHES
+    }
+}
+
+impl Running {
+    fn begin(pid: u32) -> anyhow::Result<Self> {
+        let search = Search::begin(pid)?;
+        Ok(Self { search, asked: Instant::now(), is_warned: false, account: Account::default() })
+    }
 }
 
 fn cpu_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_warned_search_displaces_another_and_only_an_early_one() {
+        let running =
+            |is_warned| Running { is_warned, ..Running::begin(std::process::id()).unwrap() };
+        let by_pid = (0..MAX_SEARCHES as u32).map(|pid| (pid, running(pid != 3))).collect();
+        let mut searcher = Searcher { by_pid, ..Searcher::default() };
+        assert!(!searcher.make_room(false));
+        assert!(searcher.make_room(true));
+        assert!(searcher.by_pid.insert(3, running(true)).is_none());
+        assert!(!searcher.make_room(true));
+    }
 }

@@ -56,7 +56,15 @@ impl Go {
 impl Survey for Go {
     fn read(&mut self) -> Result<Option<Vec<(Site, f64)>>, Error> {
         let memory = &self.target.memory;
-        self.series.push(self.program.holdings(memory)?);
+        let holdings = match self.program.holdings(memory) {
+            // A profile never shrinks. What a census counts instead must not look new.
+            Err(Error::TooCostly) if self.program.give_up_profile() => {
+                self.series = Series::new(Noise::Sampling);
+                self.program.holdings(memory)?
+            }
+            read => read?,
+        };
+        self.series.push(holdings);
 
         let mut found: Vec<(Site, f64)> = Vec::new();
         for grower in self.series.growers().into_iter().take(MAX_DESCRIBED) {

@@ -50,7 +50,7 @@ pub fn sites(pages: &Pages, writes: &[Write], now: Moment, age: Duration) -> Vec
         let settled = settled_share(&near);
         let undisputed = settled * share_written_by(toucher, &near);
         for page in &pages {
-            let bytes = page.bytes as f64;
+            let bytes = page.weight.bytes as f64;
             let lasting = if now - page.touched > age / 3 { bytes } else { 0.0 };
             all_lasting += lasting;
             if !is_steady {
@@ -129,7 +129,10 @@ impl<'a> Tally<'a> {
 #[cfg(test)]
 mod tests {
     use super::{
-        super::{pages::Page, witness::Witness},
+        super::{
+            pages::{Page, Weight},
+            witness::Witness,
+        },
         *,
     };
 
@@ -164,8 +167,7 @@ mod tests {
                     touched: at(*second),
                     thread: 1,
                     witness: Witness::new(0, None),
-                    bytes: 1 << 20,
-                    shift: Some(8),
+                    weight: Weight { bytes: 1 << 20, shift: 8, is_huge: false },
                 };
                 pages.insert(pages.0.len() as u64, page);
             }

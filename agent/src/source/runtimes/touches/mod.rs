@@ -110,7 +110,7 @@ impl Sampler {
 
     /// An estimate of all the memory that the process has touched since the start, and still holds.
     pub fn held_bytes(&self) -> f64 {
-        self.pages.0.values().map(|page| page.bytes as f64).sum::<f64>() * self.scale()
+        self.pages.0.values().map(|page| page.weight.bytes as f64).sum::<f64>() * self.scale()
     }
 
     /// The sampled time stands for the pauses too.
@@ -137,11 +137,11 @@ impl Sampler {
 
         let records: Vec<_> = faults.iter().map(|(.., touch)| touch).collect();
         let stacks = self.stacks.of(&records, &self.memory);
-        for (&(address, (bytes, shift), ref touch), stack) in faults.iter().zip(stacks) {
+        for (&(address, weight, ref touch), stack) in faults.iter().zip(stacks) {
             if let Some(stack) = stack {
                 let (touched, thread) = (Moment(touch.time), touch.thread);
                 let witness = Witness::new(address + PAGE_BYTES / 2, None);
-                self.pages.insert(address, Page { stack, touched, thread, witness, bytes, shift });
+                self.pages.insert(address, Page { stack, touched, thread, witness, weight });
             }
         }
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs::File};
 
-use agent_common::touch::{HUGE_PAGE_BYTES, is_sampled};
+use agent_common::touch::{HUGE_PAGE_BYTES, huge_shift, is_sampled};
 use model::Moment;
 
 use super::{stacks::Stack, witness::Witness};
@@ -18,21 +18,40 @@ pub struct Page {
     pub touched: Moment,
     pub thread: u32,
     pub witness: Witness,
-    /// How much memory this sample stands for.
-    pub bytes: u64,
-    /// The shift at which it was sampled. `None` for a huge page, which all are.
-    pub shift: Option<u32>,
+    pub weight: Weight,
 }
 
-/// Returns the [`Page::bytes`] and the [`Page::shift`] of a fault, if it is a sample of held memory.
-pub fn weigh(address: u64, shift: u32, pagemap: &Pagemap) -> Option<(u64, Option<u32>)> {
+#[derive(Clone, Copy)]
+pub struct Weight {
+    /// How much memory this sample stands for.
+    pub bytes: u64,
+    /// One in two to this power of the pages of its size was sampled.
+    pub shift: u64,
+    pub is_huge: bool,
+}
+
+/// Returns `None` unless a fault is a sample of held memory.
+pub fn weigh(address: u64, shift: u32, pagemap: &Pagemap) -> Option<Weight> {
     if !pagemap.page(address).is_held_alone() {
         return None;
     }
-    if pagemap.is_huge(huge_start(address), HUGE_PAGE_BYTES) {
-        return Some((HUGE_PAGE_BYTES, None));
+    let is_huge = pagemap.is_huge(huge_start(address), HUGE_PAGE_BYTES);
+    let (start, bytes) = if is_huge {
+        (huge_start(address), HUGE_PAGE_BYTES)
+    } else {
+        (address, procfs::page_size())
+    };
+    Weight { bytes, shift: 0, is_huge }.thinned(start, shift)
+}
+
+impl Weight {
+    /// The weight of the page at `start` once the sampling has this shift, if it is still sampled.
+    fn thinned(self, start: u64, shift: u32) -> Option<Self> {
+        let shift = if self.is_huge { huge_shift(shift.into()) } else { shift.into() };
+        let shift = shift.max(self.shift);
+        let bytes = self.bytes << (shift - self.shift);
+        is_sampled(start, shift).then_some(Self { bytes, shift, ..self })
     }
-    is_sampled(address, shift.into()).then(|| (procfs::page_size() << shift, Some(shift)))
 }
 
 fn huge_start(address: u64) -> u64 {
@@ -41,9 +60,9 @@ fn huge_start(address: u64) -> u64 {
 
 impl Pages {
     pub fn insert(&mut self, address: u64, page: Page) {
-        let address = if page.shift.is_some() { address } else { huge_start(address) };
+        let address = if page.weight.is_huge { huge_start(address) } else { address };
         // The kernel may have merged small pages that were sampled into this huge one.
-        if page.shift.is_none() {
+        if page.weight.is_huge {
             self.0.extract_if(address..address + HUGE_PAGE_BYTES, |_, _| true).for_each(drop);
         }
         self.0.insert(address, page);
@@ -61,7 +80,7 @@ impl Pages {
         if self.0.len() > MAX_PAGES {
             let mut is_kept = false;
             self.0.retain(|_, page| {
-                page.bytes *= 2;
+                page.weight.bytes *= 2;
                 is_kept = !is_kept;
                 is_kept
             });
@@ -69,14 +88,9 @@ impl Pages {
     }
 
     /// Keeps only the pages whose next fault will still be seen, and lets them stand for the others.
-    pub fn thin_to(&mut self, new: u32) {
-        self.0.retain(|address, page| match page.shift {
-            Some(old) if old < new => {
-                page.bytes <<= new - old;
-                page.shift = Some(new);
-                is_sampled(*address, new.into())
-            }
-            _ => true,
+    pub fn thin_to(&mut self, shift: u32) {
+        self.0.retain(|address, page| {
+            page.weight.thinned(*address, shift).map(|weight| page.weight = weight).is_some()
         });
     }
 
@@ -102,5 +116,22 @@ impl Pages {
             address + free as u64 * page_bytes + margin
         };
         (!pagemap.page(chosen).is_held()).then_some(chosen)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn huge_pages_are_thinned_too_and_the_rest_stand_for_all() {
+        const COUNT: u64 = 4096;
+        for (shift, expected) in [(9, COUNT), (13, COUNT / 16)] {
+            let page = Weight { bytes: HUGE_PAGE_BYTES, shift: 0, is_huge: true };
+            let starts = (0..COUNT).map(|index| (1 << 40) + index * HUGE_PAGE_BYTES);
+            let kept: Vec<_> = starts.filter_map(|start| page.thinned(start, shift)).collect();
+            assert!(expected.abs_diff(kept.len() as u64) <= expected / 20, "{}", kept.len());
+            assert_eq!(kept[0].bytes * expected, COUNT * HUGE_PAGE_BYTES);
+        }
     }
 }

@@ -5,6 +5,7 @@ package main
 import (
 	"bytes"
 	"os"
+	"runtime"
 	"strconv"
 	"syscall"
 	"time"
@@ -15,12 +16,18 @@ type session struct {
 	next  *session
 }
 
+type order struct {
+	notes [3]string
+}
+
 var (
 	marker   = []byte(os.Getenv("MARKER") + ".")
 	table    [][]byte
 	scratch  [64][]byte
 	blobs    [][]byte
 	sessions *session
+	batches  [][]order
+	draft    *order
 	never    = make(chan struct{})
 )
 
@@ -30,6 +37,19 @@ func fill(size int) []byte { return bytes.Repeat(marker, size/len(marker)+1)[:si
 func rememberSession() { sessions = &session{next: sessions} }
 
 func keepBlob() { blobs = append(blobs, fill(3000)) }
+
+func keepBatch() { batches = append(batches, make([]order, 64)) }
+
+// crowdProfile keeps memory from three to the power of depth different stacks.
+func crowdProfile(depth int) {
+	if depth == 0 {
+		blobs = append(blobs, make([]byte, 16))
+		return
+	}
+	crowdProfile(depth - 1)
+	crowdProfile(depth - 1)
+	crowdProfile(depth - 1)
+}
 
 func startWaiter() {
 	go func() { <-never }()
@@ -41,6 +61,13 @@ func mapOutsideHeap() {
 }
 
 func main() {
+	draft = &order{}
+	if os.Args[1] == "crowded" {
+		usual := runtime.MemProfileRate
+		runtime.MemProfileRate = 1
+		crowdProfile(8)
+		runtime.MemProfileRate = usual
+	}
 	extra, _ := strconv.Atoi(os.Getenv("TABLE_MIB"))
 	for i := 0; i < 24+extra; i++ {
 		table = append(table, fill(1<<20))
@@ -50,7 +77,7 @@ func main() {
 			scratch[(tick+i)%len(scratch)] = fill(6000)
 		}
 		switch os.Args[1] {
-		case "sessions":
+		case "sessions", "crowded":
 			for i := 0; i < 30; i++ {
 				rememberSession()
 				copy(sessions.token[:], marker)
@@ -58,6 +85,10 @@ func main() {
 		case "blobs":
 			for i := 0; i < 10; i++ {
 				keepBlob()
+			}
+		case "batches":
+			for i := 0; i < 10; i++ {
+				keepBatch()
 			}
 		case "goroutines":
 			for i := 0; i < 12; i++ {

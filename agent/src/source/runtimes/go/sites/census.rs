@@ -3,13 +3,14 @@
 //! The heap is made of spans, each with objects of one size. A span's allocation bits are the marks
 //! of the last collection that has swept it, so they leave out what was allocated since.
 
-use super::{Holdings, Layout, Origin, sample_step};
+use super::{Holdings, Layout, Origin, Sample};
 use crate::linux::{
     binary::Source,
     process_memory::{Error, MAX_SIZE, ProcessMemory, require},
 };
 
-const MAX_SAMPLED_SPANS: u64 = 4096;
+const SAMPLED_SPANS: u64 = 4096;
+const READS_FOR_SPAN: u32 = 5;
 const MAX_SPANS: u64 = 1 << 26;
 const PAGE_BYTES: u64 = 8192;
 const MAX_SMALL_OBJECT: u64 = 32_768;
@@ -32,13 +33,15 @@ pub fn add_to(
     source: &dyn Source,
     layout: &Layout,
     slide: u64,
+    sample: &mut Sample,
 ) -> Result<(), Error> {
-    let memory = ProcessMemory::with_reads(source, 4 * MAX_SAMPLED_SPANS as u32 + 1);
-    let [list, count, capacity]: [u64; 3] = memory.field(slide, layout.allspans)?;
+    let [list, count, capacity]: [u64; 3] =
+        ProcessMemory::new(source).field(slide, layout.allspans)?;
     require(count <= capacity && count <= MAX_SPANS)?;
 
-    let step = sample_step(count, MAX_SAMPLED_SPANS);
-    for index in (0..count).step_by(step as usize) {
+    let picked = sample.pick(count, SAMPLED_SPANS);
+    let memory = ProcessMemory::with_reads(source, READS_FOR_SPAN * picked.len() as u32);
+    for (index, step) in picked {
         let words = memory.value(memory.field(list, 8 * index)?)?;
         // A span that is being reused can have any values, and its bits may be gone.
         let Some(span) = Span::decode(&words, layout.minor_version) else { continue };
@@ -89,8 +92,11 @@ impl Span {
             && self.has_pointers
             && self.object_bytes > MAX_OBJECT_WITHOUT_HEADER
             && let Ok(address @ 1..) = memory.field(self.start, object * self.object_bytes)
+            && let Ok(type_bytes) = memory.value::<u64>(address)
         {
-            return Origin::Type(address);
+            // A slice's header has the type of its elements. No class wastes half of an object.
+            let is_slice = type_bytes <= self.object_bytes / 2;
+            return if is_slice { Origin::Slices(address) } else { Origin::Type(address) };
         }
         Origin::SizeClass(self.object_bytes)
     }

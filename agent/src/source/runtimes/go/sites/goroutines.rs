@@ -1,12 +1,12 @@
 //! Counts a Go program's living goroutines, by the `go` statement that started them.
 
-use super::{Holdings, Layout, Origin, sample_step};
+use super::{Holdings, Layout, Origin, Sample};
 use crate::linux::{
     binary::Source,
     process_memory::{Error, ProcessMemory, require},
 };
 
-const MAX_SAMPLED: u64 = 2048;
+const SAMPLED: u64 = 2048;
 const MAX_GOROUTINES: u64 = 1 << 28;
 const MAX_STACK_BYTES: u64 = 1 << 30;
 /// Every release's `g` is at least this long, and has the wanted fields in this part.
@@ -29,19 +29,21 @@ pub fn add_to(
     source: &dyn Source,
     layout: &Layout,
     slide: u64,
+    sample: &mut Sample,
 ) -> Result<(), Error> {
     let memory = ProcessMemory::new(source);
     // The runtime stores the list before its length, so this order never reads beyond the list.
     let count: u64 = memory.field(slide, layout.allglen)?;
     let list: u64 = memory.field(slide, layout.allgptr)?;
     require(count <= MAX_GOROUTINES)?;
+    let picked = sample.pick(count, SAMPLED);
+    let memory = ProcessMemory::with_reads(source, 2 * (picked.len() as u32 + 1));
     let read = |index: u64| memory.value::<[u64; G_WORDS]>(memory.field(list, 8 * index)?);
     let Some(fields) = Fields::in_first(&read(0)?, layout.runtime_main.wrapping_add(slide)) else {
         return Ok(());
     };
 
-    let step = sample_step(count, MAX_SAMPLED);
-    for index in (0..count).step_by(step as usize) {
+    for (index, step) in picked {
         let g = read(index)?;
         let stack_bytes = g[1].wrapping_sub(g[0]);
         if is_living(g[fields.state]) && stack_bytes <= MAX_STACK_BYTES {

@@ -9,12 +9,13 @@ mod creator;
 mod goroutines;
 mod layout;
 mod profile;
+mod sample;
 mod symbols;
 
 use model::event::{Basis, Frame, Site, SiteKind};
 
 pub use self::layout::Layout;
-use self::symbols::Module;
+use self::{sample::Sample, symbols::Module};
 use super::super::holdings::{self, Amount};
 use crate::linux::{
     binary::Source,
@@ -34,6 +35,8 @@ pub enum Origin {
     Stack(Box<[u64]>),
     /// The address of the objects' type.
     Type(u64),
+    /// The address of the type of the slices' elements.
+    Slices(u64),
     /// The size of the objects. Those that are too large for a class have the size zero.
     SizeClass(u64),
     /// The address after the `go` statement.
@@ -47,23 +50,36 @@ pub struct Program {
     layout: Layout,
     slide: u64,
     module: Module,
+    uses_profile: bool,
+    spans: Sample,
+    goroutines: Sample,
 }
 
 impl Program {
     /// `slide` is the distance by which the binary was moved when it was loaded.
     pub fn open(source: &dyn Source, layout: Layout, slide: u64) -> Result<Self, Error> {
         let module = Module::find(&ProcessMemory::new(source), &layout, slide)?;
-        Ok(Self { layout, slide, module })
+        Ok(Self::new(layout, slide, module))
     }
 
-    pub fn holdings(&self, source: &dyn Source) -> Result<Holdings, Error> {
+    fn new(layout: Layout, slide: u64, module: Module) -> Self {
+        let (spans, goroutines) = Default::default();
+        Self { layout, slide, module, uses_profile: true, spans, goroutines }
+    }
+
+    pub fn holdings(&mut self, source: &dyn Source) -> Result<Holdings, Error> {
         let Self { layout, slide, .. } = self;
         let mut holdings = Holdings::default();
-        if !profile::add_to(&mut holdings, source, layout, *slide)? {
-            census::add_to(&mut holdings, source, layout, *slide)?;
+        if !(self.uses_profile && profile::add_to(&mut holdings, source, layout, *slide)?) {
+            census::add_to(&mut holdings, source, layout, *slide, &mut self.spans)?;
         }
-        goroutines::add_to(&mut holdings, source, layout, *slide)?;
+        goroutines::add_to(&mut holdings, source, layout, *slide, &mut self.goroutines)?;
         Ok(holdings)
+    }
+
+    /// Takes a census from now on. Returns false if the profile was given up before.
+    pub fn give_up_profile(&mut self) -> bool {
+        std::mem::take(&mut self.uses_profile)
     }
 
     /// The only place that creates objects of the type at this address.
@@ -98,6 +114,10 @@ impl Program {
             Origin::Type(address) => {
                 site(self.module.type_name(&memory, *address)?, SiteKind::Type, Basis::Census)
             }
+            Origin::Slices(address) => {
+                let element = self.module.type_name(&memory, *address)?;
+                site(format!("[]{element}"), SiteKind::Type, Basis::Census)
+            }
             Origin::SizeClass(0) => {
                 site("objects over 32 KiB".into(), SiteKind::SizeClass, Basis::Census)
             }
@@ -125,12 +145,6 @@ fn responsible(stack: &[Frame]) -> Option<&Frame> {
     };
     own.or_else(|| stack.iter().find(|frame| top_directory(frame) != "runtime"))
         .or_else(|| stack.iter().find(|frame| !is_allocator(frame)))
-}
-
-/// Picks every n-th of `count` entries, at most `limit` of them. The step is a power of two, so that
-/// a list that grows keeps being sampled at the same places.
-fn sample_step(count: u64, limit: u64) -> u64 {
-    count.div_ceil(limit).next_power_of_two()
 }
 
 #[cfg(test)]
@@ -161,7 +175,7 @@ mod tests {
             words in prop::collection::vec(prop_oneof![0..3u64, (0..128u64).prop_map(|word| 8 * word), any::<u64>()], 160),
         ) {
             let bytes: Vec<u8> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
-            let program = Program { layout: Layout::at_zero(), slide: 0, module: Module::at(&words) };
+            let mut program = Program::new(Layout::at_zero(), 0, Module::at(&words));
             let source = &&bytes[..];
             if let Ok(holdings::Holdings(holdings)) = program.holdings(source) {
                 prop_assert!(holdings.values().all(|amount| amount.bytes.is_finite()));

@@ -1,0 +1,80 @@
+//! Tests of which process is searched for the code that leaks, and when.
+
+use super::*;
+
+#[test]
+fn only_a_growing_process_is_searched_and_a_long_search_is_read_seldom() {
+    let readings = |curve: fn(f64) -> f64| {
+        let mut node = Node::new();
+        node.make("/app");
+        let figures = Some(RuntimeFigures::empty(Runtime::Jvm));
+        let process = observation::JvmProcess {
+            pid: 7,
+            comm: "app".into(),
+            cgroup: node.id("/app"),
+            figures,
+        };
+        node.see(Fact::JvmProcess(process.into()));
+        play(&mut node, 3.0 * HOUR, 2.0, |node, time| {
+            node.sample("/app", |memory| limited(memory, curve(time)));
+            node.see(Fact::Runtime {
+                cgroup: node.id("/app"),
+                pid: 7,
+                figures: figures.map(Box::new),
+            });
+            true
+        });
+        node.requests.iter().filter(|request| matches!(request, Request::FindSites { .. })).count()
+    };
+    assert_eq!(readings(|time| 90.0 + noise(time)), 0);
+    let of_leak = readings(|time| 20.0 + 26.0 * time / HOUR);
+    assert!((20..200).contains(&of_leak), "{of_leak}");
+}
+
+#[test]
+fn the_process_that_grows_is_searched_and_it_is_sampled_only_while_its_warning_stands() {
+    let mut node = Node::new();
+    node.make("/app");
+    play(&mut node, 900.0, 1.0, |node, time| {
+        let leaked = (time / 3.0).min(48.0);
+        node.sample("/app", |memory| {
+            limited(memory, 50.0 + leaked - (time - 200.0).clamp(0.0, 40.0));
+        });
+        let process = |pid, mib| ProcessSample { pid, anon: size(mib), ..ProcessSample::default() };
+        node.see(Fact::ProcessSamples(node.id("/app"), vec![process(1, 50.0), process(2, leaked)]));
+        true
+    });
+    let mut asked: Vec<_> = (node.requests.iter())
+        .filter_map(|request| match request {
+            Request::FindSites { pid, wanted, .. } => Some((*pid, *wanted)),
+            _ => None,
+        })
+        .collect();
+    asked.dedup();
+    assert_eq!(
+        asked,
+        [SiteSearch::Early, SiteSearch::Warned, SiteSearch::Ended].map(|own| (2, own))
+    );
+}
+
+#[test]
+fn a_heap_that_grows_a_little_is_not_blamed_while_files_fill_the_limit() {
+    let mut node = Node::new();
+    node.make("/app");
+    play(&mut node, 85.0, 1.0, |node, time| {
+        let heap = 10.0 + time / 25.0;
+        node.sample("/app", |memory| {
+            limited(memory, heap + time);
+            (memory.breakdown.anon, memory.breakdown.shmem) = (size(heap), size(time));
+        });
+        let process = ProcessSample { pid: 1, anon: size(heap), ..ProcessSample::default() };
+        node.see(Fact::ProcessSamples(node.id("/app"), vec![process]));
+        true
+    });
+    let diagnosis = warnings(&node).remove(0).1.diagnosis.unwrap();
+    assert_eq!(diagnosis.verdict, event::Verdict::Tmpfs);
+    let is_sampled = |request: &Request| {
+        matches!(request, Request::FindSites { wanted: SiteSearch::Warned, .. })
+    };
+    assert!(!node.requests.iter().any(is_sampled));
+}
