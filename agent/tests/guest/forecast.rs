@@ -62,6 +62,27 @@ fn a_leak_of_1000_mib_a_second_is_explained_as_unwarned() {
 }
 
 #[test]
+fn a_container_that_jumped_to_its_limit_twice_at_one_age_is_warned_in_its_third_life() {
+    let agent = Agent::shared();
+    let pod = Pod::new();
+    let node = Cgroup::new("node");
+    let pods = node.child("kubepods");
+    let of_pod = pods.child(&format!("pod{}", pod.uid));
+    let lives = [(); 3].map(|()| {
+        let id = Pod::new_container_id();
+        let container = of_pod.child(&id).limited(64);
+        pod.link("app", &id);
+        container.die("allocate 16 sleep 24 allocate 64");
+        (container.path.clone(), agent.wait_for_event("oom.kill", &container.path))
+    });
+
+    let [first, second, third] = lives.each_ref().map(|(_, kill)| kill["warned_seconds"].as_f64());
+    assert!((first, second) == (None, None) && third > Some(10.0), "{lives:?}");
+    let warning = agent.only_event("oom.warning", &lives[2].0);
+    assert_eq!(pick(&warning, &["pod", "earlier_lives"]), json!([pod.name, 2]));
+}
+
+#[test]
 fn a_leak_is_seen_while_page_cache_keeps_usage_at_the_limit() {
     let agent = Agent::shared();
     let cgroup = Cgroup::new("hidden").limited(64);

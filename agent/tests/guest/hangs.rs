@@ -12,7 +12,6 @@ use std::{
 use crate::harness::{servers::Prometheus, *};
 
 const PARSER: &str = "gopkg.in/yaml.v3";
-const ALERTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/chart/files/alerts.yaml");
 
 /// Returns the verdict and the detail of `doctor`'s check of a running agent.
 fn doctor(agent: &Agent) -> (String, String) {

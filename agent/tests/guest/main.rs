@@ -3,6 +3,7 @@
 
 #![expect(clippy::float_cmp, reason = "metrics are floats, but counts and sizes in them are exact")]
 
+mod alerts;
 mod caps;
 mod cgroup_v1;
 mod changes;

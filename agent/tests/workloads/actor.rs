@@ -100,6 +100,7 @@ fn step(words: &mut std::slice::Iter<String>) {
         "leak" => leak(word().parse().unwrap()),
         "thrash" => thrash(word()),
         "exit" => std::process::exit(word().parse().unwrap()),
+        "sleep" => thread::sleep(Duration::from_secs(word().parse().unwrap())),
         "say" => println!("{}", word()),
         "wait" => _ = io::stdin().read_line(&mut String::new()),
         "obey" => run_steps_from_stdin(),

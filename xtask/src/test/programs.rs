@@ -9,7 +9,7 @@ use crate::{cargo, debian, exam, guest::quote, tools, workloads};
 
 /// The modules of `agent/tests/guest` that start Jaeger, Prometheus or promtool.
 const USE_SERVERS: &[&str] =
-    &["doctor", "faults", "figures", "hangs", "outage", "parsers", "security", "servers"];
+    &["alerts", "doctor", "faults", "figures", "hangs", "outage", "parsers", "security", "servers"];
 
 /// The modules that run the Go, C, Python or Ruby programs of `agent/tests/workloads`.
 const USE_WORKLOADS: &[&str] = &[

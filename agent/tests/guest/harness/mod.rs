@@ -19,6 +19,8 @@ pub use self::{
     parser::*, reader::*,
 };
 
+pub const ALERTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/chart/files/alerts.yaml");
+
 /// Panics outside a guest. The harness calls this before it starts an agent or creates a cgroup.
 pub fn assert_in_guest() {
     let boot = fs::read_to_string("/proc/cmdline").unwrap();
