@@ -40,13 +40,16 @@ pub fn release_startup_code() {
     };
 }
 
-/// Returns freed memory to the kernel at regular intervals. The first round releases the kernel's
-/// BTF, which aya parses at start-up.
+/// Returns freed memory to the kernel.
+pub fn trim() {
+    // SAFETY: `malloc_trim` touches only free memory.
+    #[cfg(target_env = "gnu")]
+    let _ = unsafe { libc::malloc_trim(0) };
+}
+
 pub async fn trim_periodically() {
     loop {
-        // SAFETY: `malloc_trim` touches only free memory.
-        #[cfg(target_env = "gnu")]
-        let _ = unsafe { libc::malloc_trim(0) };
+        trim();
         tokio::time::sleep(TRIM_INTERVAL).await;
     }
 }

@@ -36,6 +36,7 @@ pub fn measure(with_peers: bool, with_profile: bool) -> Result<()> {
         "--parse-json --kube-api --kube-credentials /share --node-name {NODE} --otlp-endpoint {SERVER}"
     );
     let agent = Subject::agent(command, Path::new("state"), &flags)?;
+    println!("Starting took {:.1} MiB at the peak.", agent.memory("VmHWM"));
     for (fill, limit) in LIMITS {
         pods.iter().try_for_each(|pod| pod.limit(limit))?;
         let Cost { cpu, series, .. } = scale::cost(&agent, AGENT_PORT, "/metrics", SCRAPES)?;

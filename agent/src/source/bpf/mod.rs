@@ -40,6 +40,7 @@ pub use self::{
     tallies::{Tallies, durations},
     uprobes::{Uprobe, Uprobes},
 };
+use crate::allocator;
 
 /// The probes that are loaded in the kernel. Dropping this value detaches them all.
 #[derive(Default)]
@@ -168,6 +169,9 @@ fn load_and_attach(plan: &Plan, hooks: Option<HookKind>) -> Result<(Ebpf, Vec<Pr
         anyhow!("cannot load eBPF programs: {}; {}", error.root_cause(), privilege_advice())
     })?;
 
+    // Aya parses the kernel's BTF to load, and again to attach. Two copies would set the agent's peak.
+    allocator::trim();
+
     // Attaching may move its thread to a new mount namespace, so it gets a thread of its own.
     let probes = &plan.probes;
     let attach_all = || {
@@ -175,5 +179,6 @@ fn load_and_attach(plan: &Plan, hooks: Option<HookKind>) -> Result<(Ebpf, Vec<Pr
         probes.iter().map(|probe| attacher.attach(probe)).collect()
     };
     let statuses = thread::scope(|scope| scope.spawn(attach_all).join());
+    allocator::trim();
     Ok((ebpf, statuses.map_err(|_| anyhow!("attaching the probes panicked"))?))
 }
