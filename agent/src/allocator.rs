@@ -20,9 +20,15 @@ pub fn tune() {
     }
 }
 
+/// Gives back the memory and the code that a step of the start-up has used.
+pub fn shrink() {
+    trim();
+    release_code();
+}
+
 /// Unmaps the program's code and constants, so that only what runs from now on comes back. The kernel
 /// would otherwise count the code of the start-up as in use, and reclaim it last.
-pub fn release_startup_code() {
+fn release_code() {
     unsafe extern "C" {
         static __executable_start: u8;
         static etext: u8;
@@ -41,7 +47,7 @@ pub fn release_startup_code() {
 }
 
 /// Returns freed memory to the kernel.
-pub fn trim() {
+fn trim() {
     // SAFETY: `malloc_trim` touches only free memory.
     #[cfg(target_env = "gnu")]
     let _ = unsafe { libc::malloc_trim(0) };

@@ -167,7 +167,7 @@ pub async fn run(args: Args, settings: Settings, workers: Workers) -> Result<Exi
         drop(deadline);
         let health = daemon.health();
         thread::spawn(move || notify_systemd(&health));
-        allocator::release_startup_code();
+        allocator::shrink();
         tokio::spawn(allocator::trim_periodically());
         tracing::info!("ready: metrics are at {scheme}://{address}/metrics");
         Err(daemon.failed().await)

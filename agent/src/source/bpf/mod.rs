@@ -164,13 +164,15 @@ pub fn survey(mut plan: Plan, hooks: Option<HookKind>) -> Result<Vec<ProbeStatus
 /// Fails only when nothing at all can be loaded. Each probe has a status of its entry.
 fn load_and_attach(plan: &Plan, hooks: Option<HookKind>) -> Result<(Ebpf, Vec<ProbeStatus>)> {
     let layout = plan.layout.as_ref().map_err(|problem| anyhow!("{problem}"))?;
+
+    // Aya parses the kernel's BTF to load, and again to attach. Each time is a peak of the agent's
+    // memory, so as little else as possible is resident then.
+    allocator::shrink();
     let mut ebpf = load::load(plan, layout).map_err(|error| {
         tracing::debug!("{error:#}");
         anyhow!("cannot load eBPF programs: {}; {}", error.root_cause(), privilege_advice())
     })?;
-
-    // Aya parses the kernel's BTF to load, and again to attach. Two copies would set the agent's peak.
-    allocator::trim();
+    allocator::shrink();
 
     // Attaching may move its thread to a new mount namespace, so it gets a thread of its own.
     let probes = &plan.probes;
@@ -179,6 +181,6 @@ fn load_and_attach(plan: &Plan, hooks: Option<HookKind>) -> Result<(Ebpf, Vec<Pr
         probes.iter().map(|probe| attacher.attach(probe)).collect()
     };
     let statuses = thread::scope(|scope| scope.spawn(attach_all).join());
-    allocator::trim();
+    allocator::shrink();
     Ok((ebpf, statuses.map_err(|_| anyhow!("attaching the probes panicked"))?))
 }
