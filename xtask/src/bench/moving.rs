@@ -1,8 +1,8 @@
 //! Measures the agent and cAdvisor on a node whose containers all keep moving. This runs in the guest.
 
-use std::{fs, hint::black_box, path::Path, thread::sleep, time::Duration};
+use std::{fs, hint::black_box, path::Path, process::Command, thread::sleep, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::{
     cadvisor, profile,
@@ -75,7 +75,10 @@ fn check_and_describe(containers: usize) -> Result<()> {
     let named = metrics.lines().filter(|line| line.starts_with("nodescope_memory_own_ratio{"));
     let fills: Vec<f64> = named.filter(is_app).filter_map(value).collect();
     ensure!(fills.len() == containers, "the agent shows {} containers", fills.len());
-    ensure!(total("nodescope_oom_kills_total") == 0.0, "a container was killed");
+    if total("nodescope_oom_kills_total") > 0.0 {
+        let story = Command::new("nodescope").args(["explain", "--state-dir", "state"]).output()?;
+        bail!("a container was killed:\n{}", String::from_utf8_lossy(&story.stdout));
+    }
     ensure!(total(r#"nodescope_probe_attached{probe="kubernetes_api""#) > 0.0, "no API server");
     println!(
         "On average they are {:.0}% full, and {} have a warning.",
