@@ -71,7 +71,7 @@ enum Command {
     Events(events::Args),
     /// Explain the latest OOM kill, and suggest what to do about it.
     Explain(explain::Args),
-    /// Show what is growing in a running Go program.
+    /// Show what is growing in a running program.
     Inspect(inspect::Args),
     /// Write the heap profile that was kept for an incident to standard output.
     Profile(profile::Args),
