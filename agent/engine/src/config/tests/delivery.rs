@@ -102,8 +102,7 @@ fn a_pod_is_pending_until_its_reader_has_survived_the_new_version() {
     assert_eq!(pod.node.engine.deliveries(Pods::All).len(), 1);
 }
 
-#[test]
-fn a_rejection_of_an_earlier_version_does_not_count_against_its_repair() {
+fn pod_that_rejected_an_edit() -> Fixture {
     let mut pod = Fixture::new();
     pod.load(8, 1);
     pass(&mut pod.node, 20);
@@ -111,7 +110,12 @@ fn a_rejection_of_an_earlier_version_does_not_count_against_its_repair() {
     pod.load(8, 2);
     pod.node.see(Fact::ReaderExited { pid: 8, failed: true });
     assert_eq!(pod.state_after(2), Some(PodState::Rejected));
+    pod
+}
 
+#[test]
+fn a_rejection_of_an_earlier_version_does_not_count_against_its_repair() {
+    let mut pod = pod_that_rejected_an_edit();
     pod.swap(3, [4, 2]);
     assert_eq!(pod.state_after(0), Some(PodState::Pending));
     pod.load(9, 3);
@@ -121,13 +125,7 @@ fn a_rejection_of_an_earlier_version_does_not_count_against_its_repair() {
 #[test]
 fn a_restart_of_the_agent_does_not_move_a_rejection_to_its_repair() {
     for (is_repaired, expected) in [(false, PodState::Rejected), (true, PodState::Pending)] {
-        let mut pod = Fixture::new();
-        pod.load(8, 1);
-        pass(&mut pod.node, 20);
-        pod.swap(2, [3, 2]);
-        pod.load(8, 2);
-        pod.node.see(Fact::ReaderExited { pid: 8, failed: true });
-        pass(&mut pod.node, 2);
+        let mut pod = pod_that_rejected_an_edit();
         if is_repaired {
             pod.swap(3, [4, 2]);
         }
