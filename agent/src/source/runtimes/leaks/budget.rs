@@ -6,11 +6,11 @@
 use std::time::{Duration, Instant};
 
 /// All searches together use about this share of one core.
-const CPU_SHARE: f64 = 0.03;
+const CPU_SHARE: f64 = 0.025;
 /// A search may spend its share of this much time in advance, since its first readings cost the most.
 const OWN_ADVANCE: Duration = Duration::from_secs(10);
-/// With both advances, no minute takes much more than 5% of a core.
-const COMMON_ADVANCE: Duration = Duration::from_secs(30);
+/// Even with both advances, no minute takes 5% of a core.
+const COMMON_ADVANCE: Duration = Duration::from_secs(36);
 
 /// When a share of the CPU will have paid for all that was charged to it.
 #[derive(Default)]
@@ -95,12 +95,12 @@ mod tests {
     fn ten_warned_searches_keep_to_the_share_and_a_costly_one_starves_no_other() {
         let mut searches = vec![(200, 0)];
         searches.extend([(10, 0); 9]);
-        for (seconds, most_percent) in [(60, 5.5), (3600, 3.1)] {
+        for (seconds, most_percent) in [(60, 5.0), (3600, 2.6)] {
             let read = readings(seconds, &searches);
             let costs = searches.iter().zip(&read).map(|((cost, _), own)| cost * own.len() as u64);
             let percent = costs.sum::<u64>() as f64 / 10.0 / seconds as f64;
             assert!(percent <= most_percent, "{percent}");
-            assert!(read[9].len() as u64 >= seconds * 3 / 10, "{}", read[9].len());
+            assert!(read[9].len() as u64 >= seconds / 4, "{}", read[9].len());
         }
     }
 }
