@@ -43,7 +43,9 @@ def sit(program: Program) -> Mark:
     site = " ".join(
         str(first[key]) for key in ["name", "line", "basis"] if key in first
     )
-    print(f"{word:10} {ratio:4.2f}  {program.command[:70]:70} {site}", flush=True)
+    # One write keeps the line whole while other threads print theirs.
+    line = f"{word:10} {ratio:4.2f}  {program.command[:70]:70} {site}\n"
+    print(line, end="", flush=True)
     return mark
 
 

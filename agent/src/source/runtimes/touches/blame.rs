@@ -11,12 +11,21 @@ use model::{
     event::{Basis, Frame, Site, SiteKind},
 };
 
-use super::{super::holdings::Amount, pages::Pages, stacks::Stack, watches::Write};
+use super::{
+    super::holdings::Amount,
+    pages::{Page, Pages},
+    stacks::Stack,
+    watches::Write,
+};
 
 /// With this many last writes near a function's pages, those pages go to the writers.
 const MIN_WRITES: usize = 4;
 /// A function that has touched fewer pages, or all at one time, has taken a step and is not leaking.
 const MIN_PAGES: usize = 4;
+/// Leaked pages are seldom written over. If more than this share are, they may belong to a pool.
+const POOL_REWRITTEN_SHARE: f64 = 0.05;
+/// The most blame that the first toucher of such pages takes. It is too little for a finding.
+const POOL_BLAME: f64 = 0.4;
 
 /// A function's file and name.
 type Function<'a> = (&'a str, &'a str);
@@ -48,7 +57,8 @@ pub fn sites(pages: &Pages, writes: &[Write], now: Moment, age: Duration) -> Vec
         let near: Vec<_> = writes.iter().filter(|own| function(&own.near) == toucher).collect();
         let proven: Vec<_> = near.iter().copied().filter(is_proven).collect();
         let settled = settled_share(&near);
-        let undisputed = settled * share_written_by(toucher, &near);
+        let most_blame = if may_be_pool(&pages) { POOL_BLAME } else { 1.0 };
+        let undisputed = most_blame.min(settled * share_written_by(toucher, &near));
         for page in &pages {
             let bytes = page.weight.bytes as f64;
             let lasting = if now - page.touched > age / 3 { bytes } else { 0.0 };
@@ -77,6 +87,11 @@ pub fn sites(pages: &Pages, writes: &[Write], now: Moment, age: Duration) -> Vec
     }
     let lasting = by_owner.values().filter(|tally| tally.lasting_bytes > 0.0);
     lasting.filter_map(|tally| Some((tally.site()?, tally.lasting_bytes / all_lasting))).collect()
+}
+
+fn may_be_pool(pages: &[&Page]) -> bool {
+    let rewritten = pages.iter().filter(|page| page.witness.is_rewritten).count();
+    rewritten >= MIN_PAGES && rewritten as f64 > POOL_REWRITTEN_SHARE * pages.len() as f64
 }
 
 /// The share of these addresses that a second look found to be no longer in use.
@@ -129,10 +144,7 @@ impl<'a> Tally<'a> {
 #[cfg(test)]
 mod tests {
     use super::{
-        super::{
-            pages::{Page, Weight},
-            witness::Witness,
-        },
+        super::{pages::Weight, witness::Witness},
         *,
     };
 
@@ -157,8 +169,8 @@ mod tests {
         }
     }
 
-    /// Each function touches a page in each of its seconds. Returns the sites, with their percentages.
-    fn blamed(touchers: &[(&str, &[u64])], writes: &[Write]) -> Vec<(String, Basis, u32)> {
+    /// Each function touches a page in each of its seconds.
+    fn touched(touchers: &[(&str, &[u64])]) -> Pages {
         let mut pages = Pages::default();
         for (function, seconds) in touchers {
             for second in *seconds {
@@ -172,7 +184,12 @@ mod tests {
                 pages.insert(pages.0.len() as u64, page);
             }
         }
-        let found = sites(&pages, writes, Moment(0) + AGE, AGE).into_iter();
+        pages
+    }
+
+    /// Returns the sites, with their percentages.
+    fn blamed(pages: &Pages, writes: &[Write]) -> Vec<(String, Basis, u32)> {
+        let found = sites(pages, writes, Moment(0) + AGE, AGE).into_iter();
         found.map(|(site, share)| (site.name, site.basis, (100.0 * share).round() as u32)).collect()
     }
 
@@ -180,14 +197,14 @@ mod tests {
     fn a_batch_that_is_alive_and_a_table_that_was_built_once_are_not_blamed() {
         let touchers =
             [("leak", &[1, 3, 5, 7, 9, 11][..]), ("batch", &[14; 50]), ("table", &[2; 5])];
-        assert_eq!(blamed(&touchers, &[]), [("leak".into(), Basis::FirstTouched, 50)]);
+        assert_eq!(blamed(&touched(&touchers), &[]), [("leak".into(), Basis::FirstTouched, 50)]);
     }
 
     #[test]
     fn the_last_writer_takes_the_blame_unless_its_memory_is_still_in_use() {
         for (quiet, percent) in [([true; 4], 100), ([true, false, false, false], 25)] {
             let writes = quiet.map(|is_quiet| write_near_scratch("keep", is_quiet));
-            let found = blamed(&[("scratch", &[1, 3, 5, 7, 9])], &writes);
+            let found = blamed(&touched(&[("scratch", &[1, 3, 5, 7, 9])]), &writes);
             assert_eq!(found, [("keep".into(), Basis::LastWriter, percent)]);
         }
     }
@@ -196,11 +213,20 @@ mod tests {
     fn a_first_toucher_loses_the_blame_as_far_as_the_first_few_writes_dispute_it() {
         let blamed_after = |writers: &[&str]| {
             let writes: Vec<_> = writers.iter().map(|own| write_near_scratch(own, true)).collect();
-            blamed(&[("scratch", &[1, 3, 5, 7, 9])], &writes)
+            blamed(&touched(&[("scratch", &[1, 3, 5, 7, 9])]), &writes)
         };
         let toucher = |percent| [("scratch".into(), Basis::FirstTouched, percent)];
         assert_eq!(blamed_after(&["keep"]), []);
         assert_eq!(blamed_after(&["keep", "keep", "scratch"]), toucher(33));
         assert_eq!(blamed_after(&["scratch"]), toucher(100));
+    }
+
+    #[test]
+    fn an_unchecked_toucher_whose_pages_are_being_written_over_gets_only_a_hint() {
+        for (rewritten, percent) in [(2, 98), (10, 36)] {
+            let mut pages = touched(&[("fill", &[1, 3, 5, 7, 9].repeat(20))]);
+            pages.0.values_mut().take(rewritten).for_each(|page| page.witness.is_rewritten = true);
+            assert_eq!(blamed(&pages, &[]), [("fill".into(), Basis::FirstTouched, percent)]);
+        }
     }
 }
