@@ -10,7 +10,8 @@ from feeds import connect
 from programs import Program
 
 PAIRS = 15
-SECONDS = 4
+# A shorter search may find nothing while redis rehashes its keys.
+SECONDS = 8
 LARGE_HEAPS = [
     "env TABLE_MIB=4096 ./go1.26-profiled sessions",
     "env TABLE_MIB=4096 ./go1.26 sessions",
