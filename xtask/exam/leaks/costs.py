@@ -10,7 +10,7 @@ from feeds import connect
 from programs import Program
 
 PAIRS = 15
-# A shorter search may find nothing while redis rehashes its keys.
+# A shorter search of this server sometimes ends with no answer.
 SECONDS = 8
 LARGE_HEAPS = [
     "env TABLE_MIB=4096 ./go1.26-profiled sessions",
