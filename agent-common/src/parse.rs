@@ -71,6 +71,20 @@ pub mod outcome {
 /// The register number that means "no register".
 pub const NO_REGISTER: u8 = u8::MAX;
 
+/// What a [`BinaryRecord`] reports.
+pub mod mapping {
+    /// A process has mapped the file.
+    pub const NEW: u32 = 0;
+    /// A process was forked.
+    pub const FORK: u32 = 1;
+    /// A process has mapped a file whose programs have always ended at once.
+    pub const FLEETING: u32 = 2;
+}
+
+/// The value in `IGNORED_BINARIES` for a file that is never reported. Any other value is the time
+/// until which the file counts as [`mapping::FLEETING`].
+pub const IGNORED_FOR_GOOD: u64 = u64::MAX;
+
 wire! {
     /// Describes one uprobe. The program receives it as the probe's attach cookie.
     ///
@@ -140,7 +154,7 @@ wire! {
         pub cgroup: u64,
         /// The process id, in the agent's PID namespace.
         pub pid: u32,
-        /// Whether the record reports a fork.
-        pub is_fork: u32,
+        /// One of [`mapping`].
+        pub kind: u32,
     }
 }

@@ -55,6 +55,14 @@ wire! {
         pub buckets: [u64; BUCKETS],
     }
 
+    /// One cgroup's waits for memory.
+    pub struct StallTally {
+        /// The duration of each wait.
+        pub durations: Histogram,
+        /// The pages that the cgroup's processes have reclaimed, to stay within a cgroup's limit.
+        pub reclaimed_pages: u64,
+    }
+
     /// The counts of one cgroup's config loads.
     pub struct LoadTally {
         /// The number of loads with each [`result`].

@@ -8,9 +8,11 @@
 
 use agent_common::{
     COMM_LEN, Loss,
-    parse::{ATTACHMENTS, BinaryKey, BinaryRecord},
+    parse::{ATTACHMENTS, BinaryKey, BinaryRecord, IGNORED_FOR_GOOD, mapping},
+    scope,
 };
 use aya_ebpf::{
+    bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP},
     macros::{fentry, kprobe, map, raw_tracepoint, tracepoint},
     maps::{HashMap, LruHashMap, RingBuf},
     programs::{FEntryContext, ProbeContext, RawTracePointContext, TracePointContext},
@@ -18,20 +20,23 @@ use aya_ebpf::{
 
 use crate::{
     file::{file_of, filter::is_ignored},
-    kernel::{Access, Direct, Probed, follow, read, syscall_arg},
+    kernel::{Access, Direct, Probed, follow, now, read, syscall_arg},
     rate::Bucket,
     ring,
-    shared::Lookup,
+    shared::{Lookup, Shared},
     tally::lose,
     task::Task,
 };
 
 #[map]
-static BINARY_RECORDS: RingBuf = RingBuf::with_byte_size(128 << 10, 0);
+static BINARY_RECORDS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
 
-/// The files in which the agent found nothing to probe. Most programs map only such files.
+const RING_BYTES: u32 = 128 << 10;
+
+/// The files in which the agent found nothing to probe, and the fleeting ones. Most programs map only
+/// such files.
 #[map]
-static IGNORED_BINARIES: LruHashMap<BinaryKey, u8> = LruHashMap::with_max_entries(8192, 0);
+static IGNORED_BINARIES: LruHashMap<BinaryKey, u64> = LruHashMap::with_max_entries(8192, 0);
 
 /// The processes that may have mapped a relevant binary, by their id in the agent's PID namespace.
 /// The value is the `mm_struct` with the mapping, or 0 if the agent added the entry.
@@ -83,7 +88,7 @@ fn followed_forked(ctx: RawTracePointContext) {
     if FOLLOWED_PROCESSES.get_ptr(parent.visible_pid()).is_some() {
         let key = BinaryKey { file_system: 0, inode: 0, size: 0, modified: 0 };
         let cgroup = child.watched_cgroup();
-        report(child, &BinaryRecord { key, cgroup, pid: child.visible_pid(), is_fork: 1 });
+        report(child, &BinaryRecord { key, cgroup, pid: child.visible_pid(), kind: mapping::FORK });
     } else {
         // An earlier process may have had this id.
         let _ = FOLLOWED_PROCESSES.remove(child.visible_pid());
@@ -130,17 +135,26 @@ fn mapped(file: u64) {
         size: read(inode + at!(file.inode_size)),
         modified: read(inode + at!(file.inode_seconds)),
     };
-    if IGNORED_BINARIES.get_ptr(key).is_some() {
+    let kind = match IGNORED_BINARIES.find(&key).map(Shared::get) {
+        Some(IGNORED_FOR_GOOD) => return,
+        Some(until) if now() < until => mapping::FLEETING,
+        _ => mapping::NEW,
+    };
+    let task = Task::current();
+    let pid = task.visible_pid();
+    // The agent will look at the whole process if it lasts, so one report of it is enough.
+    if kind == mapping::FLEETING
+        && FOLLOWED_PROCESSES.find(&pid).is_some_and(|memory| memory.get() == memory_of(task))
+    {
         return;
     }
-    let task = Task::current();
     let mut name = [0; COMM_LEN];
     task.name(&mut name);
     if is_ignored(&name) {
         return;
     }
     let cgroup = task.watched_cgroup();
-    report(task, &BinaryRecord { key, cgroup, pid: task.visible_pid(), is_fork: 0 });
+    report(task, &BinaryRecord { key, cgroup, pid, kind });
 }
 
 #[inline(always)]
@@ -149,8 +163,13 @@ fn report(task: Task, record: &BinaryRecord) {
         return;
     }
     let _ = FOLLOWED_PROCESSES.insert(record.pid, memory_of(task), 0);
+    // The agent acts on any other record only after a while, so it can read that at its next tick.
+    let is_urgent = record.kind == mapping::NEW
+        || setting!(scope) == scope::CHILDREN
+        || BINARY_RECORDS.query(BPF_RB_AVAIL_DATA.into()) > u64::from(RING_BYTES / 4);
+    let wakeup = if is_urgent { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
     if !ring::has_room(&BINARY_RECORDS, Bucket::BinaryRing, record.cgroup)
-        || BINARY_RECORDS.output::<BinaryRecord>(record, 0).is_err()
+        || BINARY_RECORDS.output::<BinaryRecord>(record, wakeup.into()).is_err()
     {
         lose(Loss::BinaryRingFull);
     }

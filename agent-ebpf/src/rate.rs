@@ -32,13 +32,24 @@ pub enum Bucket {
 /// Takes a token from one of a cgroup's buckets. Returns false if the bucket is empty.
 #[inline(always)]
 pub fn admit(cgroup: u64, bucket: Bucket, interval: u64, burst: u64) -> bool {
-    let key = mix(mix(0, cgroup), bucket as u64);
+    let key = key_of(cgroup, bucket);
     if let Some(full_at) = RATE_BUCKETS.find(&key) {
         take_token(full_at, interval, burst)
     } else {
         let _ = RATE_BUCKETS.insert(key, now() + interval, 0);
         true
     }
+}
+
+/// Whether [`admit`] would refuse now.
+#[inline(always)]
+pub fn is_empty(cgroup: u64, bucket: Bucket, burst: u64) -> bool {
+    RATE_BUCKETS.find(&key_of(cgroup, bucket)).is_some_and(|full_at| full_at.get() > now() + burst)
+}
+
+#[inline(always)]
+fn key_of(cgroup: u64, bucket: Bucket) -> u64 {
+    mix(mix(0, cgroup), bucket as u64)
 }
 
 /// Takes a token from the bucket whose state is `full_at`. Returns false if the bucket is empty.

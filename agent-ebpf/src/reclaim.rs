@@ -2,11 +2,11 @@
 //!
 //! Hooks: `psi_memstall_enter` and `psi_memstall_leave` (fentry or kprobe). Where only tracepoints
 //! work, the begin and end of direct and cgroup reclaim; those miss waits for refaults and
-//! `memory.high` throttling. Output: `STALL_TALLIES`.
+//! `memory.high` throttling. The end of cgroup reclaim also counts the pages. Output: `STALL_TALLIES`.
 
 use agent_common::{
     Loss,
-    tally::{Histogram, TallyKey},
+    tally::{StallTally, TallyKey},
 };
 use aya_ebpf::{
     macros::{fentry, kprobe, map, raw_tracepoint},
@@ -36,9 +36,9 @@ static STALLS: HashMap<u32, Stall> = HashMap::with_max_entries(Table::Stalls.cap
 
 /// The stall durations of each cgroup. The agent sets the map's size.
 #[map]
-static STALL_TALLIES: PerCpuHashMap<TallyKey, Histogram> = PerCpuHashMap::with_max_entries(1, 0);
+static STALL_TALLIES: PerCpuHashMap<TallyKey, StallTally> = PerCpuHashMap::with_max_entries(1, 0);
 
-static NO_STALLS: Histogram = NO_DURATIONS;
+static NO_STALLS: StallTally = StallTally { durations: NO_DURATIONS, reclaimed_pages: 0 };
 
 #[fentry]
 fn stall_fentry(ctx: FEntryContext) {
@@ -68,6 +68,16 @@ fn reclaim_began(_: RawTracePointContext) {
 #[raw_tracepoint]
 fn reclaim_ended(_: RawTracePointContext) {
     leave(0);
+}
+
+#[raw_tracepoint]
+fn reclaim_counted(ctx: RawTracePointContext) {
+    let cgroup = Task::current().watched_cgroup();
+    if cgroup != 0
+        && let Some(tally) = tally::current(&STALL_TALLIES, cgroup, &NO_STALLS)
+    {
+        field!(tally.reclaimed_pages).add(ctx.arg(0));
+    }
 }
 
 #[inline(always)]
@@ -105,8 +115,8 @@ fn leave(token: u64) {
         return;
     }
     let cgroup = field!(stall.cgroup).get();
-    if let Some(histogram) = tally::current(&STALL_TALLIES, cgroup, &NO_STALLS) {
-        tally::observe(histogram, now() - field!(stall.started).get());
+    if let Some(tally) = tally::current(&STALL_TALLIES, cgroup, &NO_STALLS) {
+        tally::observe(field!(tally.durations), now() - field!(stall.started).get());
     }
     Table::Stalls.remove(&STALLS, cgroup, &thread);
 }

@@ -227,7 +227,15 @@ fn begin(scratch: &mut Scratch) {
 
     // If an entry has this address, its file was released without the probe seeing that.
     end(file, ending::UNSEEN);
-    identity::identify(&mut record.load, file, opaque(&scratch.in_volume) != 0);
+    let in_volume = opaque(&scratch.in_volume) != 0;
+    if !in_volume && report::is_flooded(record.load.process.cgroup) {
+        // These are data files, or nearly all are. The agent will not hear of this one, so its identity
+        // would only take time, and push other workloads' entries out of the maps.
+        record.load.admission = admission::COUNT;
+        record.load.is_first = 1;
+    } else {
+        identity::identify(&mut record.load, file, in_volume);
+    }
     if setting!(parsers) != 0 {
         record.load.global_pid = current_process();
         record.load.goroutine = Registers::calling_goroutine();
@@ -282,7 +290,7 @@ fn end(file: u64, ending: u8) {
         record.load.ended = now();
         record.load.position = read(file + at!(file.position));
     }
-    if ending == ending::FINISHED {
+    if ending == ending::FINISHED && record.load.admission != admission::COUNT {
         identity::recheck(&mut record.load, file);
     }
     if setting!(parsers) != 0 {

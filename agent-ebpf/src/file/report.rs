@@ -43,7 +43,16 @@ const EACCES: u32 = 13;
 /// Decides now whether the agent will get a record of this load.
 #[inline(always)]
 pub fn admit(load: &mut Load) {
-    load.admission = if is_admitted(load) { admission::SEND } else { admission::COUNT };
+    if load.admission == admission::UNDECIDED {
+        load.admission = if is_admitted(load) { admission::SEND } else { admission::COUNT };
+    }
+}
+
+/// Whether the cgroup has loaded so many different files that not even a first load would be sent.
+#[inline(never)]
+pub fn is_flooded(cgroup: u64) -> bool {
+    rate::is_empty(cgroup, Bucket::FirstLoads, FIRST_LOAD_BURST_NS)
+        && rate::is_empty(cgroup, Bucket::Loads, setting!(load_burst_ns))
 }
 
 #[inline(never)]

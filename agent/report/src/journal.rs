@@ -6,16 +6,17 @@ use std::{
     fs::File,
     io,
     io::{BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom},
+    ops::Range,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
 use model::{
-    Event,
+    Event, WallTime,
     chain::Record,
     format::{Format, MAX_LINE_BYTES, journal_file_name, journal_file_number},
 };
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
 
 /// The rest of a line that is too long is skipped in pieces of this size.
 const PIECE_BYTES: u64 = 64 << 10;
@@ -30,6 +31,8 @@ pub struct Entry<'a> {
 pub struct Journal {
     directory: PathBuf,
     position: Position,
+    /// Only the events of this period are wanted. `None` stands for all.
+    period: Option<Range<WallTime>>,
 }
 
 /// How far the journal has been read. Files with lower numbers never gain an event.
@@ -41,18 +44,32 @@ struct Position {
 
 impl Journal {
     pub fn new(directory: &Path) -> Self {
-        Self { directory: directory.into(), position: Position::default() }
+        Self::from_file(directory, 0)
     }
 
     /// A reader that skips the files before this one.
     pub fn from_file(directory: &Path, file_number: u64) -> Self {
-        Self { directory: directory.into(), position: Position { file_number, offset: 0 } }
+        Self {
+            directory: directory.into(),
+            position: Position { file_number, offset: 0 },
+            period: None,
+        }
+    }
+
+    /// Makes [`Self::read`] leave out the events outside a period, which is much quicker than reading them.
+    #[must_use]
+    pub fn within(self, period: Range<WallTime>) -> Self {
+        Self { period: Some(period), ..self }
     }
 
     /// Visits the entries that are new since the last call, oldest first.
     pub fn read(&mut self, mut visit: impl FnMut(Entry) -> Result<()>) -> Result<()> {
         let mut damaged = BTreeMap::<u64, usize>::new();
+        let period = self.period.clone();
         self.read_lines(|file_number, line| {
+            if period.as_ref().is_some_and(|period| is_outside(line, period)) {
+                return Ok(());
+            }
             if let Some(entry) = parse_entry(line) {
                 return visit(entry);
             }
@@ -172,6 +189,15 @@ pub fn read_companion<T: Default + DeserializeOwned>(path: &Path, format: &Forma
         path.display()
     );
     serde_json::from_str(content).with_context(|| format!("{} is damaged", path.display()))
+}
+
+fn is_outside(line: &[u8], period: &Range<WallTime>) -> bool {
+    #[derive(Deserialize)]
+    struct Timed {
+        time: WallTime,
+    }
+
+    serde_json::from_slice(line).is_ok_and(|Timed { time }| !period.contains(&time))
 }
 
 fn parse_entry(line: &[u8]) -> Option<Entry<'_>> {

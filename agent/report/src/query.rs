@@ -3,13 +3,14 @@
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
+    ops::Range,
     path::Path,
     time::Duration,
 };
 
 use anyhow::{Context, Result, bail};
 use model::{
-    Event, FairMap, Holder, Printable,
+    Event, FairMap, Holder, Printable, WallTime,
     event::{Body, EarlierUpdate, HeapProfile, Sites},
     resource::is_recent,
 };
@@ -161,7 +162,7 @@ impl<'a> Finder<'a> {
 pub fn lead_up(directory: &Path, incident: &Event) -> Result<(Vec<Event>, usize)> {
     let mut kept = FairMap::default();
     let mut related = 0;
-    Journal::new(directory).read(|Entry { event, .. }| {
+    Journal::new(directory).within(period_before(incident)).read(|Entry { event, .. }| {
         if is_related(&event, incident) && may_have_led_to(&event, incident) {
             related += 1;
             // The journal is not in order of time: an update is written once its trace is known,
@@ -179,11 +180,14 @@ pub fn lead_up(directory: &Path, incident: &Event) -> Result<(Vec<Event>, usize)
 
 /// Whether an event came shortly before an incident. A revision only repeats a warning.
 pub fn may_have_led_to(earlier: &Event, incident: &Event) -> bool {
+    period_before(incident).contains(&earlier.time) && !matches!(earlier.body, Body::OomRevised(_))
+}
+
+fn period_before(incident: &Event) -> Range<WallTime> {
     let since_warning = incident.body.death().and_then(|death| death.warned_seconds).unwrap_or(0.0);
     let since_update = update_before(incident).map_or(0.0, |update| update.seconds_before);
     let lookback_ns = (since_warning.max(since_update) + LOOKBACK.as_secs_f64()) * 1e9;
-    let period = incident.time.0.saturating_sub(lookback_ns as u64)..incident.time.0;
-    period.contains(&earlier.time.0) && !matches!(earlier.body, Body::OomRevised(_))
+    WallTime(incident.time.0.saturating_sub(lookback_ns as u64))..incident.time
 }
 
 fn update_before(incident: &Event) -> Option<&EarlierUpdate> {

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::Result;
 use clap::builder::PossibleValuesParser;
-use model::{Names, chain::Link, event::EventType};
+use model::{Names, WallTime, chain::Link, event::EventType};
 use report::{
     journal::{Entry, Journal},
     terminal,
@@ -79,15 +79,16 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         return Ok(if checked.faults.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
     }
 
-    let oldest = args.since.and_then(|since| SystemTime::now().checked_sub(since)).map(Into::into);
     let mut journal = Journal::new(&args.state.state_dir);
+    if let Some(oldest) = args.since.and_then(|since| SystemTime::now().checked_sub(since)) {
+        journal = journal.within(oldest.into()..WallTime(u64::MAX));
+    }
     let mut stdout = io::stdout().lock();
     loop {
         journal.read(|Entry { event, line }| {
             let has_wanted_type =
                 args.types.is_empty() || args.types.iter().any(|name| name == event.body.name());
-            let is_recent = oldest.is_none_or(|oldest| event.time >= oldest);
-            if has_wanted_type && is_recent && args.selects(event.names.as_ref()) {
+            if has_wanted_type && args.selects(event.names.as_ref()) {
                 let text = if args.json { line.into() } else { terminal::line(&event) };
                 writeln!(stdout, "{text}")?;
             }

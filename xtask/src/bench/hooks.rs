@@ -58,7 +58,7 @@ pub fn measure(with_peers: bool, with_profile: bool) -> Result<()> {
     println!("{}", calls::heading(&names, "instructions", &baseline));
 
     for hooks in ["fentry", "kprobe", "tracepoint"] {
-        let flags = format!("--hooks {hooks} --parse-json --kube-api --otlp-endpoint 127.0.0.1");
+        let flags = format!("--hooks {hooks} --parse-json --otlp-endpoint 127.0.0.1");
         let _agent = Subject::agent(Command::new("nodescope"), Path::new("state"), &flags)?
             .until_tracing()?;
         // The agent reads a binary once a process has run it for a second. Until then, each start and

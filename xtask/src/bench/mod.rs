@@ -4,10 +4,13 @@
 
 mod cadvisor;
 mod calls;
+mod commands;
 mod hooks;
 mod moving;
 mod native;
 mod profile;
+mod programs;
+mod restless;
 mod scale;
 mod servers;
 mod subject;
@@ -24,7 +27,7 @@ use xshell::{Shell, cmd};
 use crate::{
     cargo, cluster, debian,
     guest::{Guest, Network, quote},
-    step, tools,
+    step, tools, workloads,
 };
 
 #[derive(clap::Args)]
@@ -49,6 +52,10 @@ pub struct Args {
 enum Part {
     /// What each kind of hook adds to system calls and servers
     Hooks,
+    /// What short programs and readers of data files pay, with the agent's own work
+    Programs,
+    /// The agent's time with crash loops, new pods, and 100 Go, Node.js and Java programs
+    Restless,
     /// The agent's and cAdvisor's time and memory with 250 containers that all keep moving
     Moving,
     /// The agent's time and memory with 250 containers, most of which sleep
@@ -57,6 +64,8 @@ enum Part {
     Crowd,
     /// The agent's memory with 128 CPUs
     Cpus,
+    /// How long the commands take on a small, a full and a tenfold journal
+    Commands,
     /// What can be measured on this machine's own kernel; needs root
     Native,
 }
@@ -65,6 +74,8 @@ pub fn run(sh: &Shell, args: Args) -> Result<()> {
     let Args { parts, no_peers, profile, agent, role } = args;
     match role.as_deref() {
         Some("hooks") => return hooks::measure(!no_peers, profile),
+        Some("programs") => return programs::measure(profile),
+        Some("restless") => return restless::measure(profile),
         Some("scale") => return scale::measure(250, profile),
         Some("cpus") => return scale::measure_memory(250),
         Some("moving") => return moving::measure(!no_peers, profile),
@@ -93,6 +104,8 @@ pub fn run(sh: &Shell, args: Args) -> Result<()> {
     for part in parts {
         let (role, cpus) = match part {
             Part::Hooks => ("hooks", 2),
+            Part::Programs => ("programs", 2),
+            Part::Restless => ("restless", 2),
             Part::Scale => ("scale", 2),
             Part::Moving => {
                 // The servers' namespace reaches no network, so everything is installed first.
@@ -107,6 +120,10 @@ pub fn run(sh: &Shell, args: Args) -> Result<()> {
             }
             Part::Crowd => ("crowd", 2),
             Part::Cpus => ("cpus", 128),
+            Part::Commands => {
+                step("commands", || commands::measure(sh, &agent))?;
+                continue;
+            }
             Part::Native => {
                 step("native", || native::measure(&agent))?;
                 continue;
@@ -133,6 +150,14 @@ fn in_guest(
         let redis = debian::require(sh, "redis-check-rdb", "redis-tools")?;
         cmd!(sh, "ln -s {redis} {share}/redis-server").run()?;
     }
+    if role == "restless" {
+        let programs = workloads::build(sh)?;
+        let class = workloads::compile_java(sh)?.join("Figures.class");
+        let [go, script] = ["figures", "figures.js"].map(|name| programs.join(name));
+        for file in [go, script, class, tools::node(sh, 24)?] {
+            sh.copy_file(file, &share)?;
+        }
+    }
     let path: String =
         install(sh, role, profile)?.iter().map(|directory| quote(directory) + ":").collect();
     // The limit on descriptors is the one that systemd and containerd give.
@@ -155,7 +180,7 @@ fn in_guest(
         count_instructions,
         cpus: 1,
         offline_cpus,
-        memory: 6144,
+        memory: 12_288,
         network,
         ..Guest::default()
     };

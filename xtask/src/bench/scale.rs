@@ -7,12 +7,12 @@ use std::{
     path::Path,
     process::Command,
     thread::sleep,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use super::subject::{AGENT_PORT, Subject, field, get};
+use super::subject::{AGENT_PORT, Subject, field, get, until};
 
 pub const ROOT: &str = "/sys/fs/cgroup/pods";
 pub const AGENT: &str = "/sys/fs/cgroup/agent";
@@ -23,41 +23,76 @@ const SCRAPE_INTERVAL: Duration = Duration::from_secs(15);
 const SCRAPES: u32 = 20;
 
 pub fn measure(containers: usize, with_profile: bool) -> Result<()> {
-    let (agent, _pods) = node(containers)?;
-    let Cost { cpu, series, .. } = cost(&agent, AGENT_PORT, "/metrics", SCRAPES)?;
-    let before = agent.cpu();
-    for _ in 0..4 {
-        get(AGENT_PORT, "/metrics")?;
-    }
-    let scrape = (agent.cpu() - before) / 4e6;
-    println!(
-        "{containers} containers: {cpu:.1} million instructions a second, {scrape:.0} million a scrape of {series} series"
-    );
+    let (agent, _pods) = node(containers, BUSY_CONTAINERS)?;
+    let Cost { cpu, .. } = cost(&agent, AGENT_PORT, "/metrics", SCRAPES)?;
+    println!("{containers} containers: {cpu:.1} million instructions a second");
     show_memory(&agent)?;
+    show_scrape(&agent)?;
+    show_top()?;
     if with_profile {
         super::profile::show(&["-p", &agent.0.id().to_string(), "sleep", "300"], 100_003)?;
     }
-    Ok(())
+
+    drop(agent);
+    let lean = start_agent("--metrics lean")?;
+    sleep(SCRAPE_INTERVAL);
+    show_scrape(&lean)
 }
 
 pub fn measure_memory(containers: usize) -> Result<()> {
-    let (agent, _pods) = node(containers)?;
+    let (agent, _pods) = node(containers, BUSY_CONTAINERS)?;
     cost(&agent, AGENT_PORT, "/metrics", 4)?;
     show_memory(&agent)
 }
 
 /// Starts the containers and the agent. Returns the agent and the pods.
-fn node(containers: usize) -> Result<(Subject, Vec<Pod>)> {
+pub fn node(containers: usize, busy: usize) -> Result<(Subject, Vec<Pod>)> {
     create_cgroup(ROOT, true)?;
     let start = |number| {
-        let is_busy = number < BUSY_CONTAINERS;
-        let program = if is_busy { "xtask bench --role busy" } else { "/run/busybox sleep 1d" };
-        Pod::start(number, &format!("00000000-0000-4000-8000-{number:012x}"), program)
+        let program =
+            if number < busy { "xtask bench --role busy" } else { "/run/busybox sleep 1d" };
+        Pod::numbered(number, program)
     };
     let pods = (0..containers).map(start).collect::<Result<_>>()?;
     create_cgroup(AGENT, false)?;
-    let flags = "--parse-json --kube-api --otlp-endpoint 127.0.0.1";
-    Ok((Subject::agent(command_in(AGENT, "nodescope"), Path::new("state"), flags)?, pods))
+    Ok((start_agent("")?, pods))
+}
+
+fn start_agent(flags: &str) -> Result<Subject> {
+    let flags = format!("--parse-json --kube-api --otlp-endpoint 127.0.0.1 {flags}");
+    Subject::agent(command_in(AGENT, "nodescope"), Path::new("state"), &flags)
+}
+
+/// Prints the median cost of a scrape, which leaves out the periodic work that falls into a few of them.
+pub fn show_scrape(agent: &Subject) -> Result<()> {
+    let mut costs = [0.0; 9];
+    let mut series = 0;
+    for cost in &mut costs {
+        sleep(Duration::from_secs(1));
+        let before = agent.cpu();
+        series = scrape(AGENT_PORT, "/metrics")?;
+        *cost = (agent.cpu() - before) / 1e6;
+    }
+    costs.sort_by(f64::total_cmp);
+    println!("A scrape of {series} series takes {:.1} million instructions.", costs[4]);
+    Ok(())
+}
+
+/// The guest has one CPU, so the time includes the agent's answer.
+fn show_top() -> Result<()> {
+    let began = Instant::now();
+    let top = Command::new("nodescope")
+        .arg("top")
+        .arg(format!("--agent=127.0.0.1:{AGENT_PORT}"))
+        .output()?;
+    ensure!(top.status.success(), "top failed");
+    println!("`top` takes {:.0} million instructions.", began.elapsed().as_secs_f64() * 1e3);
+    Ok(())
+}
+
+/// Returns the number of series.
+fn scrape(port: u16, path: &str) -> Result<usize> {
+    Ok(get(port, path)?.lines().filter(|line| !line.starts_with('#')).count())
 }
 
 pub fn show_memory(agent: &Subject) -> Result<()> {
@@ -88,7 +123,7 @@ pub struct Cost {
 pub fn cost(subject: &Subject, port: u16, path: &str, scrapes: u32) -> Result<Cost> {
     let scrape = || {
         sleep(SCRAPE_INTERVAL);
-        anyhow::Ok(get(port, path)?.lines().filter(|line| !line.starts_with('#')).count())
+        scrape(port, path)
     };
     scrape()?;
     scrape()?;
@@ -96,7 +131,7 @@ pub fn cost(subject: &Subject, port: u16, path: &str, scrapes: u32) -> Result<Co
     // This makes the peak that of the measurement, and not that of the start-up.
     fs::write(format!("/proc/{}/clear_refs", subject.0.id()), "5")?;
     let before = subject.cpu();
-    let began = std::time::Instant::now();
+    let began = Instant::now();
     let mut series = 0;
     for _ in 0..scrapes {
         series = scrape()?;
@@ -134,17 +169,24 @@ pub fn pod_name(number: usize) -> String {
 pub struct Pod {
     /// The cgroups of the pod and of its container.
     cgroups: [String; 2],
-    _process: Subject,
+    sandbox: String,
+    process: Subject,
 }
 
 impl Pod {
+    /// Creates a pod that no API server knows.
+    pub fn numbered(number: usize, program: &str) -> Result<Self> {
+        Self::start(number, &format!("00000000-0000-4000-8000-{number:012x}"), program)
+    }
+
     /// Creates a pod as kubelet does, with cgroups for the pod, its sandbox and its container.
     pub fn start(number: usize, uid: &str, program: &str) -> Result<Self> {
         let (id, name) = (format!("{number:064x}"), pod_name(number));
         let pod = format!("{ROOT}/pod{uid}");
         let container = format!("{pod}/{id}");
         create_cgroup(&pod, true)?;
-        create_cgroup(&format!("{pod}/{number:f>64}"), false)?;
+        let sandbox = format!("{pod}/{number:f>64}");
+        create_cgroup(&sandbox, false)?;
         create_cgroup(&container, false)?;
         for cgroup in [&pod, &container] {
             fs::write(format!("{cgroup}/memory.max"), "32M")?;
@@ -154,9 +196,27 @@ impl Pod {
         fs::create_dir_all("/var/log/containers")?;
         symlink("/", format!("/var/log/containers/{name}_production_app-{id}.log"))?;
         Ok(Self {
-            _process: Subject::start(&mut command_in(&container, program))?,
+            process: Subject::start(&mut command_in(&container, program))?,
             cgroups: [pod, container],
+            sandbox,
         })
+    }
+
+    pub fn remove(self) -> Result<()> {
+        let Self { cgroups: [pod, container], sandbox, process } = self;
+        fs::write(format!("{pod}/cgroup.kill"), "1")?;
+        drop(process);
+        until("an empty cgroup", || fs::remove_dir(&container).is_ok())?;
+        Ok([sandbox, pod].iter().try_for_each(fs::remove_dir)?)
+    }
+
+    /// Whether the usage is within a tenth of the limit.
+    pub fn has_reached_limit(&self) -> bool {
+        let [usage, limit] = ["current", "max"].map(|name| {
+            let text = fs::read_to_string(format!("{}/memory.{name}", self.cgroups[1])).ok()?;
+            text.trim().parse::<u64>().ok()
+        });
+        usage.zip(limit).is_some_and(|(usage, limit)| usage > limit / 10 * 9)
     }
 
     pub fn limit(&self, size: &str) -> std::io::Result<()> {

@@ -111,6 +111,13 @@ pub fn until(what: &str, mut condition: impl FnMut() -> bool) -> Result<()> {
     Ok(())
 }
 
+/// The values of the agent's series that begin with `start` and contain `label`.
+pub fn series(start: &str, label: &str) -> Result<Vec<f64>> {
+    let metrics = get(AGENT_PORT, "/metrics")?;
+    let lines = metrics.lines().filter(|line| line.starts_with(start) && line.contains(label));
+    Ok(lines.filter_map(|line| line.rsplit(' ').next()?.parse().ok()).collect())
+}
+
 pub fn get(port: u16, path: &str) -> Result<String> {
     let mut stream = TcpStream::connect(("127.0.0.1", port))?;
     let mut answer = String::new();

@@ -210,7 +210,7 @@ impl<S: StatusSource> Endpoints<S> {
             let status = self.subject.status(depth).await;
             let (losses, set) = (self.losses.clone(), self.metrics);
             move || match kind {
-                Kind::Metrics(format) => prometheus::encode(&status.into(), losses, set, format),
+                Kind::Metrics(format) => prometheus::encode(&status, &losses, set, format),
                 Kind::Status => status_json(&status, &losses),
             }
         };

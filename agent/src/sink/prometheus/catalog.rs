@@ -10,18 +10,18 @@ use model::{
     inotify::Resource,
 };
 
-use super::{Label, Metric, Series, Source, Value};
+use super::{Kind, Label, Metric, Series, Source, Value};
 
 const fn counter(name: &'static str, help: &'static str, source: Source) -> Metric {
-    Metric { name, kind: super::MetricType::Counter, labels: &[], has_owner: false, help, source }
+    Metric { name, kind: Kind::Counter, labels: &[], has_owner: false, help, source }
 }
 
 const fn gauge(name: &'static str, help: &'static str, source: Source) -> Metric {
-    Metric { kind: super::MetricType::Gauge, ..counter(name, help, source) }
+    Metric { kind: Kind::Gauge, ..counter(name, help, source) }
 }
 
 const fn histogram(name: &'static str, help: &'static str, source: Source) -> Metric {
-    Metric { kind: super::MetricType::Histogram, ..counter(name, help, source) }
+    Metric { kind: Kind::Histogram, ..counter(name, help, source) }
 }
 
 impl Metric {
@@ -40,8 +40,6 @@ const MAX_GO_VERSIONS: usize = 8;
 
 const MAX_REJECTED_CONFIGS: usize = 8;
 const MAX_CERTIFICATES: usize = 8;
-
-pub const LOAD_DURATION: &str = "config_load_duration_seconds";
 
 pub static METRICS: &[Metric] = &[
     counter(
@@ -261,10 +259,11 @@ pub static METRICS: &[Metric] = &[
         Source::Workload(|workload, out| out.put(workload.counters.unchanged_loads)),
     ),
     histogram(
-        LOAD_DURATION,
+        "config_load_duration_seconds",
         "Time from the open to the release. Files that stay open are left out. Exemplars carry trace ids.",
         Source::Workload(|workload, out| {
             out.put(workload.counters.loads.map(|loads| loads.durations));
+            out.exemplars = &workload.counters.exemplars;
         }),
     ),
     histogram(

@@ -46,13 +46,13 @@ pub(super) fn metrics() -> Vec<&'static Metric> {
 
 /// Drops those of a workload's series that say nothing, or for which it has no `room` left.
 pub(super) fn thin(metric: &Metric, series: &mut Series, room: &mut usize) {
-    series.0.retain(|([label, _], value)| match value {
+    series.values.retain(|([label, _], value)| match value {
         Value::Unknown => false,
         Value::Integer(0) => metric.name == KILLS,
         _ => metric.name != LOADS || *label == "parse_failed",
     });
     // The certificate that expires first is enough for the alert.
     let most = if [EXPIRY, LIFETIME].contains(&metric.name) { 1 } else { MAX_SERIES };
-    series.0.truncate(most.min(*room));
-    *room -= series.0.len();
+    series.values.truncate(most.min(*room));
+    *room -= series.values.len();
 }

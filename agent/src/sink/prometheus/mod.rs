@@ -4,21 +4,15 @@
 //! say how to read their values from the status.
 
 mod catalog;
-mod exemplars;
 mod lean;
-
-use std::{fmt, sync::Arc};
+mod text;
 
 use model::{
-    Bytes, Durations, Lags, Losses, MemorySnapshot, Names, PodSnapshot, SizeSnapshot, Status,
-    Workload, WorkloadSnapshot,
+    Bytes, Durations, Exemplar, Lags, Losses, MemorySnapshot, Names, PodSnapshot, SizeSnapshot,
+    Status, Workload, WorkloadSnapshot,
 };
-use prometheus_client::{
-    collector::Collector,
-    encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, prometheus_text, text},
-    metrics::MetricType,
-    registry::Registry,
-};
+
+use self::text::{Labels, Text};
 
 const PREFIX: &str = "nodescope";
 const OWNER_LABELS: [Label; 2] = ["owner_kind", "owner_name"];
@@ -69,20 +63,52 @@ fn quality(accept: &str, media_type: &str) -> f32 {
     highest
 }
 
-pub fn encode(status: &Arc<Status>, losses: Arc<Losses>, set: MetricSet, format: Format) -> String {
-    let mut registry = Registry::with_prefix(PREFIX);
-    registry.register_collector(Box::new(Scrape { status: status.clone(), losses, set }));
-    let mut body = String::new();
-    // Writing to a string cannot fail.
-    match format {
-        Format::Prometheus => {
-            let _ = prometheus_text::encode(&mut body, &registry);
-        }
-        Format::OpenMetrics => {
-            let _ = text::encode(&mut exemplars::writer(&mut body, &status.snapshot), &registry);
+pub fn encode(status: &Status, losses: &Losses, set: MetricSet, format: Format) -> String {
+    let snapshot = &status.snapshot;
+    let node = snapshot.node.as_deref().unwrap_or_default();
+    let subject = |workload| Subject::new(workload, node);
+    let pods: Vec<_> = snapshot.pods.iter().map(|pod| subject(&pod.workload)).collect();
+    let sizes: Vec<_> = snapshot.sizes.iter().map(|size| subject(&size.workload)).collect();
+    let workloads: Vec<_> = snapshot.workloads.iter().map(|one| subject(&one.workload)).collect();
+    let mut rooms = vec![lean::MAX_SERIES; workloads.len()];
+    let metrics = match set {
+        MetricSet::Full => catalog::METRICS.iter().collect(),
+        MetricSet::Lean => lean::metrics(),
+    };
+
+    let mut scrape =
+        Scrape { text: Text::new(format), series: Series::default(), labels: Labels::default() };
+    for metric in metrics {
+        scrape.text.begin(metric);
+        match metric.source {
+            Source::Agent(values) => {
+                values(status, losses, &mut scrape.series);
+                scrape.write(metric, &Subject::default());
+            }
+            Source::Pod(values) => {
+                for (pod, subject) in snapshot.pods.iter().zip(&pods) {
+                    values(pod, &mut scrape.series);
+                    scrape.write(metric, subject);
+                }
+            }
+            Source::Size(value) => {
+                for (size, subject) in snapshot.sizes.iter().zip(&sizes) {
+                    scrape.series.put(value(size));
+                    scrape.write(metric, subject);
+                }
+            }
+            Source::Workload(_) | Source::Memory(_) => {
+                for (index, workload) in snapshot.workloads.iter().enumerate() {
+                    metric.read(workload, &mut scrape.series);
+                    if set == MetricSet::Lean {
+                        lean::thin(metric, &mut scrape.series, &mut rooms[index]);
+                    }
+                    scrape.write(metric, &workloads[index]);
+                }
+            }
         }
     }
-    body
+    scrape.text.finish()
 }
 
 type Label = &'static str;
@@ -91,13 +117,30 @@ type Label = &'static str;
 struct Metric {
     /// The name without [`PREFIX`], and without the `_total` of a counter.
     name: &'static str,
-    kind: MetricType,
+    kind: Kind,
     /// The metric's own labels, which follow those that name the workload. There are at most two.
     labels: &'static [Label],
     /// Whether its series also name the workload's owner, so that an alert can group by that without a join.
     has_owner: bool,
     help: &'static str,
     source: Source,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Counter,
+    Gauge,
+    Histogram,
+}
+
+impl Kind {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Counter => "counter",
+            Self::Gauge => "gauge",
+            Self::Histogram => "histogram",
+        }
+    }
 }
 
 /// The subjects that a metric has series for, and the function that reads one subject's values.
@@ -147,7 +190,11 @@ impl<T: Into<Self>> From<Option<T>> for Value {
 
 /// One metric's values for one subject, each with the values of the metric's own labels.
 #[derive(Default)]
-struct Series<'a>(Vec<([&'a str; 2], Value)>);
+struct Series<'a> {
+    values: Vec<([&'a str; 2], Value)>,
+    /// The traces that the buckets of a histogram lead to.
+    exemplars: &'a [Exemplar],
+}
 
 impl<'a> Series<'a> {
     /// Adds the value of a metric that has no labels of its own.
@@ -163,59 +210,53 @@ impl<'a> Series<'a> {
     }
 
     fn put_labelled(&mut self, labels: [&'a str; 2], value: impl Into<Value>) {
-        self.0.push((labels, value.into()));
+        self.values.push((labels, value.into()));
     }
 }
 
-#[derive(Debug)]
-struct Scrape {
-    status: Arc<Status>,
-    losses: Arc<Losses>,
-    set: MetricSet,
+/// The labels that name what a series is about.
+#[derive(Default)]
+struct Subject {
+    plain: Labels,
+    with_owner: Labels,
 }
 
-impl Collector for Scrape {
-    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let mut series = Series::default();
-        let snapshot = &self.status.snapshot;
-        let node = snapshot.node.as_deref().unwrap_or_default();
-        let metrics = match self.set {
-            MetricSet::Full => catalog::METRICS.iter().collect(),
-            MetricSet::Lean => lean::metrics(),
-        };
-        let mut rooms = vec![lean::MAX_SERIES; snapshot.workloads.len()];
-        for metric in metrics {
-            let mut encoder =
-                encoder.encode_descriptor(metric.name, metric.help, None, metric.kind)?;
-            match metric.source {
-                Source::Agent(values) => {
-                    values(&self.status, &self.losses, &mut series);
-                    metric.encode(&mut encoder, None, node, &mut series)?;
-                }
-                Source::Pod(values) => {
-                    for pod in &snapshot.pods {
-                        values(pod, &mut series);
-                        metric.encode(&mut encoder, Some(&pod.workload), node, &mut series)?;
-                    }
-                }
-                Source::Size(value) => {
-                    for size in snapshot.sizes.iter() {
-                        series.put(value(size));
-                        metric.encode(&mut encoder, Some(&size.workload), node, &mut series)?;
-                    }
-                }
-                Source::Workload(_) | Source::Memory(_) => {
-                    for (workload, room) in snapshot.workloads.iter().zip(&mut rooms) {
-                        metric.read(workload, &mut series);
-                        if self.set == MetricSet::Lean {
-                            lean::thin(metric, &mut series, room);
-                        }
-                        metric.encode(&mut encoder, Some(&workload.workload), node, &mut series)?;
-                    }
-                }
-            }
+impl Subject {
+    fn new(workload: &Workload, node: &str) -> Self {
+        let mut subject = Self::default();
+        for (label, value) in workload_labels(workload) {
+            subject.plain.add(label, value);
         }
-        Ok(())
+        subject.with_owner.reset_to(&subject.plain);
+        for (label, value) in OWNER_LABELS.into_iter().zip(owner(workload, node)) {
+            subject.with_owner.add(label, value);
+        }
+        subject
+    }
+}
+
+/// The text so far, and the buffers that each subject uses in turn.
+struct Scrape<'a> {
+    text: Text,
+    series: Series<'a>,
+    labels: Labels,
+}
+
+impl Scrape<'_> {
+    /// Writes the values in `series`, and leaves it empty for the next subject.
+    fn write(&mut self, metric: &Metric, subject: &Subject) {
+        let exemplars = std::mem::take(&mut self.series.exemplars);
+        for (label_values, value) in self.series.values.drain(..) {
+            self.labels.reset_to(if metric.has_owner {
+                &subject.with_owner
+            } else {
+                &subject.plain
+            });
+            for (label, value) in metric.labels.iter().zip(label_values) {
+                self.labels.add(label, value);
+            }
+            self.text.series(&self.labels, &value, exemplars);
+        }
     }
 }
 
@@ -227,48 +268,6 @@ impl Metric {
             (Source::Memory(values), Some(memory)) => values(memory, series),
             _ => {}
         }
-    }
-
-    /// Encodes the values in `series`, and leaves it empty for the next subject.
-    fn encode(
-        &self,
-        encoder: &mut MetricEncoder,
-        workload: Option<&Workload>,
-        node: &str,
-        series: &mut Series,
-    ) -> fmt::Result {
-        for (label_values, value) in series.0.drain(..) {
-            let metric_labels = self.labels.iter().copied().zip(label_values);
-            let mut labels: Vec<_> = workload.into_iter().flat_map(workload_labels).collect();
-            if self.has_owner
-                && let Some(workload) = workload
-            {
-                labels.extend(OWNER_LABELS.into_iter().zip(owner(workload, node)));
-            }
-            labels.extend(metric_labels);
-            let mut encoder = encoder.encode_family(&labels)?;
-            match (value, self.kind) {
-                (Value::Unknown, _) => {}
-                (Value::Integer(count), MetricType::Counter) => {
-                    encoder.encode_counter::<NoLabelSet, _, u64>(&count, None)?;
-                }
-                (Value::Float(count), MetricType::Counter) => {
-                    encoder.encode_counter::<NoLabelSet, _, u64>(&count, None)?;
-                }
-                (Value::Integer(level), _) => encoder.encode_gauge(&level)?,
-                (Value::Float(level), _) => encoder.encode_gauge(&level)?,
-                (Value::Durations(durations, scale), _) => {
-                    let buckets: Vec<_> = durations.bounded(scale).collect();
-                    encoder.encode_histogram::<NoLabelSet>(
-                        durations.sum_ns as f64 * scale as f64 / 1e9,
-                        durations.count(),
-                        &buckets,
-                        None,
-                    )?;
-                }
-            }
-        }
-        Ok(())
     }
 }
 

@@ -33,7 +33,7 @@ fn workload(cgroup: &str, counters: &Counters) -> WorkloadSnapshot {
 fn encode_all(workloads: Vec<WorkloadSnapshot>, set: MetricSet, format: Format) -> String {
     let snapshot = Snapshot { workloads, ..Snapshot::default() };
     let status = Status { snapshot: snapshot.into(), ..Status::default() };
-    encode(&status.into(), Arc::default(), set, format)
+    encode(&status, &Losses::default(), set, format)
 }
 
 fn scrape(workloads: &[(&str, Counters)], format: Format) -> String {
@@ -146,7 +146,8 @@ fn the_reference_lists_every_metric() {
     let mut table =
         "| Metric | Type | Labels | Lean | Meaning |\n|---|---|---|---|---|\n".to_owned();
     for Metric { name, kind, labels, has_owner, help, source } in catalog::METRICS {
-        let suffix = if matches!(kind, MetricType::Counter) { "_total" } else { "" };
+        assert!(!help.contains(['\\', '\n', '"']), "the help of {name} would need escaping");
+        let suffix = if *kind == Kind::Counter { "_total" } else { "" };
         let mut all_labels = match source {
             Source::Size(_) => vec!["*workload* without `pod`".into()],
             Source::Agent(_) => Vec::new(),
@@ -155,7 +156,7 @@ fn the_reference_lists_every_metric() {
         };
         let of_owner = if *has_owner { &OWNER_LABELS[..] } else { &[] };
         all_labels.extend(of_owner.iter().chain(*labels).map(|label| format!("`{label}`")));
-        let kind = kind.as_str();
+        let kind = kind.name();
         let labels = all_labels.join(", ");
         let lean =
             if lean::metrics().iter().any(|metric| metric.name == *name) { "yes" } else { "" };

@@ -15,9 +15,8 @@ use super::maps::{Plain, take};
 
 /// The memory budget of each map, across all CPUs.
 const MAX_BYTES: usize = 2 << 20;
-/// Iterating a BPF map is expensive even when it is empty, so an idle map is not read again for
-/// this long.
-const IDLE_INTERVAL: Duration = Duration::from_millis(900);
+/// Iterating a BPF map is expensive even when it is empty, so a map is not read again for this long.
+const INTERVAL: Duration = Duration::from_millis(900);
 
 /// A per-CPU map by cgroup and time window, whose values are made of nothing but 64-bit counters.
 pub struct Tallies<T: FromBytes + IntoBytes + Copy + 'static> {
@@ -39,7 +38,7 @@ impl<T: FromBytes + IntoBytes + Immutable + Copy> Tallies<T> {
         Ok(Self { map: take(ebpf, name)?, reported: HashMap::new(), idle_until: Moment(0) })
     }
 
-    /// Makes the next [`Self::drain`] read the map, even if it was empty the last time.
+    /// Makes the next [`Self::drain`] read the map, however recently it was read.
     pub fn wake(&mut self) {
         self.idle_until = Moment(0);
     }
@@ -49,6 +48,7 @@ impl<T: FromBytes + IntoBytes + Immutable + Copy> Tallies<T> {
         if now < self.idle_until {
             return Vec::new();
         }
+        self.idle_until = now + INTERVAL;
         // A probe that computed its key just before a window ended may still be about to write, so
         // a window stays open for half a window longer.
         let oldest_open = now.0.saturating_sub(1 << (WINDOW_SHIFT - 1)) >> WINDOW_SHIFT;
@@ -70,10 +70,6 @@ impl<T: FromBytes + IntoBytes + Immutable + Copy> Tallies<T> {
             if key.window >= oldest_open || self.map.remove(&Plain(key)).is_err() {
                 self.reported.insert((key.cgroup, key.window), total);
             }
-        }
-
-        if increases.is_empty() {
-            self.idle_until = now + IDLE_INTERVAL;
         }
         increases
     }

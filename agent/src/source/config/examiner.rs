@@ -108,6 +108,10 @@ impl History {
         self.0.last().map(|(hash, _)| *hash)
     }
 
+    pub fn contents(&self) -> impl Iterator<Item = (u64, u32)> {
+        self.0.iter().copied()
+    }
+
     pub fn edition_of(&self, hash: u64) -> Option<u32> {
         self.0.iter().find(|(known, _)| *known == hash).map(|(_, edition)| *edition)
     }

@@ -75,12 +75,23 @@ impl Files {
         if matches!(self, Self::V2(_)) { limits_v2(read) } else { limits_v1(read) }
     }
 
-    pub fn sample(&self, usage_file: &UsageFile, limits: Limits) -> io::Result<MemorySample> {
+    pub fn sample(
+        &self,
+        usage_file: &UsageFile,
+        limits: Limits,
+        has_swap: bool,
+    ) -> io::Result<MemorySample> {
         let directory = Directory::open(self.directory())?;
         // This read fails if the cgroup was removed, even if a new one has the same directory name.
         let usage = usage_file.usage()?;
         let figures = match self {
-            Self::V2(_) => sample_v2(|name| directory.read(name), usage, *SLACK)?,
+            Self::V2(_) => {
+                let read = |name: &str| match name {
+                    "memory.swap.current" if !has_swap => Ok("0".into()),
+                    _ => directory.read(name),
+                };
+                sample_v2(read, usage, *SLACK)?
+            }
             Self::V1 { v2_directory, .. } => {
                 let pressure = v2_directory.as_deref().and_then(read_pressure);
                 MemorySample { pressure, ..sample_v1(|name| directory.read(name))? }

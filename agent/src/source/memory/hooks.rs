@@ -2,7 +2,7 @@
 
 use model::{HookKind, Probe};
 
-use crate::source::bpf::{Group, ProbePlan, Site};
+use crate::source::bpf::{Group, Part, ProbePlan, Site};
 
 pub fn oom() -> ProbePlan {
     let decide = Site::Function("oom_kill_process");
@@ -40,5 +40,10 @@ pub fn stalls() -> ProbePlan {
         (HookKind::Kprobe, vec![("unstall_kprobe", leave), ("stall_kprobe", enter)]),
         (HookKind::Tracepoint, reclaim),
     ];
-    ProbePlan::with_one_part(Probe::Stalls, &[Group::Task, Group::Stall], alternatives)
+    let count = vec![("reclaim_counted", Site::RawTracepoint("mm_vmscan_memcg_reclaim_end"))];
+    let parts = vec![
+        Part { name: "reclaim", alternatives: vec![(HookKind::Tracepoint, count)] },
+        Part { name: "stall", alternatives },
+    ];
+    ProbePlan::new(Probe::Stalls, &[Group::Task, Group::Stall], parts)
 }

@@ -14,14 +14,15 @@ mod node;
 mod process_sampler;
 mod sampled;
 mod sampler;
+mod turnover;
 
 use std::{
     os::fd::{AsFd, BorrowedFd},
     time::Duration,
 };
 
-use agent_common::{COMM_LEN, tally::Histogram};
-use model::{CgroupId, Fact, Moment, Observation, Pace, Probe};
+use agent_common::{COMM_LEN, tally::StallTally};
+use model::{Bytes, CgroupId, Fact, Moment, Observation, Pace, Probe};
 
 use self::{
     high_water::HighWaterReader, lister::Lister, process_sampler::ProcessSampler, sampler::Sampler,
@@ -41,7 +42,7 @@ pub struct Memory {
     kills: Option<Ring>,
     exits: Option<Ring>,
     peaks: Option<Ring>,
-    stalls: Option<Tallies<Histogram>>,
+    stalls: Option<Tallies<StallTally>>,
     lister: Worker<Lister>,
     high_water: Worker<HighWaterReader>,
     process_sampler: Worker<ProcessSampler>,
@@ -66,7 +67,7 @@ impl Source for Memory {
         if !coverage.is_trace() {
             plan.add_probe(hooks::stalls());
         }
-        plan.size_map("STALL_TALLIES", Tallies::<Histogram>::size());
+        plan.size_map("STALL_TALLIES", Tallies::<StallTally>::size());
     }
 
     fn start((): (), node: &mut Node) -> Self {
@@ -101,9 +102,16 @@ impl Source for Memory {
                 stalls.wake();
             }
             if turn.is_tick() {
-                for (id, histogram) in stalls.drain(turn.now) {
-                    let fact = Fact::Stalls(id, bpf::durations(histogram).into());
-                    observations.push(Observation(turn.now, fact));
+                for (id, StallTally { durations, reclaimed_pages }) in stalls.drain(turn.now) {
+                    let durations = bpf::durations(durations);
+                    if let Some(sampler) = &mut self.sampler {
+                        let reclaimed = Bytes(reclaimed_pages.saturating_mul(procfs::page_size()));
+                        sampler.stalled(id, reclaimed, Duration::from_nanos(durations.sum_ns));
+                    }
+                    if durations.count() > 0 {
+                        observations
+                            .push(Observation(turn.now, Fact::Stalls(id, durations.into())));
+                    }
                 }
             }
         }
@@ -126,11 +134,10 @@ impl Source for Memory {
         match fact {
             Fact::CgroupFound(found) => {
                 if let Some(path) = node.tree.path(found.id) {
-                    sampler.add(found.id, path, self.has_sampled_all, *at);
+                    sampler.add(found.id, found.parent, path, self.has_sampled_all, *at);
                 }
             }
             Fact::CgroupRemoved(id) => sampler.remove(*id),
-            Fact::Stalls(id, _) => sampler.sample_at_next_visit(*id),
             _ => {}
         }
     }
@@ -142,6 +149,7 @@ impl Source for Memory {
             self.next_node_sample = now + IDLE_NODE_INTERVAL;
             match node::sample() {
                 Ok(sample) => {
+                    sampler.node_has_swap = sample.swap_total > Bytes::ZERO;
                     let is_idle = sample.available.0 > sample.total.0 / 4 * 3;
                     if !is_idle {
                         self.next_node_sample = now + NODE_INTERVAL;

@@ -3,13 +3,14 @@
 use std::{io, time::Duration};
 
 use inotify::WatchDescriptor;
-use model::{Bytes, CpuSample, Limit, MemorySample, Moment, Pace};
+use model::{Bytes, CgroupId, CpuSample, MemorySample, Moment, Pace};
 
 use super::{
     band::Band,
     controller::Limits,
     cpu::CpuFiles,
     files::{Files, UsageFile},
+    turnover::{Turnover, is_full},
 };
 
 /// How often a cgroup's usage is checked between samples.
@@ -28,9 +29,9 @@ const SMALL_CHANGE_DELAY: Duration = Duration::from_secs(20);
 /// The longest time between samples at [`Pace::Urgent`].
 const URGENT_INTERVAL: Duration = Duration::from_secs(1);
 /// The longest time between samples at [`Pace::Close`].
-const CLOSE_INTERVAL: Duration = Duration::from_secs(10);
-/// A cgroup is full if its room is at most its limit divided by this.
-const FULL_DIVISOR: u64 = 16;
+const CLOSE_INTERVAL: Duration = Duration::from_secs(15);
+/// Plain reclaim causes some pressure too. This is 1%, in the unit of [`model::Pressure`].
+const MAX_CALM_PRESSURE: u32 = 100;
 /// The longest time between samples after the usage has left its band, after an error, and under
 /// pressure.
 const UNSETTLED_INTERVAL: Duration = Duration::from_secs(5);
@@ -56,7 +57,9 @@ pub struct Sampled {
 
 pub struct SampledCgroup {
     pub files: Files,
+    pub parent: Option<CgroupId>,
     pub pace: Pace,
+    pub turnover: Turnover,
     /// When the sampler next visits the cgroup. This is also its key in the sampler's queue.
     pub visit_at: Moment,
     /// The watch on the cgroup's directory, which reports writes to its limits.
@@ -85,7 +88,9 @@ impl SampledCgroup {
     pub fn new(files: Files, cpu_files: CpuFiles, is_new: bool, now: Moment) -> Self {
         Self {
             files,
+            parent: None,
             pace: Pace::Quiet,
+            turnover: Turnover::default(),
             visit_at: now,
             limits_watch: None,
             events_watch: None,
@@ -127,6 +132,9 @@ impl SampledCgroup {
             return true;
         }
         let Some(usage) = self.current_usage() else { return false };
+        if self.turnover.is_steady() {
+            return !self.turnover.explains(now, usage);
+        }
         if !self.band.contains(usage) {
             return true;
         }
@@ -146,12 +154,15 @@ impl SampledCgroup {
     }
 
     /// Takes a full sample, and decides when the next one is due.
-    pub fn sample(&mut self, now: Moment) -> io::Result<Sampled> {
+    pub fn sample(&mut self, now: Moment, has_swap: bool) -> io::Result<Sampled> {
         // The memory controller may still be enabled for a cgroup that cannot be read now.
         let mut interval = UNSETTLED_INTERVAL;
-        let sampled = self.read().map(|sample| {
+        let sampled = self.read(has_swap).map(|sample| {
             let has_left_band = !self.band.contains(sample.usage);
             let usages = self.band.confirm(now, &sample);
+            let is_calm = self.pace != Pace::Urgent
+                && sample.pressure.is_none_or(|psi| psi.some_avg10 < MAX_CALM_PRESSURE);
+            self.turnover.sampled(now, &sample, self.band.is_cache_moving, is_calm);
             interval = self.interval_after(&sample, has_left_band);
             Sampled { usages, sample }
         });
@@ -206,6 +217,9 @@ impl SampledCgroup {
 
     /// Returns the longest time that may pass between `sample` and the next one.
     fn interval_after(&self, sample: &MemorySample, has_left_band: bool) -> Duration {
+        if self.turnover.is_steady() {
+            return if self.pace == Pace::Close { CLOSE_INTERVAL } else { SMALL_CHANGE_DELAY };
+        }
         let has_pressure = sample.pressure.is_some_and(|psi| psi.some_avg10 > 0);
         // Growth that takes the place of page cache does not show in the usage.
         let can_hide_growth = has_pressure || self.band.is_cache_moving || is_full(sample);
@@ -229,7 +243,7 @@ impl SampledCgroup {
     }
 
     /// The cached file and limits are taken out first, so that a failed read discards them.
-    fn read(&mut self) -> io::Result<MemorySample> {
+    fn read(&mut self, has_swap: bool) -> io::Result<MemorySample> {
         let usage_file = match self.usage_file.take() {
             Some(usage_file) => usage_file,
             None => self.files.usage_file()?,
@@ -239,7 +253,7 @@ impl SampledCgroup {
             Some(limits) if self.limits_watch.is_some() => limits,
             _ => self.files.limits()?,
         };
-        let sample = self.files.sample(&usage_file, limits)?;
+        let sample = self.files.sample(&usage_file, limits, has_swap)?;
 
         if self.pace != Pace::Dormant && usage_file.may_stay_open() {
             self.usage_file = Some(usage_file);
@@ -247,9 +261,4 @@ impl SampledCgroup {
         self.limits = Some(limits);
         Ok(sample)
     }
-}
-
-fn is_full(sample: &MemorySample) -> bool {
-    let mut limits = [sample.max, sample.high].into_iter().filter_map(Limit::bytes);
-    limits.any(|limit| (limit - sample.usage).0 <= limit.0 / FULL_DIVISOR)
 }

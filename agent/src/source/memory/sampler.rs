@@ -3,7 +3,8 @@
 //! A full *sample* is expensive, so a quiet cgroup is sampled rarely. In between, the sampler
 //! *visits* the cgroup every second or two, and reads only its usage. The next sample comes sooner
 //! after a usage outside its [band](super::band), a stall, a change in `memory.events` or a write to
-//! a limit. Inotify reports the last two. [`super::sampled`] has the intervals.
+//! a limit. Inotify reports the last two. [`super::sampled`] has the intervals, and
+//! [`super::turnover`] the exception for a page cache that keeps changing.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -15,7 +16,7 @@ use std::{
 
 use agent_common::cgroup::V1;
 use inotify::{Event, EventMask, Inotify, WatchDescriptor, WatchMask};
-use model::{CgroupId, Fact, Loss, Losses, Moment, Observation, Pace, inotify::Resource};
+use model::{Bytes, CgroupId, Fact, Loss, Losses, Moment, Observation, Pace, inotify::Resource};
 
 use super::{
     cpu::CpuFiles,
@@ -37,6 +38,8 @@ const WATCH_LIMIT_DIVISOR: u64 = 10;
 const OTHER_WATCHES: usize = 2;
 
 pub struct Sampler {
+    /// Without swap, each sample has one file less to read.
+    pub node_has_swap: bool,
     mounts: Mounts,
     cgroups: HashMap<CgroupId, SampledCgroup>,
     /// Every cgroup, ordered by the time of its next visit.
@@ -56,6 +59,7 @@ impl Sampler {
             .ok();
         let agent_watches = user_limit(Resource::Watches).unwrap_or(0) / WATCH_LIMIT_DIVISOR;
         Self {
+            node_has_swap: true,
             mounts,
             cgroups: HashMap::new(),
             queue: BTreeSet::new(),
@@ -67,7 +71,14 @@ impl Sampler {
     }
 
     /// Starts to sample a cgroup. `is_new` says that the cgroup has only just been created.
-    pub fn add(&mut self, id: CgroupId, path: &Path, is_new: bool, now: Moment) {
+    pub fn add(
+        &mut self,
+        id: CgroupId,
+        parent: Option<CgroupId>,
+        path: &Path,
+        is_new: bool,
+        now: Moment,
+    ) {
         let is_v1 = id.0 & V1 != 0;
         // The root's figures are the node's, and on a hybrid host the v2 tree has no memory figures.
         if path.parent().is_none() || is_v1 != self.mounts.memory_v1.is_some() {
@@ -89,6 +100,7 @@ impl Sampler {
             if is_v1 { Files::V1 { directory, v2_directory } } else { Files::V2(directory) };
 
         let mut cgroup = SampledCgroup::new(files, cpu_files, is_new, now);
+        cgroup.parent = parent;
         cgroup.limits_watch = limits_watch;
         self.cgroups.insert(id, cgroup);
         self.queue.insert((now, id));
@@ -108,10 +120,17 @@ impl Sampler {
         }
     }
 
-    /// Takes a full sample at the cgroup's next visit.
-    pub fn sample_at_next_visit(&mut self, id: CgroupId) {
-        if let Some(cgroup) = self.cgroups.get_mut(&id) {
+    /// Takes in a cgroup's waits for memory, and what was reclaimed for it under any limit.
+    pub fn stalled(&mut self, id: CgroupId, reclaimed: Bytes, time: Duration) {
+        if let Some(cgroup) = self.cgroups.get_mut(&id)
+            && !cgroup.turnover.is_steady()
+        {
             cgroup.sample_at_next_visit();
+        }
+        let mut next = Some(id);
+        while let Some(cgroup) = next.and_then(|id| self.cgroups.get_mut(&id)) {
+            cgroup.turnover.add(reclaimed, time);
+            next = cgroup.parent;
         }
     }
 
@@ -155,7 +174,8 @@ impl Sampler {
     /// Takes whichever samples of a cgroup are due, and queues its next visit.
     fn visit(&mut self, id: CgroupId, now: Moment, out: &mut Vec<Observation>) {
         let Some(cgroup) = self.cgroups.get_mut(&id) else { return };
-        let memory = if cgroup.visit(now) { Some(cgroup.sample(now)) } else { None };
+        let memory =
+            if cgroup.visit(now) { Some(cgroup.sample(now, self.node_has_swap)) } else { None };
         cgroup.visit_at = cgroup.next_visit(now);
         self.queue.insert((cgroup.visit_at, id));
         let cpu = cgroup.sample_cpu(now);
@@ -182,7 +202,9 @@ impl Sampler {
     /// Watches `memory.events` of a quiet cgroup, unless it is watched already.
     fn watch_memory_events(&mut self, id: CgroupId) {
         let Some(cgroup) = self.cgroups.get(&id) else { return };
-        let needs_watch = cgroup.pace == Pace::Quiet && cgroup.events_watch.is_none();
+        let needs_watch = cgroup.pace == Pace::Quiet
+            && cgroup.events_watch.is_none()
+            && !cgroup.turnover.is_reclaiming();
         // A watch on the limits saves more reads, so half of the watches are reserved for those.
         let has_room = self.watches.len() < self.max_watches / 2;
         if !needs_watch || !has_room {

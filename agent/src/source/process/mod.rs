@@ -12,6 +12,7 @@
 
 mod cache;
 mod events;
+mod fleeting;
 mod hooks;
 mod ignored;
 mod inspection;

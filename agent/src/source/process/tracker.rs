@@ -14,6 +14,7 @@ use tokio::sync::oneshot;
 use super::{
     Shared,
     events::MappingEvent,
+    fleeting::{DEFERRAL, Fleeting},
     ignored::IGNORED_PROCESSES,
     inspection::{Inspection, Unfinished},
     locate::{Locator, MountView},
@@ -82,6 +83,7 @@ pub struct Tracker {
     /// The newest report of each process. A launcher moves a process to its cgroup between the fork and
     /// the exec, so an older report that is still waiting can have the launcher's cgroup.
     newest: HashMap<u32, (Moment, CgroupId)>,
+    fleeting: Fleeting,
 }
 
 impl Work for Tracker {
@@ -98,9 +100,11 @@ impl Work for Tracker {
 
     fn run(&mut self, job: Job, task: &Task<Self>) {
         match job {
-            // A fork is inspected only after `min_age`, because most children exec or exit sooner.
-            Job::Inspect(fork) if fork.files.is_empty() => {
-                self.schedule(fork.at + self.shared.options.min_age, Visit::new(fork), task);
+            Job::Inspect(event) if event.can_wait => {
+                if !event.files.is_empty() {
+                    self.remember(&event);
+                }
+                self.schedule(event.at + self.shared.options.min_age, Visit::new(event), task);
             }
             Job::Inspect(mut event) => {
                 self.remember(&event);
@@ -151,7 +155,13 @@ impl Work for Tracker {
 
 impl Tracker {
     pub fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, locator: None, reviewed_at: clock::now(), newest: HashMap::new() }
+        Self {
+            shared,
+            locator: None,
+            reviewed_at: clock::now(),
+            newest: HashMap::new(),
+            fleeting: Fleeting::default(),
+        }
     }
 
     fn remember(&mut self, event: &MappingEvent) {
@@ -181,7 +191,7 @@ impl Tracker {
 
     /// Schedules an immediate inspection of a process that has been running for a while.
     fn revisit(&self, pid: u32, cgroup: CgroupId, task: &Task<Self>) {
-        let event = MappingEvent { pid, cgroup, at: Moment(0), files: Vec::new() };
+        let event = MappingEvent { pid, cgroup, at: Moment(0), files: Vec::new(), can_wait: false };
         self.schedule(clock::now(), Visit::new(event), task);
     }
 
@@ -224,8 +234,11 @@ impl Tracker {
             return;
         }
         let pidfd = processes::pidfd(pid).map(Arc::new);
-        let mappings = mappings_of(&event);
+        // A look into `/proc` would cost more than all else that a short program causes.
+        let has_ended = event.can_wait && pidfd.is_none();
+        let mappings = if has_ended { Vec::new() } else { mappings_of(&event) };
         if mappings.is_empty() {
+            self.count_misses(&event, true);
             for index in unfinished.subscribers {
                 self.shared.subscribers[index].missed(pid, task);
             }
@@ -246,9 +259,25 @@ impl Tracker {
             is_young: clock::now() < old_enough_at,
         };
         let unfinished = inspection.run(&mappings, &unfinished);
+        self.count_misses(&event, unfinished.has_unread_binaries);
         if !unfinished.is_empty() {
             let due = old_enough_at.max(clock::now() + RETRY_DELAY);
             self.schedule(due, Visit { event, unfinished }, task);
+        }
+    }
+
+    /// Only the first inspection after an urgent report shows whether the urgency was of use.
+    fn count_misses(&mut self, event: &MappingEvent, is_missed: bool) {
+        let now = clock::now();
+        if event.can_wait || now >= event.at + self.shared.options.min_age {
+            return;
+        }
+        for &file in &event.files {
+            if !is_missed {
+                self.fleeting.was_read(file);
+            } else if self.fleeting.missed(file, now) {
+                lock(&self.shared.event_filter).defer_file(file, now + DEFERRAL);
+            }
         }
     }
 

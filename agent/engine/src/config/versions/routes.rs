@@ -7,7 +7,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use model::{
-    Cap, CgroupId, FairMap, Loss, Moment, PathQuery, Request,
+    Bucket, Cap, CgroupId, FairMap, Loss, Moment, PathQuery, Request,
     change::{Place, Route, Version},
 };
 
@@ -21,6 +21,10 @@ const SHORT_INTERVAL: Duration = Duration::from_secs(3);
 const LONG_INTERVAL: Duration = Duration::from_mins(1);
 /// The most periodic inspections in one second, for the whole node.
 const MAX_EACH_SECOND: usize = 20;
+/// This many of a cgroup's new paths are inspected at once, and the others in the periodic rounds. A
+/// program that reads more is likely to be reading data, and often ends before their turn comes.
+const NEW_PATH_BURST: u32 = 64;
+const NEW_PATH_INTERVAL: Duration = Duration::from_millis(250);
 /// A load can take this long to become a reader, and a crashed reader may be back by then.
 const UNUSED_TIMEOUT: Duration = Duration::from_secs(40);
 const MAX_PIDS: usize = 2;
@@ -53,6 +57,7 @@ impl Watch {
 #[derive(Default)]
 pub struct Routes {
     watches: FairMap<Route, Watch>,
+    new_paths: BTreeMap<CgroupId, Bucket>,
     last_round: Moment,
 }
 
@@ -109,10 +114,15 @@ impl Routes {
     pub fn used(&mut self, route: &Route, version: Version, pid: u32, context: &mut Context) {
         let Some(watch) = self.watches.get_mut(route) else { return };
         watch.last_used = context.now;
-        if watch.loaded.replace(version) == Some(version) {
+        let earlier = watch.loaded.replace(version);
+        if earlier == Some(version) {
             return;
         }
-        if watch.found != Some(version) {
+        let mut may_ask = || {
+            let bucket = self.new_paths.entry(route.cgroup).or_default();
+            earlier.is_some() || bucket.admit(NEW_PATH_INTERVAL, NEW_PATH_BURST, context.now)
+        };
+        if watch.found != Some(version) && may_ask() {
             ask(route, watch, vec![pid], None, context);
         }
         // If the path led elsewhere before, a symlink has been pointed here.
@@ -145,6 +155,7 @@ impl Routes {
             return;
         }
         self.last_round = now;
+        self.new_paths.retain(|_, bucket| !bucket.is_full(now));
 
         let mut due = BTreeMap::<CgroupId, Vec<(Moment, &Route)>>::new();
         for (route, watch) in self.watches.iter() {

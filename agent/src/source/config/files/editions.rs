@@ -1,5 +1,7 @@
 //! Numbers the contents of plain files and directories.
 
+use std::collections::HashMap;
+
 use model::{FairMap, Holder, change::Place};
 
 use crate::source::config::examiner::History;
@@ -10,6 +12,8 @@ const MAX_FILES: usize = 16_384;
 #[derive(Default)]
 pub struct Editions {
     files: FairMap<Place, Known>,
+    /// The edition of each content in `files`, and of some that have left them since the last cleanup.
+    by_hash: HashMap<u64, u32>,
     last_edition: u32,
 }
 
@@ -30,8 +34,7 @@ impl Editions {
         hash: u64,
     ) -> Option<u32> {
         // A symlink can be pointed at any other file, so equal content has one edition everywhere.
-        let known = self.files.values().find_map(|file| file.history.edition_of(hash));
-        let edition = known.unwrap_or_else(|| {
+        let edition = *self.by_hash.entry(hash).or_insert_with(|| {
             self.last_edition = self.last_edition.wrapping_add(1);
             self.last_edition
         });
@@ -49,5 +52,6 @@ impl Editions {
         self.files.retain(|place, file| {
             std::mem::take(&mut file.is_fresh) || places.binary_search(place).is_ok()
         });
+        self.by_hash = self.files.values().flat_map(|file| file.history.contents()).collect();
     }
 }
