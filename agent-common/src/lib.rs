@@ -45,6 +45,9 @@ pub mod scope {
     pub const CHILDREN: u32 = 2;
 }
 
+/// The inode number of the initial PID namespace, which is the same on every node.
+pub const INITIAL_PID_NAMESPACE: u32 = 0xefff_fffc;
+
 wire! {
     /// The settings that the agent gives the probes when it loads them.
     pub struct Settings {

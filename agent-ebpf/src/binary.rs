@@ -20,7 +20,7 @@ use aya_ebpf::{
 
 use crate::{
     file::{file_of, filter::is_ignored},
-    kernel::{Access, Direct, Probed, follow, now, read, syscall_arg},
+    kernel::{Access, Direct, Probed, follow, now, syscall_arg},
     rate::Bucket,
     ring,
     shared::{Lookup, Shared},
@@ -68,13 +68,13 @@ fn map_kprobe(ctx: ProbeContext) {
 #[inline(always)]
 fn mapping<A: Access>(area: u64) {
     if A::get::<u64>(area + at!(binary.area_flags)) & EXECUTABLE != 0 {
-        mapped(follow(area + at!(binary.area_file)));
+        mapped::<A>(A::get(area + at!(binary.area_file)));
     }
 }
 
 #[raw_tracepoint]
 fn process_execed(_: RawTracePointContext) {
-    mapped(follow(memory_of(Task::current()) + at!(binary.executable)));
+    mapped::<Probed>(follow(memory_of(Task::current()) + at!(binary.executable)));
 }
 
 #[raw_tracepoint]
@@ -119,21 +119,21 @@ fn memory_of(task: Task) -> u64 {
 #[tracepoint]
 fn enter_mmap(ctx: TracePointContext) {
     if syscall_arg(&ctx, 2) & EXECUTABLE != 0 {
-        mapped(file_of(syscall_arg(&ctx, 4) as u32));
+        mapped::<Probed>(file_of(syscall_arg(&ctx, 4) as u32));
     }
 }
 
 #[inline(always)]
-fn mapped(file: u64) {
+fn mapped<A: Access>(file: u64) {
     if file == 0 {
         return;
     }
-    let inode = follow(file + at!(file.inode));
+    let inode: u64 = A::get(file + at!(file.inode));
     let key = BinaryKey {
-        file_system: follow(inode + at!(file.inode_file_system)),
-        inode: read(inode + at!(file.inode_number)),
-        size: read(inode + at!(file.inode_size)),
-        modified: read(inode + at!(file.inode_seconds)),
+        file_system: A::get(inode + at!(file.inode_file_system)),
+        inode: A::get(inode + at!(file.inode_number)),
+        size: A::get(inode + at!(file.inode_size)),
+        modified: A::get(inode + at!(file.inode_seconds)),
     };
     let kind = match IGNORED_BINARIES.find(&key).map(Shared::get) {
         Some(IGNORED_FOR_GOOD) => return,

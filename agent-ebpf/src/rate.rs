@@ -21,6 +21,7 @@ static RATE_BUCKETS: LruHashMap<u64, u64> = LruHashMap::with_max_entries(4096, 0
 pub enum Bucket {
     Loads,
     FirstLoads,
+    DataFiles,
     LoadRing,
     ChangeRing,
     BinaryRing,

@@ -1,6 +1,8 @@
 //! Identifies a task, and decides whether the agent watches it.
 
-use agent_common::{COMM_LEN, EXECUTABLE_LEN, Process, cgroup::V1, oom::Footprint, scope};
+use agent_common::{
+    COMM_LEN, EXECUTABLE_LEN, INITIAL_PID_NAMESPACE, Process, cgroup::V1, oom::Footprint, scope,
+};
 use aya_ebpf::{
     helpers::{bpf_get_current_pid_tgid, generated::bpf_get_current_task},
     macros::map,
@@ -58,6 +60,9 @@ impl Task {
     /// The process id in the agent's PID namespace, or 0 for a process outside it.
     #[inline(never)]
     pub fn visible_pid(self) -> u32 {
+        if setting!(pid_namespace) == INITIAL_PID_NAMESPACE {
+            return self.process_id();
+        }
         let pids = follow(follow(self.0 + at!(task.leader)) + at!(task.pids));
         let depth: u32 = read(pids + at!(task.pid_level));
         for level in 0..MAX_PID_NAMESPACE_DEPTH {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-const TRIM_INTERVAL: Duration = Duration::from_mins(1);
+const SHRINK_INTERVAL: Duration = Duration::from_mins(1);
 
 /// Sets the options of the allocator. Call this before starting any thread.
 pub fn tune() {
@@ -20,14 +20,14 @@ pub fn tune() {
     }
 }
 
-/// Gives back the memory and the code that a step of the start-up has used.
+/// Gives back the memory and the code that a step of the start-up, or some rare work, has used.
 pub fn shrink() {
     trim();
     release_code();
 }
 
 /// Unmaps the program's code and constants, so that only what runs from now on comes back. The kernel
-/// would otherwise count the code of the start-up as in use, and reclaim it last.
+/// would otherwise count code that has run once as in use, and reclaim it last.
 fn release_code() {
     unsafe extern "C" {
         static __executable_start: u8;
@@ -53,9 +53,9 @@ fn trim() {
     let _ = unsafe { libc::malloc_trim(0) };
 }
 
-pub async fn trim_periodically() {
+pub async fn shrink_periodically() {
     loop {
-        trim();
-        tokio::time::sleep(TRIM_INTERVAL).await;
+        shrink();
+        tokio::time::sleep(SHRINK_INTERVAL).await;
     }
 }

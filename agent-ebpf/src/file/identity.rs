@@ -203,8 +203,18 @@ pub fn recheck(load: &mut Load, file: u64) {
 }
 
 #[inline(always)]
+pub fn has_opened_before(load: &Load) -> bool {
+    LOAD_COUNTS.find(&count_key(load)).is_some()
+}
+
+#[inline(always)]
+fn count_key(load: &Load) -> u64 {
+    mix(load.process.cgroup, load.path_hash.into())
+}
+
+#[inline(always)]
 fn count(load: &mut Load) {
-    let key = mix(load.process.cgroup, load.path_hash.into());
+    let key = count_key(load);
     load.nth = 1;
     if let Some(count) = LOAD_COUNTS.find(&key) {
         count.add(1);

@@ -3,7 +3,7 @@
 //! [`hooks`] has the entry points. When an open returns, [`filter`] decides whether the file is a
 //! config file, and [`path`] makes its name absolute. A missing file starts or extends a
 //! [`search`], and an existing file may end one. [`identity`] then works out the file's place and
-//! version. The load waits in `OPEN_FILES` until the file is released, and [`report`] sends it to
+//! version, unless the load is part of a [`flood`]. The load waits in `OPEN_FILES` until the file is released, and [`report`] sends it to
 //! the agent.
 //!
 //! Reads are not hooked, because the file position at release gives the number of bytes read.
@@ -13,6 +13,7 @@
 pub mod calls;
 pub mod changes;
 pub mod filter;
+mod flood;
 mod hooks;
 pub mod identity;
 mod lease;
@@ -228,10 +229,9 @@ fn begin(scratch: &mut Scratch) {
     // If an entry has this address, its file was released without the probe seeing that.
     end(file, ending::UNSEEN);
     let in_volume = opaque(&scratch.in_volume) != 0;
-    if !in_volume && report::is_flooded(record.load.process.cgroup) {
-        // These are data files, or nearly all are. The agent will not hear of this one, so its identity
-        // would only take time, and push other workloads' entries out of the maps.
+    if !in_volume && flood::includes(&record.load) {
         record.load.admission = admission::COUNT;
+        // This makes the agent doubt the process, which may just have reloaded a file.
         record.load.is_first = 1;
     } else {
         identity::identify(&mut record.load, file, in_volume);

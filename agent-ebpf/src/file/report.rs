@@ -50,7 +50,7 @@ pub fn admit(load: &mut Load) {
 
 /// Whether the cgroup has loaded so many different files that not even a first load would be sent.
 #[inline(never)]
-pub fn is_flooded(cgroup: u64) -> bool {
+pub fn admits_nothing(cgroup: u64) -> bool {
     rate::is_empty(cgroup, Bucket::FirstLoads, FIRST_LOAD_BURST_NS)
         && rate::is_empty(cgroup, Bucket::Loads, setting!(load_burst_ns))
 }

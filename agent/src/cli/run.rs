@@ -169,8 +169,7 @@ pub async fn run(args: Args, settings: Settings, workers: Workers) -> Result<Exi
         drop(deadline);
         let health = daemon.health();
         thread::spawn(move || notify_systemd(&health));
-        allocator::shrink();
-        tokio::spawn(allocator::trim_periodically());
+        tokio::spawn(allocator::shrink_periodically());
         tracing::info!("ready: metrics are at {scheme}://{address}/metrics");
         Err(daemon.failed().await)
     };

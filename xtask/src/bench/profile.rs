@@ -13,7 +13,7 @@ use anyhow::{Result, ensure};
 pub fn show(what: &[&str], period_ns: u32) -> Result<()> {
     let mut record = Command::new("perf");
     record
-        .args(["record", "-q", "--no-buildid", "-e", "cpu-clock", "-c", &period_ns.to_string()])
+        .args(["record", "-q", "--no-buildid", "-e", "cpu-clock:I", "-c", &period_ns.to_string()])
         .args(what);
     ensure!(record.stdout(Stdio::null()).status()?.success(), "perf did not record");
     let report = |keys, least| {
@@ -25,7 +25,7 @@ pub fn show(what: &[&str], period_ns: u32) -> Result<()> {
     }
     let mut names = (1..).map(|number| format!("profile-{number}"));
     let name = names.find(|name| !Path::new("/share").join(name).exists()).unwrap_or_default();
-    fs::write(Path::new("/share").join(&name), report("comm,sym", "0.02")?)?;
+    fs::write(Path::new("/share").join(&name), report("comm,sym", "0")?)?;
     println!("The functions are listed in {name}, in this guest's folder under target/guest.");
     Ok(())
 }

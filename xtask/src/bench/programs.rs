@@ -40,16 +40,19 @@ pub fn measure(with_profile: bool) -> Result<()> {
     let names = ["1,000 short programs", "3,000 data files", "30,000 data files"];
     println!("{}", calls::heading(&names, "instructions", &baseline));
 
-    for hooks in ["fentry", "kprobe", "tracepoint"] {
+    let kinds = ["fentry", "kprobe", "tracepoint"];
+    for hooks in if with_profile { &kinds[..1] } else { &kinds } {
         let mut figures = Vec::new();
         for words in &programs {
             // A new agent knows none of the programs and none of the files.
             figures.push(cost(words, Some(&start_agent(hooks)?))?);
-            if with_profile && hooks == "fentry" {
+            if with_profile {
                 let _agent = start_agent(hooks)?;
                 fs::write("/proc/sys/net/core/bpf_jit_kallsyms", "1")?;
-                let words = words.iter().map(String::as_str);
-                profile::show(&["-a"].into_iter().chain(words).collect::<Vec<_>>(), 50_021)?;
+                let script = format!(r#""$@"; /run/busybox sleep {}"#, AFTERMATH.as_secs());
+                let mut what = vec!["-a", "/run/busybox", "sh", "-c", &script, "sh"];
+                what.extend(words.iter().map(String::as_str));
+                profile::show(&what, 50_021)?;
             }
         }
         println!("{}", calls::row(&format!("nodescope, {hooks}"), &figures, &baseline));

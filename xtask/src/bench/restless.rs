@@ -20,7 +20,7 @@ use super::{
 const SLEEPING: usize = 150;
 const SCRAPES: u32 = 4;
 /// kubelet waits at least this long before it restarts a container.
-const CRASH_LOOP: &str = "/run/busybox sh -c 'while :; do tail /dev/zero; sleep 10; done'";
+const CRASH_LOOP: &str = "/run/busybox sh -c 'while :; do tail /dev/zero; sleep 10; done 2>&-'";
 const CRASH_LOOPS: usize = 20;
 const NEW_POD_INTERVAL: Duration = Duration::from_secs(1);
 /// This many of the new pods run at once.
@@ -39,7 +39,7 @@ pub fn measure(with_profile: bool) -> Result<()> {
         println!("{SLEEPING} sleeping containers, {case}: {cpu:.1} million instructions a second");
         scale::show_memory(&agent)?;
         if with_profile {
-            profile::show(&["-p", &agent.0.id().to_string(), "sleep", "30"], 100_003)?;
+            profile::show(&["-a", "-G", "agent", "sleep", "30"], 100_003)?;
         }
         Ok(())
     };

@@ -30,7 +30,11 @@ pub fn measure(containers: usize, with_profile: bool) -> Result<()> {
     show_scrape(&agent)?;
     show_top()?;
     if with_profile {
-        super::profile::show(&["-p", &agent.0.id().to_string(), "sleep", "300"], 100_003)?;
+        super::profile::show(&["-p", &agent.0.id().to_string(), "sleep", "60"], 100_003)?;
+        let scrapes =
+            format!("for i in $(seq 30); do wget -O- 127.0.0.1:{AGENT_PORT}/metrics; done 2>&1");
+        let pid = agent.0.id().to_string();
+        super::profile::show(&["-p", &pid, "/run/busybox", "sh", "-c", &scrapes], 50_021)?;
     }
 
     drop(agent);

@@ -37,8 +37,10 @@ impl Cgroups {
 
     /// The watched cgroups that have this pod uid or container id in their path.
     pub fn cgroups_with_key(&self, key: &str) -> Vec<CgroupId> {
-        // Both cgroup drivers spell the end of a uid alike, so it serves as a quick first test.
+        // Both cgroup drivers spell the end of a uid alike, so it serves as a quick first test. The search
+        // for a long text is far slower.
         let end = key.rsplit('-').next().unwrap_or(key);
+        let end = &end[end.ceil_char_boundary(end.len().saturating_sub(12))..];
         let matching = self.tree.iter().filter(|(_, cgroup)| {
             cgroup.workload.is_some()
                 && cgroup.path.contains(end)

@@ -10,7 +10,7 @@ use model::{
     inotify::Resource,
 };
 
-use super::{Kind, Label, Metric, Series, Source, Value};
+use super::{Kind, Label, Metric, Series, Source};
 
 const fn counter(name: &'static str, help: &'static str, source: Source) -> Metric {
     Metric { name, kind: Kind::Counter, labels: &[], has_owner: false, help, source }
@@ -603,6 +603,6 @@ fn low(memory: &MemorySnapshot) -> Option<Bytes> {
 /// Adds the `some` and `full` series, whose values `figures` returns in that order.
 fn pressure(memory: &MemorySnapshot, out: &mut Series, figures: fn(Pressure) -> [f64; 2]) {
     if let Some(psi) = memory.sample.pressure {
-        out.put_each(["some", "full"].into_iter().zip(figures(psi).map(Value::Float)));
+        out.put_each(["some", "full"].into_iter().zip(figures(psi)));
     }
 }

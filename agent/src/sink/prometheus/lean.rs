@@ -47,7 +47,6 @@ pub(super) fn metrics() -> Vec<&'static Metric> {
 /// Drops those of a workload's series that say nothing, or for which it has no `room` left.
 pub(super) fn thin(metric: &Metric, series: &mut Series, room: &mut usize) {
     series.values.retain(|([label, _], value)| match value {
-        Value::Unknown => false,
         Value::Integer(0) => metric.name == KILLS,
         _ => metric.name != LOADS || *label == "parse_failed",
     });

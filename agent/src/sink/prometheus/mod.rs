@@ -156,19 +156,17 @@ enum Source {
 }
 
 enum Value {
-    /// The series is left out.
-    Unknown,
     Integer(u64),
     Float(f64),
     /// A histogram, and the factor by which to multiply its durations.
     Durations(Durations, u64),
 }
 
-/// Implements `From` for each type that a metric's value can have.
+/// Implements [`Reading`] for each type that a metric's value can have.
 macro_rules! values {
     ($($from:ty => $make:expr,)*) => {$(
-        impl From<$from> for Value {
-            fn from(value: $from) -> Self { $make(value) }
+        impl Reading for $from {
+            fn value(self) -> Option<Value> { Some($make(self)) }
         }
     )*};
 }
@@ -182,9 +180,14 @@ values! {
     Lags => |lags: Lags| Value::Durations(lags.scaled, Lags::SCALE),
 }
 
-impl<T: Into<Self>> From<Option<T>> for Value {
-    fn from(value: Option<T>) -> Self {
-        value.map_or(Self::Unknown, Into::into)
+/// A value, or `None` for a series that is left out.
+trait Reading {
+    fn value(self) -> Option<Value>;
+}
+
+impl<T: Reading> Reading for Option<T> {
+    fn value(self) -> Option<Value> {
+        self?.value()
     }
 }
 
@@ -198,19 +201,21 @@ struct Series<'a> {
 
 impl<'a> Series<'a> {
     /// Adds the value of a metric that has no labels of its own.
-    fn put(&mut self, value: impl Into<Value>) {
+    fn put(&mut self, value: impl Reading) {
         self.put_labelled(["", ""], value);
     }
 
     /// Adds the values of a metric that has one label of its own.
-    fn put_each<'b: 'a, V: Into<Value>>(&mut self, values: impl IntoIterator<Item = (&'b str, V)>) {
+    fn put_each<'b: 'a, V: Reading>(&mut self, values: impl IntoIterator<Item = (&'b str, V)>) {
         for (label, value) in values {
             self.put_labelled([label, ""], value);
         }
     }
 
-    fn put_labelled(&mut self, labels: [&'a str; 2], value: impl Into<Value>) {
-        self.values.push((labels, value.into()));
+    fn put_labelled(&mut self, labels: [&'a str; 2], value: impl Reading) {
+        if let Some(value) = value.value() {
+            self.values.push((labels, value));
+        }
     }
 }
 
@@ -246,17 +251,19 @@ impl Scrape<'_> {
     /// Writes the values in `series`, and leaves it empty for the next subject.
     fn write(&mut self, metric: &Metric, subject: &Subject) {
         let exemplars = std::mem::take(&mut self.series.exemplars);
-        for (label_values, value) in self.series.values.drain(..) {
-            self.labels.reset_to(if metric.has_owner {
-                &subject.with_owner
-            } else {
-                &subject.plain
-            });
+        let of_subject = if metric.has_owner { &subject.with_owner } else { &subject.plain };
+        for (label_values, value) in &self.series.values {
+            if metric.labels.is_empty() {
+                self.text.series(of_subject, value, exemplars);
+                continue;
+            }
+            self.labels.reset_to(of_subject);
             for (label, value) in metric.labels.iter().zip(label_values) {
                 self.labels.add(label, value);
             }
-            self.text.series(&self.labels, &value, exemplars);
+            self.text.series(&self.labels, value, exemplars);
         }
+        self.series.values.clear();
     }
 }
 

@@ -7,6 +7,11 @@ use model::{Durations, Exemplar};
 
 use super::{Format, Kind, Metric, PREFIX, Value};
 
+/// Appends texts. Unlike `write!` and `extend`, this copies a literal without a call.
+macro_rules! append {
+    ($to:expr, $($text:expr),+) => {{ $($to.push_str($text);)+ }};
+}
+
 /// Labels as they stand between a series' braces.
 #[derive(Default)]
 pub struct Labels(String);
@@ -16,16 +21,12 @@ impl Labels {
         if !self.0.is_empty() {
             self.0.push(',');
         }
-        self.0.extend([name, "=\""]);
-        for character in value.chars() {
-            match character {
-                '\\' => self.0.push_str(r"\\"),
-                '"' => self.0.push_str(r#"\""#),
-                '\n' => self.0.push_str(r"\n"),
-                other => self.0.push(other),
-            }
+        if value.bytes().any(|byte| matches!(byte, b'\\' | b'"' | b'\n')) {
+            let escaped = value.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
+            append!(self.0, name, "=\"", &escaped, "\"");
+        } else {
+            append!(self.0, name, "=\"", value, "\"");
         }
-        self.0.push('"');
     }
 
     pub fn reset_to(&mut self, other: &Self) {
@@ -38,25 +39,27 @@ pub struct Text {
     format: Format,
     /// The name of the present metric, as its series have it.
     name: String,
+    /// The start of each bucket's line, once the present metric has had a histogram.
+    buckets: Vec<String>,
 }
 
 impl Text {
     pub fn new(format: Format) -> Self {
-        Self { body: String::new(), format, name: String::new() }
+        Self { body: String::new(), format, name: String::new(), buckets: Vec::new() }
     }
 
     pub fn begin(&mut self, metric: &Metric) {
         let family = format!("{PREFIX}_{}", metric.name);
         let suffix = if metric.kind == Kind::Counter { "_total" } else { "" };
         self.name = format!("{family}{suffix}");
+        self.buckets.clear();
         let family = if self.format == Format::OpenMetrics { &family } else { &self.name };
-        self.body.extend(["# HELP ", family, " ", metric.help, "\n"]);
-        self.body.extend(["# TYPE ", family, " ", metric.kind.name(), "\n"]);
+        append!(self.body, "# HELP ", family, " ", metric.help, "\n");
+        append!(self.body, "# TYPE ", family, " ", metric.kind.name(), "\n");
     }
 
     pub fn series(&mut self, labels: &Labels, value: &Value, exemplars: &[Exemplar]) {
         match *value {
-            Value::Unknown => {}
             Value::Integer(count) => self.line("", labels, itoa::Buffer::new().format(count)),
             Value::Float(level) => self.line("", labels, zmij::Buffer::new().format(level)),
             Value::Durations(durations, scale) => {
@@ -74,9 +77,9 @@ impl Text {
 
     fn line(&mut self, suffix: &str, Labels(labels): &Labels, value: &str) {
         if labels.is_empty() {
-            self.body.extend([&self.name, suffix, " ", value, "\n"]);
+            append!(self.body, &self.name, suffix, " ", value, "\n");
         } else {
-            self.body.extend([&self.name, suffix, "{", labels, "} ", value, "\n"]);
+            append!(self.body, &self.name, suffix, "{", labels, "} ", value, "\n");
         }
     }
 
@@ -91,20 +94,24 @@ impl Text {
         self.line("_sum", labels, float.format(durations.sum_ns as f64 * scale as f64 / 1e9));
         self.line("_count", labels, integer.format(durations.count()));
 
-        let end_of_bound = if labels.0.is_empty() { "\"" } else { "\"," };
+        if self.buckets.is_empty() {
+            for (bound, _) in durations.bounded(scale) {
+                let bound = if bound.is_finite() { float.format(bound) } else { "+Inf" };
+                self.buckets.push(format!("{}_bucket{{le=\"{bound}\"", self.name));
+            }
+        }
+        let comma = if labels.0.is_empty() { "" } else { "," };
         let mut so_far = 0_u64;
-        for (bucket, (bound, count)) in durations.bounded(scale).enumerate() {
+        for (bucket, (start, count)) in self.buckets.iter().zip(durations.buckets).enumerate() {
             so_far = so_far.wrapping_add(count);
-            let bound = if bound.is_finite() { float.format(bound) } else { "+Inf" };
-            self.body.extend([&self.name, "_bucket{le=\"", bound, end_of_bound, &labels.0, "} "]);
-            self.body.push_str(integer.format(so_far));
+            append!(self.body, start, comma, &labels.0, "} ", integer.format(so_far));
 
             let is_in_bucket = |load: &&Exemplar| Durations::bucket_of(load.duration_ns) == bucket;
             if self.format == Format::OpenMetrics
                 && let Some(load) = exemplars.iter().find(is_in_bucket)
             {
                 let (trace, seconds) = (load.trace_id.to_string(), load.duration_ns as f64 / 1e9);
-                self.body.extend([" # {trace_id=\"", &trace, "\"} ", float.format(seconds)]);
+                append!(self.body, " # {trace_id=\"", &trace, "\"} ", float.format(seconds));
             }
             self.body.push('\n');
         }

@@ -16,7 +16,8 @@ use super::maps::{Plain, take};
 /// The memory budget of each map, across all CPUs.
 const MAX_BYTES: usize = 2 << 20;
 /// Iterating a BPF map is expensive even when it is empty, so a map is not read again for this long.
-const INTERVAL: Duration = Duration::from_millis(900);
+/// It is just over a window, so that most entries are read at most twice.
+const INTERVAL: Duration = Duration::from_millis(1100);
 
 /// A per-CPU map by cgroup and time window, whose values are made of nothing but 64-bit counters.
 pub struct Tallies<T: FromBytes + IntoBytes + Copy + 'static> {

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, fs, os::unix::fs::MetadataExt, time::Duration};
 
-use agent_common::load::{OPEN_SLOTS, OpenSlot};
+use agent_common::{
+    INITIAL_PID_NAMESPACE,
+    load::{OPEN_SLOTS, OpenSlot},
+};
 use anyhow::Result;
 use aya::Ebpf;
 use model::{Fact, Moment};
@@ -12,8 +15,6 @@ use crate::{linux::clock, source::bpf::GlobalArray};
 const INTERVAL: Duration = Duration::from_secs(2);
 /// An open that has not ended by then is blocked, or its end was not seen. Nothing tells which.
 const MAX_OPEN_TIME: Duration = Duration::from_secs(1);
-/// The inode number of the initial PID namespace is the same on every node.
-const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
 
 pub struct MissedOpens {
     slots: GlobalArray<OpenSlot>,
@@ -34,7 +35,7 @@ impl MissedOpens {
             started: now,
             last_read: now,
             known: BTreeSet::new(),
-            knows_ids: fs::metadata("/proc/self/ns/pid")?.ino() == INITIAL_PID_NAMESPACE,
+            knows_ids: fs::metadata("/proc/self/ns/pid")?.ino() == u64::from(INITIAL_PID_NAMESPACE),
         })
     }
 

@@ -54,10 +54,11 @@ impl Work for HighWaterReader {
 
 /// A parser for all of `status` would cost more than the kernel takes to write it.
 fn add_process(pid: u32, marks: &mut HighWater) {
-    let read = |name| model::text(&fs::read(format!("/proc/{pid}/{name}")).unwrap_or_default());
-    let field = |text: &str, key: &str| {
-        let value = text.lines().find_map(|line| line.strip_prefix(key))?;
-        number(value.trim_end_matches("kB")).ok()
+    let read = |name| fs::read(format!("/proc/{pid}/{name}")).unwrap_or_default();
+    let field = |text: &[u8], key: &str| {
+        let value =
+            text.split(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(key.as_bytes()))?;
+        number(str::from_utf8(value).ok()?.trim_end_matches("kB")).ok()
     };
     let status = read("status");
     let [peak, resident, mapped] =

@@ -2,29 +2,27 @@
 
 use model::Bytes;
 
-pub struct Keyed<'a>(Vec<(&'a str, &'a str)>);
+/// The file's lines.
+pub struct Keyed<'a>(Vec<&'a [u8]>);
 
 impl<'a> Keyed<'a> {
     pub fn new(text: &'a str) -> Self {
-        // This runs for every sample, and `lines` with `split_once` takes four times as long.
-        let mut pairs = Vec::with_capacity(80);
+        // This runs for every sample, and `lines` with `split_once` takes several times as long.
+        let text = text.as_bytes();
+        let mut lines = Vec::with_capacity(80);
         let mut start = 0;
-        let mut key = None;
-        for end in memchr::memchr2_iter(b' ', b'\n', text.as_bytes()).chain([text.len()]) {
-            let word = &text[start..end];
+        for end in memchr::memchr_iter(b'\n', text) {
+            lines.push(&text[start..end]);
             start = end + 1;
-            if text.as_bytes().get(end) == Some(&b' ') {
-                key = Some(word);
-            } else if let Some(key) = key.take() {
-                pairs.push((key, word));
-            }
         }
-        Self(pairs)
+        lines.push(&text[start..]);
+        Self(lines)
     }
 
     pub fn get(&self, key: &str) -> Option<u64> {
-        let (_, value) = self.0.iter().find(|(name, _)| *name == key)?;
-        value.parse().ok()
+        let has_key =
+            |line: &&&[u8]| line.get(key.len()) == Some(&b' ') && line.starts_with(key.as_bytes());
+        str::from_utf8(&self.0.iter().find(has_key)?[key.len() + 1..]).ok()?.parse().ok()
     }
 
     pub fn bytes(&self, key: &str) -> Option<Bytes> {

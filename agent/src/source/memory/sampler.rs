@@ -7,7 +7,7 @@
 //! [`super::turnover`] the exception for a page cache that keeps changing.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, HashMap, VecDeque},
     ffi::OsStr,
     path::{Path, PathBuf},
     sync::Arc,
@@ -42,8 +42,8 @@ pub struct Sampler {
     pub node_has_swap: bool,
     mounts: Mounts,
     cgroups: HashMap<CgroupId, SampledCgroup>,
-    /// Every cgroup, ordered by the time of its next visit.
-    queue: BTreeSet<(Moment, CgroupId)>,
+    /// The cgroups to visit at each time. Many share one. An entry is void if its cgroup has another time.
+    queue: BTreeMap<Moment, VecDeque<CgroupId>>,
     /// `None` when the node has no inotify instance to spare.
     inotify: Option<Inotify>,
     watches: HashMap<WatchDescriptor, CgroupId>,
@@ -62,7 +62,7 @@ impl Sampler {
             node_has_swap: true,
             mounts,
             cgroups: HashMap::new(),
-            queue: BTreeSet::new(),
+            queue: BTreeMap::new(),
             inotify,
             watches: HashMap::new(),
             max_watches: (agent_watches as usize).saturating_sub(OTHER_WATCHES),
@@ -103,12 +103,11 @@ impl Sampler {
         cgroup.parent = parent;
         cgroup.limits_watch = limits_watch;
         self.cgroups.insert(id, cgroup);
-        self.queue.insert((now, id));
+        self.queue.entry(now).or_default().push_back(id);
     }
 
     pub fn remove(&mut self, id: CgroupId) {
         let Some(cgroup) = self.cgroups.remove(&id) else { return };
-        self.queue.remove(&(cgroup.visit_at, id));
         for watch in [cgroup.limits_watch, cgroup.events_watch].into_iter().flatten() {
             // A later cgroup with the same name may have been given the same watch.
             if let Some(inotify) = &self.inotify
@@ -137,10 +136,9 @@ impl Sampler {
     /// Moves the cgroup to the front of the queue, for a full sample.
     pub fn sample_next_turn(&mut self, id: CgroupId) {
         if let Some(cgroup) = self.cgroups.get_mut(&id) {
-            self.queue.remove(&(cgroup.visit_at, id));
             cgroup.visit_at = Moment(0);
             cgroup.sample_at_next_visit();
-            self.queue.insert((cgroup.visit_at, id));
+            self.queue.entry(cgroup.visit_at).or_default().push_back(id);
         }
     }
 
@@ -156,12 +154,15 @@ impl Sampler {
     pub fn take_turn(&mut self, now: Moment, out: &mut Vec<Observation>) -> bool {
         self.read_inotify_events();
         let began = clock::now();
-        while let Some(&(due, id)) = self.queue.first()
-            && due <= now
+        while let Some(mut first) = self.queue.first_entry()
+            && *first.key() <= now
         {
-            self.queue.pop_first();
-            let before = out.len();
-            self.visit(id, now, out);
+            let Some(id) = first.get_mut().pop_front() else {
+                first.remove();
+                continue;
+            };
+            let (due, before) = (*first.key(), out.len());
+            self.visit(id, due, now, out);
             // Only a sample takes long enough to be worth reading the clock for.
             let has_sampled = out.len() > before;
             if has_sampled && clock::now() - began > MAX_TURN_TIME {
@@ -172,12 +173,14 @@ impl Sampler {
     }
 
     /// Takes whichever samples of a cgroup are due, and queues its next visit.
-    fn visit(&mut self, id: CgroupId, now: Moment, out: &mut Vec<Observation>) {
-        let Some(cgroup) = self.cgroups.get_mut(&id) else { return };
+    fn visit(&mut self, id: CgroupId, due: Moment, now: Moment, out: &mut Vec<Observation>) {
+        let Some(cgroup) = self.cgroups.get_mut(&id).filter(|cgroup| cgroup.visit_at == due) else {
+            return;
+        };
         let memory =
             if cgroup.visit(now) { Some(cgroup.sample(now, self.node_has_swap)) } else { None };
         cgroup.visit_at = cgroup.next_visit(now);
-        self.queue.insert((cgroup.visit_at, id));
+        self.queue.entry(cgroup.visit_at).or_default().push_back(id);
         let cpu = cgroup.sample_cpu(now);
 
         match memory {
