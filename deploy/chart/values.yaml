@@ -16,7 +16,7 @@ otlpEndpoint: ""
 
 # Turns on the features that inspect workloads: parser probes, runtime figures, heap profiles, inotify
 # counts and ConfigMap keys. They need privileges as strong as root's. If this is false, the agent
-# gets only the capabilities BPF and PERFMON. See "Privileges" in docs/start/kubernetes.md.
+# gets only the capabilities BPF and PERFMON. See docs/security.md.
 parserProbes: true
 
 api:
@@ -65,7 +65,7 @@ appArmor: ""
 seLinuxOptions:
   type: spc_t
 
-# Enough for a node with 2,500 containers or with 128 CPUs. See docs/reference/performance.md.
+# Enough for a node with 2,500 containers or with 128 CPUs. See docs/measurements.md.
 resources:
   requests:
     cpu: 20m

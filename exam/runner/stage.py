@@ -1,4 +1,4 @@
-"""What a case's driver works with. `docs/internals/exam.md` has an example."""
+"""What a case's driver works with. `docs/internals/contributing.md` has an example."""
 
 import http.client
 import os

@@ -1,4 +1,4 @@
-//! The hash chain that makes the journal a record. `docs/operate/journal.md` explains it.
+//! The hash chain that makes the journal a record. `docs/reference/compatibility.md` explains it.
 //!
 //! A record is an event's JSON with three more fields at its end: its number, the hash of the
 //! previous record, and its own hash. That hash covers the line up to the field that holds it.

@@ -1,4 +1,4 @@
-//! Says what a container needs, from the summaries of one node or of many. `docs/operate/sizing.md` explains
+//! Says what a container needs, from the summaries of one node or of many. `docs/internals/memory-methods.md` explains
 //! the rules to operators.
 //!
 //! A [`Container`] gathers the summaries of one subject. Its `record` adds them up, `rule` turns that into a

@@ -84,7 +84,7 @@ fn deploy_reloaders() {
 
 /// Runs the manual's script on an edit of a `ConfigMap`. `prelude` can define functions for it.
 fn run_documented_pipeline(name: &str, data: &Value, prelude: &str) -> (i32, String) {
-    let page = include_str!("../../../docs/operate/rollouts.md");
+    let page = include_str!("../../../docs/config.md");
     let script = page.split("```sh").find(|block| block.starts_with("\nset -eu")).unwrap();
     let script = script.split("```").next().unwrap().replace("settings", name).replace("5m", "70s");
     let manifest = config_map(name, data).to_string();
@@ -323,7 +323,7 @@ fn the_documented_job_runs_the_gate_from_the_agents_image() {
     let script = service(&["read /etc/app/app.yaml", "watch"]);
     deploy("hooked", &mounting("hooked", of_config_map("hooked"), &script));
     wait_for_start(&["hooked"]);
-    let page = include_str!("../../../docs/operate/rollouts.md");
+    let page = include_str!("../../../docs/config.md");
     let manifest = page.split("```yaml").nth(1).unwrap().split("```").next().unwrap();
     let manifest = directory(&[("job.yaml", &manifest.replace("settings", "hooked"))]);
 

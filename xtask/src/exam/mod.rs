@@ -2,7 +2,7 @@
 //!
 //! A [`case`] is [installed](install), and then [run] in a guest while the agent records. The [`judge`]
 //! replays that recording. The recording and its [`grades`] are kept, so that CI can judge them again
-//! without a guest. `docs/internals/exam.md` says how to add a case.
+//! without a guest. `docs/internals/contributing.md` says how to add a case.
 
 mod case;
 mod grades;
@@ -34,7 +34,7 @@ use crate::{
 /// Only a run with this seed is kept.
 const USUAL_SEED: u64 = 2;
 /// This page has the table of first runs.
-const PAGE: &str = "docs/internals/exam.md";
+const PAGE: &str = "docs/measurements.md";
 
 #[derive(clap::Args)]
 pub struct Args {

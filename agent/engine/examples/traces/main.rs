@@ -1,6 +1,5 @@
 //! Scores the forecast on production traces, beside the usual alert rules, and the sizes beside their peers'.
-//! `cargo xtask traces` runs this as `traces SEED FILE…`. `forecast.md` and `sizing.md` in `docs/operate` define the
-//! scores.
+//! `cargo xtask traces` runs this as `traces SEED FILE…`. `docs/measurements.md` defines the scores.
 
 mod rules;
 mod score;

@@ -2,7 +2,7 @@
 //!
 //! Windows of increasing length are tried, each ending at the latest reading. A window is split
 //! into quarters, and the lowest level in a quarter is its *floor*. Growth is steady if the floor
-//! rises from each quarter to the next. `docs/operate/forecast.md` explains the method to
+//! rises from each quarter to the next. `docs/internals/memory-methods.md` explains the method to
 //! operators.
 
 use std::iter;

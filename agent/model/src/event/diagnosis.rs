@@ -6,7 +6,7 @@ use serde_with::{DefaultOnError, VecSkipError, serde_as, skip_serializing_none};
 use super::place;
 use crate::{Bytes, Names, Space, setting::Setting};
 
-/// The conclusion about one warning, kill or death. `docs/operate/verdicts.md` explains it.
+/// The conclusion about one warning, kill or death. `docs/memory.md` explains it.
 #[serde_as]
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

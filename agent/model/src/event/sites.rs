@@ -14,7 +14,7 @@ const USUAL_GARBAGE_BYTES: f64 = (16 << 20) as f64;
 /// An allocator can take this much more while a full cache replaces its entries.
 const USUAL_CHURN_BYTES: f64 = (4 << 20) as f64;
 
-/// What has grown in one process. `docs/operate/leaks.md` explains the methods.
+/// What has grown in one process. `docs/internals/memory-methods.md` explains the methods.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sites {

@@ -266,7 +266,7 @@ mod tests {
 
     #[test]
     fn the_reference_lists_every_parser() {
-        let page = reference::page("operate/parsers.md");
+        let page = reference::page("reference/support.md");
         for row in BUILT_IN.iter().chain(JSON) {
             assert!(page.contains(&format!("| `{}` |", row.name)), "{}", row.name);
         }

@@ -1,4 +1,4 @@
-//! Decides what filled a limit, and who filled it. `docs/operate/verdicts.md` explains the rules to
+//! Decides what filled a limit, and who filled it. `docs/internals/memory-methods.md` explains the rules to
 //! operators.
 //!
 //! The questions are asked in this order, and the first answer stands:
