@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{debian, deploy, ebpf, plugin, step, tools, workloads, workloads::SOURCES};
+use crate::{debian, deploy, ebpf, pages, plugin, step, tools, workloads, workloads::SOURCES};
 
 /// Formatting and lints for the Rust code that builds for this machine. They need only Rust.
 pub fn rust(sh: &Shell) -> Result<()> {
@@ -41,18 +41,22 @@ pub fn run(sh: &Shell) -> Result<()> {
     step("Python", || python(sh))?;
     step("JavaScript and Java", || {
         debian::require(sh, "npm", "npm")?;
-        let packages = ["typescript@5.9", "@types/node@20", "oxlint@1.14"];
-        let modules = tools::cached(sh, "node-linters", |directory| {
+        let packages = ["typescript@5.9", "@types/node@20", "oxlint@1.14", pages::PLAYWRIGHT];
+        let modules = tools::cached(sh, "node-linters-2", |directory| {
             Ok(cmd!(sh, "npm install --prefix {directory} {packages...}").run()?)
         })?
         .join("node_modules");
-        let scripts = &["exam/cases/made-memory/hold.js".into(), format!("{SOURCES}/reloader.js")];
+        let scripts = &[
+            "exam/cases/made-memory/hold.js".into(),
+            format!("{SOURCES}/reloader.js"),
+            pages::SCRIPT.into(),
+        ];
         cmd!(
             sh,
-            "{modules}/.bin/oxlint --deny-warnings exam/cases exam/servers {SAMPLED} {SOURCES}"
+            "{modules}/.bin/oxlint --deny-warnings exam/cases exam/servers xtask/pages {SAMPLED} {SOURCES}"
         )
         .run()?;
-        cmd!(sh, "{modules}/.bin/tsc --noEmit --strict --allowJs --checkJs --skipLibCheck --target es2022 --module node16 --typeRoots {modules}/@types --types node {scripts...}").run()?;
+        cmd!(sh, "{modules}/.bin/tsc --noEmit --strict --allowJs --checkJs --skipLibCheck --target es2022 --module node16 --typeRoots {modules}/@types --types node --baseUrl {modules} {scripts...}").run()?;
         let javac = debian::require(sh, "javac", "default-jdk-headless")?;
         cmd!(sh, "{javac} -Xlint:all -Werror -d target/lint exam/cases/made-memory/Hold.java")
             .run()?;

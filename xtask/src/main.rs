@@ -19,6 +19,7 @@ mod imports;
 mod kernel;
 mod lint;
 mod matrix;
+mod pages;
 mod plugin;
 mod ports;
 mod release;
@@ -63,6 +64,8 @@ enum Task {
     },
     /// Run the end-to-end tests on every supported kernel
     Matrix(matrix::Args),
+    /// Open the incident page of each verdict in Chromium
+    Pages,
     /// Build a release tarball
     Dist,
     /// Pack the kubectl plugin for this machine, and write its krew manifest
@@ -139,6 +142,7 @@ fn dispatch(task: Task) -> Result<()> {
         Task::Guest(args) => test::guest(sh, args),
         Task::Cluster(args) => cluster::run(sh, args),
         Task::Servers { names } => cluster::servers(sh, &names),
+        Task::Pages => pages::run(sh),
         Task::Fleet => cluster::fleet(sh),
         Task::Plugin(args) => plugin::run(sh, &args),
         Task::Soak => test::long_suite(sh, "soak", &["soak::"]),

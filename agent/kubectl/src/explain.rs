@@ -1,10 +1,10 @@
 //! `kubectl nodescope explain`: tells the story of a pod's or an owner's latest incident.
 
 use std::{
+    cmp::Reverse,
     collections::BTreeSet,
-    fmt,
-    fmt::Write,
-    fs,
+    fmt, fs, io,
+    io::Write as _,
     path::{Path, PathBuf},
 };
 
@@ -12,9 +12,10 @@ use anyhow::{Context, Result, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use model::{
     owner_kind,
-    resource::{IncidentState, MemoryIncident, STORY_SEPARATOR},
+    resource::{IncidentState, MemoryIncident, STORY_SEPARATOR, Story},
     summary::Summary,
 };
+use report::{page, story::Report};
 use sizing::Container;
 
 use crate::{
@@ -25,6 +26,7 @@ use crate::{
 };
 
 const MAX_SUGGESTIONS: usize = 10;
+const MAX_REPLICAS: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,12 +38,20 @@ pub struct Args {
     /// Look only at this container.
     #[arg(long, short, value_name = "NAME")]
     container: Option<String>,
-    /// Print the event as JSON or YAML, with its advice and the events that led to it.
+    /// Print a page to share, or the event with its advice and the events that led to it.
     #[arg(long, short, value_name = "FORMAT")]
-    output: Option<Format>,
+    output: Option<Output>,
     /// Also write the incident's heap profile to this file, for `go tool pprof`.
     #[arg(long, value_name = "FILE")]
     pprof: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Output {
+    Html,
+    Markdown,
+    Json,
+    Yaml,
 }
 
 struct Target<'a> {
@@ -92,12 +102,21 @@ pub async fn run(args: &Args, cluster: &Cluster) -> Result<()> {
     let incident =
         choose(&matching).context("the incident has no story that this plugin can read")?;
 
-    if let Some(format) = args.output {
-        format.print(&incident.latest().map(|story| &story.event))?;
-    } else {
-        output::print_text(&tell(incident, &matching))?;
-        if let Some(words) = compare(incident, cluster).await {
-            output::print_text(&format!("Across the cluster, {words}."))?;
+    let event = incident.latest().map(|story| &story.event);
+    let print_page = async |format| {
+        let mut context = remarks(incident);
+        context.extend(replicas(incident, &all));
+        context.extend(compare(incident, cluster).await);
+        io::stdout().write_all(page_of(incident, context, format).as_bytes())
+    };
+    match args.output {
+        Some(Output::Html) => print_page(page::Format::Html).await?,
+        Some(Output::Markdown) => print_page(page::Format::Markdown).await?,
+        Some(Output::Json) => Format::Json.print(&event)?,
+        Some(Output::Yaml) => Format::Yaml.print(&event)?,
+        None => {
+            output::print_text(&tell(incident, &matching))?;
+            output::print_text(&compare(incident, cluster).await.unwrap_or_default())?;
         }
     }
     match &args.pprof {
@@ -144,25 +163,69 @@ fn tell(incident: &MemoryIncident, matching: &[&MemoryIncident]) -> String {
     let mut stories: Vec<_> = stories.map(|story| story.text.as_str()).collect();
     stories.dedup();
     stories.truncate(2);
-    let mut text = stories.join(STORY_SEPARATOR) + "\n";
+    let mut lines = remarks(incident);
+    if matching.len() > 1 {
+        lines.push(
+            "Other containers have incidents too; `kubectl nodescope incidents` lists them.".into(),
+        );
+    }
+    lines.push(format!("Node: {}", incident.node));
+    format!("{}\n{}\n", stories.join(STORY_SEPARATOR), lines.join("\n"))
+}
+
+/// The sentences on what the incident's object knows beyond its story.
+fn remarks(incident: &MemoryIncident) -> Vec<String> {
+    let mut remarks = Vec::new();
     if incident.state == IncidentState::Cleared {
-        text += "The warning has ended, and no death was seen.\n";
+        remarks.push("The warning has ended, and no death was seen.".into());
     }
     if incident.count > 1 {
         let first = output::age(incident.first_seen);
-        let _ = writeln!(text, "This container has died {} times in {first}.", incident.count);
+        remarks.push(format!("This container has died {} times in {first}.", incident.count));
     }
     if let Some(growth) = &incident.growth
         && incident.death.is_none()
-        && !text.contains("What grew:")
+        && incident.latest().is_none_or(|story| !story.text.contains("What grew:"))
     {
-        let _ = writeln!(text, "What grew: {}.", growth.summary);
+        remarks.push(format!("What grew: {}.", growth.summary));
     }
-    if matching.len() > 1 {
-        text += "Other containers have incidents too; `kubectl nodescope incidents` lists them.\n";
+    remarks
+}
+
+/// One sentence for each of the latest incidents of the same container in the owner's other pods.
+fn replicas(incident: &MemoryIncident, all: &[MemoryIncident]) -> Vec<String> {
+    let is_replica = |other: &&MemoryIncident| {
+        other.owner.is_some()
+            && (&other.owner, &other.container) == (&incident.owner, &incident.container)
+            && other.pod != incident.pod
+    };
+    let others = all.iter().filter(is_replica);
+    let mut others: Vec<_> = others.filter_map(|other| Some((other, other.latest()?))).collect();
+    others.sort_by_key(|(_, story)| Reverse(story.time));
+    let describe = |(other, story): &(&MemoryIncident, &Story)| {
+        let time = humantime::format_rfc3339_seconds(story.time.into());
+        format!("Its replica {} on {}, at {time}: {}.", other.pod, other.node, story.summary)
+    };
+    let mut lines: Vec<_> = others.iter().take(MAX_REPLICAS).map(describe).collect();
+    if others.len() > MAX_REPLICAS {
+        lines.push(format!("{} more replicas have incidents.", others.len() - MAX_REPLICAS));
     }
-    let _ = writeln!(text, "Node: {}", incident.node);
-    text
+    lines
+}
+
+/// The event may be from a newer agent, or may have been too large to store. Its text is always there.
+fn page_of(incident: &MemoryIncident, context: Vec<String>, format: page::Format) -> String {
+    let stored = incident.latest().cloned().unwrap_or_default();
+    let report = Report::from_json(&stored.event);
+    match report.as_ref().and_then(Report::story) {
+        Some(mut story) => {
+            story.context.extend(context);
+            format.page(&story)
+        }
+        None => {
+            format.page_of_text(&incident.pod, &format!("{}\n{}", stored.text, context.join("\n")))
+        }
+    }
 }
 
 /// The story holds without the summaries, so a failure to read them costs only this sentence.
@@ -173,7 +236,8 @@ async fn compare(incident: &MemoryIncident, cluster: &Cluster) -> Option<String>
         subject.owner == incident.owner && subject.container == incident.container
     }));
     let numbers = RevisionNumbers::of(cluster, &incident.owner.as_ref()?.name).await;
-    Some(containers.first()?.comparison(revision)?.words(|hash| numbers.name(hash)))
+    let words = containers.first()?.comparison(revision)?.words(|hash| numbers.name(hash));
+    Some(format!("Across the cluster, {words}."))
 }
 
 fn write_profile(incident: &MemoryIncident, path: &Path, namespace: &str) -> Result<()> {
@@ -240,6 +304,9 @@ mod tests {
         for status in [released["status"].clone(), older, newer] {
             let incident: MemoryIncident = serde_json::from_value(status).unwrap();
             assert!(tell(&incident, &[]).starts_with(text));
+            let page = page_of(&incident, Vec::new(), page::Format::Html);
+            assert!(page.contains("service[2712] kept growing") && page.contains("To buy time"));
+            assert_eq!(page.contains("<svg"), incident.verdict.as_deref() == Some("growth"));
         }
     }
 }

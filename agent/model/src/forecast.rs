@@ -42,6 +42,12 @@ impl Pool {
         }
     }
 
+    /// The pool whose history a death shows. A heap's is its old generation's, which says little about the process.
+    #[must_use]
+    pub fn charted(self) -> Self {
+        if matches!(self, Self::Heap(..)) { self.charged() } else { self }
+    }
+
     /// What ends a workload when this pool is full. `None` is the kernel's OOM killer.
     pub fn death_by(self) -> Option<DeathBy> {
         match self {

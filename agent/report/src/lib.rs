@@ -8,6 +8,7 @@
 pub mod config;
 pub mod digest;
 pub mod journal;
+pub mod page;
 pub mod phrases;
 pub mod pprof;
 pub mod privacy;

@@ -124,7 +124,7 @@ pub fn basis(found: &Sites) -> String {
         "By {others}{last}, over {}. That explains {:.0}% of the growth{}.",
         duration(found.sites_seconds),
         found.sites_explain_ratio * 100.0,
-        if found.is_finding() { "" } else { ", so it is a hint and no finding" }
+        if found.is_finding() { "" } else { ", so it is only a hint" }
     )
 }
 

@@ -6,12 +6,28 @@ use crate::phrases::process;
 
 /// The sentence has no full stop, so that it can be part of a line.
 pub fn headline(diagnosis: &Diagnosis) -> String {
+    let doubt = if diagnosis.confidence == Some(Confidence::Likely) { "likely, " } else { "" };
+    format!("{doubt}{} ({})", finding(diagnosis), diagnosis.verdict)
+}
+
+/// The same as a heading, beside which the verdict's name and its confidence stand.
+pub fn title(diagnosis: &Diagnosis) -> String {
+    let mut title = finding(diagnosis);
+    // The name of a process or a pod keeps its own case, and has no space.
+    let first_words = ["a ", "another ", "files ", "shared ", "socket ", "the "];
+    if first_words.iter().any(|word| title.starts_with(word)) {
+        title[..1].make_ascii_uppercase();
+    }
+    title
+}
+
+fn finding(diagnosis: &Diagnosis) -> String {
     let culprit = diagnosis.culprit.clone().unwrap_or_default();
     let who = match &culprit.comm {
         Some(comm) => process(comm, culprit.pid).to_string(),
         None => "a process".into(),
     };
-    let finding = match diagnosis.verdict {
+    match diagnosis.verdict {
         Verdict::Growth => format!("{who} kept growing"),
         Verdict::HeapLimit if diagnosis.space.is_some() => {
             format!("{who} fills its direct memory with garbage")
@@ -46,9 +62,7 @@ pub fn headline(diagnosis: &Diagnosis) -> String {
         }
         Verdict::Spike => format!("{who} was steady, and then took the rest within seconds"),
         Verdict::Unknown => "the evidence does not show what filled the limit".into(),
-    };
-    let doubt = if diagnosis.confidence == Some(Confidence::Likely) { "likely, " } else { "" };
-    format!("{doubt}{finding} ({})", diagnosis.verdict)
+    }
 }
 
 /// The sentence that follows a headline, with a space before it. It is empty if the confidence is not known.

@@ -31,7 +31,7 @@ pub struct Probing {
     /// Attach probes to the config parsers in workloads, to report parse times and parse errors.
     #[arg(long, env = "NODESCOPE_PARSER_PROBES", switch = true)]
     parser_probes: bool,
-    /// Read the heap figures of Go programs and JVMs, and give advice on their settings; the default is
+    /// Read the heap figures of Go, Java and Node.js programs, and give advice on their settings; the default is
     /// the value of --parser-probes.
     #[arg(long, env = "NODESCOPE_RUNTIMES", switch = None)]
     runtimes: Option<bool>,

@@ -1,7 +1,8 @@
 //! `nodescope replay`: runs a recording through the same engine as the daemon uses.
 
 use std::{
-    io,
+    fs, io,
+    io::Write,
     path::{Path, PathBuf},
     process::ExitCode,
     time::Duration,
@@ -10,7 +11,9 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use model::{Bytes, Fact, Loss, Losses, Moment, Observation};
 
-use super::outputs::Outputs;
+use report::page::Format;
+
+use super::{explain, outputs::Outputs};
 use crate::{
     daemon::pipeline::Pipeline,
     sink::{journal::Journal, lines::WhenFull},
@@ -23,7 +26,7 @@ use crate::{
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  nodescope replay docs/demo.jsonl.gz
+  nodescope replay docs/demo.jsonl.gz --html incident.html
   nodescope replay node.jsonl --otlp-endpoint localhost:4317
   nodescope replay node.jsonl --state-dir story && nodescope explain --state-dir story")]
 pub struct Args {
@@ -34,9 +37,18 @@ pub struct Args {
     /// Write a journal to this directory, for `nodescope explain`, `events` and `recommend`.
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
+    /// Write the page of the last incident to this file, as `nodescope explain --html` does.
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
 }
 
-pub async fn run(args: Args) -> Result<ExitCode> {
+pub async fn run(mut args: Args) -> Result<ExitCode> {
+    // The page is made from a journal, whether or not the user wants to keep that.
+    let mut temporary = None;
+    if args.html.is_some() && args.state_dir.is_none() {
+        let directory = tempfile::tempdir().context("cannot make a temporary directory")?;
+        args.state_dir = Some(temporary.insert(directory).path().into());
+    }
     let context = || format!("cannot replay {}", args.file.display());
     let recording = Recording::open(&args.file).with_context(context)?;
     let mut pipeline = build_pipeline(&args)?;
@@ -53,6 +65,12 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 
     result.with_context(context)?;
     check_outputs(&args.outputs, &losses)?;
+    if let Some((path, directory)) = args.html.zip(args.state_dir) {
+        let page = explain::page(&directory, None, Format::Html)
+            .context("the recording has no death, warning or stall to make a page of")?;
+        fs::write(&path, page).with_context(|| format!("cannot write {}", path.display()))?;
+        let _ = writeln!(io::stderr(), "Wrote {}. Open it in a browser.", path.display());
+    }
     Ok(ExitCode::SUCCESS)
 }
 
@@ -130,7 +148,7 @@ mod tests {
         prelude::*,
         sample::{Index, select},
     };
-    use report::{story, terminal};
+    use report::{page::Format, story::Report, terminal};
 
     /// A real recording, split before and after each number. The numbers have the odd indices.
     static PIECES: LazyLock<Vec<String>> = LazyLock::new(|| {
@@ -158,7 +176,11 @@ mod tests {
             for event in observations.flat_map(|observation| engine.observe(observation).events) {
                 prop_assert!(!terminal::line(&event).contains('\n'));
                 if let Some(explanation) = engine::advise(&event, &[]) {
-                    prop_assert!(story::render(&event, &[], &explanation).contains("What to do"));
+                    let report = Report::new(event, Vec::new(), &explanation);
+                    let story = report.story().unwrap();
+                    for told in [story.text(), Format::Html.page(&story), Format::Markdown.page(&story)] {
+                        prop_assert!(told.contains("What to do"));
+                    }
                 }
             }
             prop_assert!(serde_json::to_string(&engine.snapshot(Depth::Full)).is_ok());

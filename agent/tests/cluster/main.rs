@@ -22,4 +22,5 @@ mod quiet;
 mod restarts;
 mod servers;
 mod sizing;
+mod tutorial;
 mod user;

@@ -245,3 +245,28 @@ fn a_gate_dates_an_empty_config_map_and_notices_the_removal_of_a_key() {
     desk("label configmap pair tier=front");
     assert_eq!(state_of("pair"), "unknown");
 }
+
+#[test]
+fn a_viewer_gets_the_page_of_a_released_incident_whose_pod_and_node_have_gone() {
+    install();
+    let released = include_str!("../../kubectl/tests/formats/memoryincident-v1.json");
+    let status = &released.parse::<Value>().unwrap()["status"];
+    let object = json!({"apiVersion": "agent.nodescope/v1", "kind": "MemoryIncident", "metadata": {"name": "gone"}, "status": status});
+    shell(&format!(
+        "kubectl -n desk create -f {}; kubectl -n desk create rolebinding viewer --clusterrole view --user viewer",
+        file(&object.to_string())
+    ));
+    assert_eq!(shell("kubectl get nodes,pods -n desk -o name"), "");
+
+    // Kubernetes takes a moment to add the chart's role to `view`.
+    let explain = |format| {
+        format!("kubectl nodescope -n desk --as viewer explain deploy/api -o {format} || true")
+    };
+    let html =
+        poll_slowly("the page", || Some(shell(&explain("html"))).filter(|page| !page.is_empty()));
+    assert!(html.starts_with("<!doctype html>") && html.contains("<svg"), "{html}");
+    for page in [html, shell(&explain("markdown"))] {
+        assert!(page.contains("kept growing") && page.contains("To buy time"), "{page}");
+    }
+    shell("kubectl -n desk delete memoryincident gone");
+}

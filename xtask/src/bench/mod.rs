@@ -150,6 +150,9 @@ fn in_guest(
         let redis = debian::require(sh, "redis-check-rdb", "redis-tools")?;
         cmd!(sh, "ln -s {redis} {share}/redis-server").run()?;
     }
+    if role == "programs" {
+        sh.copy_file(tools::jaeger(sh)?, share.join("jaeger"))?;
+    }
     if role == "restless" {
         let programs = workloads::build(sh)?;
         let class = workloads::compile_java(sh)?.join("Figures.class");

@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    net::TcpStream,
     path::Path,
     process::{Command, Stdio},
     thread::sleep,
@@ -12,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::{
     calls, profile, scale,
-    subject::{Subject, field},
+    subject::{Subject, field, until},
 };
 
 /// A health check or a build runs such programs. None of them lasts for a second.
@@ -32,6 +33,9 @@ const CGROUP: &str = "/sys/fs/cgroup/program";
 
 pub fn measure(with_profile: bool) -> Result<()> {
     let programs = prepare()?;
+    let mut jaeger = Command::new("/share/jaeger");
+    let _jaeger = Subject::start(jaeger.arg("--collector.otlp.enabled").stderr(Stdio::null()))?;
+    until("Jaeger", || TcpStream::connect("127.0.0.1:4317").is_ok())?;
     let run_all =
         |agent| programs.iter().map(|words| cost(words, agent)).collect::<Result<Vec<_>>>();
     // The first round only warms the caches.

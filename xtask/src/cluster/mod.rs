@@ -26,8 +26,16 @@ use crate::{
 
 const NAME: &str = "cluster";
 /// These modules run only when a filter names them.
-const NEED_OWN_CLUSTER: [&str; 7] =
-    ["asking::", "gate::", "paging::", "plugin::", "quiet::", "servers::", "sizing::"];
+const NEED_OWN_CLUSTER: [&str; 8] = [
+    "asking::",
+    "gate::",
+    "paging::",
+    "plugin::",
+    "quiet::",
+    "servers::",
+    "sizing::",
+    "tutorial::",
+];
 
 #[derive(Default, clap::Args)]
 pub struct Args {

@@ -28,7 +28,7 @@ impl Evidence {
         let memory = track
             .before(killed)
             .map(|(at, breakdown)| AgedBreakdown { breakdown, age_seconds: seconds(killed - at) });
-        Self { memory, history: peaks_before_kill(&track.history, forecast, killed), forecast }
+        Self { memory, history: peaks_before(&track.history, forecast, killed), forecast }
     }
 
     /// The largest kind of unreclaimable memory.
@@ -55,21 +55,21 @@ impl Evidence {
     }
 }
 
-/// The highest level in each bucket of the history up to the kill, oldest first. A fall to less than half
+/// The highest level in each bucket of the history up to `time`, oldest first. A fall to less than half
 /// follows its peak, so that a chart shows when nothing ran.
-fn peaks_before_kill(
+pub fn peaks_before(
     history: &History,
     forecast: Option<Forecast>,
-    killed: Moment,
+    time: Moment,
 ) -> Vec<HistoryPoint> {
     let wanted = match forecast {
         Some(forecast) => HISTORY_SECONDS.max(1.5 * forecast.window),
         None => HISTORY_SECONDS,
     };
     let reach = wanted.min(history.span());
-    // Ages count from the latest reading, which can lie on either side of the kill. Subtraction
+    // Ages count from the latest reading, which can lie on either side of `time`. Subtraction
     // saturates, so one of these two terms is zero.
-    let offset = (killed - history.end()).as_secs_f64() - (history.end() - killed).as_secs_f64();
+    let offset = (time - history.end()).as_secs_f64() - (history.end() - time).as_secs_f64();
 
     let mut points = Vec::new();
     let newest_first = history.reaching(reach).ranges().flat_map(|Range { low, high }| {

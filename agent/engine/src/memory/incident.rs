@@ -3,7 +3,8 @@
 use model::{
     Breakdown, Bytes, CgroupId, Moment, PastDeath, Process, ProcessSample, Request,
     event::{
-        AgedRuntime, Body, ClearReason, Death, EarlierUpdate, ProcessSize, Sites, Trigger, Verdict,
+        AgedRuntime, Body, ClearReason, Death, EarlierUpdate, ProcessSize, Sites, Timeline,
+        Trigger, Verdict,
     },
     forecast::{Pool, Warning},
     observation::{Kill, Memcg},
@@ -13,6 +14,7 @@ use super::{
     dying::{Dying, Ending, Victim},
     evidence::Evidence,
     processes::Processes,
+    timeline,
     verdict::{self, Conclusion, Inquiry, Records, Shortage},
     warning,
 };
@@ -55,6 +57,7 @@ pub struct Incident {
     pub survivors: Vec<ProcessSize>,
     /// Where the culprit had grown.
     pub sites: Option<Sites>,
+    timeline: Option<Box<Timeline>>,
 }
 
 impl Incident {
@@ -81,6 +84,7 @@ impl Incident {
             listed_cgroup: None,
             survivors: Vec::new(),
             sites: None,
+            timeline: None,
         };
         let mut to_sample = vec![cgroup];
         if let Ending::Kernel(kill) = &incident.ending {
@@ -186,6 +190,11 @@ impl Incident {
         {
             self.before.runtime = Some(runtime);
         }
+        let runtime = self.before.runtime.as_ref();
+        let timeline =
+            timeline::of((cgroup, runtime), (self.pool.charted(), None), self.time, records);
+        // The event has the levels as its history, from before the death freed any memory.
+        self.timeline = timeline.map(|timeline| Timeline { levels: Vec::new(), ..timeline }.into());
         if let Ending::Runtime { proof, .. } = &self.ending {
             conclusion.diagnosis.evidence.insert(0, proof.clone());
         }
@@ -257,6 +266,7 @@ impl Incident {
             growing_seconds: growth.map(|(_, seconds)| seconds as u64),
             warned_seconds: warning.map(|warning| seconds(self.time - warning.since)),
             history: Vec::new(),
+            timeline: self.timeline,
         };
         match self.ending {
             Ending::Kernel(kill) => {

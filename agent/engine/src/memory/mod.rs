@@ -51,6 +51,7 @@ mod stalls;
 mod tests;
 mod threat;
 mod thrown;
+mod timeline;
 mod track;
 mod trend;
 mod verdict;
@@ -387,9 +388,8 @@ impl Memory {
     ) {
         let Dying { time, cgroup: victim, pool, .. } = dying;
         let forecast = self.warnings.forecast_for(pool);
-        // A heap's history is its old generation's, which says little about the process.
-        let charted = if matches!(pool, Pool::Heap(..)) { pool.charged() } else { pool };
-        let evidence = self.tracks.get(&charted).map(|track| Evidence::take(track, forecast, time));
+        let evidence =
+            self.tracks.get(&pool.charted()).map(|track| Evidence::take(track, forecast, time));
         let pid = dying.victims.first().and_then(|victim| victim.process.pid);
         let before = BeforeKill {
             evidence: evidence.unwrap_or_default(),

@@ -8,7 +8,10 @@ use model::{
     forecast::Pool,
 };
 
-use super::verdict::{self, Inquiry, Records, Shortage};
+use super::{
+    timeline,
+    verdict::{self, Inquiry, Records, Shortage},
+};
 use crate::{
     cgroups::Cgroups,
     context::Context,
@@ -42,10 +45,13 @@ impl Stalls {
             _ => return,
         };
         let diagnosis = diagnose(id, limit, is_thrashing, records, now);
+        let runtime = runtimes.largest_in(id, now, cgroups);
+        let timeline = timeline::of((id, runtime.as_ref()), (Pool::Cgroup(id), None), now, records);
         *stall = Stall {
+            timeline: timeline.map(Box::new),
             diagnosis: Some(diagnosis.clone().into()),
             pod_limit_bytes: cgroups.pod_limit(id),
-            runtime: runtimes.largest_in(id, now, cgroups).map(Box::new),
+            runtime: runtime.map(Box::new),
         };
         let (since, trace_id) = match self.0.get(&id) {
             Some(earlier) => (earlier.since, earlier.trace_id),

@@ -9,6 +9,7 @@ use model::{
 use super::{
     earlier,
     limits::Fill,
+    timeline,
     track::Track,
     verdict::{self, Inquiry, Records, Shortage},
 };
@@ -68,6 +69,12 @@ impl Threat<'_> {
             (Verdict::Growth, Some(comm)) => records.searches.findings(cgroup, comm).sites.cloned(),
             _ => None,
         };
+        let runtime = match pool {
+            Pool::Heap(id, pid) => runtimes.of_process(id, pid, now),
+            _ => runtimes.largest_in(cgroup, now, cgroups),
+        };
+        let timeline =
+            timeline::of((cgroup, runtime.as_ref()), (pool, Some(forecast)), now, records);
         OomWarning {
             sites,
             pod_limit_bytes: cgroups.pod_limit(cgroup),
@@ -82,10 +89,8 @@ impl Threat<'_> {
             growth_bytes_per_second: forecast.rate as u64,
             growing_seconds: forecast.window as u64,
             earlier_lives: forecast.earlier_lives,
-            runtime: match pool {
-                Pool::Heap(id, pid) => runtimes.of_process(id, pid, now),
-                _ => runtimes.largest_in(cgroup, now, cgroups),
-            },
+            timeline: timeline.map(Box::new),
+            runtime,
             config_update: earlier::update(cgroup, now, Some(forecast), tracks, cgroups),
         }
     }

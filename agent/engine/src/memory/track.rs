@@ -204,6 +204,11 @@ impl Track {
         kib.map(|kib| f64::from(kib) * 1024.0)
     }
 
+    /// The size of each of [`KINDS`] whenever the level had moved, oldest first.
+    pub fn kinds(&self) -> impl Iterator<Item = (Moment, [f64; KINDS.len()])> {
+        self.kinds.iter().map(|(at, kib)| (at, kib.map(|kib| f64::from(kib) * 1024.0)))
+    }
+
     /// The readings up to `time` that were not inherited, newest first.
     pub fn readings_until(&self, time: Moment) -> Vec<(Moment, Bytes)> {
         let mut readings = self.history.readings();

@@ -7,8 +7,8 @@ use super::{
     HistoryPoint, InotifyExhausted, InotifyHolder, LoadError, MemoryRecovered, MemorySites,
     MemoryThrashing, MemoryThrottled, Multiplied, Names, OomCleared, OomWarning, Parse,
     ProbeDetached, ProcessSize, RejectionReason, Reload, Rule, RuntimeAdvice, Scope, Sender, Site,
-    SiteKind, Sites, StaleReason, Stall, TimedStep, TraceId, Trigger, UpdateSpan, Verdict,
-    WallTime,
+    SiteKind, Sites, StaleReason, Stall, TimedStep, Timeline, TraceId, Trigger, UpdateSpan,
+    Verdict, WallTime,
 };
 use crate::{
     Breakdown, Bytes, Runtime, RuntimeFigures,
@@ -212,8 +212,18 @@ fn memory_events() -> Vec<Body> {
     ]
 }
 
+fn timeline() -> Timeline {
+    Timeline {
+        levels: vec![(60.0, Bytes(1)), (0.0, Bytes(9))],
+        kinds: vec![(60.0, [Bytes(1); 5])],
+        live_heap: vec![(30.0, Bytes(1)), (1.0, Bytes(5))],
+        request_bytes: Some(Bytes(4)),
+    }
+}
+
 fn warning() -> OomWarning {
     OomWarning {
+        timeline: Some(timeline().into()),
         seconds_to_oom: 1.0,
         by: Some(DeathBy::Eviction),
         diagnosis: Some(diagnosis()),
@@ -234,6 +244,7 @@ fn warning() -> OomWarning {
 
 fn stall() -> Stall {
     Stall {
+        timeline: Some(timeline().into()),
         diagnosis: Some(diagnosis().into()),
         pod_limit_bytes: Some(Bytes(1)),
         runtime: Some(runtime().into()),
@@ -403,6 +414,7 @@ fn kill() -> Death {
         cause: Some(Cause::Anon),
         memory: Some(AgedBreakdown { breakdown, age_seconds: 0.2 }),
         largest: vec![process],
+        timeline: Some(timeline().into()),
         history: vec![HistoryPoint { seconds_before: 1.0, unreclaimable_bytes: Bytes(1) }],
         growth_bytes_per_second: Some(1),
         growing_seconds: Some(1),

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_with::{DefaultOnError, serde_as, skip_serializing_none};
 
-use super::{AgedRuntime, Diagnosis, EarlierUpdate, Sites, is_default, place};
+use super::{AgedRuntime, Diagnosis, EarlierUpdate, Sites, Timeline, is_default, place};
 use crate::{Breakdown, Bytes, Names};
 
 /// A death for lack of memory: one run of the kernel's OOM killer, or else what `by` says. The
@@ -47,6 +47,9 @@ pub struct Death {
     /// Unreclaimable memory under the limit before the kill, oldest first.
     #[serde(default, skip_serializing_if = "is_default")]
     pub history: Vec<HistoryPoint>,
+    #[serde_as(deserialize_as = "DefaultOnError")]
+    #[serde(default)]
+    pub timeline: Option<Box<Timeline>>,
     /// The steady growth that led to the kill, if there was any.
     pub growth_bytes_per_second: Option<u64>,
     /// How long that growth had lasted.
@@ -104,6 +107,9 @@ pub struct OomWarning {
     pub growth_bytes_per_second: u64,
     /// How long the growth has lasted.
     pub growing_seconds: u64,
+    #[serde_as(deserialize_as = "DefaultOnError")]
+    #[serde(default)]
+    pub timeline: Option<Box<Timeline>>,
     /// The number of lives that ended at this age, if the warning rests on those and not on growth.
     pub earlier_lives: Option<u32>,
     /// The runtime with the largest heap in the workload.
@@ -167,6 +173,8 @@ pub struct Stall {
     /// The runtime with the largest heap in the workload.
     #[serde_as(deserialize_as = "DefaultOnError")]
     pub runtime: Option<Box<AgedRuntime>>,
+    #[serde_as(deserialize_as = "DefaultOnError")]
+    pub timeline: Option<Box<Timeline>>,
 }
 
 /// A workload that was thrashing or throttled no longer is. The trace id is that of the earlier event.

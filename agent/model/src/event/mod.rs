@@ -9,6 +9,7 @@ mod memory;
 mod runtime;
 mod sites;
 mod situation;
+mod timeline;
 
 use std::sync::Arc;
 
@@ -25,6 +26,7 @@ pub use self::{
     runtime::*,
     sites::*,
     situation::Situation,
+    timeline::Timeline,
 };
 use super::{CgroupId, Holder, Names, Owner, TraceId, WallTime, Workload, cgroup_name};
 

@@ -1,6 +1,6 @@
 //! What a death, a warning and a stall have in common, for the advice and the story.
 
-use super::{AgedRuntime, Body, DeathBy, Diagnosis, EarlierUpdate, Scope, Sites, Stall};
+use super::{AgedRuntime, Body, DeathBy, Diagnosis, EarlierUpdate, Scope, Sites, Stall, Timeline};
 use crate::Bytes;
 
 #[derive(Clone, Copy)]
@@ -19,6 +19,7 @@ pub struct Situation<'a> {
     pub runtime: Option<&'a AgedRuntime>,
     pub sites: Option<&'a Sites>,
     pub config_update: Option<&'a EarlierUpdate>,
+    pub timeline: Option<&'a Timeline>,
 }
 
 impl Body {
@@ -37,6 +38,7 @@ impl Body {
                 runtime: death.runtime.as_ref(),
                 sites: death.sites.as_ref(),
                 config_update: death.config_update.as_ref(),
+                timeline: death.timeline.as_deref(),
             },
             Self::OomWarning(warning) | Self::OomRevised(warning) => Situation {
                 diagnosis: warning.diagnosis.as_ref(),
@@ -50,6 +52,7 @@ impl Body {
                 runtime: warning.runtime.as_ref(),
                 sites: warning.sites.as_ref(),
                 config_update: warning.config_update.as_ref(),
+                timeline: warning.timeline.as_deref(),
             },
             Self::MemoryThrashing(state) => {
                 state.stall.situation(state.limit_cgroup.as_deref(), state.limit_bytes)?
@@ -81,6 +84,7 @@ impl Stall {
             runtime: self.runtime.as_deref(),
             sites: None,
             config_update: None,
+            timeline: self.timeline.as_deref(),
         })
     }
 }

@@ -4,29 +4,28 @@ use std::fmt::Write;
 
 use model::{
     Event, Traits,
-    advice::{Explanation, MemoryKind},
+    advice::MemoryKind,
     event::{AgedRuntime, Death, DeathBy, ProcessSize, Verdict},
 };
 
-use super::{chart, section};
+use super::chart;
 use crate::phrases::{
     duration, holder, kind, kinds, own_limit, process, process_with_size, rate, sender,
 };
 
 const MAX_NAMED_VICTIMS: usize = 8;
 
-pub fn chart_and_details(kill: &Death) -> String {
+/// Returns a title and a chart.
+pub fn chart(kill: &Death) -> Option<(&'static str, String)> {
     let (title, limit) = match kill.by {
         None | Some(DeathBy::Killer) => ("Unreclaimable memory under the limit", kill.limit_bytes),
         Some(DeathBy::Eviction) => ("The working set, as kubelet measures it", kill.limit_bytes),
         Some(DeathBy::Runtime) => ("Unreclaimable memory of the workload", None),
     };
-    let chart = chart::draw(&kill.history, limit, kill.warned_seconds);
-    chart.map(|chart| format!("\n{title}:\n{chart}")).unwrap_or_default()
-        + &section("", "", &memory_details(kill))
+    Some((title, chart::draw(&kill.history, limit, kill.warned_seconds)?))
 }
 
-fn memory_details(kill: &Death) -> Vec<String> {
+pub fn details(kill: &Death) -> Vec<String> {
     let mut details = Vec::new();
     if let Some(memory) = kill.memory {
         let kinds = kinds(&memory.breakdown);
@@ -120,8 +119,8 @@ fn why_the_kernel_killed(event: &Event, kill: &Death) -> String {
     text
 }
 
-pub fn why(kill: &Death, explanation: &Explanation) -> String {
-    let cause = match explanation.filled_by.map(describe_kind) {
+pub fn why(kill: &Death, filled_by: Option<&str>) -> String {
+    let cause = match filled_by {
         Some(kind) if kill.by.is_some() => format!("What rose most was {kind}."),
         Some(kind) => format!("The largest part of what could not be reclaimed was {kind}."),
         None => "It was over too quickly to see what kind of memory filled the limit.".into(),
@@ -149,7 +148,7 @@ pub fn why(kill: &Death, explanation: &Explanation) -> String {
     format!("{cause} {growth}{warning}")
 }
 
-fn describe_kind(memory: MemoryKind) -> &'static str {
+pub fn describe_kind(memory: MemoryKind) -> &'static str {
     match memory {
         MemoryKind::Cause(cause) => kind(cause),
         MemoryKind::HugePages => "huge pages",

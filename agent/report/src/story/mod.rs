@@ -1,62 +1,96 @@
 //! The story of a death, a warning or a stall, in plain words.
+//!
+//! A [`Story`] has every sentence. Its text, its Markdown and its HTML only lay them out, so they cannot
+//! disagree.
 
 mod advice;
 mod chart;
 mod death;
 mod growth;
 mod limits;
+mod patch;
 mod report;
 mod settings;
+mod text;
+mod workload;
 
 use std::fmt::Write;
 
 use model::{
     Event,
-    advice::Explanation,
     event::{Body, EarlierUpdate, Situation},
 };
 
-pub use self::{advice::describe_advice, chart::BARS, report::Report};
+pub use self::{chart::BARS, report::Report};
 use crate::{
-    phrases::{duration, paragraph, updated},
+    phrases::{duration, updated},
     terminal::{facts, summary},
     verdict::{alternatives, headline},
 };
 
-const BULLET: &str = "  - ";
+pub struct Story<'a> {
+    pub(crate) report: &'a Report,
+    pub(crate) situation: Situation<'a>,
+    /// The verdict and how sure it is. The journals of older releases have none.
+    pub(crate) verdict: Option<String>,
+    pub(crate) opening: String,
+    pub(crate) evidence: &'a [String],
+    pub(crate) growth: Vec<String>,
+    /// The paragraphs on what filled the limit, and on a config update before it.
+    pub(crate) circumstances: Vec<String>,
+    /// The memory before a death, drawn in characters below a title.
+    pub(crate) chart: Option<(&'static str, String)>,
+    pub(crate) details: Vec<String>,
+    pub(crate) lead_up: Vec<String>,
+    pub(crate) steps: Vec<Step<'a>>,
+    /// What ran where, as names and values.
+    pub(crate) workload: Vec<(&'static str, String)>,
+    /// Sentences on what the report does not cover, such as other replicas. The caller adds what it knows.
+    pub context: Vec<String>,
+}
 
-/// Writes the story of `event`. `before` holds the events that led up to it, oldest first.
-pub fn render(event: &Event, before: &[Event], explanation: &Explanation) -> String {
-    let Some(situation) = event.body.situation() else { return String::new() };
-    let death = event.body.death();
-    let mut story = String::new();
-    if let Some(diagnosis) = situation.diagnosis {
-        let verdict = format!("Verdict: {}.{}", headline(diagnosis), alternatives(diagnosis));
-        story += &(paragraph("", &verdict) + "\n");
+pub(crate) struct Step<'a> {
+    pub advice: &'a str,
+    pub patch: Option<&'a str>,
+}
+
+impl Report {
+    /// Returns `None` for an event that is no death, warning or stall.
+    pub fn story(&self) -> Option<Story<'_>> {
+        let Self { event, extras } = self;
+        let situation = event.body.situation()?;
+        let death = event.body.death();
+
+        let why = death.map(|death| death::why(death, extras.filled_by.as_deref()));
+        let lead = if death.is_some() { "The kill came" } else { "This is" };
+        let update = situation.config_update.map(|update| after_update(lead, update));
+        let steps = extras.advice.iter().enumerate().map(|(index, advice)| {
+            let patch = extras.patch.as_ref().filter(|patch| patch.advice == index);
+            Step { advice, patch: patch.map(|patch| &*patch.text) }
+        });
+        let left_out = (extras.before_left_out > 0).then(|| {
+            let count = extras.before_left_out;
+            format!("{count} earlier events are not shown; `nodescope events` lists them all.")
+        });
+        Some(Story {
+            report: self,
+            situation,
+            verdict: situation
+                .diagnosis
+                .map(|diagnosis| format!("{}.{}", headline(diagnosis), alternatives(diagnosis))),
+            opening: death
+                .map_or_else(|| what_stands(event), |death| death::what_happened(event, death)),
+            evidence: situation.diagnosis.map_or(&[], |diagnosis| &diagnosis.evidence),
+            growth: situation.sites.map(crate::sites::lines).unwrap_or_default(),
+            circumstances: why.into_iter().chain(update).collect(),
+            chart: death.and_then(death::chart),
+            details: death.map(death::details).unwrap_or_default(),
+            lead_up: earlier_events(event, situation, &extras.before),
+            steps: steps.collect(),
+            workload: workload::describe(event, &extras.before),
+            context: left_out.into_iter().collect(),
+        })
     }
-    let opening =
-        death.map_or_else(|| what_stands(event), |death| death::what_happened(event, death));
-    story += &paragraph("", &opening);
-    if let Some(diagnosis) = situation.diagnosis {
-        story += &section("Evidence:\n", BULLET, &diagnosis.evidence);
-    }
-    if let Some(found) = situation.sites {
-        story += &section("What grew:\n", BULLET, &crate::sites::lines(found));
-    }
-    story += &section("", "", death.map(|death| death::why(death, explanation)).as_slice());
-    let what = if death.is_some() { "The kill came" } else { "This is" };
-    story += &section(
-        "",
-        "",
-        situation.config_update.map(|update| after_update(what, update)).as_slice(),
-    );
-    if let Some(death) = death {
-        story += &death::chart_and_details(death);
-    }
-    story += &section("What led up to it:\n", BULLET, &earlier_events(event, situation, before));
-    let advice: Vec<_> =
-        explanation.advice.iter().map(|advice| describe_advice(event, advice)).collect();
-    story + &section("What to do:\n", BULLET, &advice)
 }
 
 fn what_stands(event: &Event) -> String {
@@ -112,17 +146,5 @@ fn after_update(lead: &str, update: &EarlierUpdate) -> String {
         ".{growth} That is the order of events, and no proof of a cause. The update's trace is {}.",
         update.span.trace_id
     );
-    text
-}
-
-/// Returns a blank line, the heading and the items, or nothing if there are no items.
-fn section(heading: &str, bullet: &str, items: &[String]) -> String {
-    if items.is_empty() {
-        return String::new();
-    }
-    let mut text = format!("\n{heading}");
-    for item in items {
-        text += &paragraph(bullet, item);
-    }
     text
 }

@@ -15,6 +15,7 @@ use model::{
 use self::text::{Labels, Text};
 
 const PREFIX: &str = "nodescope";
+const BYTES_PER_WORKLOAD: usize = 8 << 10;
 const OWNER_LABELS: [Label; 2] = ["owner_kind", "owner_name"];
 
 /// Which series a scrape has.
@@ -76,8 +77,11 @@ pub fn encode(status: &Status, losses: &Losses, set: MetricSet, format: Format) 
         MetricSet::Lean => lean::metrics(),
     };
 
-    let mut scrape =
-        Scrape { text: Text::new(format), series: Series::default(), labels: Labels::default() };
+    let mut scrape = Scrape {
+        text: Text::new(format, BYTES_PER_WORKLOAD * workloads.len()),
+        series: Series::default(),
+        labels: Labels::default(),
+    };
     for metric in metrics {
         scrape.text.begin(metric);
         match metric.source {

@@ -21,7 +21,7 @@ impl Labels {
         if !self.0.is_empty() {
             self.0.push(',');
         }
-        if value.bytes().any(|byte| matches!(byte, b'\\' | b'"' | b'\n')) {
+        if memchr::memchr3(b'\\', b'"', b'\n', value.as_bytes()).is_some() {
             let escaped = value.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
             append!(self.0, name, "=\"", &escaped, "\"");
         } else {
@@ -44,8 +44,14 @@ pub struct Text {
 }
 
 impl Text {
-    pub fn new(format: Format) -> Self {
-        Self { body: String::new(), format, name: String::new(), buckets: Vec::new() }
+    /// Memory that is reserved but not written costs nothing, so `capacity` can be generous.
+    pub fn new(format: Format, capacity: usize) -> Self {
+        Self {
+            body: String::with_capacity(capacity),
+            format,
+            name: String::new(),
+            buckets: Vec::new(),
+        }
     }
 
     pub fn begin(&mut self, metric: &Metric) {

@@ -127,14 +127,11 @@ pub(super) fn apply(news: &News, advise: Advise, incident: &mut MemoryIncident) 
 }
 
 fn tell(event: &Event, before: &[Event], advise: Advise) -> Option<Story> {
-    let explanation = advise(event, before)?;
-    let mut report = Report { event, before, left_out: 0, explanation };
-    let text = report.text();
-    while report.json().to_string().len() > MAX_EVENT_BYTES
-        && let Some((_, later)) = report.before.split_first()
-    {
-        report.before = later;
-        report.left_out += 1;
+    let mut report = Report::new(event.clone(), before.into(), &advise(event, before)?);
+    let text = report.story()?.text();
+    while report.json().to_string().len() > MAX_EVENT_BYTES && !report.extras.before.is_empty() {
+        report.extras.before.remove(0);
+        report.extras.before_left_out += 1;
     }
     Some(story(event, text, report.json()))
 }

@@ -6,15 +6,19 @@ use agent_common::tally::{Histogram, TallyKey, WINDOW_SHIFT};
 use anyhow::Result;
 use aya::{
     Ebpf,
-    maps::{MapData, PerCpuHashMap},
+    maps::{IterableMap, MapData, PerCpuHashMap},
 };
 use model::{CgroupId, Durations, Moment};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use super::maps::{Plain, take};
+use super::{
+    maps::{Plain, take},
+    syscall::read_batch,
+};
 
 /// The memory budget of each map, across all CPUs.
 const MAX_BYTES: usize = 2 << 20;
+const BATCH: usize = 64;
 /// Iterating a BPF map is expensive even when it is empty, so a map is not read again for this long.
 /// It is just over a window, so that most entries are read at most twice.
 const INTERVAL: Duration = Duration::from_millis(1100);
@@ -23,7 +27,8 @@ const INTERVAL: Duration = Duration::from_millis(1100);
 pub struct Tallies<T: FromBytes + IntoBytes + Copy + 'static> {
     map: PerCpuHashMap<MapData, Plain<TallyKey>, Plain<T>>,
     /// The totals already reported for each cgroup and window that is still in the map.
-    reported: HashMap<(u64, u64), Vec<u64>>,
+    reported: HashMap<(u64, u64), T>,
+    cpus: usize,
     idle_until: Moment,
 }
 
@@ -36,7 +41,8 @@ impl<T: FromBytes + IntoBytes + Immutable + Copy> Tallies<T> {
     }
 
     pub fn take(ebpf: &mut Ebpf, name: &str) -> Result<Self> {
-        Ok(Self { map: take(ebpf, name)?, reported: HashMap::new(), idle_until: Moment(0) })
+        let cpus = aya::util::nr_cpus().map_err(|(_, error)| error)?;
+        Ok(Self { map: take(ebpf, name)?, cpus, reported: HashMap::new(), idle_until: Moment(0) })
     }
 
     /// Makes the next [`Self::drain`] read the map, however recently it was read.
@@ -54,36 +60,60 @@ impl<T: FromBytes + IntoBytes + Immutable + Copy> Tallies<T> {
         // a window stays open for half a window longer.
         let oldest_open = now.0.saturating_sub(1 << (WINDOW_SHIFT - 1)) >> WINDOW_SHIFT;
         let mut increases = Vec::new();
-        for (Plain(key), per_cpu) in self.map.iter().flatten().collect::<Vec<_>>() {
-            let total = sum_of_cpus(&per_cpu);
-            let before = self.reported.remove(&(key.cgroup, key.window)).unwrap_or_default();
-            let mut increase = total.clone();
-            for (count, before) in increase.iter_mut().zip(before) {
-                *count = count.wrapping_sub(before);
-            }
-            if increase.iter().any(|count| *count != 0)
-                && let Ok(tally) = T::read_from_bytes(increase.as_bytes())
-            {
-                increases.push((CgroupId(key.cgroup), tally));
+        for (key, total) in self.totals() {
+            let entry = (key.cgroup, key.window);
+            let before = self.reported.remove(&entry).unwrap_or_else(T::new_zeroed);
+            let increase = combine(total, &before, u64::wrapping_sub);
+            if increase.as_bytes() != T::new_zeroed().as_bytes() {
+                increases.push((CgroupId(key.cgroup), increase));
             }
 
             // An entry that stays in the map is read again, so its total must be remembered.
             if key.window >= oldest_open || self.map.remove(&Plain(key)).is_err() {
-                self.reported.insert((key.cgroup, key.window), total);
+                self.reported.insert(entry, total);
             }
         }
         increases
     }
+
+    /// Returns each entry, summed over the CPUs. aya would make two system calls for each.
+    fn totals(&self) -> Vec<(TallyKey, T)> {
+        let mut keys = [TallyKey::new_zeroed(); BATCH];
+        let mut values = vec![T::new_zeroed(); BATCH * self.cpus];
+        let mut totals = Vec::new();
+        let mut position = None;
+        loop {
+            // SAFETY: `take` has checked the sizes of the key and the value, which is a multiple of 8 bytes.
+            // The kernel writes one value for each possible CPU.
+            let read =
+                unsafe { read_batch(self.map.map().fd(), &mut position, &mut keys, &mut values) };
+            let Ok(count) = read else { break };
+            let sum = |per_cpu: &[T]| {
+                per_cpu
+                    .iter()
+                    .fold(T::new_zeroed(), |sum, one| combine(sum, one, u64::wrapping_add))
+            };
+            totals.extend(keys[..count].iter().copied().zip(values.chunks(self.cpus).map(sum)));
+            if position.is_none() {
+                break;
+            }
+        }
+        totals
+    }
 }
 
-fn sum_of_cpus<T: IntoBytes + Immutable>(per_cpu: &[Plain<T>]) -> Vec<u64> {
-    let mut total = vec![0u64; size_of::<T>() / 8];
-    for Plain(value) in per_cpu {
-        for (sum, word) in total.iter_mut().zip(value.as_bytes().as_chunks().0) {
-            *sum = sum.wrapping_add(u64::from_ne_bytes(*word));
-        }
+/// Applies an operation to each counter of one tally and the same counter of another.
+fn combine<T: FromBytes + IntoBytes + Immutable>(
+    mut one: T,
+    other: &T,
+    operation: impl Fn(u64, u64) -> u64,
+) -> T {
+    let counters = one.as_mut_bytes().as_chunks_mut().0.iter_mut();
+    for (counter, other) in counters.zip(other.as_bytes().as_chunks().0) {
+        *counter =
+            operation(u64::from_ne_bytes(*counter), u64::from_ne_bytes(*other)).to_ne_bytes();
     }
-    total
+    one
 }
 
 pub fn durations(Histogram { sum_ns, buckets }: Histogram) -> Durations {

@@ -215,7 +215,7 @@ impl Source for Config {
         if let Some(maps) = &mut self.maps
             && turn.is_tick()
         {
-            maps.sweeper.sweep(&node.bpf, turn.kind == TurnKind::Last);
+            maps.sweeper.sweep(&node.bpf, turn.now, turn.kind == TurnKind::Last);
             later.extend(maps.missed.poll(turn.now));
             if turn.kind >= TurnKind::Refresh {
                 maps.counts.wake();

@@ -6,6 +6,7 @@
 use std::{
     collections::HashSet,
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use agent_common::{
@@ -17,7 +18,7 @@ use aya::{
     Ebpf,
     maps::{HashMap, MapData},
 };
-use model::Followed;
+use model::{Followed, Moment};
 
 use super::places::KnownPlaces;
 use crate::{
@@ -27,11 +28,14 @@ use crate::{
 
 /// Iteration of a BPF map restarts when the current key is deleted, so it needs a limit.
 const MAX_KEYS_VISITED: usize = 32_768;
+/// The map of opens in progress is nearly always empty, and finding that out takes a pass over all of it.
+const IDLE_CALLS_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Sweeper {
     open_files: HashMap<MapData, u64, Plain<LoadRecord>>,
     searches: HashMap<MapData, u32, Plain<LoadRecord>>,
     calls: HashMap<MapData, u32, [u64; 3]>,
+    next_look_at_calls: Moment,
     readers: HashMap<MapData, u32, Plain<Reader>>,
     pub places: Arc<Mutex<KnownPlaces>>,
 }
@@ -42,6 +46,7 @@ impl Sweeper {
             open_files: take(ebpf, "OPEN_FILES")?,
             searches: take(ebpf, "SEARCHES")?,
             calls: take(ebpf, "CALLS")?,
+            next_look_at_calls: Moment(0),
             readers: take(ebpf, "READERS")?,
             places: Arc::new(Mutex::new(KnownPlaces::take(ebpf)?)),
         })
@@ -50,11 +55,17 @@ impl Sweeper {
     /// Makes the kernel report the files that have stayed open and the searches that have stalled.
     /// With `ignore_age`, it reports even those that have just begun. This also makes room in the
     /// map of opens in progress.
-    pub fn sweep(&self, bpf: &Bpf, ignore_age: bool) {
+    pub fn sweep(&mut self, bpf: &Bpf, now: Moment, ignore_age: bool) {
         bpf.run_for_each("sweep_file", &keys(&self.open_files), ignore_age);
         bpf.run_for_each("sweep_search", &keys(&self.searches), ignore_age);
 
+        if now < self.next_look_at_calls {
+            return;
+        }
         let calls = keys(&self.calls);
+        if calls.is_empty() {
+            self.next_look_at_calls = now + IDLE_CALLS_INTERVAL;
+        }
         if calls.len() > CALLS_IN_PROGRESS as usize / 2 {
             bpf.run_for_each("sweep_call", &calls, false);
         }

@@ -1,10 +1,11 @@
 //! Reads the CPU controller's files, in both cgroup versions.
 
-use std::{fs, path::PathBuf};
+use std::path::PathBuf;
 
 use model::CpuSample;
+use rustix::fs::CWD;
 
-use super::keyed::Keyed;
+use super::{files::read_file, keyed::Keyed};
 use crate::linux::cpus;
 
 /// A cgroup's directories for the two controllers. On cgroup v1, each may be in its own hierarchy.
@@ -19,7 +20,7 @@ impl CpuFiles {
     pub fn sample(&self, limits: Option<CpuSample>) -> CpuSample {
         let read = |name: &str| {
             let directory = if name.starts_with("cpuset.") { &self.cpuset } else { &self.cpu };
-            fs::read_to_string(directory.as_ref()?.join(name)).ok()
+            read_file(CWD, directory.as_ref()?.join(name)).ok()
         };
         let Some(CpuSample { quota_millicpus, cpuset, .. }) = limits else { return sample(read) };
         let read_stat_only = |name: &str| if name == "cpu.stat" { read(name) } else { None };

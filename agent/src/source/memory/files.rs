@@ -4,7 +4,7 @@ use std::{
     fs::File,
     io,
     os::{
-        fd::{AsRawFd, OwnedFd},
+        fd::{AsFd, AsRawFd, OwnedFd},
         unix::fs::FileExt,
     },
     path::{Path, PathBuf},
@@ -125,10 +125,14 @@ impl Directory {
     }
 
     fn read(&self, name: &str) -> io::Result<String> {
-        let file = rustix::fs::openat(&self.0, name, OFlags::CLOEXEC, Mode::empty())?;
-        // One read is enough, because the kernel returns the whole of these files at once.
-        let mut bytes = Vec::with_capacity(8192);
-        rustix::io::read(file, spare_capacity(&mut bytes))?;
-        String::from_utf8(bytes).map_err(|_| io::ErrorKind::InvalidData.into())
+        read_file(&self.0, name)
     }
+}
+
+/// Reads one of a cgroup's files. One read is enough, because the kernel returns the whole of it at once.
+pub fn read_file(directory: impl AsFd, path: impl AsRef<Path>) -> io::Result<String> {
+    let file = rustix::fs::openat(directory, path.as_ref(), OFlags::CLOEXEC, Mode::empty())?;
+    let mut bytes = Vec::with_capacity(8192);
+    rustix::io::read(file, spare_capacity(&mut bytes))?;
+    String::from_utf8(bytes).map_err(|_| io::ErrorKind::InvalidData.into())
 }

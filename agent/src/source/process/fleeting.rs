@@ -9,7 +9,7 @@ use agent_common::parse::BinaryKey;
 use model::Moment;
 
 /// A binary is *fleeting* after this many inspections in a row that could not read it, in one period.
-const MISSES: u8 = 8;
+const MISSES: u8 = 4;
 const PERIOD: Duration = Duration::from_secs(10);
 /// The reports of a fleeting binary are put off for this long, and then it gets another chance.
 pub const DEFERRAL: Duration = Duration::from_mins(1);
@@ -51,5 +51,5 @@ fn a_binary_is_fleeting_only_if_it_is_missed_often_and_never_read() {
     };
     assert!(is_ever_fleeting(1, 100));
     assert!(!is_ever_fleeting(10, 100), "a crash loop");
-    assert!(!is_ever_fleeting(1, 5));
+    assert!(!is_ever_fleeting(1, 3));
 }

@@ -53,7 +53,7 @@ use super::{
     bpf::{KernelFunctions, Plan, Ring},
 };
 use crate::{
-    linux::{clock, privileges::CapabilitySet},
+    linux::{clock, privileges::CapabilitySet, processes},
     worker::{Worker, lock},
 };
 
@@ -143,8 +143,10 @@ impl Source for Processes {
         for event in ring.drain(&node.workers.losses, events::decode) {
             let is_ignored =
                 self.ignored_pods.iter().any(|pod| node.tree.contains(*pod, event.cgroup));
+            // A report that could wait is a moment old, and most of those processes have ended.
+            let has_ended = event.can_wait && processes::pidfd(event.pid).is_none();
             // The scan will find the process, if it still runs by then.
-            if !is_ignored && self.scan_at.is_none() {
+            if !is_ignored && !has_ended && self.scan_at.is_none() {
                 tracking.worker.submit(event.cgroup.into(), Job::Inspect(event));
             }
         }

@@ -234,9 +234,7 @@ impl Tracker {
             return;
         }
         let pidfd = processes::pidfd(pid).map(Arc::new);
-        // A look into `/proc` would cost more than all else that a short program causes.
-        let has_ended = event.can_wait && pidfd.is_none();
-        let mappings = if has_ended { Vec::new() } else { mappings_of(&event) };
+        let mappings = mappings_of(&event);
         if mappings.is_empty() {
             self.count_misses(&event, true);
             for index in unfinished.subscribers {
