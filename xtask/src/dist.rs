@@ -38,7 +38,7 @@ pub fn tarball(
     sh.copy_file(binary, directory("bin")?.join("nodescope"))?;
     sh.copy_file("deploy/nodescope.service", directory("lib/systemd/system")?)?;
     let documents = directory("share/doc/nodescope")?;
-    cmd!(sh, "cp -r README.md SECURITY.md LICENSE-APACHE LICENSE-MIT docs deploy {documents}")
+    cmd!(sh, "cp -r README.md CHANGELOG.md SECURITY.md LICENSE-APACHE LICENSE-MIT docs deploy {documents}")
         .run()?;
     cmd!(sh, "{agent} manual {top}/share/man/man1").run()?;
     for (shell, path) in COMPLETIONS {

@@ -65,3 +65,25 @@ fn a_workload_that_floods_opens_paths_execs_and_cgroups_hides_no_other() {
     });
     agent.wait_for_clock(SystemTime::now());
 }
+
+#[test]
+fn data_files_are_all_counted_but_few_are_followed_and_a_reload_among_them_is_seen() {
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("data");
+    let top = directory(&[("app.yaml", "a")]);
+    for number in 0..2000 {
+        fs::write(format!("{top}/{number}.yaml"), "").unwrap();
+    }
+    let began = std::time::Instant::now();
+    cgroup.act(&format!(
+        "read {top}/app.yaml read-each {top}/ 2000 write {top}/app.yaml read {top}/app.yaml"
+    ));
+    let allowed = 100.0 + 20.0 * began.elapsed().as_secs_f64();
+    wait_until("the count", || agent.load_count(&cgroup.path, "ok") == Some(2002.0));
+
+    let loads = agent.all_events("config.load", &cgroup.path);
+    assert!((loads.len() as f64) < allowed + 5.0, "{} loads", loads.len());
+    agent.wait_for_event("config.update", &cgroup.path);
+    let is_reload = |load: &Value| load["reload_lag_ns"].is_number();
+    wait_until("the reload", || agent.events("config.load", &cgroup.path).iter().any(is_reload));
+}

@@ -97,6 +97,18 @@ fn a_leak_is_seen_while_page_cache_keeps_usage_at_the_limit() {
 }
 
 #[test]
+fn a_leak_that_begins_behind_a_cache_that_turns_over_is_foretold() {
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("streaming").limited(96);
+    let path = directory(&[]) + "/data";
+    fs::File::create(&path).unwrap().set_len(1024 * MIB).unwrap();
+    let _reader = cgroup.start(&format!("stream {path}"));
+    // By then the cache has filled the limit, and the agent has stopped sampling it each second.
+    cgroup.die("sleep 130 leak 2");
+    foretold(agent, &cgroup, 10.0);
+}
+
+#[test]
 fn swap_is_allowed_for_unless_swappiness_is_zero() {
     shell(
         "modprobe zram; echo 256M > /sys/block/zram0/disksize; mkswap -q /dev/zram0; swapon /dev/zram0",

@@ -105,6 +105,7 @@ fn step(words: &mut std::slice::Iter<String>) {
         }
         "open-gate" => GATE.call_once(|| ()),
         "leak" => leak(word().parse().unwrap()),
+        "stream" => stream(word()),
         "thrash" => thrash(word()),
         "exit" => std::process::exit(word().parse().unwrap()),
         "sleep" => thread::sleep(Duration::from_secs(word().parse().unwrap())),
@@ -157,6 +158,14 @@ fn churn(stem: &str, count: u32) {
 fn read_each(stem: &str, count: u32) {
     for number in 0..count {
         drain(File::open(format!("{stem}{number}.yaml")));
+    }
+}
+
+/// Reads on through a file at 1 MiB a second, until its end.
+fn stream(path: &str) {
+    let mut file = File::open(path).unwrap();
+    while file.read_exact(&mut vec![0; MIB / 8]).is_ok() {
+        thread::sleep(Duration::from_millis(125));
     }
 }
 

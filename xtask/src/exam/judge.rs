@@ -194,7 +194,7 @@ impl Report {
 pub fn inspection(answer: &Answer, output: &str) -> Judgement {
     let said = output.split_whitespace().collect::<Vec<_>>().join(" ");
     let sites = said.split_once(" - ").map_or("", |(_, sites)| sites);
-    let is_finding = sites.contains("That explains") && !sites.contains("a hint and no finding");
+    let is_finding = sites.contains("That explains") && !sites.contains("it is only a hint");
     let grade = match answer.kind {
         Kind::Healthy if is_finding => Grade::Wrong,
         Kind::Healthy if said.starts_with("Nothing") || !sites.is_empty() => Grade::Right,

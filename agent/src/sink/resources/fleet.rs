@@ -176,13 +176,14 @@ async fn one_edit_takes_at_most_two_writes_for_each_of_5000_pods() {
     time_deletes(admin, &nodes[0]).await;
 }
 
-/// Each pod of a node is in another namespace, which takes the most objects.
+/// Each pod of a node is in another namespace, which takes the most objects. `FLEET_SUMMARIES` sets their number.
 #[tokio::test]
 #[ignore = "it needs the API server of `cargo xtask fleet`"]
 async fn the_summaries_of_5000_steady_pods_are_written_once_and_read_at_once() {
-    const NAMESPACES: usize = PODS / NODES;
+    let pods = std::env::var("FLEET_SUMMARIES").map_or(PODS, |count| count.parse().unwrap());
+    let namespaces = pods / NODES;
     let admin = &install();
-    for number in 0..NAMESPACES {
+    for number in 0..namespaces {
         shell(&format!("kubectl create namespace team-{number}"));
     }
     let nodes =
@@ -205,14 +206,14 @@ async fn the_summaries_of_5000_steady_pods_are_written_once_and_read_at_once() {
             let (owner, now) = (format!("web-{}", index % 100), SystemTime::now().into());
             let of = |number| summaries::tests::steady(&format!("team-{number}"), &owner, now);
             agent
-                .summarize(Moment(0) + FULL_INTERVAL * round, || (0..NAMESPACES).map(of).collect());
+                .summarize(Moment(0) + FULL_INTERVAL * round, || (0..namespaces).map(of).collect());
         }
         while agents.iter().any(is_due) {
             sleep(Duration::from_millis(200)).await;
         }
         writes.push(requests_for(Kind::MEMORY_SUMMARY, &["POST", "PUT"]));
     }
-    assert_eq!(writes, [PODS; 3]);
+    assert_eq!(writes, [pods; 3]);
 
     for (command, list) in [("top", "items"), ("recommend", "workloads")] {
         let asked = Instant::now();
@@ -220,7 +221,7 @@ async fn the_summaries_of_5000_steady_pods_are_written_once_and_read_at_once() {
         println!("{command} -A took {:.1?}", asked.elapsed());
         let rows: Value = answer.parse().unwrap();
         let rows = rows[list].as_array().unwrap();
-        assert!(rows.len() == 100 * NAMESPACES && rows.iter().all(|row| row["pods"] == 5));
+        assert!(rows.len() == 100 * namespaces && rows.iter().all(|row| row["pods"] == 5));
     }
     let path = Kind::MEMORY_SUMMARY.path(Some("team-0"));
     println!("one object has {} bytes", shell(&format!("kubectl get --raw {path}/sized-0")).len());
