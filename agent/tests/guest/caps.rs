@@ -60,7 +60,8 @@ impl Bystander {
 #[test]
 fn ten_thousand_files_that_are_written_read_and_deleted_cost_only_their_workload_and_are_forgotten()
 {
-    let agent = start_light_agent(&[]);
+    // The rate limit would stop these files long before the map is full.
+    let agent = start_light_agent(&["--load-rate", "0"]);
     let flood = Cgroup::new("flood");
     let before = Bystander::new();
     let top = directory(&[("app.yaml", "1")]);
