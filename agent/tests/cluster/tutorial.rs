@@ -25,7 +25,7 @@ fn the_tutorial_goes_from_the_install_to_a_gated_edit() {
         "What to do:",
         "<h1>",
         "configmap \"settings\" successfully rolled out",
-        "/etc/app/app.yaml",
+        "was rejected in 1 of 1 pods",
         "The gate exited with 1.",
     ] {
         assert!(said.contains(words), "{words}");

@@ -39,6 +39,8 @@ pub struct Text {
     format: Format,
     /// The name of the present metric, as its series have it.
     name: String,
+    /// That name with the brace that follows it in most lines.
+    opening: String,
     /// The start of each bucket's line, once the present metric has had a histogram.
     buckets: Vec<String>,
 }
@@ -50,6 +52,7 @@ impl Text {
             body: String::with_capacity(capacity),
             format,
             name: String::new(),
+            opening: String::new(),
             buckets: Vec::new(),
         }
     }
@@ -58,6 +61,7 @@ impl Text {
         let family = format!("{PREFIX}_{}", metric.name);
         let suffix = if metric.kind == Kind::Counter { "_total" } else { "" };
         self.name = format!("{family}{suffix}");
+        self.opening = format!("{}{{", self.name);
         self.buckets.clear();
         let family = if self.format == Format::OpenMetrics { &family } else { &self.name };
         append!(self.body, "# HELP ", family, " ", metric.help, "\n");
@@ -84,6 +88,8 @@ impl Text {
     fn line(&mut self, suffix: &str, Labels(labels): &Labels, value: &str) {
         if labels.is_empty() {
             append!(self.body, &self.name, suffix, " ", value, "\n");
+        } else if suffix.is_empty() {
+            append!(self.body, &self.opening, labels, "} ", value, "\n");
         } else {
             append!(self.body, &self.name, suffix, "{", labels, "} ", value, "\n");
         }
@@ -107,10 +113,11 @@ impl Text {
             }
         }
         let comma = if labels.0.is_empty() { "" } else { "," };
+        let rest = [comma, &labels.0, "} "].concat();
         let mut so_far = 0_u64;
         for (bucket, (start, count)) in self.buckets.iter().zip(durations.buckets).enumerate() {
             so_far = so_far.wrapping_add(count);
-            append!(self.body, start, comma, &labels.0, "} ", integer.format(so_far));
+            append!(self.body, start, &rest, integer.format(so_far));
 
             let is_in_bucket = |load: &&Exemplar| Durations::bucket_of(load.duration_ns) == bucket;
             if self.format == Format::OpenMetrics

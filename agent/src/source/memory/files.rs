@@ -46,8 +46,7 @@ impl UsageFile {
     /// the agent. The kernel hands out the lowest free number, so this file's number tells how many
     /// descriptors are in use.
     pub fn may_stay_open(&self) -> bool {
-        static LIMIT: LazyLock<Option<u64>> = LazyLock::new(|| getrlimit(Resource::Nofile).current);
-        LIMIT.is_none_or(|limit| u64::from(self.0.as_raw_fd().unsigned_abs()) < limit / 2)
+        is_within_limit(&self.0, 2)
     }
 
     pub fn usage(&self) -> io::Result<Bytes> {
@@ -55,6 +54,12 @@ impl UsageFile {
         let len = self.0.read_at(&mut digits, 0)?;
         number(str::from_utf8(&digits[..len]).unwrap_or_default()).map(Bytes)
     }
+}
+
+/// Whether a descriptor's number is below the limit on descriptors divided by `divisor`.
+fn is_within_limit(descriptor: &impl AsRawFd, divisor: u64) -> bool {
+    static LIMIT: LazyLock<Option<u64>> = LazyLock::new(|| getrlimit(Resource::Nofile).current);
+    LIMIT.is_none_or(|limit| u64::from(descriptor.as_raw_fd().unsigned_abs()) < limit / divisor)
 }
 
 impl Files {
@@ -77,11 +82,10 @@ impl Files {
 
     pub fn sample(
         &self,
-        usage_file: &UsageFile,
+        (directory, usage_file): (&Directory, &UsageFile),
         limits: Limits,
         has_swap: bool,
     ) -> io::Result<MemorySample> {
-        let directory = Directory::open(self.directory())?;
         // This read fails if the cgroup was removed, even if a new one has the same directory name.
         let usage = usage_file.usage()?;
         let figures = match self {
@@ -117,10 +121,15 @@ fn read_pressure(directory: &Path) -> Option<Pressure> {
 
 /// A cgroup's directory. It is held open during a sample, so that the sample never mixes two
 /// cgroups that had the same name.
-struct Directory(OwnedFd);
+pub struct Directory(OwnedFd);
 
 impl Directory {
-    fn open(path: &Path) -> io::Result<Self> {
+    /// An open directory saves less than an open usage file, so it stays open only where descriptors are plenty.
+    pub fn may_stay_open(&self) -> bool {
+        is_within_limit(&self.0, 16)
+    }
+
+    pub fn open(path: &Path) -> io::Result<Self> {
         Ok(Self(rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?))
     }
 

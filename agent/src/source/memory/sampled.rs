@@ -9,7 +9,7 @@ use super::{
     band::Band,
     controller::Limits,
     cpu::CpuFiles,
-    files::{Files, UsageFile},
+    files::{Directory, Files, UsageFile},
     turnover::{Turnover, is_full},
 };
 
@@ -69,6 +69,7 @@ pub struct SampledCgroup {
 
     /// Kept open between visits if there are enough descriptors.
     usage_file: Option<UsageFile>,
+    directory: Option<Directory>,
     /// `None` when the limits have to be read.
     limits: Option<Limits>,
     band: Band,
@@ -95,6 +96,7 @@ impl SampledCgroup {
             limits_watch: None,
             events_watch: None,
             usage_file: None,
+            directory: None,
             limits: None,
             band: Band::default(),
             small_change_at: now,
@@ -111,6 +113,7 @@ impl SampledCgroup {
         if pace == Pace::Dormant {
             // The kernel keeps a page of buffer for each open file, and charges it to the agent.
             self.usage_file = None;
+            self.directory = None;
         }
     }
 
@@ -242,8 +245,12 @@ impl SampledCgroup {
         }
     }
 
-    /// The cached file and limits are taken out first, so that a failed read discards them.
+    /// The cached files and limits are taken out first, so that a failed read discards them.
     fn read(&mut self, has_swap: bool) -> io::Result<MemorySample> {
+        let directory = match self.directory.take() {
+            Some(directory) => directory,
+            None => Directory::open(self.files.directory())?,
+        };
         let usage_file = match self.usage_file.take() {
             Some(usage_file) => usage_file,
             None => self.files.usage_file()?,
@@ -253,10 +260,11 @@ impl SampledCgroup {
             Some(limits) if self.limits_watch.is_some() => limits,
             _ => self.files.limits()?,
         };
-        let sample = self.files.sample(&usage_file, limits, has_swap)?;
+        let sample = self.files.sample((&directory, &usage_file), limits, has_swap)?;
 
         if self.pace != Pace::Dormant && usage_file.may_stay_open() {
             self.usage_file = Some(usage_file);
+            self.directory = directory.may_stay_open().then_some(directory);
         }
         self.limits = Some(limits);
         Ok(sample)

@@ -8,11 +8,20 @@ use std::{collections::HashMap, time::Duration};
 use agent_common::parse::BinaryKey;
 use model::Moment;
 
-/// A binary is *fleeting* after this many inspections in a row that could not read it, in one period.
+/// A binary is *fleeting* once the [`Miss`]es in a row add up to this, in one period.
 const MISSES: u8 = 4;
 const PERIOD: Duration = Duration::from_secs(10);
 /// The reports of a fleeting binary are put off for this long, and then it gets another chance.
 pub const DEFERRAL: Duration = Duration::from_mins(1);
+
+/// Why an inspection could not read a binary, and how much that counts.
+#[derive(Clone, Copy)]
+pub enum Miss {
+    /// The agent may be quicker the next time.
+    HasEnded = 1,
+    /// The binary's mount makes the agent wait, however quick it is.
+    TooYoung = 2,
+}
 
 #[derive(Default)]
 pub struct Fleeting {
@@ -22,13 +31,13 @@ pub struct Fleeting {
 
 impl Fleeting {
     /// Counts an inspection that could not read a binary. Returns whether that makes it fleeting.
-    pub fn missed(&mut self, binary: BinaryKey, now: Moment) -> bool {
+    pub fn missed(&mut self, binary: BinaryKey, miss: Miss, now: Moment) -> bool {
         if now >= self.period_ends {
             *self = Self { misses: HashMap::new(), period_ends: now + PERIOD };
         }
         let misses = self.misses.entry(zerocopy::transmute!(binary)).or_default();
-        *misses = misses.saturating_add(1);
-        *misses == MISSES
+        *misses = misses.saturating_add(miss as u8);
+        *misses >= MISSES
     }
 
     pub fn was_read(&mut self, binary: BinaryKey) {
@@ -46,7 +55,11 @@ fn a_binary_is_fleeting_only_if_it_is_missed_often_and_never_read() {
             if run % read_every == 0 {
                 fleeting.was_read(binary);
             }
-            fleeting.missed(binary, Moment(0) + Duration::from_secs(run * seconds_apart))
+            fleeting.missed(
+                binary,
+                Miss::HasEnded,
+                Moment(0) + Duration::from_secs(run * seconds_apart),
+            )
         })
     };
     assert!(is_ever_fleeting(1, 100));

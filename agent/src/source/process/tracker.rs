@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 use super::{
     Shared,
     events::MappingEvent,
-    fleeting::{DEFERRAL, Fleeting},
+    fleeting::{DEFERRAL, Fleeting, Miss},
     ignored::IGNORED_PROCESSES,
     inspection::{Inspection, Unfinished},
     locate::{Locator, MountView},
@@ -236,7 +236,7 @@ impl Tracker {
         let pidfd = processes::pidfd(pid).map(Arc::new);
         let mappings = mappings_of(&event);
         if mappings.is_empty() {
-            self.count_misses(&event, true);
+            self.count_misses(&event, Some(Miss::HasEnded));
             for index in unfinished.subscribers {
                 self.shared.subscribers[index].missed(pid, task);
             }
@@ -257,7 +257,7 @@ impl Tracker {
             is_young: clock::now() < old_enough_at,
         };
         let unfinished = inspection.run(&mappings, &unfinished);
-        self.count_misses(&event, unfinished.has_unread_binaries);
+        self.count_misses(&event, unfinished.has_unread_binaries.then_some(Miss::TooYoung));
         if !unfinished.is_empty() {
             let due = old_enough_at.max(clock::now() + RETRY_DELAY);
             self.schedule(due, Visit { event, unfinished }, task);
@@ -265,15 +265,17 @@ impl Tracker {
     }
 
     /// Only the first inspection after an urgent report shows whether the urgency was of use.
-    fn count_misses(&mut self, event: &MappingEvent, is_missed: bool) {
+    fn count_misses(&mut self, event: &MappingEvent, miss: Option<Miss>) {
         let now = clock::now();
         if event.can_wait || now >= event.at + self.shared.options.min_age {
             return;
         }
         for &file in &event.files {
-            if !is_missed {
+            let Some(miss) = miss else {
                 self.fleeting.was_read(file);
-            } else if self.fleeting.missed(file, now) {
+                continue;
+            };
+            if self.fleeting.missed(file, miss, now) {
                 lock(&self.shared.event_filter).defer_file(file, now + DEFERRAL);
             }
         }
