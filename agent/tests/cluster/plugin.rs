@@ -256,7 +256,8 @@ fn a_viewer_gets_the_page_of_a_released_incident_whose_pod_and_node_have_gone() 
         "kubectl -n desk create -f {}; kubectl -n desk create rolebinding viewer --clusterrole view --user viewer",
         file(&object.to_string())
     ));
-    assert_eq!(shell("kubectl get nodes,pods -n desk -o name"), "");
+    let pod = status["pod"].as_str().unwrap();
+    assert_eq!(shell(&format!("kubectl -n desk get node/node pod/{pod} --ignore-not-found")), "");
 
     // Kubernetes takes a moment to add the chart's role to `view`.
     let explain = |format| {
