@@ -106,6 +106,25 @@ fn the_demo_produces_its_events_in_order() {
 }
 
 #[test]
+fn the_readmes_first_command_writes_a_page() {
+    let directory = tempfile::tempdir().unwrap();
+    let page = directory.path().join("incident.html");
+    nodescope(&["replay", "../docs/demo.jsonl.gz", "--html", page.to_str().unwrap()]);
+    let page = fs::read_to_string(page).unwrap();
+    for part in ["kept growing</h1>", "memory: 288Mi", "class=\"heap\"", "class=\"flame\""] {
+        assert!(page.contains(part), "{part}");
+    }
+}
+
+#[test]
+fn a_warning_on_a_heap_does_not_blame_the_kernels_memory() {
+    let recording = "../exam/cases/log4j-routes-never-purged/kept/recording.jsonl.gz";
+    let events = json_lines(&nodescope(&["replay", recording, "--events", "-"]));
+    let warnings: Vec<_> = events.iter().filter(|event| event["seconds_to_oom"].is_f64()).collect();
+    assert!(!warnings.is_empty() && warnings.iter().all(|warning| warning["cause"] != "kernel"));
+}
+
+#[test]
 fn a_version_1_recording_is_read_completely() {
     let events = replay("tests/formats/recording-v1.jsonl.gz");
     let of_type =

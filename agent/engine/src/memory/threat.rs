@@ -63,7 +63,9 @@ impl Threat<'_> {
     ) -> OomWarning {
         let Records { tracks, runtimes, cgroups, .. } = records;
         let Self { pool, fill, track, forecast } = self;
-        let own_track = tracks.get(&Pool::Cgroup(cgroup)).map_or(track, Box::as_ref);
+        // What grows elsewhere in the workload does not fill a heap.
+        let own_pool = if matches!(pool, Pool::Heap(..)) { pool } else { Pool::Cgroup(cgroup) };
+        let own_track = tracks.get(&own_pool).map_or(track, Box::as_ref);
         let culprit = diagnosis.culprit.as_ref().and_then(|culprit| culprit.comm.as_deref());
         let sites = match (diagnosis.verdict, culprit) {
             (Verdict::Growth, Some(comm)) => records.searches.findings(cgroup, comm).sites.cloned(),
