@@ -109,7 +109,9 @@ fn the_demo_produces_its_events_in_order() {
 fn the_readmes_first_command_writes_a_page() {
     let directory = tempfile::tempdir().unwrap();
     let page = directory.path().join("incident.html");
-    nodescope(&["replay", "../docs/demo.jsonl.gz", "--html", page.to_str().unwrap()]);
+    let mut replay = Command::new(env!("CARGO_BIN_EXE_nodescope"));
+    replay.args(["replay", "../docs/demo.jsonl.gz", "--html"]).arg(&page);
+    assert!(replay.output().unwrap().status.success());
     let page = fs::read_to_string(page).unwrap();
     for part in ["kept growing</h1>", "memory: 288Mi", "class=\"heap\"", "class=\"flame\""] {
         assert!(page.contains(part), "{part}");
