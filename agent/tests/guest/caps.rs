@@ -60,14 +60,17 @@ impl Bystander {
 #[test]
 fn ten_thousand_files_that_are_written_read_and_deleted_cost_only_their_workload_and_are_forgotten()
 {
-    // The rate limit would stop these files long before the map is full.
-    let agent = start_light_agent(&["--load-rate", "0"]);
+    let agent = start_light_agent(&[]);
     let flood = Cgroup::new("flood");
     let before = Bystander::new();
     let top = directory(&[("app.yaml", "1")]);
     let mut flooder = flood.start("obey");
-    flooder.send_line(&format!("churn {top}/ 10000"));
-    flooder.line();
+    // Any faster, and the rate limit would stop these files long before the map is full.
+    for round in 0..100 {
+        flooder.send_line(&format!("churn {top}/{round}- 100"));
+        flooder.line();
+        std::thread::sleep(std::time::Duration::from_millis(400));
+    }
     let after = Bystander::new();
     before.assert_is_served(&agent);
     after.assert_is_served(&agent);

@@ -148,7 +148,7 @@ fn step(words: &mut std::slice::Iter<String>) {
 /// Writes, reads and deletes `count` files.
 fn churn(stem: &str, count: u32) {
     for number in 0..count {
-        let path = format!("{stem}{number}.json");
+        let path = format!("{stem}{number}.conf");
         fs::write(&path, "{}").unwrap();
         drain(File::open(&path));
         fs::remove_file(path).unwrap();
