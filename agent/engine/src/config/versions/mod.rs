@@ -14,7 +14,10 @@ mod rendering;
 mod routes;
 mod update;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use model::{
     Cap, FairMap, Holder, Loss, Moment, ProjectedVolume, Request,
@@ -36,6 +39,8 @@ use crate::{cgroups::Cgroups, context::Context};
 
 const MAX_PENDING: Cap = Cap(1024, Loss::TooManyFiles);
 const MAX_PARKED: usize = 256;
+/// Nearly every load has been reported by then.
+const MAX_LOAD_DELAY: Duration = Duration::from_secs(5);
 const RECONCILE_INTERVAL: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
@@ -48,6 +53,8 @@ pub struct Versions {
     pending: FairMap<u64, PendingUpdate>,
     /// The loads whose update the cap has evicted. They are reported at the next tick.
     pub unparked: Vec<LoadWithSteps>,
+    /// The deletions of files whose first load had not been reported yet.
+    early_deletions: BTreeMap<Place, Moment>,
     serial: u64,
     reconciled: Moment,
 }
@@ -64,6 +71,7 @@ pub struct Finished {
 impl Versions {
     /// Takes in a change that the probes have seen.
     pub fn changed(&mut self, mut change: Change, cgroups: &Cgroups, context: &mut Context) {
+        self.early_deletions.remove(&change.place);
         if change.how == ChangeKind::Populated {
             // The first write to a new volume is not an update. The volume's directory may have the
             // inode of an earlier volume, so the earlier one is forgotten.
@@ -121,6 +129,8 @@ impl Versions {
             if file.volume_path().is_none() {
                 file.baseline = file.latest_version();
             }
+        } else {
+            self.early_deletions.insert(place, now);
         }
     }
 
@@ -264,6 +274,16 @@ impl Versions {
 
     /// Forgets what is no longer in use. A file for which `is_broken` holds is kept.
     pub fn sweep(&mut self, is_broken: impl Fn(Place) -> bool, cgroups: &Cgroups, now: Moment) {
+        // A temporary file would otherwise be followed for as long as its reader lives.
+        let is_due = |_: &Place, at: &mut Moment| now - *at >= MAX_LOAD_DELAY;
+        for (place, at) in self.early_deletions.extract_if(.., is_due) {
+            if let Some(file) = self.files.get_mut(place)
+                && file.volume_path().is_none()
+                && file.readers.values().all(|reader| reader.loaded <= at)
+            {
+                file.deleted.get_or_insert(at);
+            }
+        }
         self.renderings.expire(&mut self.files, cgroups, now);
         self.files.sweep(is_broken, cgroups, now);
         self.routes.sweep(&self.files, now);
