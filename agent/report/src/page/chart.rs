@@ -159,7 +159,8 @@ fn rules(story: &Story) -> Vec<(&'static str, &'static str, Bytes)> {
     // Beyond its pod, the chart shows other workloads too, and a request would mean nothing there.
     let level = situation.limit_cgroup.and_then(|cgroup| story.report.event.level_of(cgroup));
     let is_own = matches!(level, Some(PodLevel::Container | PodLevel::Pod));
-    let request = situation.timeline.and_then(|timeline| timeline.request_bytes).filter(|_| is_own);
+    let request =
+        if is_own { situation.timeline.and_then(|timeline| timeline.request_bytes) } else { None };
     let limit = situation.limit_bytes;
     let rules = if request.is_some() && request == limit {
         [limit.map(|size| ("limit", "Request and limit", size)), None]

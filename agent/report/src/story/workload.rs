@@ -13,7 +13,7 @@ pub fn describe(event: &Event, before: &[Event]) -> Vec<(&'static str, String)> 
         ("Owner", event.owner.as_ref().map(ToString::to_string)),
         ("Pod", names.map(|names| names.pod.clone())),
         ("Container", names.and_then(|names| names.container.clone())),
-        ("Cgroup", event.cgroup.clone().filter(|_| names.is_none())),
+        ("Cgroup", if names.is_none() { event.cgroup.clone() } else { None }),
         ("Image", event.image.clone()),
         ("Revision", event.revision.clone()),
         ("Node", event.node.clone()),

@@ -82,7 +82,8 @@ impl Turnover {
             self.grows_until = now + GROWTH_DURATION;
         }
         if is_growing || now >= self.peak_expires {
-            (self.peak, self.peak_expires) = (level, now + PEAK_LIFETIME);
+            self.peak = level;
+            self.peak_expires = now + PEAK_LIFETIME;
         }
 
         // A full cgroup with no reclaim on record may have some that the probes do not see.
@@ -90,15 +91,18 @@ impl Turnover {
         let is_turning_over = is_reclaiming || (is_cache_moving && !is_full(sample));
         let charges = self.charges(now, sample.usage).filter(|(seconds, _)| *seconds > 0.0);
         let room = limit(sample).map_or(sample.usage, |limit| sample.usage.min(limit - level));
-        self.steady = charges
-            .filter(|_| is_turning_over && is_calm && now >= self.grows_until)
-            .map(|(seconds, charged)| Steady {
-                bytes_per_second: charged.max(0.0) / seconds,
+        let is_steady = is_turning_over && is_calm && now >= self.grows_until;
+        self.steady = match charges {
+            Some((seconds, bytes)) if is_steady => Some(Steady {
+                bytes_per_second: bytes.max(0.0) / seconds,
                 room: room.as_f64(),
                 is_reclaiming,
-            });
+            }),
+            _ => None,
+        };
         self.sampled = Some((now, sample.usage));
-        (self.reclaimed, self.stalled) = Default::default();
+        self.reclaimed = Bytes::ZERO;
+        self.stalled = Duration::ZERO;
     }
 
     /// The seconds since the last sample, and the bytes that were charged in them and not freed.
