@@ -83,13 +83,20 @@ impl Rest {
         is_native.then(|| rest.added / rest.seconds.max(1.0))
     }
 
+    /// The counter that has steadily risen most, however little of the process's growth that is.
+    pub fn rising_counter(&self) -> Option<Site> {
+        self.fastest_counter().map(|(name, rise)| site(name, SiteKind::OffHeap, rise.added))
+    }
+
+    fn fastest_counter(&self) -> Option<(&String, Rise)> {
+        let rising = self.counters.iter().filter_map(|(name, trend)| Some((name, trend.rise()?)));
+        rising.max_by(|one, other| one.1.added.total_cmp(&other.1.added))
+    }
+
     /// The counter or the threads that explain the growth outside the heap.
     fn counted(&self) -> Option<(Site, Rise)> {
         let rest = self.bytes.rise();
-        let counted = self.counters.iter().filter_map(|(name, trend)| Some((name, trend.rise()?)));
-        if let Some((name, rise)) =
-            counted.max_by(|one, other| one.1.added.total_cmp(&other.1.added))
-        {
+        if let Some((name, rise)) = self.fastest_counter() {
             // A heap that commits room before it uses it makes the rest look unsteady.
             let most = rest.as_ref().map_or(rise.resident_growth, |rest| rest.added);
             if rise.added >= MIN_SHARE * most {

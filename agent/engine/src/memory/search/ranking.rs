@@ -191,6 +191,11 @@ impl Ranking {
                 None
             },
             outside.filter(|found| found.is_finding()).and_then(first),
+            // A young generation that is still expanding can take half of the growth. A counter then explains
+            // too little of the process, but it still says what the holder's entries keep.
+            self.rest.rising_counter().filter(|counted| {
+                lead == SiteKind::Holder && counted.growth_bytes.as_f64() >= bytes / 2.0
+            }),
         ];
         for site in more.into_iter().flatten() {
             if answer.sites.iter().all(|listed| listed.kind != site.kind) {
@@ -404,6 +409,19 @@ mod tests {
             [(OffHeap, true), (Holder, true)]
         );
         assert_eq!(answer(|mib| vec![holder(mib.min(30), 1 << 20), in_heap(mib)]), []);
+    }
+
+    #[test]
+    fn buffers_are_listed_beside_their_holder_although_the_heap_has_expanded_by_more() {
+        let found = answer(|mib| {
+            let outside = Outside {
+                heap_bytes: Some((mib * 6 / 10) << 20),
+                counters: vec![("Buffers".into(), (mib * 4 / 10) << 20)],
+                ..Outside::default()
+            };
+            vec![holder(mib, 400 << 10), Survey::Outside(outside)]
+        });
+        assert_eq!(found, [(SiteKind::Holder, true), (SiteKind::OffHeap, true)]);
     }
 
     #[test]
