@@ -73,9 +73,12 @@ pub struct Freed {
 }
 
 impl Freed {
+    /// This share of a process's memory is much of it.
+    pub const MUCH: f64 = 0.4;
+
     /// Whether this explains the size of a process that holds `bytes`.
     pub fn is_much_of(self, bytes: f64) -> bool {
-        self.bytes >= 8 << 20 && self.bytes as f64 >= 0.4 * bytes
+        self.bytes >= 8 << 20 && self.bytes as f64 >= Self::MUCH * bytes
     }
 }
 

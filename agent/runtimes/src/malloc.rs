@@ -17,6 +17,8 @@ const BACK: u64 = 24;
 const SIZE_FLAGS: u64 = 7;
 /// The link to the next arena follows the last bin, and a bitmap of the bins.
 const NEXT_ARENA: u64 = FORWARD + BIN_BYTES + 16;
+/// Two more words follow that link, and then what the arena has taken from the kernel.
+const ARENA_SIZE: u64 = NEXT_ARENA + 24;
 const MAX_ARENA_BYTES: u64 = 0x900;
 const MAX_LIBRARY_DATA_BYTES: u64 = 64 << 10;
 const MAX_TOP_BYTES: u64 = 128 << 20;
@@ -24,8 +26,14 @@ const MAX_ARENAS: usize = 256;
 /// Each chunk costs a read of a page. The largest are taken first.
 const MAX_CHUNKS: usize = 8192;
 
-/// Returns the free chunks of each arena. `data` is where the library's initialised variables are.
-pub fn free_chunks(memory: &Pages, data: &Range<u64>) -> Vec<Vec<Range<u64>>> {
+pub struct Arena {
+    /// Its chunks have this size together, whether they are free or in use.
+    pub bytes: u64,
+    pub free_chunks: Vec<Range<u64>>,
+}
+
+/// `data` is where the library's initialised variables are.
+pub fn arenas(memory: &Pages, data: &Range<u64>) -> Vec<Arena> {
     let data = data.start..data.end.min(data.start.saturating_add(MAX_LIBRARY_DATA_BYTES));
     let next = |last_bin: &u64| {
         let arena = memory.pointer(*last_bin, NEXT_ARENA).filter(|arena| !data.contains(arena))?;
@@ -42,7 +50,10 @@ pub fn free_chunks(memory: &Pages, data: &Range<u64>) -> Vec<Vec<Range<u64>>> {
         // The first bin has the chunks that are not sorted by size yet.
         let large_first = [1].into_iter().chain((2..BINS).rev());
         let in_bins = large_first.flat_map(|number| chunks_in(memory, bin(number)));
-        top_chunk(memory, bin(1)).into_iter().chain(in_bins).take(share).collect()
+        Arena {
+            bytes: memory.word(last_bin, ARENA_SIZE).unwrap_or(0),
+            free_chunks: top_chunk(memory, bin(1)).into_iter().chain(in_bins).take(share).collect(),
+        }
     };
     last_bins.into_iter().map(of_arena).collect()
 }
@@ -100,8 +111,9 @@ mod tests {
         fn no_links_make_the_walk_endless(links in prop::collection::vec(0..WORDS, WORDS as usize), last in 300..WORDS - 8) {
             let mut words: Vec<_> = links.into_iter().map(|word| BASE + 8 * (word % 16)).collect();
             words[last as usize + 2..][..2].fill(BASE + 8 * last);
-            let arenas = free_chunks(&Pages::new(&Words(words)), &(BASE..BASE + 8 * WORDS));
-            prop_assert!(!arenas.is_empty() && arenas.iter().flatten().count() <= MAX_CHUNKS);
+            let arenas = arenas(&Pages::new(&Words(words)), &(BASE..BASE + 8 * WORDS));
+            let chunks: usize = arenas.iter().map(|arena| arena.free_chunks.len()).sum();
+            prop_assert!(!arenas.is_empty() && chunks <= MAX_CHUNKS);
         }
     }
 }

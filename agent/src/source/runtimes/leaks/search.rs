@@ -95,8 +95,11 @@ impl Search {
         let mut results: Vec<_> =
             self.plan.surveys.iter_mut().map(|survey| survey.read(&look)).collect();
         let heap = self.plan.collected_heap.as_ref();
+        let resident_bytes = private_bytes(self.memory.pid)?;
         let freed = match &self.library_data {
-            Some(data) if may_walk => Some(freed::read(data, memory, &self.memory.pagemap)),
+            Some(data) if may_walk => {
+                freed::read(data, memory, &self.memory.pagemap, resident_bytes)
+            }
             _ => None,
         };
         let outside = outside::read(heap, &self.memory, memory);
@@ -112,7 +115,6 @@ impl Search {
             Err(Error::Io(_) | Error::Implausible) if self.failures < MAX_FAILURES => Ok(None),
             result => result,
         });
-        let resident_bytes = private_bytes(self.memory.pid)?;
         Ok(Reading {
             seconds,
             clock_seconds: self.opened.elapsed().as_secs_f64(),
@@ -150,7 +152,7 @@ fn plan(memory: &Memory) -> anyhow::Result<Plan> {
 
 /// The process's own memory, with what is in swap. Unlike `smaps`, this takes no lock that the process
 /// could wait for. A process that is exiting has no such figure.
-fn private_bytes(pid: u32) -> Result<f64, Error> {
+pub(super) fn private_bytes(pid: u32) -> Result<f64, Error> {
     let status = Process::new(pid as i32).and_then(|process| process.status()).ok();
     let kib = status.and_then(|status| Some(status.rssanon? + status.vmswap.unwrap_or(0)));
     Ok(kib.ok_or(Error::Ended)? as f64 * 1024.0)
