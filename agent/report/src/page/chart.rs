@@ -9,7 +9,10 @@ use model::{
 };
 
 use super::marks::{self, Mark};
-use crate::{phrases::duration, story::Story};
+use crate::{
+    phrases::duration,
+    story::{Levels, Story},
+};
 
 /// The class and the name of each of [`model::event::Timeline::kinds`].
 const KINDS: [(&str, &str); 5] = [
@@ -36,6 +39,8 @@ pub struct Chart {
     pub title: &'static str,
     /// The whole level comes first. Each kind is drawn over it, where the kinds are known.
     pub areas: Vec<Area>,
+    /// What the chart shows without a reading.
+    pub note: String,
     pub outline: String,
     pub live_heap: Option<String>,
     pub rules: Vec<Rule>,
@@ -95,13 +100,7 @@ impl Chart {
     pub fn of(story: &Story) -> Option<Self> {
         let situation = story.situation;
         let timeline = situation.timeline.cloned().unwrap_or_default();
-        let levels = match story.report.event.body.death() {
-            Some(death) => {
-                let points = death.history.iter();
-                points.map(|point| (point.seconds_before, point.unreclaimable_bytes)).collect()
-            }
-            None => timeline.levels,
-        };
+        let levels = story.levels.all();
         let &[(seconds @ 0.1.., _), _, ..] = &levels[..] else { return None };
         let mut live_heap = timeline.live_heap;
         live_heap.retain(|(age, _)| *age <= seconds);
@@ -119,8 +118,9 @@ impl Chart {
             at: Tick { position: scale.y(size.as_f64()), label: format!("{name} {size}") },
         };
         Some(Self {
-            title: title(story),
-            areas: areas(&levels, &timeline.kinds, scale),
+            title: story.levels.title,
+            areas: areas(&story.levels, &timeline.kinds, scale),
+            note: note(&story.levels, &timeline.kinds, seconds),
             outline: line(&levels),
             live_heap: (live_heap.len() > 1).then(|| line(&live_heap)),
             rules: rules.into_iter().map(rule).collect(),
@@ -129,17 +129,6 @@ impl Chart {
             mark_rows: marks.iter().map(|mark| mark.row + 1).max().unwrap_or(0),
             marks,
         })
-    }
-}
-
-fn title(story: &Story) -> &'static str {
-    match (&story.chart, story.situation.by) {
-        (Some((title, _)), _) => title,
-        (None, Some(DeathBy::Eviction)) => "The working set, as kubelet measures it",
-        (None, Some(DeathBy::Runtime)) if story.report.event.body.death().is_none() => {
-            "The old generation of the heap"
-        }
-        (None, _) => "Unreclaimable memory",
     }
 }
 
@@ -173,8 +162,21 @@ fn rules(story: &Story) -> Vec<(&'static str, &'static str, Bytes)> {
     rules.into_iter().flatten().collect()
 }
 
-fn areas(levels: &[(f64, Bytes)], kinds: &[(f64, [Bytes; 5])], scale: Scale) -> Vec<Area> {
-    let stacked = levels.iter().filter_map(|(age, level)| {
+fn note(levels: &Levels, kinds: &[(f64, [Bytes; 5])], seconds: f64) -> String {
+    let count = kinds.iter().filter(|(age, _)| *age <= seconds).count();
+    let of_kinds = (!kinds.is_empty()).then(|| match count {
+        0 | 1 => "The kinds are estimated from one reading.".into(),
+        _ => format!("The kinds were read {count} times, and are estimated in between."),
+    });
+    let of_jump = levels.jump_to.and(levels.readings.last()).map(|(age, _)| {
+        format!("The last reading was {} before the kill, which came at the limit.", duration(*age))
+    });
+    of_kinds.into_iter().chain(of_jump).collect::<Vec<_>>().join(" ")
+}
+
+/// No reading shows what a last jump was made of, so that has no kind.
+fn areas(levels: &Levels, kinds: &[(f64, [Bytes; 5])], scale: Scale) -> Vec<Area> {
+    let stacked = levels.readings.iter().filter_map(|(age, level)| {
         let mut top = 0.0;
         let tops = shares_at(*age, kinds)?.map(|share| {
             top += share * level.as_f64();
@@ -184,9 +186,11 @@ fn areas(levels: &[(f64, Bytes)], kinds: &[(f64, [Bytes; 5])], scale: Scale) -> 
     });
     let stacked: Vec<_> = stacked.collect();
 
-    let tops = levels.iter().map(|(age, level)| (*age, level.as_f64()));
-    let floor = levels.iter().rev().map(|(age, _)| (*age, 0.0));
-    let unsplit = levels[..levels.len() - stacked.len()].iter().map(|(_, level)| level.as_f64());
+    let all = levels.all();
+    let tops = all.iter().map(|(age, level)| (*age, level.as_f64()));
+    let floor = all.iter().rev().map(|(age, _)| (*age, 0.0));
+    let earliest = &levels.readings[..levels.readings.len() - stacked.len()];
+    let unsplit = earliest.iter().map(|(_, level)| *level).chain(levels.jump_to).map(Bytes::as_f64);
     let name = match unsplit.reduce(f64::max) {
         _ if stacked.is_empty() => Some("All kinds"),
         Some(highest) if highest > 10.0 * MIN_SHARE * scale.bytes => Some("Kind not recorded"),

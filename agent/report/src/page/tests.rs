@@ -171,6 +171,26 @@ fn a_chart_splits_the_level_by_kind_and_marks_each_restart() {
     assert_eq!(restart.at.label, "50 s before");
 }
 
+#[test]
+fn a_chart_ends_at_the_limit_only_if_the_kernel_killed_there_and_gives_that_jump_no_kind() {
+    let chart = |scope: &str| {
+        let mut json = report(kill()).json();
+        let point = |age| json!({"seconds_before": age, "unreclaimable_bytes": 50 << 20});
+        json["history"] = [100, 50, 10].map(point).into();
+        json["limit_bytes"] = (100 << 20).into();
+        json["by"] = Value::Null;
+        json["scope"] = scope.into();
+        json["timeline"]["kinds"] = json!([[100, [1, 0, 0, 0, 0]], [10, [1, 0, 0, 0, 0]]]);
+        Chart::of(&Report::from_json(&json).unwrap().story().unwrap()).unwrap()
+    };
+    let Chart { outline, areas, note, .. } = chart("cgroup");
+    assert_eq!(outline, "0,55.36 50,55.36 90,55.36 100,10.71");
+    assert_eq!(areas[0].name, Some("Kind not recorded"));
+    assert_eq!(areas[1].points, "0,55.36 50,55.36 90,55.36 90,100 50,100 0,100");
+    assert!(note.contains("read 2 times") && note.contains("10 s before the kill"), "{note}");
+    assert_eq!(chart("node").outline, "0,55.36 50,55.36 90,55.36");
+}
+
 proptest! {
     #[test]
     fn markdown_shows_any_sentence_as_it_is(sentence in "[!-~]([ -~]|www|://| `){0,40}[!-~]") {

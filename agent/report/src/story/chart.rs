@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use model::{Bytes, event::HistoryPoint};
+use model::Bytes;
 
 use crate::phrases::duration;
 
@@ -14,15 +14,15 @@ pub const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇
 
 /// Draws `history`, which is oldest first. Returns `None` if it has too few points.
 pub fn draw(
-    history: &[HistoryPoint],
+    history: &[(f64, Bytes)],
     limit: Option<Bytes>,
     warned_seconds: Option<f64>,
 ) -> Option<String> {
     if history.len() < MIN_POINTS {
         return None;
     }
-    let span_seconds = history[0].seconds_before;
-    let top = history.iter().map(|point| point.unreclaimable_bytes).chain(limit).max()?;
+    let (span_seconds, _) = history[0];
+    let top = history.iter().map(|(_, level)| *level).chain(limit).max()?;
 
     let heights = bar_heights(history, span_seconds, top);
     Some(draw_bars(&heights, top) + &draw_time_axis(span_seconds, warned_seconds))
@@ -34,12 +34,11 @@ fn column_of(seconds_before: f64, span_seconds: f64) -> usize {
 }
 
 /// Returns the height of each column, in eighths of a line.
-fn bar_heights(history: &[HistoryPoint], span_seconds: f64, top: Bytes) -> [usize; WIDTH] {
+fn bar_heights(history: &[(f64, Bytes)], span_seconds: f64, top: Bytes) -> [usize; WIDTH] {
     let mut columns = [None; WIDTH];
-    for point in history {
-        let level = point.unreclaimable_bytes;
+    for &(seconds_before, level) in history {
         let (peak, last) =
-            columns[column_of(point.seconds_before, span_seconds)].get_or_insert((level, level));
+            columns[column_of(seconds_before, span_seconds)].get_or_insert((level, level));
         *peak = level.max(*peak);
         *last = level;
     }
@@ -85,10 +84,8 @@ fn draw_time_axis(span_seconds: f64, warned_seconds: Option<f64>) -> String {
 
 #[test]
 fn a_container_that_was_dead_holds_nothing() {
-    let history =
-        [(60.0, 10), (50.5, 80), (50.2, 0), (10.0, 10), (0.0, 80)].map(|(seconds_before, mib)| {
-            HistoryPoint { seconds_before, unreclaimable_bytes: Bytes::mib(mib) }
-        });
+    let history = [(60.0, 10), (50.5, 80), (50.2, 0), (10.0, 10), (0.0, 80)]
+        .map(|(age, mib)| (age, Bytes::mib(mib)));
     let heights = bar_heights(&history, 60.0, Bytes::mib(80));
     assert_eq!([heights[5], heights[9], heights[30], heights[55]], [8, 64, 0, 8]);
 }

@@ -8,21 +8,17 @@ use model::{
     event::{AgedRuntime, Death, DeathBy, ProcessSize, Verdict},
 };
 
-use super::chart;
+use super::{chart, levels::Levels};
 use crate::phrases::{
     duration, holder, kind, kinds, own_limit, process, process_with_size, rate, sender,
 };
 
 const MAX_NAMED_VICTIMS: usize = 8;
 
-/// Returns a title and a chart.
-pub fn chart(kill: &Death) -> Option<(&'static str, String)> {
-    let (title, limit) = match kill.by {
-        None | Some(DeathBy::Killer) => ("Unreclaimable memory under the limit", kill.limit_bytes),
-        Some(DeathBy::Eviction) => ("The working set, as kubelet measures it", kill.limit_bytes),
-        Some(DeathBy::Runtime) => ("Unreclaimable memory of the workload", None),
-    };
-    Some((title, chart::draw(&kill.history, limit, kill.warned_seconds)?))
+/// A runtime's limit is that of its heap, which this chart does not show.
+pub fn chart(kill: &Death, levels: &Levels) -> Option<String> {
+    let limit = kill.limit_bytes.filter(|_| kill.by != Some(DeathBy::Runtime));
+    chart::draw(&levels.all(), limit, kill.warned_seconds)
 }
 
 pub fn details(kill: &Death) -> Vec<String> {

@@ -7,6 +7,7 @@ mod advice;
 mod chart;
 mod death;
 mod growth;
+mod levels;
 mod limits;
 mod patch;
 mod report;
@@ -21,6 +22,7 @@ use model::{
     event::{Body, EarlierUpdate, Situation},
 };
 
+pub(crate) use self::levels::Levels;
 pub use self::{chart::BARS, report::Report};
 use crate::{
     phrases::{duration, updated},
@@ -38,8 +40,9 @@ pub struct Story<'a> {
     pub(crate) growth: Vec<String>,
     /// The paragraphs on what filled the limit, and on a config update before it.
     pub(crate) circumstances: Vec<String>,
-    /// The memory before a death, drawn in characters below a title.
-    pub(crate) chart: Option<(&'static str, String)>,
+    pub(crate) levels: Levels,
+    /// The levels before a death, drawn in characters.
+    pub(crate) chart: Option<String>,
     pub(crate) details: Vec<String>,
     pub(crate) lead_up: Vec<String>,
     pub(crate) steps: Vec<Step<'a>>,
@@ -72,6 +75,7 @@ impl Report {
             let count = extras.before_left_out;
             format!("{count} earlier events are not shown; `nodescope events` lists them all.")
         });
+        let levels = Levels::of(situation, death);
         Some(Story {
             report: self,
             situation,
@@ -83,7 +87,8 @@ impl Report {
             evidence: situation.diagnosis.map_or(&[], |diagnosis| &diagnosis.evidence),
             growth: situation.sites.map(crate::sites::lines).unwrap_or_default(),
             circumstances: why.into_iter().chain(update).collect(),
-            chart: death.and_then(death::chart),
+            chart: death.and_then(|death| death::chart(death, &levels)),
+            levels,
             details: death.map(death::details).unwrap_or_default(),
             lead_up: earlier_events(event, situation, &extras.before),
             steps: steps.collect(),

@@ -19,8 +19,8 @@ impl Story<'_> {
         text += &section("Evidence:\n", BULLET, self.evidence);
         text += &section("What grew:\n", BULLET, &self.growth);
         text.extend(self.circumstances.chunks(1).map(|one| section("", "", one)));
-        if let Some((title, chart)) = &self.chart {
-            let _ = write!(text, "\n{title}:\n{chart}");
+        if let Some(chart) = &self.chart {
+            let _ = write!(text, "\n{}:\n{chart}", self.levels.title);
         }
         text += &section("", "", &self.details);
         text += &section("What led up to it:\n", BULLET, &self.lead_up);
