@@ -251,7 +251,7 @@ fn followed_processes() {
     node.see(Fact::ProcessSamples(node.id("/flood"), (2..5002).map(sample).collect()));
 
     assert_eq!(node.lost(Loss::TooManyFollowed), 5001 - 4096);
-    assert_eq!(node.engine.memory.processes.at(node.id("/quiet"), node.now).count(), 1);
+    assert_eq!(node.engine.memory.known.processes.at(node.id("/quiet"), node.now).count(), 1);
 }
 
 #[test]

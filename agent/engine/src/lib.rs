@@ -238,7 +238,7 @@ impl Engine {
             Fact::Kill(kill) => memory.killed(*kill, runtimes, cgroups, context),
             Fact::Processes(id, processes) => memory.listed(id, &processes, context),
             Fact::ProcessSamples(id, samples) => {
-                memory.processes.sampled(id, at, samples, cgroups, context);
+                memory.known.processes.sampled(id, at, samples, cgroups, context);
             }
             Fact::Exit(exit) => memory.exited(*exit, runtimes, cgroups, context),
             Fact::Evicted { pod_uid, threshold } => {
@@ -267,8 +267,10 @@ impl Engine {
             Fact::Thrown { cgroup, pid, error } => {
                 memory.thrown((cgroup, pid), *error, cgroups, context);
             }
-            Fact::Surveyed { pid, reading } => memory.searches.surveyed(pid, *reading),
-            Fact::Sites { pid, sites } => memory.searches.found(pid, sites.map(|sites| *sites)),
+            Fact::Surveyed { pid, reading } => memory.known.searches.surveyed(pid, *reading),
+            Fact::Sites { pid, sites } => {
+                memory.known.searches.found(pid, sites.map(|sites| *sites));
+            }
             Fact::ProcessGone(pid) => {
                 config.process_gone(pid);
                 runtimes.process_gone(pid);

@@ -21,8 +21,8 @@ impl Memory {
     }
 
     pub fn save_tracks(&self, cgroups: &Cgroups) -> Vec<Entry> {
-        let detail = (TOTAL_DETAIL / self.tracks.len().max(1)).clamp(MIN_DETAIL, MAX_DETAIL);
-        let living = self.tracks.iter().filter(|(pool, _)| cgroups.has_pool(**pool));
+        let detail = (TOTAL_DETAIL / self.known.tracks.len().max(1)).clamp(MIN_DETAIL, MAX_DETAIL);
+        let living = self.known.tracks.iter().filter(|(pool, _)| cgroups.has_pool(**pool));
         living.map(|(pool, track)| Entry::Track(*pool, track.save(detail as u32).into())).collect()
     }
 
@@ -34,7 +34,7 @@ impl Memory {
 
     pub fn restore_track(&mut self, pool: Pool, saved: SavedTrack, cgroups: &Cgroups) {
         if cgroups.has_pool(pool) {
-            self.tracks.entry(pool).or_insert_with(|| Track::restore(saved).into());
+            self.known.tracks.entry(pool).or_insert_with(|| Track::restore(saved).into());
         }
     }
 }

@@ -190,11 +190,9 @@ impl Incident {
         {
             self.before.runtime = Some(runtime);
         }
-        let runtime = self.before.runtime.as_ref();
-        let timeline =
-            timeline::of((cgroup, runtime), (self.pool.charted(), None), self.time, records);
-        // The event has the levels as its history, from before the death freed any memory.
-        self.timeline = timeline.map(|timeline| Timeline { levels: Vec::new(), ..timeline }.into());
+        let subject = (cgroup, self.before.runtime.as_ref());
+        let timeline = timeline::without_levels(subject, self.pool.charted(), self.time, records);
+        self.timeline = timeline.map(Box::new);
         if let Ending::Runtime { proof, .. } = &self.ending {
             conclusion.diagnosis.evidence.insert(0, proof.clone());
         }

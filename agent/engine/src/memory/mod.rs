@@ -23,9 +23,10 @@
 //!
 //! # After a death
 //!
-//! `deaths` and `thrown` recognise those that are not the kernel's kills. `evidence` saves what was known of the
-//! pool, and `earlier` finds a config update that came before. `incidents` waits for further victims,
-//! `verdict` finds the cause, and `incident` reports one `oom.kill` or `memory.death`.
+//! `endings` takes each death in. `deaths` and `thrown` recognise those that are not the kernel's kills.
+//! `evidence` saves what was known of the pool, and `earlier` finds a config update that came before.
+//! `incidents` waits for further victims, `verdict` finds the cause, and `incident` reports one
+//! `oom.kill` or `memory.death`.
 
 mod checkpoint;
 mod creep;
@@ -33,6 +34,7 @@ mod culprits;
 mod deaths;
 mod dying;
 mod earlier;
+mod endings;
 mod evidence;
 mod garbage;
 mod history;
@@ -60,19 +62,14 @@ mod warning;
 use std::collections::{BTreeMap, BTreeSet};
 
 use model::{
-    Breakdown, Bytes, CgroupId, Durations, EvictionThreshold, MemorySample, Moment, NodeSample,
-    Pace, Request, Thrown,
-    checkpoint::Life,
-    event::{ProcessSize, Scope, Verdict},
-    forecast::Pool,
-    observation::{Exit, Kill},
+    Breakdown, Bytes, CgroupId, Durations, MemorySample, Moment, NodeSample, Pace, Request,
+    event::Scope, forecast::Pool,
 };
 
 use self::{
-    creep::Creeps, dying::Dying, evidence::Evidence, incident::BeforeKill, incidents::Incidents,
-    pace::Pacer, pressure::PressureTracker, processes::Processes, revisions::Revisions,
-    search::Searches, stalls::Stalls, thrown::Errors, track::Tracks, verdict::Records,
-    warning::Warnings,
+    creep::Creeps, incidents::Incidents, pace::Pacer, pressure::PressureTracker,
+    processes::Processes, revisions::Revisions, search::Searches, stalls::Stalls, thrown::Errors,
+    track::Tracks, verdict::Records, warning::Warnings,
 };
 use crate::{cgroups::Cgroups, context::Context, events::emit, runtime::Runtimes};
 
@@ -87,7 +84,7 @@ const MIN_LIVE_OLD_SHARE: f64 = 0.5;
 
 #[derive(Default)]
 pub struct Memory {
-    tracks: Tracks,
+    pub known: Known,
     monitors: BTreeMap<CgroupId, Box<Monitor>>,
     warnings: Warnings,
     revisions: Revisions,
@@ -95,10 +92,23 @@ pub struct Memory {
     pub creeps: Creeps,
     incidents: Incidents,
     errors: Errors,
-    pub processes: Processes,
-    pub searches: Searches,
     /// The cgroups of the pods whose eviction has been reported.
     evicted_pods: BTreeSet<CgroupId>,
+}
+
+/// What has been measured of the pools and their processes.
+#[derive(Default)]
+pub struct Known {
+    tracks: Tracks,
+    pub processes: Processes,
+    pub searches: Searches,
+}
+
+impl Known {
+    fn records<'a>(&'a self, runtimes: &'a Runtimes, cgroups: &'a Cgroups) -> Records<'a> {
+        let Self { tracks, processes, searches } = self;
+        Records { tracks, processes, searches, runtimes, cgroups }
+    }
 }
 
 /// The state that each sampled cgroup has besides its [`Track`].
@@ -132,7 +142,7 @@ impl Memory {
         // A third of a node's cgroups hold only a pod's pause process. Their histories and open
         // files would take a sixth of the agent's memory, and answer no question.
         if cgroups.is_dormant(id, at) {
-            self.tracks.remove(&pool);
+            self.known.tracks.remove(&pool);
             if let Some(pace) = pacer.change_to(Pace::Dormant) {
                 context.effects.requests.push(Request::SetPace(id, pace));
             }
@@ -141,12 +151,12 @@ impl Memory {
 
         // A restarted container continues the history of the container that it replaced.
         if let Some(predecessor) = cgroups.take_predecessor(id)
-            && let Some(former) = self.tracks.get(&Pool::Cgroup(predecessor))
+            && let Some(former) = self.known.tracks.get(&Pool::Cgroup(predecessor))
         {
             let ended = cgroups.tree.get(predecessor).and_then(|cgroup| cgroup.died).unwrap_or(at);
-            self.tracks.insert(pool, former.successor(ended, at).into());
+            self.known.tracks.insert(pool, former.successor(ended, at).into());
         }
-        self.tracks.entry(pool).or_default().push(at, level, breakdown);
+        self.known.tracks.entry(pool).or_default().push(at, level, breakdown);
 
         let is_one_workload =
             cgroups.root_cgroup_of(id) == Some(id) && !cgroups.tree.has_foreign_descendants(id);
@@ -154,13 +164,7 @@ impl Memory {
             if self.warnings.is_active(id) {
                 emit(Some(id), context.now, body, None, cgroups, context);
             } else {
-                let records = Records {
-                    tracks: &self.tracks,
-                    processes: &self.processes,
-                    searches: &self.searches,
-                    runtimes,
-                    cgroups,
-                };
+                let records = self.known.records(runtimes, cgroups);
                 self.stalls.report(id, body, records, context);
             }
         }
@@ -175,14 +179,14 @@ impl Memory {
         {
             let pools = cgroups.pools_above(id).chain([Pool::Eviction(None)]);
             let fills = pools.filter_map(|pool| cgroups.fill(pool)).chain(cgroups.fill_of_high(id));
-            self.processes.follow(id, (level, &breakdown), pacer.pace, fills, context);
+            self.known.processes.follow(id, (level, &breakdown), pacer.pace, fills, context);
         }
 
         if let Some(working_set) = working_set
             && cgroups.scope(pool) == Scope::Node
         {
             let pool = Pool::Eviction(Some(id));
-            self.tracks.entry(pool).or_default().push(at, working_set, breakdown);
+            self.known.tracks.entry(pool).or_default().push(at, working_set, breakdown);
             self.assess(pool, runtimes, cgroups, context);
         }
         self.assess(pool, runtimes, cgroups, context);
@@ -191,7 +195,7 @@ impl Memory {
     /// Adds the levels that follow from readings of the usage alone.
     pub fn used(&mut self, id: CgroupId, usages: &[(Moment, Bytes)], cgroups: &Cgroups) {
         let Some(sample) = cgroups.tree.sample(id) else { return };
-        let Some(track) = self.tracks.get_mut(&Pool::Cgroup(id)) else { return };
+        let Some(track) = self.known.tracks.get_mut(&Pool::Cgroup(id)) else { return };
         let Some(monitor) = self.monitors.get_mut(&id) else { return };
         for &(at, usage) in usages {
             let level = limits::level(sample) + usage - sample.usage;
@@ -208,12 +212,12 @@ impl Memory {
         cgroups: &mut Cgroups,
         context: &mut Context,
     ) {
-        let track = self.tracks.entry(Pool::Node).or_default();
+        let track = self.known.tracks.entry(Pool::Node).or_default();
         track.push(at, limits::node_level(&node), node.breakdown);
         cgroups.node = Some(node);
         if let Some(working_set) = node.working_set {
             let pool = Pool::Eviction(None);
-            self.tracks.entry(pool).or_default().push(at, working_set, node.breakdown);
+            self.known.tracks.entry(pool).or_default().push(at, working_set, node.breakdown);
             self.assess(pool, runtimes, cgroups, context);
         }
         self.assess(Pool::Node, runtimes, cgroups, context);
@@ -243,17 +247,17 @@ impl Memory {
             return;
         }
         let pool = Pool::Heap(id, pid);
-        let track = self.tracks.entry(pool).or_default();
+        let track = self.known.tracks.entry(pool).or_default();
         track.heap_limit = heap.figures.old_generation_limit_bytes;
         track.push(context.now, level, Breakdown { anon: level, ..Breakdown::default() });
 
         // Until a collection has failed to empty it, an old generation may be filling with garbage.
         if heap.old_share_after_collection.is_some_and(|share| share >= MIN_LIVE_OLD_SHARE) {
-            let fills = track::fill(pool, &self.tracks, cgroups).into_iter();
+            let fills = track::fill(pool, &self.known.tracks, cgroups).into_iter();
             let workload = cgroups.root_cgroup_of(id).unwrap_or(id);
             if let Some(sample) = cgroups.tree.sample(workload) {
                 let own = (limits::level(sample), &sample.breakdown);
-                self.processes.follow(workload, own, Pace::Quiet, fills, context);
+                self.known.processes.follow(workload, own, Pace::Quiet, fills, context);
             }
             self.assess(pool, runtimes, cgroups, context);
         }
@@ -261,7 +265,8 @@ impl Memory {
 
     pub fn process_gone(&mut self, pid: u32) {
         let heaps = Pool::Heap(CgroupId(0), 0)..;
-        self.tracks
+        self.known
+            .tracks
             .extract_if(heaps, |pool, _| matches!(*pool, Pool::Heap(_, own) if own == pid))
             .for_each(drop);
     }
@@ -273,150 +278,11 @@ impl Memory {
         cgroups: &Cgroups,
         context: &mut Context,
     ) {
-        let forecast = track::fill(pool, &self.tracks, cgroups)
-            .and_then(|fill| Some((fill, self.tracks.get_mut(&pool)?.forecast(fill.capacity)?)));
-        let records = Records {
-            tracks: &self.tracks,
-            processes: &self.processes,
-            searches: &self.searches,
-            runtimes,
-            cgroups,
-        };
+        let forecast = track::fill(pool, &self.known.tracks, cgroups).and_then(|fill| {
+            Some((fill, self.known.tracks.get_mut(&pool)?.forecast(fill.capacity)?))
+        });
+        let records = self.known.records(runtimes, cgroups);
         self.warnings.assess(pool, forecast, records, context);
-    }
-
-    pub fn killed(
-        &mut self,
-        kill: Kill,
-        runtimes: &Runtimes,
-        cgroups: &mut Cgroups,
-        context: &mut Context,
-    ) {
-        let dying = Dying::of_kill(kill);
-        self.end_life(&dying, cgroups);
-        self.died(dying, runtimes, cgroups, context);
-    }
-
-    /// Remembers a kill at a cgroup's limit, which may have come too quickly for any sample.
-    fn end_life(&mut self, dying: &Dying, cgroups: &Cgroups) {
-        if cgroups.scope(dying.pool) != Scope::Cgroup {
-            return;
-        }
-        let Some(fill) = cgroups.fill(dying.pool) else { return };
-        let Some(root) = dying.cgroup.and_then(|id| cgroups.root_cgroup_of(id)) else { return };
-        let Some(track) = self.tracks.get_mut(&Pool::Cgroup(root)) else { return };
-        let limit = fill.limit;
-        if dying.pool == Pool::Cgroup(root) {
-            track.peak = track.peak.max(limit);
-        }
-        let lasted = dying.time - track.life_began();
-        if let Some(midway) = track.history.level_at(track.life_began() + lasted / 2) {
-            let midway = Bytes(midway as u64);
-            track.lives.push(Life { seconds: lasted.as_secs_f64(), limit, midway });
-        }
-    }
-
-    pub fn exited(
-        &mut self,
-        mut exit: Exit,
-        runtimes: &Runtimes,
-        cgroups: &mut Cgroups,
-        context: &mut Context,
-    ) {
-        // The probe has no size if the process's peak was that of its launcher.
-        if exit.sample.anon == Bytes::ZERO
-            && let Some(id) = exit.process.cgroup.and_then(|id| cgroups.root_cgroup_of(id))
-            && let Some(known) =
-                self.processes.at(id, exit.time).find(|known| known.latest.pid == exit.sample.pid)
-        {
-            exit.sample.anon = known.latest.anon;
-        }
-        let Some(cgroup) = exit.process.cgroup else { return };
-        let pid = exit.sample.pid;
-        if let Some(dying) = deaths::of_exit(exit.clone(), runtimes, cgroups, context.now) {
-            self.errors.explained((cgroup, pid), context.now);
-            self.died(dying, runtimes, cgroups, context);
-        } else if runtimes.heap(cgroup, pid, cgroups).is_some() {
-            self.errors.failed(cgroup, exit);
-        }
-    }
-
-    pub fn thrown(
-        &mut self,
-        (cgroup, pid): (CgroupId, u32),
-        error: Thrown,
-        cgroups: &Cgroups,
-        context: &mut Context,
-    ) {
-        if self.errors.printed((cgroup, pid), error, context.now)
-            && let Some(workload) = cgroups.root_cgroup_of(cgroup)
-            && !cgroups.tree.has_foreign_descendants(workload)
-        {
-            self.processes.sample_after_death(workload, context);
-            context.effects.requests.push(Request::SampleSoon(workload));
-        }
-    }
-
-    /// The API server repeats an eviction with every change to the pod.
-    pub fn evicted(
-        &mut self,
-        pod_uid: &str,
-        threshold: Option<Bytes>,
-        runtimes: &Runtimes,
-        cgroups: &mut Cgroups,
-        context: &mut Context,
-    ) {
-        if cgroups.eviction_threshold.is_none() {
-            cgroups.eviction_threshold = threshold.map(EvictionThreshold::Size);
-        }
-        let mut ids = cgroups.cgroups_with_key(pod_uid).into_iter();
-        let Some(pod) = ids.find(|id| self.monitors.contains_key(id)) else { return };
-        if self.evicted_pods.insert(pod)
-            && let Some(dying) =
-                deaths::of_eviction(pod, &self.tracks, &self.processes, cgroups, context.now)
-        {
-            self.died(dying, runtimes, cgroups, context);
-        }
-    }
-
-    fn died(
-        &mut self,
-        dying: Dying,
-        runtimes: &Runtimes,
-        cgroups: &mut Cgroups,
-        context: &mut Context,
-    ) {
-        let Dying { time, cgroup: victim, pool, .. } = dying;
-        let forecast = self.warnings.forecast_for(pool);
-        let evidence =
-            self.tracks.get(&pool.charted()).map(|track| Evidence::take(track, forecast, time));
-        let pid = dying.victims.first().and_then(|victim| victim.process.pid);
-        let before = BeforeKill {
-            evidence: evidence.unwrap_or_default(),
-            warning: self.warnings.oldest_for_kill(victim, pool, cgroups),
-            runtime: victim.and_then(|id| runtimes.of_process(id, pid?, time)),
-            update: victim
-                .and_then(|id| earlier::update(id, time, forecast, &self.tracks, cgroups)),
-        };
-        let ended_warning = self.warnings.take(victim, cgroups);
-        self.incidents.add(dying, (before, ended_warning), &mut self.processes, cgroups, context);
-
-        // The death frees memory in every pool from the victim's cgroup up to the exhausted one.
-        let Some(victim) = victim else { return };
-        for freed in cgroups.pools_above(victim) {
-            for measure in [freed, Pool::Eviction(freed.cgroup())] {
-                if let Some(track) = self.tracks.get_mut(&measure) {
-                    track.restart_forecast(time);
-                }
-            }
-            if freed == pool.charged() {
-                break;
-            }
-        }
-    }
-
-    pub fn listed(&mut self, id: CgroupId, processes: &[ProcessSize], context: &mut Context) {
-        self.incidents.listed(id, processes, context);
     }
 
     /// Reports finished incidents and clears warnings. Everything before `time` has been observed.
@@ -427,36 +293,8 @@ impl Memory {
         cgroups: &mut Cgroups,
         context: &mut Context,
     ) {
-        for dying in self.errors.take_due((time, context.now), &self.processes, runtimes, cgroups) {
-            self.died(dying, runtimes, cgroups, context);
-        }
-        for mut incident in self.incidents.take_finished(time) {
-            let records = Records {
-                tracks: &self.tracks,
-                processes: &self.processes,
-                searches: &self.searches,
-                runtimes,
-                cgroups,
-            };
-            let conclusion = incident.diagnose(records);
-            let after =
-                self.tracks.get(&incident.pool).and_then(|track| track.after(incident.time));
-            let diagnosis = &conclusion.diagnosis;
-            if diagnosis.verdict == Verdict::Growth {
-                let culprit = diagnosis.culprit.as_ref().and_then(|culprit| culprit.pid);
-                incident.sites = culprit.map(|pid| {
-                    self.searches.of_culprit(pid, incident.time, &self.processes, context)
-                });
-            }
-            incident.report(conclusion, after, cgroups, context);
-        }
-        let records = Records {
-            tracks: &self.tracks,
-            processes: &self.processes,
-            searches: &self.searches,
-            runtimes,
-            cgroups,
-        };
+        self.report_deaths(time, runtimes, cgroups, context);
+        let records = self.known.records(runtimes, cgroups);
         self.warnings.warn_of_repeated_kills(records, context);
         let is_stalled =
             |id| self.monitors.get(&id).is_some_and(|monitor| !monitor.pressure.is_calm());
@@ -468,20 +306,21 @@ impl Memory {
         for id in self.creeps.review(records, context.now) {
             context.effects.requests.push(Request::SampleProcesses { cgroup: id, in_depth: false });
         }
-        self.processes.sample_after_starts(cgroups, context);
+        self.known.processes.sample_after_starts(cgroups, context);
         let creeping = self.creeps.searched().filter(|id| !self.warnings.is_active(*id));
         let growing = self.warnings.growing().chain(creeping.map(|id| (id, None)));
-        self.searches.tick(growing, (&self.processes, runtimes), cgroups, context);
+        self.known.searches.tick(growing, (&self.known.processes, runtimes), cgroups, context);
     }
 
     pub fn forget(&mut self, id: CgroupId) {
-        self.tracks.remove(&Pool::Cgroup(id));
-        self.tracks.remove(&Pool::Eviction(Some(id)));
-        self.tracks
+        self.known.tracks.remove(&Pool::Cgroup(id));
+        self.known.tracks.remove(&Pool::Eviction(Some(id)));
+        self.known
+            .tracks
             .extract_if(Pool::Heap(id, 0)..=Pool::Heap(id, u32::MAX), |_, _| true)
             .for_each(drop);
         self.monitors.remove(&id);
-        self.processes.forget(id);
+        self.known.processes.forget(id);
         self.evicted_pods.remove(&id);
     }
 }

@@ -25,7 +25,7 @@ impl Memory {
         now: Moment,
     ) -> Option<MemorySnapshot> {
         let pool = Pool::Cgroup(id);
-        let track = self.tracks.get(&pool)?;
+        let track = self.known.tracks.get(&pool)?;
         let pressure = &self.monitors.get(&id)?.pressure;
         let sample = cgroups.tree.sample(id)?;
 
@@ -47,7 +47,7 @@ impl Memory {
             peak_bytes: Some(track.peak),
             settled_bytes: track.settled(now),
             growth_bytes_per_second: growth,
-            seconds_to_oom: self.warnings.eta(id, &self.tracks, now),
+            seconds_to_oom: self.warnings.eta(id, &self.known.tracks, now),
             state: pressure.state,
             refaults_per_second: pressure.refaults.per_second,
             major_faults_per_second: pressure.major_faults.per_second,
@@ -58,12 +58,12 @@ impl Memory {
     /// The seconds until a limit is reached, if a warning stands or the growth is more than a start.
     pub fn seconds_left(&self, id: CgroupId, now: Moment) -> Option<f64> {
         let is_told = self.warnings.is_active(id) || self.creeps.of(id, now).is_some();
-        if is_told { self.warnings.eta(id, &self.tracks, now) } else { None }
+        if is_told { self.warnings.eta(id, &self.known.tracks, now) } else { None }
     }
 
     /// The level at some time in this run or an earlier one.
     pub fn level_at(&self, id: CgroupId, time: Moment) -> Option<Bytes> {
-        let history = &self.tracks.get(&Pool::Cgroup(id))?.history;
+        let history = &self.known.tracks.get(&Pool::Cgroup(id))?.history;
         if time < history.start() {
             None
         } else {
@@ -72,7 +72,7 @@ impl Memory {
     }
 
     pub fn search(&self, id: CgroupId) -> Option<Box<MemorySites>> {
-        self.searches.of_warned(id).map(Box::new)
+        self.known.searches.of_warned(id).map(Box::new)
     }
 
     pub fn stall_diagnosis(&self, id: CgroupId) -> Option<&Diagnosis> {

@@ -46,7 +46,8 @@ impl Stalls {
         };
         let diagnosis = diagnose(id, limit, is_thrashing, records, now);
         let runtime = runtimes.largest_in(id, now, cgroups);
-        let timeline = timeline::of((id, runtime.as_ref()), (Pool::Cgroup(id), None), now, records);
+        let timeline =
+            timeline::with_levels((id, runtime.as_ref()), (Pool::Cgroup(id), None), now, records);
         *stall = Stall {
             timeline: timeline.map(Box::new),
             diagnosis: Some(diagnosis.clone().into()),

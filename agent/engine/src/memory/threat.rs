@@ -76,7 +76,7 @@ impl Threat<'_> {
             _ => runtimes.largest_in(cgroup, now, cgroups),
         };
         let timeline =
-            timeline::of((cgroup, runtime.as_ref()), (pool, Some(forecast)), now, records);
+            timeline::with_levels((cgroup, runtime.as_ref()), (pool, Some(forecast)), now, records);
         OomWarning {
             sites,
             pod_limit_bytes: cgroups.pod_limit(cgroup),

@@ -8,17 +8,29 @@ use model::{
 
 use super::{evidence::peaks_before, track::kinds_of, verdict::Records};
 
-/// `cgroup` and `runtime` are those of the event, whose chart shows `pool` up to `time`.
-pub fn of(
-    (cgroup, runtime): (CgroupId, Option<&AgedRuntime>),
+/// The timeline of a warning or a stall, whose chart shows `pool` up to `time`. `subject` has the event's
+/// cgroup and runtime.
+pub fn with_levels(
+    subject: (CgroupId, Option<&AgedRuntime>),
     (pool, forecast): (Pool, Option<Forecast>),
+    time: Moment,
+    records: Records,
+) -> Option<Timeline> {
+    let peaks = peaks_before(&records.tracks.get(&pool)?.history, forecast, time).into_iter();
+    let levels = peaks.map(|point| (point.seconds_before, point.unreclaimable_bytes)).collect();
+    Some(Timeline { levels, ..without_levels(subject, pool, time, records)? })
+}
+
+/// A death has the levels as its history, from before it freed any memory.
+pub fn without_levels(
+    (cgroup, runtime): (CgroupId, Option<&AgedRuntime>),
+    pool: Pool,
     time: Moment,
     records: Records,
 ) -> Option<Timeline> {
     let Records { tracks, runtimes, cgroups, .. } = records;
     let track = tracks.get(&pool)?;
     let age = |at: Moment| ((time - at).as_secs_f64() * 10.0).round() / 10.0;
-    let levels = peaks_before(&track.history, forecast, time).into_iter();
 
     let mut kinds = Vec::new();
     // The level of any other pool is not a sum of these kinds.
@@ -40,7 +52,7 @@ pub fn of(
     let spec =
         cgroups.tree.workload(Some(cgroup)).and_then(|workload| cgroups.names.spec(workload));
     Some(Timeline {
-        levels: levels.map(|point| (point.seconds_before, point.unreclaimable_bytes)).collect(),
+        levels: Vec::new(),
         kinds,
         live_heap: live_heap.collect(),
         request_bytes: spec.and_then(|spec| spec.request),

@@ -201,12 +201,12 @@ impl Track {
             return kinds_of(&breakdown);
         }
         let (_, kib) = self.kinds.at_or_first(time).unwrap_or_default();
-        kib.map(|kib| f64::from(kib) * 1024.0)
+        in_bytes(kib)
     }
 
     /// The size of each of [`KINDS`] whenever the level had moved, oldest first.
     pub fn kinds(&self) -> impl Iterator<Item = (Moment, [f64; KINDS.len()])> {
-        self.kinds.iter().map(|(at, kib)| (at, kib.map(|kib| f64::from(kib) * 1024.0)))
+        self.kinds.iter().map(|(at, kib)| (at, in_bytes(kib)))
     }
 
     /// The readings up to `time` that were not inherited, newest first.
@@ -240,6 +240,10 @@ pub fn fill(pool: Pool, tracks: &Tracks, cgroups: &Cgroups) -> Option<Fill> {
     let track = tracks.get(&pool)?;
     let limit = track.heap_limit?;
     Some(Fill { limit, capacity: limit, level: track.level })
+}
+
+fn in_bytes(kib: [u32; KINDS.len()]) -> [f64; KINDS.len()] {
+    kib.map(|kib| f64::from(kib) * 1024.0)
 }
 
 pub fn kinds_of(breakdown: &Breakdown) -> [f64; KINDS.len()] {
