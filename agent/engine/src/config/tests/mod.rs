@@ -350,6 +350,24 @@ fn a_deleted_file_is_forgotten_unless_a_successor_comes_soon() {
 }
 
 #[test]
+fn a_file_that_is_deleted_before_its_load_is_reported_is_forgotten_unless_too_many_were() {
+    for (others, followed) in [(8191, vec![]), (8192, vec![PLACE])] {
+        let mut node = node();
+        for number in 0..others {
+            node.see(Fact::Deleted(Place(u64::MAX - number)));
+        }
+        node.see(Fact::Deleted(PLACE));
+        load(&mut node, 1, 0, |load| {
+            let earlier = |time: Moment| Moment(time.0 - 2_000_000);
+            [load.started, load.opened, load.ended] =
+                [load.started, load.opened, load.ended].map(earlier);
+        });
+        pass(&mut node, 130);
+        assert_eq!(node.followed().places, followed);
+    }
+}
+
+#[test]
 fn readers_that_stay_behind_are_not_reviewed_again_until_something_changes() {
     let mut node = node();
     swap(&mut node, 1, [1, 2]);

@@ -39,6 +39,8 @@ use crate::{cgroups::Cgroups, context::Context};
 
 const MAX_PENDING: Cap = Cap(1024, Loss::TooManyFiles);
 const MAX_PARKED: usize = 256;
+/// A file beyond these is only followed for longer, within the cap on files.
+const MAX_EARLY_DELETIONS: usize = 8192;
 /// Nearly every load has been reported by then.
 const MAX_LOAD_DELAY: Duration = Duration::from_secs(5);
 const RECONCILE_INTERVAL: Duration = Duration::from_secs(30);
@@ -129,7 +131,7 @@ impl Versions {
             if file.volume_path().is_none() {
                 file.baseline = file.latest_version();
             }
-        } else {
+        } else if self.early_deletions.len() < MAX_EARLY_DELETIONS {
             self.early_deletions.insert(place, now);
         }
     }
