@@ -291,6 +291,22 @@ mod tests {
     }
 
     #[test]
+    fn the_latest_replicas_of_the_same_owner_are_listed_and_the_rest_are_counted() {
+        let mut all: Vec<_> = (1..=8)
+            .map(|number| died(&format!("api-{number}"), "Deployment", "api", number))
+            .collect();
+        all.push(died("db-1", "Deployment", "db", 9));
+        all.push(MemoryIncident {
+            container: Some("proxy".into()),
+            ..died("api-9", "Deployment", "api", 9)
+        });
+        let lines = replicas(&all[7], &all);
+        let pods: Vec<_> = lines[..5].iter().map(|line| line.split(' ').nth(2).unwrap()).collect();
+        assert_eq!(pods, ["api-7", "api-6", "api-5", "api-4", "api-3"]);
+        assert_eq!(lines[5..], ["2 more replicas have incidents."]);
+    }
+
+    #[test]
     fn the_objects_of_this_release_and_of_older_and_newer_agents_are_told() {
         let released: serde_json::Value =
             serde_json::from_str(include_str!("../tests/formats/memoryincident-v1.json")).unwrap();

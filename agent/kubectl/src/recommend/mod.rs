@@ -12,7 +12,12 @@ use model::Printable;
 use serde_json::Value;
 use sizing::{Container, Recommendation, Report};
 
-use crate::{cluster::Cluster, output, output::Format, summaries};
+use crate::{
+    cluster::{Cluster, Collection},
+    output,
+    output::Format,
+    summaries,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -72,15 +77,10 @@ async fn print_patches(report: &Report, cluster: &Cluster, namespace: Option<&st
             continue;
         };
         if !by_kind.contains_key(&owner.kind) {
-            let (objects, _) = cluster.list::<Value>(&collection, ListParams::default()).await?;
-            by_kind.insert(owner.kind.clone(), objects);
+            by_kind.insert(owner.kind.clone(), by_name(cluster, &collection).await?);
         }
-        let is_owner = |object: &&Value| {
-            object["metadata"]["name"] == owner.name
-                && object["metadata"]["namespace"] == own_namespace
-        };
         // An owner that has been deleted needs no patch.
-        let Some(object) = by_kind[&owner.kind].iter().find(is_owner) else { continue };
+        let Some(object) = by_kind[&owner.kind].get(&[own_namespace, owner.name]) else { continue };
         let (patch, reasons) = patch::for_owner(&owner.kind, object, changes);
         for reason in reasons {
             note(&reason);
@@ -97,6 +97,19 @@ async fn print_patches(report: &Report, cluster: &Cluster, namespace: Option<&st
         note("there is nothing to patch");
     }
     Ok(())
+}
+
+/// Returns the objects by their namespace and name.
+async fn by_name(
+    cluster: &Cluster,
+    collection: &Collection,
+) -> Result<BTreeMap<[String; 2], Value>> {
+    let (objects, _) = cluster.list::<Value>(collection, ListParams::default()).await?;
+    let key = |object: &Value| {
+        ["namespace", "name"]
+            .map(|field| object["metadata"][field].as_str().unwrap_or_default().into())
+    };
+    Ok(objects.into_iter().map(|object| (key(&object), object)).collect())
 }
 
 fn note(text: &str) {
