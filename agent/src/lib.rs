@@ -23,6 +23,7 @@ mod net;
 mod reference;
 mod sink;
 mod source;
+mod streak;
 mod worker;
 
 pub use cli::main;

@@ -17,9 +17,10 @@ use syn::{Attribute, Item, ItemMod, ItemUse, UseTree, visit::Visit};
 const ALLOWED: &[(&str, &str)] = &[
     ("linux", ""),
     ("worker", ""),
+    ("streak", ""),
     ("net", ""),
-    ("source", "linux worker net allocator binary runtimes"),
-    ("sink", "linux worker net report"),
+    ("source", "linux worker streak net allocator binary runtimes"),
+    ("sink", "linux worker streak net report"),
     ("daemon", "linux worker net report source engine sink"),
     ("cli", "linux worker net allocator report sizing source engine sink daemon"),
 ];

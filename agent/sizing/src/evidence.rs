@@ -1,14 +1,15 @@
 //! Says in one line what a finding rests on, and what that cannot show.
 
-use std::time::Duration;
-
 use model::{
     Bytes,
     summary::{Death, Growth, MIN_WATCH},
     words::{duration, rate},
 };
 
-use crate::record::Record;
+use crate::{
+    record::Record,
+    rule::{DAY, FULL_WATCH},
+};
 
 /// Less than this is not worth a word.
 const NOTABLE: Bytes = Bytes::mib(4);
@@ -101,7 +102,6 @@ fn cache(record: &Record) -> Option<String> {
 }
 
 fn watch(record: &Record) -> String {
-    const DAY: Duration = Duration::from_hours(24);
     let time = duration(record.observed.as_secs_f64());
     match record.whole_runs {
         1 => "One whole run was watched; a larger input can need more.".into(),
@@ -109,7 +109,9 @@ fn watch(record: &Record) -> String {
         0 if record.observed < DAY => {
             format!("Watched for {time}, which misses daily and weekly peaks.")
         }
-        0 if record.observed < 7 * DAY => format!("Watched for {time}, which misses weekly peaks."),
+        0 if record.observed < FULL_WATCH => {
+            format!("Watched for {time}, which misses weekly peaks.")
+        }
         0 => format!("Watched for {time}."),
     }
 }

@@ -15,9 +15,9 @@ use crate::{
     record::Record,
 };
 
-const DAY: Duration = Duration::from_hours(24);
+pub const DAY: Duration = Duration::from_hours(24);
 /// A shorter watch has not seen every day of the week.
-const FULL_WATCH: Duration = Duration::from_hours(7 * 24);
+pub const FULL_WATCH: Duration = Duration::from_hours(7 * 24);
 /// From this long a watch on, the daily peaks show how far the next one may stray.
 const WATCH_FOR_RANGE: Duration = Duration::from_hours(60);
 /// The limit is then this many times the need, plus this share of the range of the daily peaks.

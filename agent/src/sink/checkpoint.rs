@@ -19,6 +19,7 @@ use model::{
 use super::{lines::Flushed, state_file};
 use crate::{
     linux::boot,
+    streak::Streak,
     worker::{Spec, Task, Work, Worker, Workers},
 };
 
@@ -37,7 +38,8 @@ pub struct Checkpoints {
 
 impl Checkpoints {
     pub fn start(directory: &Path, workers: &Workers) -> (Self, Flushed) {
-        let writer = Writer { directory: directory.into(), last: None, is_failing: false };
+        let writer =
+            Writer { directory: directory.into(), last: None, failures: Streak::default() };
         let (worker, flushed) = workers.start_as(Writer::SPEC, writer);
         (Self { worker, next: Moment(0), next_history: Moment(0) }, flushed)
     }
@@ -72,8 +74,7 @@ struct Writer {
     directory: PathBuf,
     /// The hash of what [`FILE_NAME`] holds, without its time, and when that was written.
     last: Option<(u64, Instant)>,
-    /// The last write failed. Only the first of a series of failures is logged.
-    is_failing: bool,
+    failures: Streak,
 }
 
 impl Work for Writer {
@@ -97,13 +98,12 @@ impl Work for Writer {
         } else {
             replace(&path, &entries)
         };
-        if let Err(error) = &written {
+        if written.is_err() {
             task.lose(Loss::CheckpointWriteFailed, 1);
-            if !self.is_failing {
-                tracing::warn!("cannot write the checkpoint {}: {error}", path.display());
-            }
         }
-        self.is_failing = written.is_err();
+        if let Some(error) = self.failures.new_error(&written) {
+            tracing::warn!("cannot write the checkpoint {}: {error}", path.display());
+        }
     }
 }
 

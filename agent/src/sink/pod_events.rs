@@ -14,7 +14,10 @@ use tokio::{
 };
 
 use super::lines::Flushed;
-use crate::net::kubernetes::{Api, is_namespace_deleted};
+use crate::{
+    net::kubernetes::{Api, is_namespace_deleted},
+    streak::Streak,
+};
 
 /// The limit for one reason on one pod.
 const POD_LIMIT: RateLimit = RateLimit { interval: Duration::from_mins(5), burst: 3 };
@@ -186,20 +189,19 @@ fn next_command(event: &Event) -> Option<String> {
 
 /// Posts Events until the queue is closed. Only the first of a series of failures is logged.
 async fn post_all(api: &Api, mut waiting: mpsc::Receiver<Value>, losses: &Losses) {
-    let mut is_failing = false;
+    let mut failures = Streak::default();
     while let Some(object) = waiting.recv().await {
         let namespace = object["involvedObject"]["namespace"].as_str().unwrap_or_default();
         let posted = api.create(&format!("namespaces/{namespace}/events"), &object).await;
         if posted.as_ref().is_err_and(is_namespace_deleted) {
             continue;
         }
-        if let Err(error) = &posted {
+        if posted.is_err() {
             losses.add(Loss::PodEventFailed, 1);
-            if !is_failing {
-                tracing::warn!("cannot post Events on pods: {error:#}");
-            }
         }
-        is_failing = posted.is_err();
+        if let Some(error) = failures.new_error(&posted) {
+            tracing::warn!("cannot post Events on pods: {error:#}");
+        }
     }
 }
 

@@ -15,7 +15,10 @@ use model::{
 };
 
 use super::{lines::Flushed, state_file};
-use crate::worker::{Spec, Task, Work, Worker, Workers};
+use crate::{
+    streak::Streak,
+    worker::{Spec, Task, Work, Worker, Workers},
+};
 
 const ROUTINE_INTERVAL: Duration = Duration::from_mins(2);
 /// News is saved at once, but a node that always has some waits this long for each of its summaries.
@@ -31,7 +34,7 @@ pub struct SummaryFile {
 
 impl SummaryFile {
     pub fn start(directory: &Path, workers: &Workers) -> (Self, Flushed) {
-        let writer = Writer { path: directory.join(FILE_NAME), is_failing: false };
+        let writer = Writer { path: directory.join(FILE_NAME), failures: Streak::default() };
         let (worker, flushed) = workers.start_as(Writer::SPEC, writer);
         (Self { worker, saved_news: 0, not_before: Moment(0), next_routine: Moment(0) }, flushed)
     }
@@ -55,8 +58,7 @@ impl SummaryFile {
 
 struct Writer {
     path: PathBuf,
-    /// Only the first of a series of failures is logged.
-    is_failing: bool,
+    failures: Streak,
 }
 
 impl Work for Writer {
@@ -74,13 +76,12 @@ impl Work for Writer {
     fn run(&mut self, summaries: Vec<Summary>, task: &Task<Self>) {
         let _ = task.begin(self.path.display());
         let written = state_file::replace(&self.path, |out| write(out, &summaries));
-        if let Err(error) = &written {
+        if written.is_err() {
             task.lose(Loss::CheckpointWriteFailed, 1);
-            if !self.is_failing {
-                tracing::warn!("cannot write {}: {error}", self.path.display());
-            }
         }
-        self.is_failing = written.is_err();
+        if let Some(error) = self.failures.new_error(&written) {
+            tracing::warn!("cannot write {}: {error}", self.path.display());
+        }
     }
 }
 

@@ -10,6 +10,7 @@ use tokio::{sync::mpsc, time::timeout};
 use crate::{
     net::kubernetes::{Api, ApiError},
     source::config::Contents,
+    streak::Streak,
 };
 
 /// The engine waits a little longer than this for the answer.
@@ -24,21 +25,20 @@ pub async fn answer_queries(
     facts: mpsc::Sender<Fact>,
     losses: Arc<Losses>,
 ) {
-    let mut is_failing = false;
+    let mut failures = Streak::default();
     while let Some(query) = queries.recv().await {
         let found = match timeout(REQUEST_TIMEOUT, find_edit(&api, &contents, &query)).await {
             Ok(found) => found,
             Err(elapsed) => Err(elapsed.into()),
         };
-        if let Err(error) = &found {
+        if found.is_err() {
             losses.add(Loss::EditLookupFailed, 1);
-            if !is_failing {
-                tracing::warn!(
-                    "cannot read a ConfigMap: {error:#}; its update gets a trace of its own"
-                );
-            }
         }
-        is_failing = found.is_err();
+        if let Some(error) = failures.new_error(&found) {
+            tracing::warn!(
+                "cannot read a ConfigMap: {error:#}; its update gets a trace of its own"
+            );
+        }
 
         let edit = found.unwrap_or(None);
         let _ = facts.send(Fact::Edited(query.place, query.time, edit)).await;
