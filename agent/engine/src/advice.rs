@@ -65,6 +65,9 @@ pub fn advise(event: &Event, before: &[Event]) -> Option<Explanation> {
         && let Some(trigger) =
             death.and_then(|death| death.trigger.as_ref()).and_then(Trigger::location)
         && Some(&trigger) != event.location().as_ref()
+        && !advice
+            .iter()
+            .any(|step| matches!(step, Advice::LimitNeighbour { place, .. } if *place == trigger))
     {
         advice.push(Advice::SeparateLimits { trigger });
     }

@@ -101,7 +101,7 @@ fn under_a_parents_limit_the_victim_and_the_trigger_can_differ() {
     assert_eq!(pick(&kill["trigger"], &["pid", "cgroup"]), json!([trigger.id(), b.path]));
     assert_eq!(kill["largest"][0]["pid"], holder.id());
     assert_eq!(kill["largest"][1]["pid"], trigger.id());
-    assert!(
-        agent.explain(&a.path).contains(&format!("The victim paid for a request from {}", b.path))
-    );
+    let story = agent.explain(&a.path);
+    let (_, advice) = story.split_once("What to do:").unwrap();
+    assert_eq!(advice.matches(&b.path).count(), 1, "{story}");
 }
