@@ -65,7 +65,7 @@ pub use self::{
     memory::*,
     observation::{Fact, Observation},
     process::{Process, ProcessSample},
-    request::{EditQuery, Followed, Pace, PathQuery, Request, SiteSearch},
+    request::{EditQuery, Followed, Pace, PathQuery, READING_DELAY, Request, SiteSearch},
     runtime::{Runtime, RuntimeFigures, Space, Thrown, Traits},
     snapshot::*,
     tally::{BOUNDS_NS, Durations, Lags, LoadCounts, LoadResult},

@@ -90,6 +90,9 @@ pub enum Pace {
     Urgent,
 }
 
+/// A quiet cgroup is read only once its usage has moved, which can be this many seconds after a change began.
+pub const READING_DELAY: f64 = 2.0;
+
 /// How much a search for the code that leaks may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SiteSearch {

@@ -168,9 +168,7 @@ fn note(levels: &Levels, kinds: &[(f64, [Bytes; 5])], seconds: f64) -> String {
         0 | 1 => "The kinds are estimated from one reading.".into(),
         _ => format!("The kinds were read {count} times, and are estimated in between."),
     });
-    let of_jump = levels.jump_to.and(levels.readings.last()).map(|(age, _)| {
-        format!("The last reading was {} before the kill, which came at the limit.", duration(*age))
-    });
+    let of_jump = levels.jump_to.map(|_| "The last jump came too quickly to be read.".into());
     of_kinds.into_iter().chain(of_jump).collect::<Vec<_>>().join(" ")
 }
 

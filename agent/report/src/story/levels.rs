@@ -1,7 +1,7 @@
 //! The level of memory over time, which every chart of a story shows.
 
 use model::{
-    Bytes,
+    Bytes, READING_DELAY,
     event::{Death, DeathBy, Scope, Situation},
 };
 
@@ -25,14 +25,21 @@ impl Levels {
             (_, Some(_)) => "Unreclaimable memory under the limit",
             (_, None) => "Unreclaimable memory",
         };
-        let readings = match death {
+        let mut readings: Vec<_> = match death {
             Some(death) => {
                 let points = death.history.iter();
                 points.map(|point| (point.seconds_before, point.unreclaimable_bytes)).collect()
             }
             None => situation.timeline.map(|timeline| timeline.levels.clone()).unwrap_or_default(),
         };
-        Self { title, readings, jump_to: death.and_then(jump_to) }
+        let jump_to = death.and_then(jump_to);
+        // An earlier jump would have been read.
+        if let (Some(_), Some(&(age, level))) = (jump_to, readings.last())
+            && age > READING_DELAY
+        {
+            readings.push((READING_DELAY, level));
+        }
+        Self { title, readings, jump_to }
     }
 
     /// The readings, and then the level at the kill.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use model::{
-    CgroupId, Moment,
+    CgroupId, Moment, READING_DELAY,
     event::{Cause, Culprit},
     forecast::Pool,
     setting::Setting,
@@ -12,7 +12,7 @@ use model::{
 use super::{
     Inquiry, Records, Shortage,
     suspect::{self, Suspect},
-    timeline::{Climb, READING_DELAY, Rise, Timeline},
+    timeline::{Climb, Rise, Timeline},
 };
 use crate::{
     memory::{

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use model::{
-    CgroupId,
+    CgroupId, READING_DELAY,
     event::{Cause, Confidence, Diagnosis, Scope, Verdict},
     forecast::Pool,
     words::{duration, rate},
@@ -13,7 +13,7 @@ use super::{
     Inquiry, Records, Shortage,
     case::{Case, index_of, least_kinds},
     found, single, size,
-    timeline::{MIN_RISE_SHARE, READING_DELAY, Timeline},
+    timeline::{MIN_RISE_SHARE, Timeline},
     unknown, whole_mib,
 };
 

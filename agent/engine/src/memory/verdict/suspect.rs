@@ -2,12 +2,9 @@
 
 use std::time::Duration;
 
-use model::{CgroupId, Moment, ProcessSample, words::process};
+use model::{CgroupId, Moment, ProcessSample, READING_DELAY, words::process};
 
-use super::{
-    Inquiry, Records,
-    timeline::{READING_DELAY, Timeline},
-};
+use super::{Inquiry, Records, timeline::Timeline};
 use crate::{
     memory::processes::{KnownProcess, is_same_process},
     series::Series,

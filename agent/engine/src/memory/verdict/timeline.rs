@@ -3,12 +3,10 @@
 //! A quiet cgroup has few readings, because it is read only when its usage has moved. So each
 //! reading stands for the level until the next one.
 
-use model::Moment;
+use model::{Moment, READING_DELAY};
 
 use crate::memory::track::Track;
 
-/// A change can be read this many seconds after it began.
-pub const READING_DELAY: f64 = 2.0;
 /// The lengths that a burst can have, in seconds. Longer rises are growth.
 const BURST_LENGTHS: [f64; 5] = [1.0, 2.0, 3.0, 5.0, 8.0];
 /// Before a burst, the level must have been known for this many seconds.
