@@ -79,6 +79,19 @@ fn recorded_workloads_that_survive_cause_no_events() {
 }
 
 #[test]
+fn recorded_stalls_have_a_verdict_and_three_equal_leaks_have_none() {
+    for (name, kind, verdict) in [
+        ("thrashing", "memory.thrashing", "too_small"),
+        ("throttled", "memory.throttled", "growth"),
+        ("three-leaks", "oom.kill", "unknown"),
+    ] {
+        let events = replay(&scenario(name));
+        let event = events.iter().find(|event| event["type"] == kind).unwrap();
+        assert_eq!(event["diagnosis"]["verdict"], verdict, "{name}");
+    }
+}
+
+#[test]
 fn the_demo_produces_its_events_in_order() {
     let events = replay("../docs/demo.jsonl.gz");
     let summaries: Vec<_> = events

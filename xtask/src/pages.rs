@@ -1,6 +1,6 @@
 //! `cargo xtask pages` opens the incident page of each verdict in Chromium.
 //!
-//! The incidents come from the exam's recordings. The pages and their pictures stay in `target/pages`.
+//! The incidents come from the recordings of the exam and the tests. The pages and their pictures stay in `target/pages`.
 
 use std::{collections::BTreeSet, path::PathBuf};
 
@@ -13,8 +13,6 @@ use crate::{cargo, debian, root, tools};
 pub const SCRIPT: &str = "xtask/pages/look.js";
 pub const PLAYWRIGHT: &str = "playwright-core@1.64";
 const DEMO: &str = "docs/demo.jsonl.gz";
-/// No recording has these verdicts, so their pages are the demo's with its verdict changed.
-const UNRECORDED: [&str; 5] = ["kernel", "neighbour", "shared_memory", "socket", "unknown"];
 
 pub fn run(sh: &Shell) -> Result<()> {
     let agent = cargo::build(sh, &[])?.get("nodescope")?;
@@ -24,7 +22,8 @@ pub fn run(sh: &Shell) -> Result<()> {
     cmd!(sh, "{agent} replay {DEMO} --html {out}/demo.html").ignore_stdout().run()?;
 
     let mut seen = BTreeSet::new();
-    for recording in cmd!(sh, "git ls-files exam/*.jsonl.gz").read()?.lines().map(PathBuf::from) {
+    let recordings = cmd!(sh, "git ls-files exam/*.jsonl.gz agent/tests/recordings").read()?;
+    for recording in recordings.lines().map(PathBuf::from) {
         let directory = sh.create_temp_dir()?;
         let state = directory.path();
         cmd!(sh, "{agent} replay {recording} --state-dir {state}").quiet().ignore_stdout().run()?;
@@ -37,19 +36,6 @@ pub fn run(sh: &Shell) -> Result<()> {
         if seen.insert(name.clone()) {
             sh.write_file(out.join(name + ".html"), explain("--html").read()?)?;
         }
-    }
-
-    for verdict in UNRECORDED {
-        let directory = sh.create_temp_dir()?;
-        let state = directory.path();
-        cmd!(sh, "{agent} replay {DEMO} --state-dir {state}").quiet().ignore_stdout().run()?;
-        let journal = state.join("journal-00000001.jsonl");
-        let changed = sh
-            .read_file(&journal)?
-            .replace(r#""verdict":"growth""#, &format!(r#""verdict":"{verdict}""#));
-        sh.write_file(journal, changed)?;
-        let page = cmd!(sh, "{agent} explain --html --state-dir {state}").quiet().read()?;
-        sh.write_file(out.join(format!("demo-as-{verdict}.html")), page)?;
     }
 
     let chromium = debian::require(sh, "chromium", "chromium")?;
