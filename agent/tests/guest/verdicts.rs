@@ -95,6 +95,19 @@ fn each_jvm_that_reaches_a_limit_beside_its_heap_survives_with_the_advised_flag(
 }
 
 #[test]
+fn what_jemalloc_keeps_is_never_a_sure_leak() {
+    let agent = Agent::shared();
+    // At its default settings, jemalloc gives this program's memory back in time.
+    let variables = "LD_PRELOAD=libjemalloc.so.2 MALLOC_CONF=narenas:32,dirty_decay_ms:-1";
+    let outcome = run("threads_keep_what_they_have_freed", variables);
+    let kill = agent.wait_for_event("oom.kill", outcome["cgroup"].as_str().unwrap());
+    let diagnosis = &kill["diagnosis"];
+    println!("{}", agent.explain(kill["cgroup"].as_str().unwrap()));
+    assert_eq!(diagnosis["confidence"], "likely", "{diagnosis}");
+    assert!(diagnosis["alternatives"].as_array().unwrap().contains(&"allocator".into()));
+}
+
+#[test]
 fn workers_that_multiply_are_counted() {
     for (name, comm) in
         [("pool_starts_four_workers", "python3"), ("nginx_reloads_leave_workers", "nginx")]
