@@ -68,6 +68,7 @@ pub fn measure(with_peers: bool, with_profile: bool) -> Result<()> {
         check_and_describe(pods.len())?;
         if with_profile {
             profile::show(&["-p", &agent.0.id().to_string(), "sleep", "30"], 100_003)?;
+            scale::profile_scrapes(&agent)?;
         }
     }
     println!("The saved histories take {} KiB.", fs::metadata("state/history.jsonl")?.len() >> 10);

@@ -31,10 +31,7 @@ pub fn measure(containers: usize, with_profile: bool) -> Result<()> {
     show_top()?;
     if with_profile {
         super::profile::show(&["-p", &agent.0.id().to_string(), "sleep", "60"], 100_003)?;
-        let scrapes =
-            format!("for i in $(seq 30); do wget -O- 127.0.0.1:{AGENT_PORT}/metrics; done 2>&1");
-        let pid = agent.0.id().to_string();
-        super::profile::show(&["-p", &pid, "/run/busybox", "sh", "-c", &scrapes], 50_021)?;
+        profile_scrapes(&agent)?;
     }
 
     drop(agent);
@@ -80,6 +77,13 @@ pub fn show_scrape(agent: &Subject) -> Result<()> {
     costs.sort_by(f64::total_cmp);
     println!("A scrape of {series} series takes {:.1} million instructions.", costs[4]);
     Ok(())
+}
+
+pub fn profile_scrapes(agent: &Subject) -> Result<()> {
+    let scrapes =
+        format!("for i in $(seq 30); do wget -O- 127.0.0.1:{AGENT_PORT}/metrics; done 2>&1");
+    let pid = agent.0.id().to_string();
+    super::profile::show(&["-p", &pid, "/run/busybox", "sh", "-c", &scrapes], 50_021)
 }
 
 /// The guest has one CPU, so the time includes the agent's answer.
