@@ -20,7 +20,7 @@ const ALLOWED: &[(&str, &str)] = &[
     ("streak", ""),
     ("net", ""),
     ("source", "linux worker streak net allocator binary runtimes"),
-    ("sink", "linux worker streak net report"),
+    ("sink", "linux worker streak net allocator report"),
     ("daemon", "linux worker net report source engine sink"),
     ("cli", "linux worker net allocator report sizing source engine sink daemon"),
 ];

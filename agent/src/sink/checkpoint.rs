@@ -18,6 +18,7 @@ use model::{
 
 use super::{lines::Flushed, state_file};
 use crate::{
+    allocator,
     linux::boot,
     streak::Streak,
     worker::{Spec, Task, Work, Worker, Workers},
@@ -96,7 +97,11 @@ impl Work for Writer {
         let written = if name == FILE_NAME {
             self.replace_if_changed(&path, &entries)
         } else {
-            replace(&path, &entries)
+            let written = replace(&path, &entries);
+            // The copy of the histories is as large as a scrape, and the two should not add up.
+            drop(entries);
+            allocator::shrink();
+            written
         };
         if written.is_err() {
             task.lose(Loss::CheckpointWriteFailed, 1);

@@ -112,7 +112,9 @@ fn eviction_fill(all_pods: Option<CgroupId>, cgroups: &Cgroups) -> Option<Fill> 
 
 /// How much more a cgroup that is at its limit can move to swap.
 fn swap_room(id: CgroupId, sample: &MemorySample, cgroups: &Cgroups) -> Bytes {
-    let Some(node) = cgroups.node else { return Bytes::ZERO };
+    let Some(node) = cgroups.node.as_ref().filter(|node| node.swap_free > Bytes::ZERO) else {
+        return Bytes::ZERO;
+    };
     // With a swappiness of zero, the kernel swaps when the node is short of memory, but never at a
     // cgroup's limit.
     if sample.swappiness.or(node.swappiness) == Some(0) {

@@ -16,9 +16,10 @@ pub fn quota(id: CgroupId, cgroups: &Cgroups) -> Option<f64> {
 
 /// The effective number of CPUs is the lowest of the cpusets, the node's CPUs and the quota.
 pub fn cpu_snapshot(id: CgroupId, cgroups: &Cgroups) -> Option<CpuSnapshot> {
+    let sample = cgroups.tree.get(id)?.cpu?;
     let cpusets = cgroups.tree.lineage(id).filter_map(|(_, cgroup)| cgroup.cpu?.cpuset);
     let node_cpus = cgroups.node.and_then(|node| node.cpus);
     let cpu_counts = cpusets.chain(node_cpus).map(f64::from);
     let effective = cpu_counts.chain(quota(id, cgroups)).reduce(f64::min);
-    Some(CpuSnapshot { effective, sample: cgroups.tree.get(id)?.cpu? })
+    Some(CpuSnapshot { effective, sample })
 }

@@ -67,7 +67,8 @@ fn quality(accept: &str, media_type: &str) -> f32 {
 pub fn encode(status: &Status, losses: &Losses, set: MetricSet, format: Format) -> String {
     let snapshot = &status.snapshot;
     let node = snapshot.node.as_deref().unwrap_or_default();
-    let subject = |workload| Subject::new(workload, node);
+    let mut labels = Labels::default();
+    let mut subject = |workload| Subject::new(workload, node, &mut labels);
     let pods: Vec<_> = snapshot.pods.iter().map(|pod| subject(&pod.workload)).collect();
     let sizes: Vec<_> = snapshot.sizes.iter().map(|size| subject(&size.workload)).collect();
     let workloads: Vec<_> = snapshot.workloads.iter().map(|one| subject(&one.workload)).collect();
@@ -80,7 +81,7 @@ pub fn encode(status: &Status, losses: &Losses, set: MetricSet, format: Format) 
     let mut scrape = Scrape {
         text: Text::new(format, BYTES_PER_WORKLOAD * workloads.len()),
         series: Series::default(),
-        labels: Labels::default(),
+        labels,
     };
     for metric in metrics {
         scrape.text.begin(metric);
@@ -231,16 +232,17 @@ struct Subject {
 }
 
 impl Subject {
-    fn new(workload: &Workload, node: &str) -> Self {
-        let mut subject = Self::default();
+    /// The labels are put together in `scratch`, which saves growing two strings for each subject.
+    fn new(workload: &Workload, node: &str, scratch: &mut Labels) -> Self {
+        scratch.clear();
         for (label, value) in workload_labels(workload) {
-            subject.plain.add(label, value);
+            scratch.add(label, value);
         }
-        subject.with_owner.reset_to(&subject.plain);
+        let plain = scratch.clone();
         for (label, value) in OWNER_LABELS.into_iter().zip(owner(workload, node)) {
-            subject.with_owner.add(label, value);
+            scratch.add(label, value);
         }
-        subject
+        Self { plain, with_owner: scratch.clone() }
     }
 }
 

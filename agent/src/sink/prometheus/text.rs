@@ -13,7 +13,7 @@ macro_rules! append {
 }
 
 /// Labels as they stand between a series' braces.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Labels(String);
 
 impl Labels {
@@ -27,6 +27,10 @@ impl Labels {
         } else {
             append!(self.0, name, "=\"", value, "\"");
         }
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
     }
 
     pub fn reset_to(&mut self, other: &Self) {
@@ -43,6 +47,8 @@ pub struct Text {
     opening: String,
     /// The start of each bucket's line, once the present metric has had a histogram.
     buckets: Vec<String>,
+    /// The rest of the latest bucket's line.
+    ending: String,
 }
 
 impl Text {
@@ -54,6 +60,7 @@ impl Text {
             name: String::new(),
             opening: String::new(),
             buckets: Vec::new(),
+            ending: String::new(),
         }
     }
 
@@ -113,11 +120,18 @@ impl Text {
             }
         }
         let comma = if labels.0.is_empty() { "" } else { "," };
-        let rest = [comma, &labels.0, "} "].concat();
+        // Most buckets are empty, so their lines end like the one before.
+        self.ending.clear();
+        append!(self.ending, comma, &labels.0, "} 0");
+        let count_start = self.ending.len() - 1;
         let mut so_far = 0_u64;
         for (bucket, (start, count)) in self.buckets.iter().zip(durations.buckets).enumerate() {
-            so_far = so_far.wrapping_add(count);
-            append!(self.body, start, &rest, integer.format(so_far));
+            if count > 0 {
+                so_far = so_far.wrapping_add(count);
+                self.ending.truncate(count_start);
+                self.ending.push_str(integer.format(so_far));
+            }
+            append!(self.body, start, &self.ending);
 
             let is_in_bucket = |load: &&Exemplar| Durations::bucket_of(load.duration_ns) == bucket;
             if self.format == Format::OpenMetrics
