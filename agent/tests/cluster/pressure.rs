@@ -38,6 +38,9 @@ fn an_eviction_is_foretold_and_reported_and_a_deletion_is_not() {
     let forecast = warning["seconds_to_oom"].as_f64().unwrap();
     println!("warned {lead} s ahead, with a forecast of {forecast} s");
     println!("{}", cluster.nodescope("explain evicted"));
+    let page = cluster.nodescope("explain evicted --html");
+    std::fs::write(program("TEST_CLUSTER").join("evicted.html"), &page).unwrap();
+    assert!(page.contains(">Evicted<") && page.contains("Eviction level"), "{page}");
     assert!((forecast / lead - 1.0).abs() <= 0.25);
 
     cluster.wait_for_alert("NodescopeMemoryDeath", "evicted");

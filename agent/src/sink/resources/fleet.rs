@@ -223,6 +223,10 @@ async fn the_summaries_of_5000_steady_pods_are_written_once_and_read_at_once() {
         let rows = rows[list].as_array().unwrap();
         assert!(rows.len() == 100 * namespaces && rows.iter().all(|row| row["pods"] == 5));
     }
+    // No client can be faster than the server sends the objects.
+    let asked = Instant::now();
+    shell(&format!("kubectl get --raw {} > /dev/null", Kind::MEMORY_SUMMARY.path(None)));
+    println!("only fetching the objects took {:.1?}", asked.elapsed());
     let path = Kind::MEMORY_SUMMARY.path(Some("team-0"));
     println!("one object has {} bytes", shell(&format!("kubectl get --raw {path}/sized-0")).len());
 
