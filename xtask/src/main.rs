@@ -95,7 +95,7 @@ enum Task {
     },
     /// Score the forecast and the sizes on production traces
     Traces(traces::Args),
-    /// Save the memory of each supported release of Go, Java and Python, for the tests
+    /// Save the memory of each supported release of Go, Java, Node.js and Python, for the tests
     Samples(samples::Args),
     /// Test that holders are named in builds for musl or for arm64
     Ports(ports::Args),

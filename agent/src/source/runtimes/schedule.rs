@@ -11,11 +11,11 @@ use super::reader::Target;
 const MAX_TARGETS: u64 = 1024;
 const MIN_INTERVAL: Duration = Duration::from_secs(1);
 const URGENT_INTERVAL: Duration = Duration::from_millis(400);
-/// A JVM's heap is filling if its old generation has reached a new high by this share of its limit.
+/// A heap is filling if its old generation has reached a new high by this share of its limit.
 const FILLING_STEP: f64 = 0.02;
-/// A JVM is read at the urgent pace for this long after each such step.
+/// Its process is read at the urgent pace for this long after each such step.
 const FILLING_HOLD: Duration = Duration::from_secs(15);
-/// A JVM whose old generation is this full could give up at any time, so its figures must be fresh.
+/// A JVM or Node.js whose old generation is this full could give up at any time, so its figures must be fresh.
 const NEARLY_FULL: f64 = 0.85;
 /// A process is given up after this many failed readings in a row. At the quiet pace, that leaves
 /// a JVM over a minute to start.
@@ -34,7 +34,7 @@ struct Entry {
     added: Moment,
     last_read: Moment,
     failures: u32,
-    /// How full a JVM's old generation is, how full it has been at most, and when that last rose.
+    /// How full the old generation is, how full it has been at most, and when that last rose.
     old_share: f64,
     highest_old_share: f64,
     filled_at: Option<Moment>,
