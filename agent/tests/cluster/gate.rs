@@ -60,6 +60,18 @@ fn on_each_swap(command: &str) -> String {
     )
 }
 
+/// A script that runs nginx on `site.conf`, and reloads it after each swap.
+fn nginx() -> String {
+    format!(
+        "busybox mkdir -p /tmp; echo root:x:0:0::/: > /etc/passwd; echo root:x:0: > /etc/group
+         echo 'user root; pid /tmp/pid; events {{}} http {{ access_log off; client_body_temp_path /tmp;
+             proxy_temp_path /tmp; fastcgi_temp_path /tmp; uwsgi_temp_path /tmp; scgi_temp_path /tmp;
+             include /etc/app/site.conf; }}' > /tmp/main
+         /nginx -e stderr -c /tmp/main; echo ok; {}",
+        on_each_swap("kill -HUP $(busybox cat /tmp/pid)")
+    )
+}
+
 fn deploy_reloaders() {
     let java = program("JAVA").canonicalize().unwrap();
     let java = format!(
@@ -67,16 +79,8 @@ fn deploy_reloaders() {
         on_each_swap("echo"),
         java.display()
     );
-    let nginx = format!(
-        "busybox mkdir -p /tmp; echo root:x:0:0::/: > /etc/passwd; echo root:x:0: > /etc/group
-         echo 'user root; pid /tmp/pid; events {{}} http {{ access_log off; client_body_temp_path /tmp;
-             proxy_temp_path /tmp; fastcgi_temp_path /tmp; uwsgi_temp_path /tmp; scgi_temp_path /tmp;
-             include /etc/app/site.conf; }}' > /tmp/main
-         /nginx -e stderr -c /tmp/main; echo ok; {}",
-        on_each_swap("kill -HUP $(busybox cat /tmp/pid)")
-    );
     let go = service(&["read /etc/app/app.yaml", "watch"]);
-    for (name, script) in [("go", go), ("java", java), ("nginx", nginx)] {
+    for (name, script) in [("go", go), ("java", java), ("nginx", nginx())] {
         deploy(name, &with_libraries(mounting(name, of_config_map("settings"), &script)));
     }
     wait_for_start(&["go", "java", "nginx"]);
@@ -314,6 +318,34 @@ fn projected_volumes_and_secrets_are_gated_as_config_maps_are() {
     assert!(!events.contains("ConfigMap v0") && !events.contains("Secret v0"));
     assert!(!kubectl("get configstatuses -o json").contains("marker"));
     kubectl("delete deploy plain token secret");
+}
+
+#[test]
+fn a_log_that_quotes_a_secret_is_left_for_the_user_to_read() {
+    cluster();
+    kubectl(&format!("create secret generic site --from-literal 'site.conf={GOOD_SITE}'"));
+    kubectl("create role site --verb get,list,watch --resource secrets --resource-name site");
+    kubectl("create rolebinding site --role site --user viewer");
+    let crashes = "busybox grep marker /etc/app/site.conf && exit 1; echo ok";
+    let crashes = format!("{crashes}; {}", on_each_swap(&format!("{{ {crashes}; }}")));
+    for (name, script) in [("complains", nginx()), ("crashes", crashes)] {
+        let volume = json!({"secret": {"secretName": "site"}});
+        deploy(name, &with_libraries(mounting(name, volume, &script)));
+    }
+    wait_for_start(&["complains", "crashes"]);
+
+    kubectl(&format!("patch secret site -p '{}'", json!({"stringData": {"site.conf": "marker;"}})));
+    for name in ["complains", "crashes"] {
+        let (code, text) = gate(&format!("deploy/{name} --timeout 3m"));
+        assert!(code == 1 && !text.contains("marker"));
+        let (_, command) = text.split_once("may quote a Secret: ").unwrap();
+        assert!(shell(command.split_once(')').unwrap().0).contains("marker"));
+    }
+    for flags in ["", "-o json"] {
+        let (code, text) = gate(&format!("secret/site {flags}"));
+        assert!(code == 1 && !text.contains("marker"));
+    }
+    kubectl("delete deploy complains crashes");
 }
 
 #[test]

@@ -17,6 +17,12 @@ const MAX_LINE_BYTES: usize = 400;
 const MAX_GAP: Duration = Duration::from_millis(20);
 
 pub async fn fetch(cluster: &Cluster, pod: &str, line: &LogLine) -> Result<Vec<String>> {
+    // More people can read a pipeline's output than a pod's log.
+    if line.may_quote_secret {
+        let command = command_to_read(&cluster.namespace, pod, line);
+        return Ok(vec![format!("(not shown, because it may quote a Secret: {command})")]);
+    }
+
     // The container may have died of its complaint since, and started again.
     let (wanted, runs): (_, &[bool]) = match line.place {
         LogPlace::At(time) => (Some(SystemTime::from(time)), &[false, true]),
@@ -55,4 +61,16 @@ pub async fn fetch(cluster: &Cluster, pod: &str, line: &LogLine) -> Result<Vec<S
         }
     }
     Ok(found)
+}
+
+fn command_to_read(namespace: &str, pod: &str, line: &LogLine) -> String {
+    let flags = match line.place {
+        LogPlace::At(time) => {
+            let since = SystemTime::from(time) - Duration::from_secs(1);
+            format!("--since-time {}", humantime::format_rfc3339_seconds(since))
+        }
+        LogPlace::End => format!("--tail {MAX_LINES}"),
+        LogPlace::EndOfPreviousRun => format!("--tail {MAX_LINES} --previous"),
+    };
+    format!("kubectl -n {namespace} logs {pod} -c {} {flags}", line.container)
 }

@@ -371,6 +371,30 @@ fn a_secret_is_delivered_by_its_time_and_a_certificate_by_its_digest() {
 }
 
 #[test]
+fn a_log_that_may_quote_a_secret_is_known() {
+    let may_quote = |pod: &Value, status: &Value| {
+        let scene = Scene::new(pod, status);
+        scene.summary().progress.pods[0].judgement.log.as_ref().unwrap().may_quote_secret
+    };
+    let mut complaint = report(&["rejected"]);
+    complaint["volumes"][0]["findings"][0]["logged"] = AFTER.into();
+    let plain = pod(&mount(""), BEFORE);
+    let mut with_variable = plain.clone();
+    with_variable["spec"]["containers"][0]["envFrom"] = json!([{"secretRef": {"name": "keys"}}]);
+    let mut with_file = plain.clone();
+    let sources = json!([{"configMap": {"name": "settings"}}, {"secret": {"name": "keys"}}]);
+    with_file["spec"]["volumes"] = json!([{"name": "conf", "projected": {"sources": sources}}]);
+
+    for (pod, expected) in
+        [(plain, [false, false]), (with_variable, [false, true]), (with_file, [true, true])]
+    {
+        let of_complaint = may_quote(&pod, &complaint);
+        let of_crash = may_quote(&crashed(pod, [AFTER, AFTER], 1), &report(&[]));
+        assert_eq!([of_complaint, of_crash], expected);
+    }
+}
+
+#[test]
 fn the_parts_of_a_pods_time_add_up() {
     let mut status = report(&["parsed"]);
     status["volumes"][0]["findings"][0] = json!({"container": "app", "state": "parsed", "reactionSeconds": 2.5, "loadSeconds": 0.001, "parseSeconds": 0.25});
