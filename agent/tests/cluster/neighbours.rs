@@ -2,7 +2,7 @@
 
 use std::process::{Command, Stdio};
 
-use crate::harness::*;
+use crate::{harness::*, user::hurry_kubelet};
 
 /// A release whose `/metrics` needed no token.
 const RELEASE: &str = "603faeb";
@@ -28,6 +28,12 @@ fn assert_refused(answer: &str, code: &str) {
     assert!(!answer.contains("nodescope_") && !answer.contains("shop"), "{answer}");
 }
 
+fn secret_value(name: &str, key: &str) -> String {
+    shell(&format!(
+        "kubectl -n nodescope get secret {name} -o jsonpath={{.data.{key}}} | base64 -d"
+    ))
+}
+
 /// Starts a Prometheus whose requests come from the neighbour's address, as the chart's `PodMonitor`
 /// would set it up. Returns `up` for that job, and for one without credentials.
 fn scrape_as_pod_monitor() -> [f64; 2] {
@@ -37,9 +43,7 @@ fn scrape_as_pod_monitor() -> [f64; 2] {
     let monitor: Value = serde_saphyr::from_str(&rendered).unwrap();
     let secret = &monitor["spec"]["podMetricsEndpoints"][0]["authorization"]["credentials"];
     let [name, key] = ["name", "key"].map(|field| secret[field].as_str().unwrap());
-    let token = shell(&format!(
-        "kubectl -n nodescope get secret {name} -o jsonpath={{.data.{key}}} | base64 -d"
-    ));
+    let token = secret_value(name, key);
     assert_refused(&ask("/status", &token), "403");
 
     let relay =
@@ -96,6 +100,21 @@ fn after_an_upgrade_only_the_pod_monitors_token_gets_metrics_and_no_pod_gets_the
         let check = report["checks"].as_array().unwrap().iter().find(|check| check["name"] == name);
         assert_eq!(check.unwrap()["verdict"], "ok", "{report}");
     }
+
+    let token = || {
+        let read = || secret_value("nodescope-scraper", "token");
+        poll_slowly("the token", || Some(read()).filter(|token| !token.is_empty()))
+    };
+    let old_token = token();
+    shell("kubectl -n nodescope delete secret,serviceaccount nodescope-scraper");
+    upgrade("");
+    let new_token = token();
+    assert_ne!(new_token, old_token);
+    poll_slowly("the agent to take the new token", || {
+        hurry_kubelet("-n nodescope --all");
+        ask("/metrics", &new_token).find("nodescope_")
+    });
+    assert_refused(&ask("/metrics", &old_token), "401");
 
     upgrade("--set publicMetrics=true");
     assert!(ask("/metrics", "none").contains("nodescope_"));
