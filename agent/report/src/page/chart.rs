@@ -29,6 +29,8 @@ const MIN_SHARE: f64 = 0.004;
 /// Marks that are closer than this many percent get different rows.
 const MARK_WIDTH: f64 = 7.0;
 const MARK_ROWS: usize = 3;
+/// More readings than this are so close that the line needs no dots.
+const MAX_DOTS: usize = 64;
 /// The steps of the time axis, in seconds.
 const TIME_STEPS: [f64; 16] = [
     1.0, 2.0, 5.0, 15.0, 30.0, 60.0, 120.0, 300.0, 900.0, 1800.0, 3600.0, 7200.0, 21_600.0,
@@ -42,6 +44,8 @@ pub struct Chart {
     /// What the chart shows without a reading.
     pub note: String,
     pub outline: String,
+    /// Where memory was read. A line between two distant readings does not show when it rose.
+    pub dots: Vec<(f64, f64)>,
     pub live_heap: Option<String>,
     pub rules: Vec<Rule>,
     pub size_ticks: Vec<Tick>,
@@ -122,6 +126,7 @@ impl Chart {
             areas: areas(&story.levels, &timeline.kinds, scale),
             note: note(&story.levels, &timeline.kinds, seconds),
             outline: line(&levels),
+            dots: dots(story.levels.taken(), scale),
             live_heap: (live_heap.len() > 1).then(|| line(&live_heap)),
             rules: rules.into_iter().map(rule).collect(),
             size_ticks: size_ticks(scale),
@@ -162,11 +167,18 @@ fn rules(story: &Story) -> Vec<(&'static str, &'static str, Bytes)> {
     rules.into_iter().flatten().collect()
 }
 
+fn dots(readings: &[(f64, Bytes)], scale: Scale) -> Vec<(f64, f64)> {
+    if readings.len() > MAX_DOTS {
+        return Vec::new();
+    }
+    readings.iter().map(|(age, size)| (scale.x(*age), scale.y(size.as_f64()))).collect()
+}
+
 fn note(levels: &Levels, kinds: &[(f64, [Bytes; 5])], seconds: f64) -> String {
     let count = kinds.iter().filter(|(age, _)| *age <= seconds).count();
     let of_kinds = (!kinds.is_empty()).then(|| match count {
-        0 | 1 => "The kinds are estimated from one reading.".into(),
-        _ => format!("The kinds were read {count} times, and are estimated in between."),
+        0 | 1 => "The split by kind of memory is estimated from one reading.".into(),
+        _ => format!("The split by kind of memory is estimated from {count} readings."),
     });
     let of_jump = levels.jump_to.map(|_| "The last jump came too quickly to be read.".into());
     of_kinds.into_iter().chain(of_jump).collect::<Vec<_>>().join(" ")

@@ -19,7 +19,8 @@ pub struct Mark {
 pub fn of(story: &Story, levels: &[(f64, Bytes)]) -> Vec<Mark> {
     let (event, before) = (&story.report.event, &story.report.extras.before);
     let mark = |kind, what: &str, seconds_before| Mark { seconds_before, kind, what: name(what) };
-    let config = |what: String, seconds| mark("config", &format!("Update of {what}"), seconds);
+    let config =
+        |what: String, seconds| mark("config", &format!("Config update of {what}"), seconds);
 
     let mut marks = Vec::new();
     for earlier in before.iter().chain([event]) {

@@ -183,11 +183,12 @@ fn a_chart_ends_at_the_limit_only_if_the_kernel_killed_there_and_gives_that_jump
         json["timeline"]["kinds"] = json!([[100, [1, 0, 0, 0, 0]], [10, [1, 0, 0, 0, 0]]]);
         Chart::of(&Report::from_json(&json).unwrap().story().unwrap()).unwrap()
     };
-    let Chart { outline, areas, note, .. } = chart("cgroup");
+    let Chart { outline, dots, areas, note, .. } = chart("cgroup");
+    assert_eq!(dots, [(0.0, 55.36), (50.0, 55.36), (90.0, 55.36)]);
     assert_eq!(outline, "0,55.36 50,55.36 90,55.36 98,55.36 100,10.71");
     assert_eq!(areas[0].name, Some("Kind not recorded"));
     assert_eq!(areas[1].points, "0,55.36 50,55.36 90,55.36 98,55.36 98,100 90,100 50,100 0,100");
-    assert!(note.contains("read 2 times") && note.contains("last jump"), "{note}");
+    assert!(note.contains("from 2 readings") && note.contains("last jump"), "{note}");
     assert_eq!(chart("node").outline, "0,55.36 50,55.36 90,55.36");
 }
 

@@ -121,7 +121,7 @@ pub fn describe_advice(event: &Event, advice: &Advice) -> String {
 fn describe_rollback(with_storm: bool) -> String {
     let more = ", and look for what each reload keeps: a watcher, a client, a cache";
     format!(
-        "The growth began at the update. Try rolling it back{}.",
+        "The growth began at a config update. Try rolling it back{}.",
         if with_storm { more } else { "" }
     )
 }

@@ -14,6 +14,8 @@ pub struct Levels {
     pub readings: Vec<(f64, Bytes)>,
     /// The level at a kill, if memory got there after the last reading.
     pub jump_to: Option<Bytes>,
+    /// How many of `readings` were taken. One more may have been inferred, to end just before a jump.
+    taken: usize,
 }
 
 impl Levels {
@@ -32,6 +34,7 @@ impl Levels {
             }
             None => situation.timeline.map(|timeline| timeline.levels.clone()).unwrap_or_default(),
         };
+        let taken = readings.len();
         let jump_to = death.and_then(jump_to);
         // An earlier jump would have been read.
         if let (Some(_), Some(&(age, level))) = (jump_to, readings.last())
@@ -39,7 +42,11 @@ impl Levels {
         {
             readings.push((READING_DELAY, level));
         }
-        Self { title, readings, jump_to }
+        Self { title, readings, jump_to, taken }
+    }
+
+    pub fn taken(&self) -> &[(f64, Bytes)] {
+        &self.readings[..self.taken]
     }
 
     /// The readings, and then the level at the kill.

@@ -53,7 +53,7 @@ pub fn describe_raise(event: &Event, raise: &RaiseLimit) -> String {
 fn with_purpose(action: &str, purpose: Purpose) -> String {
     match purpose {
         Purpose::BuyTime(seconds) => format!(
-            "To buy time, {action}. At that rate it would last {} longer.",
+            "To buy time, {action}. At the same rate of growth, it would last {} longer.",
             duration(seconds)
         ),
         Purpose::FitCopies => format!("To leave room for a copy of every page, {action}."),
