@@ -185,13 +185,15 @@ impl Access for Probed {
 
 /// Reads with a plain load instruction. The verifier allows this only for pointers that derive from
 /// the typed arguments of an fentry hook.
+///
+/// The pointer must not be null. Linux 5.10 crashes on such a fault in a program that calls functions.
 pub struct Direct;
 
 impl Access for Direct {
     #[inline(always)]
     fn get<T: Plain>(address: u64) -> T {
-        // SAFETY: the verifier refuses the program unless BTF says that the load is valid, the
-        // kernel turns a fault into zero, and any bytes are a `T`.
+        // SAFETY: the verifier refuses the program unless BTF says that the load is valid, and
+        // any bytes are a `T`.
         unsafe { core::ptr::read_volatile(address as *const T) }
     }
 }

@@ -101,7 +101,8 @@ fn sweep_place(ctx: RawTracePointContext) {
 pub fn released<A: Access>(file: u64, is_last: impl Fn() -> bool) {
     if A::get::<u32>(file + at!(file.mode)) & FMODE_WRITE != 0 && is_last() {
         let inode: u64 = A::get(file + at!(file.inode));
-        if is_regular(A::get(inode + at!(file.inode_mode))) {
+        // The file of a failed open has no inode.
+        if inode != 0 && is_regular(A::get(inode + at!(file.inode_mode))) {
             let is_empty = A::get::<u64>(inode + at!(file.inode_size)) == 0;
             let how = if is_empty { how::EMPTIED } else { how::WRITTEN };
             changed(Dentry::of_file(file), inode, how);

@@ -261,6 +261,10 @@ fn begin(scratch: &mut Scratch) {
 fn released<A: Access>(file: u64, is_last: impl Fn() -> bool) {
     if OPEN_COUNT.shared().get() != 0 {
         let inode: u64 = A::get(file + at!(file.inode));
+        // The file of a failed open has no inode.
+        if inode == 0 {
+            return;
+        }
         let number: u64 = A::get(inode + at!(file.inode_number));
         let count = OPEN_INODES.get(number as u32 % INODE_SLOTS);
         if count.is_some_and(|count| *count != 0) && is_last() {

@@ -43,6 +43,19 @@ fn a_stock_program_reading_a_file_is_one_load() {
     assert_eq!(seconds, Some(load["duration_ns"].as_f64().unwrap() / 1e9));
 }
 
+/// The kernel releases the file of a failed open too. That file has no inode, and on Linux 5.10 a probe
+/// that follows the pointer crashes the kernel.
+#[test]
+fn a_failed_open_beside_a_load_harms_nothing() {
+    let agent = Agent::shared();
+    let cgroup = Cgroup::new("failed");
+    let path = app_yaml(YAML);
+    let script = format!("exec 3< {path}; true < /missing/file; true > /missing/file; exec 3<&-");
+    let output = cgroup.command("bash").args(["-c", &script]).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    assert_eq!(agent.only_event("config.load", &cgroup.path)["path"], path);
+}
+
 #[test]
 fn every_way_of_naming_a_file_gives_its_absolute_path() {
     let top = directory(&[("etc/app.yaml", YAML), ("bin/app", "")]);
