@@ -44,7 +44,7 @@ fn a_stock_program_reading_a_file_is_one_load() {
 }
 
 /// The kernel releases the file of a failed open too. That file has no inode, and on Linux 5.10 a probe
-/// that follows the pointer crashes the kernel.
+/// that follows the pointer can crash the kernel.
 #[test]
 fn a_failed_open_beside_a_load_harms_nothing() {
     let agent = Agent::shared();
