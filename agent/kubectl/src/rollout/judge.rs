@@ -15,9 +15,8 @@ use model::{
 use super::{
     containers::{self, Crash, STABLE_TIME},
     edit::{Delivery, Edit},
-    target::Kind,
     times::Times,
-    uses::{Mount, Use, Way, uses_in},
+    uses::{Mount, Use, Way},
 };
 
 /// Trouble that begins later than this after a pod has got a change is not put down to the change.
@@ -47,8 +46,6 @@ pub struct Judgement {
 pub struct LogLine {
     pub container: String,
     pub place: LogPlace,
-    /// A program that refuses a value often quotes it.
-    pub may_quote_secret: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -95,11 +92,10 @@ impl Judgement {
         Self::new(state, &format!("container {container} {text}"))
     }
 
-    fn of_finding(finding: &Finding, may_quote_secret: bool) -> Self {
-        let Finding { container, state, detail, logged, .. } = finding;
+    fn of_finding(Finding { container, state, detail, logged, .. }: &Finding) -> Self {
         let Some(container) = container.clone() else { return Self::new(*state, detail) };
         let detail = format!("container {container}: {detail}");
-        let line = |time| LogLine { container, place: LogPlace::At(time), may_quote_secret };
+        let line = |time| LogLine { container, place: LogPlace::At(time) };
         Self { state: *state, detail, log: logged.map(line) }
     }
 }
@@ -253,13 +249,8 @@ impl<'a> Case<'a> {
         let is_unwatched = self
             .status
             .is_some_and(|status| status.unwatched_containers.iter().any(|name| name == container));
-        let has_secret = self
-            .uses_of_secrets()
-            .any(|usage| matches!(usage.way, Way::Mount(other) if other.volume == mount.volume));
         // A container can hold a file that another has rendered, so every finding counts.
-        let found =
-            findings(edit, volume, mount).map(|finding| Judgement::of_finding(finding, has_secret));
-        match (worst(found), start) {
+        match (worst(findings(edit, volume, mount).map(Judgement::of_finding)), start) {
             (Some(worst), _) if !self.requirement.is_met_by(worst.state) => worst,
             (_, Start::Underway) => say(PodState::Pending, "is not ready"),
             (_, Start::After) => say(PodState::Restarted, "started after the edit"),
@@ -342,14 +333,8 @@ impl<'a> Case<'a> {
         );
         let has_ended = container.state.as_ref().is_some_and(|state| state.terminated.is_some());
         let place = if has_ended { LogPlace::End } else { LogPlace::EndOfPreviousRun };
-        // Nothing says what a crash's last words are about.
-        let may_quote_secret = self.uses_of_secrets().next().is_some();
-        let line = LogLine { container: container.name.clone(), place, may_quote_secret };
+        let line = LogLine { container: container.name.clone(), place };
         Some(Judgement { log: Some(line), ..judgement })
-    }
-
-    fn uses_of_secrets(&self) -> impl Iterator<Item = Use<'a>> {
-        self.pod.spec.iter().flat_map(uses_in).filter(|usage| usage.kind == Kind::Secret)
     }
 
     fn created(&self) -> Option<SystemTime> {

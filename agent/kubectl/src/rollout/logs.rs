@@ -7,7 +7,10 @@ use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::LogParams;
 
-use super::judge::{LogLine, LogPlace};
+use super::{
+    judge::{LogLine, LogPlace},
+    progress::PodProgress,
+};
 use crate::cluster::Cluster;
 
 const MAX_FETCHED_BYTES: i64 = 4 << 20;
@@ -16,10 +19,10 @@ const MAX_LINE_BYTES: usize = 400;
 /// The lines of one message come closer together than this.
 const MAX_GAP: Duration = Duration::from_millis(20);
 
-pub async fn fetch(cluster: &Cluster, pod: &str, line: &LogLine) -> Result<Vec<String>> {
+pub async fn fetch(cluster: &Cluster, pod: &PodProgress, line: &LogLine) -> Result<Vec<String>> {
     // More people can read a pipeline's output than a pod's log.
-    if line.may_quote_secret {
-        let command = command_to_read(&cluster.namespace, pod, line);
+    if pod.uses_secret {
+        let command = command_to_read(&cluster.namespace, &pod.name, line);
         return Ok(vec![format!("(not shown, because it may quote a Secret: {command})")]);
     }
 
@@ -43,7 +46,7 @@ pub async fn fetch(cluster: &Cluster, pod: &str, line: &LogLine) -> Result<Vec<S
     let mut found = Vec::new();
     for is_previous in runs {
         params.previous = *is_previous;
-        let text = cluster.log(pod, &params).await?;
+        let text = cluster.log(&pod.name, &params).await?;
         let lines = text.lines().filter_map(|line| {
             let (time, text) = line.split_once(' ')?;
             Some((SystemTime::from(time.parse::<Timestamp>().ok()?), text))

@@ -215,7 +215,7 @@ async fn fetch_logs(cluster: &Cluster, progress: &Progress) -> BTreeMap<String, 
     with_lines.sort_by_key(|(pod, _)| pod.judgement.state != PodState::Rejected);
     let mut logs = BTreeMap::new();
     for (pod, line) in with_lines.into_iter().take(MAX_LOGS) {
-        match logs::fetch(cluster, &pod.name, line).await {
+        match logs::fetch(cluster, pod, line).await {
             Ok(lines) if lines.is_empty() => None,
             Ok(lines) => logs.insert(pod.name.clone(), lines),
             Err(error) => logs.insert(pod.name.clone(), vec![format!("({error:#})")]),

@@ -45,6 +45,8 @@ pub struct PodProgress {
     /// The hash of its template.
     pub revision: Option<String>,
     pub judgement: Judgement,
+    /// Its log may then quote one: a program that refuses a value often prints it.
+    pub uses_secret: bool,
     pub times: Option<Times>,
     /// The arguments with which kubectl restarts the pod.
     pub restart: String,
@@ -178,6 +180,7 @@ impl<'a> View<'a> {
             name: name.into(),
             revision: pod.metadata.labels.as_ref().and_then(model::revision_in),
             judgement,
+            uses_secret: uses.iter().any(|usage| usage.kind == Kind::Secret),
             times: latest_load.map(|(_, times)| times),
             restart: restart_of(name, pod),
             run: (

@@ -374,7 +374,9 @@ fn a_secret_is_delivered_by_its_time_and_a_certificate_by_its_digest() {
 fn a_log_that_may_quote_a_secret_is_known() {
     let may_quote = |pod: &Value, status: &Value| {
         let scene = Scene::new(pod, status);
-        scene.summary().progress.pods[0].judgement.log.as_ref().unwrap().may_quote_secret
+        let pod = &scene.summary().progress.pods[0];
+        assert!(pod.judgement.log.is_some());
+        pod.uses_secret
     };
     let mut complaint = report(&["rejected"]);
     complaint["volumes"][0]["findings"][0]["logged"] = AFTER.into();
@@ -386,7 +388,7 @@ fn a_log_that_may_quote_a_secret_is_known() {
     with_file["spec"]["volumes"] = json!([{"name": "conf", "projected": {"sources": sources}}]);
 
     for (pod, expected) in
-        [(plain, [false, false]), (with_variable, [false, true]), (with_file, [true, true])]
+        [(plain, [false, false]), (with_variable, [true, true]), (with_file, [true, true])]
     {
         let of_complaint = may_quote(&pod, &complaint);
         let of_crash = may_quote(&crashed(pod, [AFTER, AFTER], 1), &report(&[]));
